@@ -1,0 +1,1 @@
+"""Pairs, and the files that they come from. Imports no torch."""

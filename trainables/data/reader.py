@@ -1,0 +1,157 @@
+"""Files to pairs."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from nlichain.trainables.data.columns import Layout, plain
+from nlichain.trainables.data.delimited import NoHeader
+from nlichain.trainables.data.labels import NO_LABEL, display_names, is_number, label_name, meaning_of
+from nlichain.trainables.data.pairs import Pair, PairSet
+from nlichain.trainables.data.tables import read_by_id, read_table
+from nlichain.trainables.errors import InputError
+
+MAX_LABELS = 50
+
+
+class PairStream:
+    """The pairs of a file, one at a time, with or without a label. What it met is known once it is exhausted."""
+
+    def __init__(self, path: Path, layout: Layout) -> None:
+        self.path, self.layout = path, layout
+        self.skipped: Counter[str] = Counter()
+        self.notes: list[str] = []
+        self.seen: dict[str, str] = {}  # label name -> meaning
+        self._mapping = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
+        self._meanings: dict[str, str | None] = {}  # by the cell as typed
+
+    @property
+    def names(self) -> dict[str, str]:
+        return display_names(self.seen, self._mapping)
+
+    def meaning(self, cell: str, place: object) -> str | None:
+        if cell not in self._meanings:
+            name = label_name(cell)
+            unlabelled = self._mapping.get(name, name) in NO_LABEL
+            if not unlabelled:
+                self.seen[name] = meaning_of(name, self._mapping)
+            if len(self.seen) > MAX_LABELS or len(name) > 60:
+                raise InputError(
+                    f"{self.path}, line {place}: the label column holds long text, or more than {MAX_LABELS} different "
+                    "values. Check that this row's fields line up, or name the right column with "
+                    "`columns: {label: NAME}`."
+                )
+            self._meanings[cell] = None if unlabelled else self.seen[name]
+        return self._meanings[cell]
+
+    def __iter__(self) -> Iterator[Pair]:
+        try:
+            yield from self._pairs()
+        except NoHeader as error:
+            raise InputError(f"{self.path}: {self.layout.no_header(error.first_row)}") from None
+
+    def _pairs(self) -> Iterator[Pair]:
+        known: Sequence[str] | None = None
+        rows = read_table(self.path, self.layout.is_header, self.notes)
+        for number, (line, header, cells) in enumerate(rows, 1):
+            if header is not known:
+                known, at = header, self._locate(header, line)
+                names = [plain(name) for name in header]
+                kept = [names.index(name) if name in names else len(header) for name in map(plain, self.layout.keep)]
+                first, second, needed = at["premise"], at["hypothesis"], max(at.values()) + 1
+                label_at, id_at, group_at = at.get("label"), at.get("id"), at.get("group")
+            if len(cells) < needed:
+                raise InputError(
+                    f"{self.path}, line {line}: {len(cells)} fields, but the header names {len(header)}. Complete or "
+                    "remove the row; text that holds a line break needs quotes around it."
+                )
+            premise, hypothesis = self._text(cells[first], line), self._text(cells[second], line)
+            if not premise or not hypothesis:
+                self.skipped["empty premise or hypothesis"] += 1
+            elif premise == header[first] and hypothesis == header[second]:
+                self.skipped["repeated header"] += 1
+            else:
+                yield Pair(
+                    (id_at is not None and cells[id_at].strip()) or str(number),
+                    premise,
+                    hypothesis,
+                    None if label_at is None else self.meaning(cells[label_at], line),
+                    (group_at is not None and cells[group_at].strip()) or premise,
+                    tuple(cells[column].strip() if column < len(cells) else "" for column in kept) if kept else (),
+                )
+
+    def _locate(self, header: Sequence[str], line: int) -> dict[str, int]:
+        if "data" in header and not self.layout.is_header(header):
+            raise InputError(
+                f"{self.path}: the records are nested under \"data\". For SQuAD layout use `nlichain convert-qa`; "
+                "otherwise save them as a JSON array or as JSON Lines."
+            )
+        return self.layout.locate(header, self.path, line)
+
+    def _text(self, cell: str, line: int) -> str:
+        if cell.isascii():
+            return cell.strip()
+        try:
+            cell.encode()
+        except UnicodeError:
+            raise InputError(f"{self.path}, line {line}: holds half of a \\u escape pair. Remove it.") from None
+        return unicodedata.normalize("NFC", cell).strip()
+
+
+def read_pairs(path: Path, layout: Layout | None = None, label_file: Path | None = None) -> PairSet:
+    """A whole file. Where some rows have a label, those without are skipped and counted."""
+    stream = PairStream(path, layout or Layout())
+    pairs = list(stream)
+    if not pairs:
+        counted = "".join(f"; {count} skipped: {reason}" for reason, count in stream.skipped.items())
+        raise InputError(f"{path}: holds no pairs{counted}. Add rows below the header.")
+    if label_file is not None:
+        pairs = _join_labels(pairs, stream, label_file)
+    labelled = [pair for pair in pairs if pair.label is not None]
+    if labelled and len(labelled) < len(pairs):
+        stream.skipped["no label"] = len(pairs) - len(labelled)
+    return PairSet(str(path), labelled or pairs, stream.names, dict(stream.skipped), tuple(stream.notes))
+
+
+def _join_labels(pairs: list[Pair], stream: PairStream, label_file: Path) -> list[Pair]:
+    rows = read_by_id(label_file, "label")
+    cells = {key: next((row[name] for name in row if plain(name) == "label"), "") for key, row in rows.items()}
+    if missing := [pair.id for pair in pairs if pair.id not in cells]:
+        raise InputError(
+            f"{label_file}: no label for {len(missing)} pairs of {stream.path}, the first with id {missing[0]}. "
+            "Add them, or check that the two files belong together."
+        )
+    stream.seen.clear()
+    stream._meanings.clear()
+    return [pair._replace(label=stream.meaning(cells[pair.id], f"of id {pair.id}")) for pair in pairs]
+
+
+def require_labels(pairs: PairSet, key: str) -> None:
+    """Refuse a set that cannot be trained or scored on. `key` is its place in the study file."""
+    if not pairs.labelled:
+        raise InputError(f"{pairs.source}: has no labels. Name their column with `{key}.columns: {{label: NAME}}`.")
+    if numbers := [name for name in pairs.labels if is_number(name)]:
+        examples = ["entailment", "neutral", "contradiction"] if len(numbers) != 2 else ["entailment", "not_entailment"]
+        mapping = ", ".join(f"{number}: {name}" for number, name in zip(numbers, examples, strict=False))
+        raise InputError(
+            f"{pairs.source}: labels {', '.join(numbers)} are bare numbers, and public sets disagree on their order. "
+            f"Say what each means under `{key}:`, for example `labels: {{{mapping}}}`."
+        )
+
+
+def with_unique_ids(pairs: PairSet) -> PairSet:
+    """Predictions are joined by id, so the second pair with id 7 becomes `7#2`."""
+    taken = {pair.id for pair in pairs.pairs}
+    if len(taken) == len(pairs):
+        return pairs
+    repeats, times, renamed = len(pairs) - len(taken), Counter[str](), []
+    for pair in pairs.pairs:
+        times[pair.id] += 1
+        if times[pair.id] > 1:
+            while (new := f"{pair.id}#{times[pair.id]}") in taken:
+                times[pair.id] += 1
+            pair = pair._replace(id=new)
+        renamed.append(pair)
+    return replace(pairs, pairs=renamed, notes=(*pairs.notes, f"{repeats} ids repeat, and get a suffix such as #2"))

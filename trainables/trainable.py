@@ -1,0 +1,43 @@
+"""The Ray Tune trainable: a trial is one stage, and a step is one epoch."""
+
+from typing import Any
+
+from ray import tune
+
+from nlichain.trainables.stage import Job
+from nlichain.trainables.workers import Failure, Shelf, Worker, WorkerGroup
+
+
+class StageTrainable(tune.Trainable):
+    """Keeps no Tune checkpoint: a stage resumes from the store, wherever and whenever it next runs."""
+
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        job: Job = config["job"]
+        bundle = {"CPU": job.cpus, "GPU": job.gpus}
+        return tune.PlacementGroupFactory([bundle] if job.workers == 1 else [{}, *[bundle] * job.workers])
+
+    def setup(self, config: dict[str, Any], shelf: Shelf) -> None:
+        self._shelf, self._begun = shelf, False
+        self._worker: Worker | WorkerGroup | None = None
+
+    def step(self) -> dict[str, Any]:
+        job: Job = self.config["job"]
+        if self._worker is None:
+            self._worker = Worker(job.cpus) if job.workers == 1 else WorkerGroup(job)
+        if not self._begun:
+            self._worker.begin(job, self._shelf)
+            self._begun = True
+        news = self._worker.step()
+        if isinstance(news, Failure) and job.workers > 1:
+            self._worker = None
+        return {"news": news, "done": isinstance(news, Failure) or news.done}
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self.cleanup()
+        return True
+
+    def cleanup(self) -> None:
+        if self._worker is not None:
+            self._worker.end()
+        self._begun = False
