@@ -42,6 +42,15 @@ class StageData(NamedTuple):
     test: Tokens | None = None  # never with labels
 
 
+def tokens_key(tokenizer: str, max_length: int, pairs: str) -> tuple[object, ...]:
+    """How a worker asks for a set's tokens."""
+    return tokenizer, max_length, pairs
+
+
+def gold_key(pairs: str, labels: tuple[str, ...]) -> tuple[object, ...]:
+    return pairs, labels
+
+
 def tokenize(tokenizer: Any, texts: Sequence[tuple[str, str]], max_length: int) -> Tokens:
     """The longer side of a long pair loses tokens first, so both keep some."""
     ids, types, lengths, cut = [], [], [], 0

@@ -34,7 +34,9 @@ def run_stage(job: Job, data: StageData, pulse: Pulse = lambda _: None) -> Gener
         source = stage_entry(stage.parent, "weights") if stage.parent else encoder_entry(stage.encoder, "weights")
         files = Store(job.cache).load(source)
     config = json.loads(files["config.json"])
-    precision = choose_precision(stage.settings.precision, job.gpus > 0, config.get("hidden_size", config.get("dim", 0)))
+    precision = choose_precision(
+        stage.settings.precision, job.gpus > 0, config.get("hidden_size", config.get("dim", 0))
+    )
     accelerator = new_accelerator(precision, job.gpus > 0)
     torch.manual_seed(derive_seed(stage.settings.seed, "head"))
     model = build_model(files, stage.labels).to(accelerator.device)

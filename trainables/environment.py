@@ -1,11 +1,13 @@
 """Settings that keep the libraries off the network and quiet. They must be in place before those are imported."""
 
 import os
+import secrets
 import shutil
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 PRIVATE = {
@@ -59,6 +61,10 @@ def local_ray_home() -> Iterator[dict[str, str]]:
     home = Path(tempfile.mkdtemp(prefix="nlichain-", dir=None if len(tempfile.gettempdir()) <= 20 else "/tmp"))
     try:
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+        with suppress(OSError):  # where Ray itself would put it, but without its announcement
+            (Path.home() / ".ray").mkdir(exist_ok=True)
+            with open(Path.home() / ".ray/auth_token", "x", opener=partial(os.open, mode=0o600)) as token:  # noqa: PTH123
+                token.write(secrets.token_hex(32))
         for name in (".aws", ".cache", ".config", ".ray"):
             if (Path.home() / name).exists():
                 (home / name).symlink_to(Path.home() / name)

@@ -43,7 +43,12 @@ class Snapshot:
 
 
 def train(
-    stage: Stage, classifier: Classifier, data: StageData, accelerator: Accelerator, start: Snapshot | None, pulse: Pulse
+    stage: Stage,
+    classifier: Classifier,
+    data: StageData,
+    accelerator: Accelerator,
+    start: Snapshot | None,
+    pulse: Pulse,
 ) -> Iterator[Snapshot]:
     """Train until patience or the epochs run out. By the last yield, `classifier` holds the best epoch."""
     settings, last = stage.settings, start

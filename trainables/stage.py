@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -99,7 +99,7 @@ class Outcome:
     workers: int = 1
     one_label: bool = False  # the best epoch predicts the same label for every pair
     seconds_per_pair: float = 0.0  # at inference
-    warnings: tuple[str, ...] = field(default=())
+    warnings: tuple[str, ...] = ()
 
     @property
     def best_index(self) -> int:
@@ -113,6 +113,18 @@ class Outcome:
     def from_json(cls, value: dict[str, Any]) -> "Outcome":
         epochs = tuple(Epoch(**epoch) for epoch in value["epochs"])
         return cls(**value | {"epochs": epochs, "warnings": tuple(value["warnings"])})
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why a stage stopped short.
+
+    `result` is the settings' fault, and `error` is not known to be. `lost` and `preempted` are retried. `damaged`
+    gives the entry to make again as its reason. `store` stops the run.
+    """
+
+    kind: Literal["result", "error", "lost", "preempted", "damaged", "store"]
+    reason: str
 
 
 def stage_entry(key: str, part: str) -> str:

@@ -129,7 +129,9 @@ class Store:
     def commit(self, entry: str, files: Mapping[str, bytes]) -> bool:
         """Store an entry. False if another attempt was first."""
         attempt = uuid.uuid4().hex[:12]
-        listed = {name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()} for name, data in files.items()}
+        listed = {
+            name: {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()} for name, data in files.items()
+        }
         marker = {"format": FORMAT, "attempt": attempt, "files": listed}
         try:
             for name, data in files.items():

@@ -4,8 +4,8 @@ from typing import Any
 
 from ray import tune
 
-from nlichain.trainables.stage import Job
-from nlichain.trainables.workers import Failure, Shelf, Worker, WorkerGroup
+from nlichain.trainables.stage import Failure, Job
+from nlichain.trainables.workers import Shelf, Worker, WorkerGroup
 
 
 class StageTrainable(tune.Trainable):
@@ -31,7 +31,8 @@ class StageTrainable(tune.Trainable):
         news = self._worker.step()
         if isinstance(news, Failure) and job.workers > 1:
             self._worker = None
-        return {"news": news, "done": isinstance(news, Failure) or news.done}
+        last = isinstance(news, Failure) or news.done
+        return {"news": news, "last": last, "done": last}  # Tune also sets `done` when it stops a trial itself
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()

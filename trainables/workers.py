@@ -6,37 +6,20 @@ import tempfile
 import time
 import uuid
 from collections.abc import Generator
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import ray
 from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from nlichain.trainables.batches import Examples, StageData
+from nlichain.trainables.batches import Examples, StageData, gold_key, tokens_key
 from nlichain.trainables.environment import keep_private
 from nlichain.trainables.errors import StoreError, first_line
-from nlichain.trainables.stage import Job, Outcome
+from nlichain.trainables.stage import Failure, Job, Outcome
 from nlichain.trainables.store import Damaged
 
 PULSES = b"nlichain-pulses"
 Shelf = dict[tuple[object, ...], Any]  # tokens and labels in Ray's object store, by what they are
-
-
-@dataclass(frozen=True)
-class Failure:
-    """`result` belongs to the settings; `damaged` names an entry to make again; `store` stops the run."""
-
-    kind: Literal["result", "error", "damaged", "store", "lost"]
-    reason: str
-
-
-def tokens_key(job: Job, pairs: str) -> tuple[object, ...]:
-    return job.tokenizer, job.stage.settings.max_length, pairs
-
-
-def gold_key(pairs: str, labels: tuple[str, ...]) -> tuple[object, ...]:
-    return pairs, labels
 
 
 def _pulse_key(stage: str) -> bytes:
@@ -76,7 +59,7 @@ class Worker:
 
     def begin(self, job: Job, shelf: Shelf) -> None:
         def examples(pairs: str, labels: tuple[str, ...]) -> Examples:
-            return Examples(*ray.get([shelf[tokens_key(job, pairs)], shelf[gold_key(pairs, labels)]]))
+            return Examples(*ray.get([shelf[tokens_key(job.tokenizer, length, pairs)], shelf[gold_key(pairs, labels)]]))
 
         def pulse(share: float) -> None:
             nonlocal sent
@@ -85,8 +68,9 @@ class Worker:
                 internal_kv._internal_kv_put(key, f"{sent} {share}".encode(), namespace=PULSES)
 
         stage, sent, key = job.stage, 0.0, _pulse_key(job.stage.key)
+        length = stage.settings.max_length
         pulse(0)
-        test = ray.get(shelf[tokens_key(job, job.test)]) if job.test else None
+        test = ray.get(shelf[tokens_key(job.tokenizer, length, job.test)]) if job.test else None
         data = StageData(examples(stage.train, stage.labels), examples(stage.stop, stage.stop_labels), test)
         self._epochs = self._run_stage(job, data, pulse)
 
@@ -134,7 +118,9 @@ class WorkerGroup:
         ]
         nodes, gpus, addresses = zip(*ray.get([actor.place.remote() for actor in self._actors]), strict=True)
         # On one machine the workers meet in a file, and so open no port for it.
-        meeting = f"file://{tempfile.gettempdir()}/nlichain-{uuid.uuid4().hex}" if len(set(nodes)) == 1 else addresses[0]
+        meeting = (
+            f"file://{tempfile.gettempdir()}/nlichain-{uuid.uuid4().hex}" if len(set(nodes)) == 1 else addresses[0]
+        )
         joins = []
         for rank, actor in enumerate(self._actors):
             neighbours = [other for other, node in enumerate(nodes) if node == nodes[rank]]

@@ -39,7 +39,7 @@ def json_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
 
 def _decode(file: TextFile, text: str, start: int, line: int) -> tuple[dict[str, Any], int]:
     if text[start] != "{":
-        raise InputError(f"{file.path}, line {line}: expected a JSON object. Write each pair as {{\"premise\": …}}.")
+        raise InputError(f'{file.path}, line {line}: expected a JSON object. Write each pair as {{"premise": …}}.')
     try:
         value, end = _DECODER.raw_decode(text, start)
     except RecursionError:

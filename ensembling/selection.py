@@ -1,0 +1,190 @@
+"""Selection from start to end: choose on dev, estimate honestly, and only then look at test."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from nlichain.ensembling import greedy
+from nlichain.ensembling.calibration import fit_temperature
+from nlichain.ensembling.operators import OPERATORS, Ensemble, Operator
+from nlichain.ensembling.pool import Pool, has_labels, read_pool
+from nlichain.ensembling.significance import METRICS, Comparison, compare, verdict
+from nlichain.ensembling.validation import held_out_guesses
+from nlichain.trainables.errors import InputError
+from nlichain.trainables.metrics import Metric, score
+
+FRONTIER = (1, 2, 3, 5, 10)  # the limits on members that the plot of accuracy against cost shows
+
+
+@dataclass(frozen=True)
+class Options:
+    metric: Metric = "accuracy"
+    cv: bool = True
+    max_members: int | None = None
+    members: tuple[str, ...] = ()  # a fixed ensemble; a repeated name counts as often
+    operator: Operator | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What dev alone decides."""
+
+    single: str
+    ensemble: Ensemble
+    temperature: float
+    paths: tuple[greedy.Path, ...]
+    pool: tuple[str, ...]  # the models that it chose from
+
+
+@dataclass(frozen=True)
+class FrontierPoint:
+    limit: int | None
+    ensemble: Ensemble
+    dev: float
+    cv: float | None
+
+
+@dataclass(frozen=True)
+class Selection:
+    options: Options
+    choice: Choice
+    dev: Pool
+    test: Pool | None
+    comparisons: dict[str, Comparison]  # `dev`, and where they can be had `cv` and `test`
+    frontier: tuple[FrontierPoint, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def basis(self) -> str | None:
+        """What the verdict rests on. Never dev, which selection maximised."""
+        return next((split for split in ("test", "cv") if split in self.comparisons), None)
+
+    @property
+    def verdict(self) -> tuple[str, str]:
+        if self.choice.ensemble.members.keys() == {self.choice.single}:
+            return "none", "There is no evidence of a gain: the selection is the best single model alone."
+        if self.basis is None:
+            return "unknown", "No verdict: it takes test labels, or a cross-validated selection."
+        where = "on the test split" if self.basis == "test" else "in cross-validation on dev"
+        return verdict(self.comparisons[self.basis], self.options.metric, where)
+
+    def summary(self) -> dict[str, Any]:
+        """The selection's part of summary.json."""
+
+        def figures(system: str) -> dict[str, Any]:
+            found: dict[str, Any] = {}
+            for metric in METRICS if self.options.metric != "accuracy" else METRICS[:1]:
+                for split in ("dev", "cv", "test"):
+                    estimate = getattr(self.comparisons[split], system)[metric] if split in self.comparisons else None
+                    found[f"{split}_{metric}"] = estimate and estimate.value
+                    found[f"{split}_{metric}_interval"] = estimate and estimate.interval and list(estimate.interval)
+            return found
+
+        ensemble, (finding, sentence) = self.choice.ensemble, self.verdict
+        judged: dict[str, Any] = {"finding": finding, "sentence": sentence, "basis": self.basis}
+        if self.basis is not None:
+            comparison = self.comparisons[self.basis]
+            gain = comparison.gain[self.options.metric]
+            judged |= {"gain": gain.value, "gain_interval": gain.interval and list(gain.interval)}
+            judged |= {key: value for key, value in asdict(comparison).items() if not isinstance(value, dict)}
+        return {
+            "metric": self.options.metric,
+            "best_single": {"id": self.choice.single, **figures("single")},
+            "ensemble": {
+                "operator": ensemble.operator,
+                "members": ensemble.members,
+                **figures("ensemble"),
+                "temperature": self.choice.temperature,
+            },
+            "verdict": judged,
+            "warnings": list(self.warnings),
+        }
+
+
+def select_from(folder: Path, options: Options, written: Callable[[Choice], None] = lambda _: None) -> Selection:
+    """Select on a predictions folder. `written` gets the choice before any test file is opened."""
+    dev = read_pool(folder / "dev")
+    selection = select_on(dev, options)
+    written(selection.choice)
+    if not has_labels(folder / "test"):
+        return selection
+    return scored_on(selection, read_pool(folder / "test", dev.labels))
+
+
+def select_on(dev: Pool, options: Options) -> Selection:
+    _check(dev, options)
+    operators = (options.operator,) if options.operator else OPERATORS
+    rule = greedy.Greedy(dev.probabilities, dev.gold, options.metric)
+
+    def dev_score(ensemble: Ensemble) -> float:
+        return score(options.metric, dev.gold, ensemble.guess(dev.probabilities))
+
+    paths = rule.paths(operators, options.max_members)
+    if options.members:
+        ensemble = max((Ensemble(operator, options.members) for operator in operators), key=dev_score)
+    else:
+        ensemble = greedy.winner(paths)
+    single = paths[0].picks[0]
+    temperature = fit_temperature(ensemble.operator, ensemble.scores(dev.probabilities), dev.gold)
+    comparisons = {"dev": compare(dev, dev.probabilities[single].argmax(1), ensemble.guess(dev.probabilities))}
+
+    free = len(greedy.winner(rule.paths(operators)).members)
+    limits = [*sorted({1, options.max_members or 1, *(limit for limit in FRONTIER if limit < free)}), None]
+    warnings, held_out = list(dev.warnings), {}
+    # Members that the user fixed may have been chosen on dev, and no fold can undo that.
+    if options.cv and not options.members:
+        if dev.groups.max() > 0:
+            held_out = held_out_guesses(dev, options.metric, operators, limits)
+            comparisons["cv"] = compare(dev, held_out[1], held_out[options.max_members])
+        else:
+            warnings.append("all dev pairs are in one group, so the selection cannot be cross-validated")
+    frontier = []
+    for limit in limits:
+        best, guesses = greedy.winner(rule.paths(operators, limit)), held_out.get(limit)
+        cv = (
+            None
+            if guesses is None
+            else score(options.metric, dev.gold[None].repeat(len(guesses), 0).ravel(), guesses.ravel())
+        )
+        frontier.append(FrontierPoint(limit, best, dev_score(best), cv))
+    choice = Choice(single, ensemble, temperature, tuple(paths), tuple(dev.probabilities))
+    return Selection(options, choice, dev, None, comparisons, tuple(frontier), tuple(warnings))
+
+
+def scored_on(selection: Selection, test: Pool) -> Selection:
+    choice, warnings = selection.choice, (*selection.warnings, *test.warnings)
+    if lacking := sorted({choice.single, *choice.ensemble.members} - test.probabilities.keys()):
+        return replace(selection, warnings=(*warnings, f"no test score: no test predictions from {', '.join(lacking)}"))
+    comparison = compare(test, test.probabilities[choice.single].argmax(1), choice.ensemble.guess(test.probabilities))
+    return replace(selection, test=test, comparisons=selection.comparisons | {"test": comparison}, warnings=warnings)
+
+
+def _check(dev: Pool, options: Options) -> None:
+    if not dev.probabilities:
+        raise InputError(f"No model is left to select from: {'; '.join(dev.warnings)}. Add one with finite values.")
+    if options.metric not in METRICS or options.operator not in (None, *OPERATORS):
+        raise InputError(f"The metric is one of {', '.join(METRICS)}, and the operator one of {', '.join(OPERATORS)}.")
+    if options.max_members is not None and options.max_members < 1:
+        raise InputError("--max-members must be at least 1.")
+    if options.members and options.max_members:
+        raise InputError("--members fixes the ensemble, so --max-members has nothing to limit. Give one of them.")
+    for name in options.members:
+        if name not in dev.probabilities:
+            nearest = get_close_matches(name, dev.probabilities, 1, 0)[0]
+            raise InputError(f"--members: there is no finished model '{name}'. The nearest name is '{nearest}'.")
+
+
+def select_ensemble(
+    predictions: str | os.PathLike[str],
+    *,
+    metric: Metric = "accuracy",
+    cv: bool = True,
+    max_members: int | None = None,
+    members: Sequence[str] = (),
+    operator: Operator | None = None,
+) -> dict[str, Any]:
+    """Select on a predictions folder. Returns `best_single`, `ensemble` and `verdict` as in summary.json."""
+    return select_from(Path(predictions), Options(metric, cv, max_members, tuple(members), operator)).summary()

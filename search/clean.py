@@ -1,0 +1,41 @@
+"""`clean`: free the space of weights that the selection does not use."""
+
+from collections.abc import Callable
+
+from nlichain.search.lock import locked
+from nlichain.search.record import Record
+from nlichain.search.session import Location
+from nlichain.search.summary import SELECTION
+from nlichain.search.training import SHARED_MARK
+from nlichain.trainables.errors import InputError
+from nlichain.trainables.stage import encoder_entry, stage_entry
+
+
+def clean(location: Location, dry_run: bool, say: Callable[[str], None]) -> None:
+    """Results and predictions stay, and so does all that an unfinished study or another study's cache needs."""
+    record = Record.existing(location)
+    with locked(record):
+        store, choice = record.store, record.store.read_json(SELECTION)
+        trials, curve = record.trials(), record.trials("curve")
+        if choice is None and trials:
+            raise InputError(
+                f"{store.url}: has no selection yet, so no weights are known to be unused. Finish the run."
+            )
+        kept = {choice["single"], *choice["ensemble"]["picks"]} if choice else set()
+        unused = [trial for trial in (*trials, *curve) if trial.id not in kept and trial.status != "running"]
+        kinds = {"trials": [stage_entry(trial.stage, part) for trial in unused for part in ("weights", "snapshots")]}
+        if store.read(SHARED_MARK) is not None:
+            say("Other studies use this folder as their cache, so its intermediate stages stay.")
+        elif any(trial.status == "running" for trial in (*trials, *curve)):
+            say("The study is unfinished, so its intermediate stages stay.")
+        else:
+            kinds["intermediate stages"] = [stage_entry(prefix.stage, "weights") for prefix in record.prefixes()]
+            kinds["encoders"] = [encoder_entry(each.key, "weights") for each in record.manifest().encoders.values()]
+        sizes = {entry: sum(store.sizes(entry).values()) for entries in kinds.values() for entry in entries}
+        parts = [f"{sum(sizes[entry] for entry in entries) / 1e6:,.1f} MB of {kind}" for kind, entries in kinds.items()]
+        say(f"This would free {sum(sizes.values()) / 1e6:,.1f} MB: {', '.join(parts)}.")
+        say(f"It keeps the weights of {', '.join(sorted(kept)) or 'no trial'}, and all results and predictions.")
+        if not dry_run:
+            for entry in sizes:
+                store.discard(entry)
+            say("Done.")

@@ -1,0 +1,32 @@
+"""The `nlichain` command. Each command imports what it needs only when it runs."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from nlichain.search.cli.arguments import parser
+from nlichain.trainables.environment import keep_private
+from nlichain.trainables.errors import InputError, RunError, printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    keep_private()
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    module, function = arguments.handler.split(".")
+    try:
+        getattr(import_module(f"nlichain.search.cli.{module}"), function)(arguments)
+        sys.stdout.flush()
+    except (InputError, RunError) as error:
+        print(f"nlichain: {printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("nlichain: interrupted. What was finished is kept; run the same command to go on.", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

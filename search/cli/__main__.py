@@ -1,0 +1,5 @@
+import sys
+
+from nlichain.search.cli import main
+
+sys.exit(main())

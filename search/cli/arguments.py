@@ -1,0 +1,92 @@
+"""Commands and flags."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def parser() -> ArgumentParser:
+    root = ArgumentParser(
+        prog="nlichain",
+        description="Which encoder, through which chain of tasks, combined how, is best on your pairs? Is the gain real?",
+        epilog="Exit status: 0 on success, 2 for a fault in the input, 1 otherwise.",
+    )
+    commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, handler: str, purpose: str, *positional: tuple[str, str]) -> ArgumentParser:
+        own = commands.add_parser(name, help=purpose, description=purpose)
+        own.set_defaults(handler=handler)
+        for argument, meaning in positional:
+            own.add_argument(argument.lower(), metavar=argument, help=meaning)
+        return own
+
+    def trains(own: ArgumentParser, needs_out: bool = True) -> None:
+        own.add_argument("--out", metavar="DIR", required=needs_out, help="the study folder, or an s3:// prefix")
+        own.add_argument("--cache", metavar="DIR", help="where studies share intermediate stages (default: --out)")
+        own.add_argument("--address", metavar="RAY", help="join a running Ray cluster: auto, or HOST:PORT")
+
+    def reports(own: ArgumentParser) -> None:
+        own.add_argument("--by", metavar="COLUMN", action="append", default=[], help="count errors by this data column")
+        own.add_argument(
+            "--categories", metavar="FILE", type=Path, help="count errors by this file's columns, joined by id"
+        )
+        own.add_argument("--with-text", action="store_true", help="show the most confident errors, with their text")
+
+    def reads(own: ArgumentParser) -> None:
+        own.add_argument("--column", metavar="ROLE=NAME", action="append", default=[], help="such as premise=note")
+        own.add_argument("--label", metavar="NAME=MEANING", action="append", default=[], help="such as 0=entailment")
+
+    study, folder = ("STUDY", "the study's YAML file"), ("DIR", "a study folder")
+    own = command("demo", "studies.demo", "run a whole small study on generated data, with no download")
+    own.add_argument("--out", metavar="DIR", type=Path, default=Path("nlichain-demo"), help="default: nlichain-demo")
+    trains(command("check", "studies.check", "validate a study and print its plan; trains nothing", study), False)
+    own = command("run", "studies.run", "search, select, score and report; run again, it resumes or extends", study)
+    trains(own)
+    reports(own)
+
+    own = command("select", "folders.select", "select an ensemble", ("DIR", "a study folder or a predictions folder"))
+    own.add_argument("--out", metavar="DIR", help="write the summary and the report here (default: in a study folder)")
+    own.add_argument("--json", action="store_true", help="print the summary")
+    own.add_argument("--no-cv", action="store_true", help="skip the cross-validated estimate")
+    own.add_argument("--max-members", metavar="N", type=int, help="at most N distinct members")
+    own.add_argument(
+        "--members", metavar="ID", nargs="+", default=[], help="score this ensemble; repeat an id for weight"
+    )
+    own.add_argument("--operator", choices=["sum", "product", "max"], help="default: the best on dev")
+    own.add_argument("--metric", choices=["accuracy", "macro_f1"], help="default: the study's, or accuracy")
+    reports(own)
+    reports(command("report", "folders.report", "rebuild the report from the record", folder))
+    own = command("ui", "folders.ui", "open the MLflow UI on loopback", folder)
+    own.add_argument("--port", type=int, help="default: 5000, or the next that is free")
+    own.add_argument("--no-browser", action="store_true", help="only print the address")
+    own = command("clean", "folders.clean", "remove weights that the selection does not use", folder)
+    own.add_argument("--dry-run", action="store_true", help="only say what it would free")
+
+    own = command("export", "models.export", "write the selected ensemble as one self-contained folder", folder)
+    own.add_argument("--out", metavar="MODEL", type=Path, required=True, help="a new folder")
+    own.add_argument("--log", action="store_true", help="also log it to MLflow, under the study's run")
+    own = command(
+        "predict", "models.predict", "label pairs", ("MODEL", "an export or a study folder"), ("FILE", "the pairs")
+    )
+    own.add_argument(
+        "--out", metavar="CSV", type=Path, required=True, help="id, label, and a probability for each label"
+    )
+    own.add_argument("--format", choices=["csv", "mediqa"], default="csv", help="mediqa: only pair_id,label")
+    reads(own)
+
+    own = command("inspect", "files.inspect", "say what data files hold, and what is wrong with them")
+    own.add_argument(
+        "files", metavar="FILE", type=Path, nargs="+", help="one file; or several, or a folder, to compare"
+    )
+    form = own.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print the counts as JSON")
+    form.add_argument("--pairs", action="store_true", help="print the pairs as JSON Lines, as a model would get them")
+    own.add_argument("--keep-marks", action="store_true", help="with --pairs: keep de-identification marks")
+    reads(own)
+    own = command("convert-qa", "files.convert_qa", "turn SQuAD or RadQA layout into pairs", ("FILE", "a JSON file"))
+    own.add_argument("--out", metavar="JSONL", type=Path, required=True)
+    own.add_argument("--threshold", type=float, default=0.2, help="the least ROUGE-1 of a negative (default: 0.2)")
+
+    own = command("prompt", "studies.prompt", "score prompted models on the target", study)
+    own.add_argument("--out", metavar="DIR", required=True, help="the study folder, or an s3:// prefix")
+    trains(command("curve", "studies.curve", "fine-tune on more and more labels", study))
+    return root

@@ -1,0 +1,104 @@
+"""Progress on standard error, and results on standard output."""
+
+import sys
+import time
+from typing import Any
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from nlichain.search.progress import Progress, Standing, flags, title
+from nlichain.search.record import Prefix, Trial
+from nlichain.trainables.errors import printable
+
+PLAIN_EVERY_SECONDS = 30
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(5, round(seconds / 5) * 5)} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Display(Progress):
+    """A live panel in a terminal, and plain lines elsewhere."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._live: Live | None = None
+        self._shown = time.monotonic()
+
+    def say(self, text: str) -> None:
+        if self._live is None:
+            print(printable(text), file=sys.stderr, flush=True)
+        else:
+            self._console.print(Text(printable(text)))
+
+    def changed(self, item: Trial | Prefix) -> None:
+        epochs = len(item.outcome.epochs)
+        if item.reason:
+            self.say(f"{title(item)}: {'failed: ' if item.status == 'failed' else ''}{item.reason}")
+        elif item.status != "running":
+            cached = isinstance(item, Prefix) and item.times_trained == 0
+            ending = "found in the cache" if cached else f"{item.status} after epoch {epochs}"
+            self.say(f"{title(item)}: {ending}, dev {item.outcome.best.score:.3f}")
+        for flag in flags(item) if item.status == "finished" else ():
+            self.warn(f"{title(item)} {flag}")
+
+    def show(self, standing: Standing | None) -> None:
+        if standing is None:
+            if self._live is not None:
+                self._live.stop()
+            self._live = None
+        elif sys.stderr.isatty():
+            if self._live is None:
+                self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
+                self._live.start()
+            self._live.update(_panel(standing), refresh=True)
+        elif time.monotonic() > self._shown + PLAIN_EVERY_SECONDS:
+            self._shown = time.monotonic()
+            self.say(_line(standing))
+
+
+def _line(standing: Standing) -> str:
+    stages, trials = standing.stages, standing.trials
+    endings = ", ".join(f"{count} {status}" for status, count in standing.endings.items() if status != "finished")
+    parts = [
+        f"Stages {stages[0]}/{stages[1]}",
+        f"trials {trials[0]}/{trials[1]}" + (f" ({endings})" if endings else ""),
+    ]
+    if standing.best:
+        parts.append(f"best so far {standing.best.outcome.best.score:.3f} ({standing.best.id})")
+    if not standing.running:
+        parts.append("waiting for a worker")
+    elif standing.seconds_left is not None:
+        parts.append(f"about {_duration(standing.seconds_left)} left")
+    return ", ".join(parts)
+
+
+def _panel(standing: Standing) -> Group:
+    running = Table.grid(padding=(0, 2))
+    for item, share in standing.running[:12]:
+        epoch = f"epoch {len(item.outcome.epochs) + 1}"
+        running.add_row(Text(printable(title(item)), no_wrap=True), epoch, ProgressBar(1, share, width=20))
+    return Group(Text(), running, Text(_line(standing), style="bold"))
+
+
+def show_selection(summary: dict[str, Any]) -> None:
+    if not summary["ensemble"]:
+        return
+    single, ensemble, metric = summary["best_single"], summary["ensemble"], summary["metric"]
+    members = ", ".join(name + (f" ×{times}" if times > 1 else "") for name, times in ensemble["members"].items())
+    for name, figures in (
+        (f"Best single: {single['id']}", single),
+        (f"Ensemble: {ensemble['operator']} of {members}", ensemble),
+    ):
+        splits = {"dev": "dev", "cv": "cross-validated", "test": "test"}
+        scores = [
+            f"{splits[split]} {value:.3f}" for split in splits if (value := figures[f"{split}_{metric}"]) is not None
+        ]
+        print(printable(f"{name}\n  {metric}: {', '.join(scores)}"))
+    print(summary["verdict"]["sentence"])

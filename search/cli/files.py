@@ -1,0 +1,79 @@
+"""Commands that take a data file."""
+
+import json
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from nlichain.trainables.data.columns import ROLES, Layout
+from nlichain.trainables.data.labels import is_number
+from nlichain.trainables.data.pairs import PairSet
+from nlichain.trainables.data.reader import read_pairs
+from nlichain.trainables.data.tables import SUFFIXES
+from nlichain.trainables.errors import InputError, printable
+
+
+def layout_of(arguments: Namespace) -> Layout:
+    def parsed(flag: str, values: list[str]) -> dict[str, str]:
+        if wrong := [value for value in values if "=" not in value]:
+            raise InputError(
+                f"{flag} {wrong[0]}: needs an equals sign, as in --column premise=note or --label 0=neutral."
+            )
+        return {name.strip(): value for name, value in (each.split("=", 1) for each in values)}
+
+    columns = parsed("--column", arguments.column)
+    if unknown := set(columns) - set(ROLES):
+        raise InputError(f"--column {min(unknown)}: is no role. The roles are {', '.join(ROLES)}.")
+    return Layout(columns, parsed("--label", arguments.label))
+
+
+def _data_files(paths: list[Path]) -> list[Path]:
+    """A folder stands for its data files: train first, then dev, then test."""
+    found = []
+    for path in paths:
+        inside = (
+            [file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES] if path.is_dir() else [path]
+        )
+        if not inside:
+            raise InputError(f"{path}: holds no data file ({', '.join(SUFFIXES)}). Name one.")
+        found += sorted(inside, key=lambda file: ("train" not in file.name.lower(), "test" in file.name.lower()))
+    return list(dict.fromkeys(found))
+
+
+def _counts(pairs: PairSet) -> dict[str, Any]:
+    labels = {pairs.names[label]: count for label, count in pairs.label_counts.items()}
+    return {"pairs": len(pairs), "labels": labels, "skipped": pairs.skipped}
+
+
+def inspect(arguments: Namespace) -> None:
+    paths, layout = _data_files(arguments.files), layout_of(arguments)
+    distinct = len({path.name for path in paths}) == len(paths)
+    sets = {path.name if distinct else str(path): read_pairs(path, layout) for path in paths}
+    if arguments.pairs or (arguments.json and len(sets) == 1):
+        for name, pairs in sets.items():
+            skipped = [f"{count} rows skipped: {reason}" for reason, count in pairs.skipped.items()]
+            sys.stderr.writelines(printable(f"{name}: {note}\n") for note in (*pairs.notes, *skipped))
+            if arguments.json:
+                print(json.dumps(_counts(pairs)))
+                continue
+            for pair in (pairs if arguments.keep_marks else pairs.stripped()).pairs:
+                label = pair.label and pairs.names[pair.label]
+                print(
+                    json.dumps({"id": pair.id, "premise": pair.premise, "hypothesis": pair.hypothesis, "label": label})
+                )
+        return
+    from nlichain.search.datacheck import DataCheck
+    from nlichain.search.report.data import data_tables
+    from nlichain.trainables.data.audit import audit
+
+    check = DataCheck(key="", audit=audit(sets, {}))
+    if arguments.json:
+        print(json.dumps({"files": {name: _counts(pairs) for name, pairs in sets.items()}, **asdict(check.audit)}))
+        return
+    warnings = check.warnings()
+    if any(is_number(label) for pairs in sets.values() for label in pairs.labels):
+        warnings.append("labels are bare numbers; a study needs `labels:` to say what each means")
+    for line in (*(table.text() for table in data_tables(check)), *(f"Warning: {text}" for text in warnings)):
+        print(printable(line))

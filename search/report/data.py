@@ -1,0 +1,49 @@
+"""The data check as tables, for the report, `check` and `inspect`."""
+
+from nlichain.search.datacheck import DataCheck
+from nlichain.search.report.table import Table
+
+
+def data_tables(check: DataCheck) -> list[Table]:
+    audit = check.audit
+    sets = [
+        [
+            profile.name,
+            profile.pairs,
+            ", ".join(f"{name} {count:,}" for name, count in profile.labels.items()) or "none",
+            " / ".join(map(str, profile.words)),
+            max((cuts.get(profile.name, 0) for cuts in check.cuts.values()), default=None),
+            sum(profile.skipped.values()),
+            profile.marked,
+            profile.duplicates,
+            profile.conflicts,
+        ]
+        for profile in audit.profiles
+    ]
+    overlaps = [
+        [each.name, each.other, *(None if s is None else f"{s:.1%}" for s in (each.pairs, each.premises, each.groups))]
+        for each in audit.overlaps
+    ]
+    one_sided = [
+        [each.scored_on, each.fitted_on, each.premise, each.hypothesis, each.majority] for each in audit.one_sided
+    ]
+    tables = [
+        Table(
+            "data",
+            "Sets",
+            ["set", "pairs", "labels", "words", "cut", "skipped", "marked", "duplicates", "conflicts"],
+            sets,  # type: ignore[arg-type]
+            "Words in a pair: median, 95th percentile, most. Cut: pairs that lose tokens to max_length, under the "
+            "encoder that cuts most. Marked: pairs with de-identification marks. Conflicts: repeated pairs whose "
+            "labels differ.",
+        ),
+        Table("overlap", "Overlap", ["rows of", "also in", "same pair", "same premise", "same group"], overlaps),
+        Table(
+            "one-sided",
+            "Accuracy from one side of the pair",
+            ["scored on", "fitted on", "premise only", "hypothesis only", "majority label"],
+            one_sided,  # type: ignore[arg-type]
+            "A bag-of-words model. Well above the majority label, it means that a model can score without inference.",
+        ),
+    ]
+    return [table for table in tables if table.rows]

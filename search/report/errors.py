@@ -1,0 +1,133 @@
+"""Where the errors are: the first paper's Tables 12 and 13, for any study."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+
+from nlichain.ensembling.operators import log_probabilities
+from nlichain.ensembling.pool import Pool
+from nlichain.ensembling.selection import Selection
+from nlichain.search.corpus import Corpus, read_target
+from nlichain.search.report.findings import Extras, Findings
+from nlichain.search.report.results import best_of, grouped
+from nlichain.search.report.table import Cell, Table
+from nlichain.search.study import Study, chain_name
+from nlichain.trainables.data.features import RULES
+from nlichain.trainables.data.tables import read_by_id
+from nlichain.trainables.errors import InputError
+from nlichain.trainables.metrics import confusion
+
+MOST_VALUES = 30  # of one column; rarer ones are counted together
+MOST_ERRORS_SHOWN = 20
+
+
+def error_tables(findings: Findings, selection: Selection, extras: Extras) -> Iterator[Table]:
+    corpus = _read_again(findings, extras) if extras.by or extras.with_text else None
+    categories = read_by_id(extras.categories) if extras.categories else {}
+    pools = {split: pool for split, pool in (("dev", selection.dev), ("test", selection.test)) if pool}
+    if extras.categories and not any(key in categories for pool in pools.values() for key in pool.ids):
+        raise InputError(f"{extras.categories}: none of its ids is a dev or test id. Use the ids of labels.csv.")
+    for split, pool in pools.items():
+        guesses = _guesses(findings, selection, pool)
+        table = confusion(pool.gold, guesses["ensemble"], len(pool.labels)).tolist()
+        rows = [
+            [label, *counts, sum(counts) - counts[at]]
+            for at, (label, counts) in enumerate(zip(pool.labels, table, strict=True))
+        ]
+        yield Table(
+            f"confusion-{split}",
+            f"The ensemble's confusion on {split}",
+            ["true \\ predicted", *pool.labels, "errors"],
+            rows,
+        )
+        if len(pool.labels) <= 4:
+            yield _by_label(split, pool, guesses)
+        kinds = dict(findings.slices.get(split, {}).get("features", {}))
+        pairs = corpus.splits[split].pairs if corpus else []
+        if corpus and [pair.id for pair in pairs] != pool.ids:
+            raise InputError(f"{corpus.splits[split].source}: has changed since the study ran. Run the study again.")
+        for at, column in enumerate(extras.by):
+            kinds |= _by_value(column, [pair.extra[at] for pair in pairs])
+        for column in next(iter(categories.values()), {}):
+            kinds |= _by_value(column, [categories.get(key, {}).get(column, "") for key in pool.ids])
+        if kinds:
+            yield _by_kind(split, pool, guesses, kinds)
+        if corpus and extras.with_text and split == "dev":
+            yield _most_confident(selection, corpus)
+
+
+def _read_again(findings: Findings, extras: Extras) -> Corpus:
+    """The record holds no text, so these tables come from the data files themselves."""
+    if findings.manifest is None:
+        raise InputError("--by and --with-text need a study folder. For a predictions folder use --categories FILE.")
+    corpus = read_target(Study.model_validate(findings.manifest.settings), extras.by)
+    if corpus.train.digest != findings.manifest.identity["target.train"]:
+        raise InputError(f"{corpus.train.source}: has changed since the study ran. Restore it.")
+    for at, column in enumerate(extras.by):
+        if not any(pair.extra[at] for pairs in corpus.scored.values() for pair in pairs.pairs):
+            raise InputError(f"--by {column}: {corpus.dev.source} has no such column, or it is empty. Check the name.")
+    return corpus
+
+
+def _guesses(findings: Findings, selection: Selection, pool: Pool) -> dict[str, np.ndarray]:
+    """The best trial of each chain under the best encoder, the best single model, and the ensemble."""
+    single = selection.choice.single
+    encoder = next((trial.encoder for trial in findings.finished if trial.id == single), None)
+    chains = grouped((trial for trial in findings.finished if trial.encoder == encoder), lambda trial: trial.chain)
+    names = {chain_name(chain): best_of(trials).id for chain, trials in chains.items()} if len(chains) > 1 else {}
+    guesses = {
+        f"{title} ({name})": pool.probabilities[name].argmax(1)
+        for title, name in (names | {"best single": single}).items()
+        if name in pool.probabilities
+    }
+    return guesses | {"ensemble": selection.choice.ensemble.guess(pool.probabilities)}
+
+
+def _by_label(split: str, pool: Pool, guesses: dict[str, np.ndarray]) -> Table:
+    mistakes = list(permutations(range(len(pool.labels)), 2))
+    tables = [confusion(pool.gold, guess, len(pool.labels)) for guess in guesses.values()]
+    rows: list[list[Cell]] = [
+        [pool.labels[true], pool.labels[said], *(int(table[true, said]) for table in tables)] for true, said in mistakes
+    ]
+    return Table(f"errors-by-label-{split}", f"Errors by label on {split}", ["true", "predicted", *guesses], rows)
+
+
+def _by_value(column: str, cells: list[str]) -> dict[str, list[int]]:
+    rows = defaultdict(list)
+    for row, cell in enumerate(cells):
+        if cell:
+            rows[cell].append(row)
+    ranked = sorted(rows, key=lambda value: (-len(rows[value]), value))
+    found = {f"{column}: {value}": rows[value] for value in ranked[:MOST_VALUES]}
+    if rest := [row for value in ranked[MOST_VALUES:] for row in rows[value]]:
+        found[f"{column}: {len(ranked) - MOST_VALUES} other values"] = rest
+    return found
+
+
+def _by_kind(split: str, pool: Pool, guesses: dict[str, np.ndarray], kinds: dict[str, list[int]]) -> Table:
+    wrong = [guess != pool.gold for guess in guesses.values()]
+    rows: list[list[Cell]] = [
+        [kind, len(at), *(int(errors[at].sum()) for errors in wrong), float(wrong[-1][at].mean()) if at else None]
+        for kind, at in ({"all pairs": list(range(len(pool.gold)))} | kinds).items()
+    ]
+    rules = " ".join(f"{name.capitalize()}: {rule}." for name, (rule, _) in RULES.items() if name in kinds)
+    note = rules and f"A pair counts where either side holds the following. {rules}"
+    header = ["kind", "pairs", *guesses, "ensemble's error rate"]
+    return Table(f"errors-by-kind-{split}", f"Errors by kind of pair on {split}", header, rows, note)
+
+
+def _most_confident(selection: Selection, corpus: Corpus) -> Table:
+    pool, ensemble, pairs = selection.dev, selection.choice.ensemble, corpus.dev.stripped().pairs
+    scores = ensemble.scores(pool.probabilities)
+    confidence = np.exp(log_probabilities(ensemble.operator, scores, selection.choice.temperature)).max(1)
+    guess = scores.argmax(1)
+    worst = [row for row in np.argsort(-confidence, kind="stable") if guess[row] != pool.gold[row]]
+    rows: list[list[Cell]] = [
+        [*pairs[row][:3], pool.labels[pool.gold[row]], pool.labels[guess[row]], float(confidence[row])]
+        for row in worst[:MOST_ERRORS_SHOWN]
+    ]
+    header = ["id", "premise", "hypothesis", "true", "predicted", "confidence"]
+    note = "This table holds text from your data. Rebuild the report without --with-text before you share it."
+    return Table("confident-errors", "The most confident errors on dev", header, rows, note, exported=False)

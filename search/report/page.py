@@ -1,0 +1,84 @@
+"""Puts the report together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+
+from nlichain.ensembling.selection import Selection
+from nlichain.ensembling.validation import FOLDS, REPEATS
+from nlichain.search.progress import flags, title
+from nlichain.search.report import plots, results
+from nlichain.search.report.data import data_tables
+from nlichain.search.report.errors import error_tables
+from nlichain.search.report.findings import Extras, Findings
+from nlichain.search.report.plots import Plot
+from nlichain.search.report.table import Table, shown
+
+SHOWS_DATA = "<!-- This report shows values from the data. -->"
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: Sequence[Table | Plot | str]
+
+
+def _answer(findings: Findings, selection: Selection) -> Section:
+    reading = (
+        "Dev flatters the ensemble, because selection maximised it. Intervals come from resampling whole groups."
+        + (
+            f" The cross-validated figure repeats the whole selection, members and operator, in {REPEATS} rounds of "
+            f"{FOLDS} folds of dev, and scores each pair with an ensemble chosen without its group. That corrects for "
+            "the selection alone: early stopping and the search saw the same dev set, so it can still run high."
+            if "cv" in selection.comparisons
+            else ""
+        )
+        + (" Test labels were read only after the selection was written down." if selection.test else "")
+    )
+    return Section("", [results.headline(selection), reading, results.members(findings, selection)])
+
+
+def _sections(findings: Findings, extras: Extras) -> list[Section]:
+    sections, selection = [], findings.selection
+    if selection:
+        sections += [_answer(findings, selection), Section("Selection", [plots.greedy_paths(findings, selection)])]
+        if findings.finished:
+            compared = [
+                plots.encoder_by_chain(findings),
+                results.encoder_by_chain(findings),
+                plots.learning_rates(findings),
+            ]
+            sections.append(
+                Section("Search", [*compared, results.marks(findings), results.equal_weight(findings, selection)])
+            )
+        sections.append(Section("Cost", [plots.cost(findings, selection), results.frontier(findings, selection)]))
+        sections.append(Section("Errors", list(error_tables(findings, selection, extras))))
+    if findings.check:
+        sections.append(Section("Data check", data_tables(findings.check)))
+    sections.append(Section("Everything that was trained", results.stages(findings)))
+    filled = [Section(s.title, [p for p in s.parts if not isinstance(p, Table) or p.rows]) for s in sections]
+    return [section for section in filled if section.parts]
+
+
+def _warnings(findings: Findings) -> list[str]:
+    found = [f"{title(prefix)}: {flag}" for prefix in findings.prefixes for flag in flags(prefix)]
+    if failed := sum(trial.status == "failed" for trial in findings.trials):
+        found.append(f"{failed} of {len(findings.trials)} trials failed; the last table gives the reasons")
+    if unfinished := sum(trial.status == "running" for trial in findings.trials):
+        found.append(f"{unfinished} trials are unfinished; run the study again to finish them")
+    found += findings.selection.warnings if findings.selection else []
+    return found + (findings.check.warnings() if findings.check else [])
+
+
+def render(findings: Findings, extras: Extras) -> dict[str, str]:
+    """File name -> text: report.html, and tables/<name>.csv and .tex."""
+    sections = _sections(findings, extras)
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(files("nlichain.search.report").joinpath("report.html.j2").read_text("utf-8"))
+    page = template.render(findings=findings, sections=sections, warnings=_warnings(findings), shown=shown)
+    written = {"report.html": page if extras == Extras() else f"{page}\n{SHOWS_DATA}\n"}
+    for table in (part for section in sections for part in section.parts if isinstance(part, Table) and part.exported):
+        written |= {f"tables/{table.name}.csv": table.csv(), f"tables/{table.name}.tex": table.latex()}
+    return written

@@ -1,0 +1,80 @@
+"""The main job: search, select, score, report."""
+
+from collections import Counter
+from contextlib import ExitStack
+from typing import Any
+
+from nlichain.search.predictions import write_predictions
+from nlichain.search.progress import Progress
+from nlichain.search.record import Trial
+from nlichain.search.report import Extras
+from nlichain.search.sampler import Sampler
+from nlichain.search.session import Location, opened
+from nlichain.search.studyfile import read_study
+from nlichain.search.summary import publish, select_study
+from nlichain.search.training import Training
+from nlichain.trainables.errors import RunError
+from nlichain.trainables.stage import forget, is_trained, stage_entry
+from nlichain.trainables.store import Damaged
+
+RESTORE_ROUNDS = 3  # a member that is trained again on a GPU scores a little differently, and may change the selection
+
+
+def run(
+    study: Location,
+    out: Location,
+    cache: Location | None,
+    address: str | None,
+    progress: Progress,
+    extras: Extras | None = None,
+) -> dict[str, Any]:
+    file = read_study(study)
+    with opened(file, out, progress) as session, ExitStack() as stack:
+        record, training = session.record, Training(session, cache, address, stack)
+        budget = max(file.study.search.trials, session.manifest.least_trials)
+        trials = _resume(training, record.trials())
+        for _ in range(RESTORE_ROUNDS):
+            trials = training.run(Sampler(file.study, budget, trials), trials)
+            selection = select_study(record)
+            if selection is None or any(trial.status == "running" for trial in trials):
+                break
+            chosen = {selection.choice.single, *selection.choice.ensemble.members}
+            lost = [trial for trial in trials if trial.id in chosen and not _has_weights(training, trial)]
+            if not lost:
+                break
+            progress.say(f"Training {', '.join(trial.id for trial in lost)} again: selected, but the weights are gone")
+            for trial in lost:
+                forget(record.store, trial.stage)
+            trials = [training.reopened(trial) if trial in lost else trial for trial in trials]
+        summary = publish(record, selection, extras or Extras(), session.mirror if selection else None)
+        if selection is None:
+            raise RunError(_why_none(trials))
+        return summary
+
+
+def _resume(training: Training, trials: list[Trial]) -> list[Trial]:
+    """Reopen what failed through no fault of its settings, and what finished but lacks predictions."""
+    record, corpus, resumed = training.session.record, training.session.corpus, []
+    written = [set(record.store.names(f"predictions/{split}")) for split in corpus.scored]
+    for trial in trials:
+        again = trial.retry
+        if trial.status == "finished" and not all(f"{trial.id}.csv" in names for names in written):
+            try:
+                node = training.plan.target(trial.cell, trial.learning_rate, trial.batch_size, trial.seed)
+                write_predictions(record, corpus, trial, node)
+            except Damaged:  # a new test split: worth predicting, but not worth training a cleaned trial again
+                again = is_trained(record.store, trial.stage) or f"{trial.id}.csv" not in written[0]
+        resumed.append(training.reopened(trial) if again else trial)
+    return resumed
+
+
+def _has_weights(training: Training, trial: Trial) -> bool:
+    store, entry = training.session.record.store, stage_entry(trial.stage, "weights")
+    return store.intact(entry) if store.local else store.has(entry)
+
+
+def _why_none(trials: list[Trial]) -> str:
+    if any(trial.status == "running" for trial in trials):
+        return "No trial finished within search.time_limit. Raise it, or run the same command again to go on."
+    causes = Counter(trial.reason for trial in trials)
+    return "Every trial failed:\n" + "\n".join(f"  {count} × {reason}" for reason, count in causes.most_common(10))
