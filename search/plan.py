@@ -127,7 +127,7 @@ class Plan:
 
     def describe_encoders(self) -> list[str]:
         return [
-            f"{name}: {encoder.family}, {encoder.parameters / 1e6:.1f}M parameters, "
+            f"{name}: {encoder.family}, {encoder.parameters:,} parameters, "
             f"{'lower-cased' if encoder.lowercase else 'cased'}, up to {self.max_length(name)} tokens, "
             f"{self._step(name)} step"
             for name, encoder in self.encoders.items()

@@ -62,7 +62,7 @@ def local_ray_home() -> Iterator[dict[str, str]]:
     try:
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         with suppress(OSError):  # where Ray itself would put it, but without its announcement
-            (Path.home() / ".ray").mkdir(exist_ok=True)
+            (Path.home() / ".ray").mkdir(0o700, exist_ok=True)
             with open(Path.home() / ".ray/auth_token", "x", opener=partial(os.open, mode=0o600)) as token:  # noqa: PTH123
                 token.write(secrets.token_hex(32))
         for name in (".aws", ".cache", ".config", ".ray"):
@@ -70,6 +70,8 @@ def local_ray_home() -> Iterator[dict[str, str]]:
                 (home / name).symlink_to(Path.home() / name)
         yield {
             "HOME": str(home),
+            "RAY_enable_metrics_collection": "0",  # nothing reads them, and they cost a trial's core a few percent
+            "RAY_task_events_report_interval_ms": "0",
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
         }

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from nlichain.trainables.batches import Tokens
 from nlichain.trainables.classifier import Classifier
 from nlichain.trainables.encoders import Model
+from nlichain.trainables.kernels import Dropout, linear
 from nlichain.trainables.layout import Group, Padding, group_bounds, to_device
 
 # Attention cells that cost about as much as the calls for one more group.
@@ -55,22 +56,6 @@ def _distilbert_layer(layer: Any) -> Layer:
         own.out_lin, 0.0, layer.sa_layer_norm,
         wide.lin1, wide.activation, wide.lin2, wide.dropout.p, layer.output_layer_norm,
     )  # fmt: skip
-
-
-class Dropout:
-    def __init__(self, seed: int = 0) -> None:
-        self._bits = np.random.SFC64(seed)
-
-    def __call__(self, values: Tensor, rate: float, onto: Tensor | None = None) -> Tensor:
-        """Dropout of `values`, added to `onto` if that is given."""
-        if rate and values.device.type == "cpu" and rate < 0.999:
-            dropped = round(rate * 2**16)
-            words = self._bits.random_raw(-(-values.numel() // 4)).view(np.uint16)[: values.numel()]
-            keep = torch.from_numpy((words >= dropped).view(np.uint8)).view(values.shape).to(values.dtype)
-            scale = 2**16 / (2**16 - dropped)  # from the rate as rounded, so that there is no bias
-            return (values * keep).mul_(scale) if onto is None else torch.addcmul(onto, values, keep, value=scale)
-        values = F.dropout(values, rate) if rate else values
-        return values if onto is None else onto + values
 
 
 class Packed(Classifier):
@@ -157,7 +142,7 @@ class Packed(Classifier):
 
     def _attend(self, layer: Layer, hidden: Tensor, into: Padding, out_of: Padding) -> Tensor:
         parts = layer.query, layer.key, layer.value
-        joined = F.linear(hidden, torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts]))
+        joined = linear(hidden, torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts]))
         size = hidden.shape[1] // self.heads
         cells = [group.pairs * self.heads * group.width for group in into.groups for _ in parts]
         blocks = into.pad(joined.view(-1, size)).split(cells)
@@ -193,9 +178,11 @@ class Packed(Classifier):
         return first, (attended.transpose(0, 1) + bias).reshape(pairs, width)
 
     def _feed_forward(self, layer: Layer, hidden: Tensor, attended: Tensor) -> Tensor:
-        hidden = layer.mix_norm(self._drop(layer.mix(attended), layer.mix_dropout, hidden))
-        wide = layer.activation(layer.widen(hidden))
-        return layer.narrow_norm(self._drop(layer.narrow(wide), layer.narrow_dropout, hidden))
+        mixed = linear(attended, layer.mix.weight, layer.mix.bias)
+        hidden = layer.mix_norm(self._drop(mixed, layer.mix_dropout, hidden))
+        wide = layer.activation(linear(hidden, layer.widen.weight, layer.widen.bias))
+        narrow = linear(wide, layer.narrow.weight, layer.narrow.bias)
+        return layer.narrow_norm(self._drop(narrow, layer.narrow_dropout, hidden))
 
     def _classify(self, first: Tensor) -> Tensor:
         model = self.model

@@ -1,5 +1,6 @@
 """The processes that train a stage: one inside the Tune trial, or a group of actors beside it."""
 
+import gc
 import os
 import socket
 import tempfile
@@ -35,6 +36,7 @@ def last_pulse(stage: str) -> tuple[float, float]:
 class Worker:
     def __init__(self, cpus: float) -> None:
         keep_private()
+        gc.set_threshold(100_000, 20, 100)  # the imports make a million objects, none of them garbage
         from nlichain.trainables import chain, devices  # torch, which a group's coordinator never needs
 
         self._run_stage, self._devices = chain.run_stage, devices

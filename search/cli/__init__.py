@@ -1,5 +1,6 @@
 """The `nlichain` command. Each command imports what it needs only when it runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ from nlichain.trainables.errors import InputError, RunError, printable
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     keep_private()
+    # Imports and readers make millions of objects that all stay alive, and the default collects every 700.
+    gc.set_threshold(100_000, 20, 100)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -29,4 +32,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # spares the interpreter a last walk over them
     return 0

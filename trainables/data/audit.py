@@ -13,6 +13,8 @@ from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.splits import sample, split_off
 
 ONE_SIDED_MOST = 20_000  # pairs to fit or score on
+# Shares of rows from which an overlap is worth a warning. The table shows every overlap.
+NOTICED = {"pair": 1e-9, "premise": 0.01, "group": 1e-9}
 _NOISE = (string.punctuation + string.whitespace).encode()
 
 
@@ -75,7 +77,7 @@ class Audit:
                 found.append(f"{name}: labels follow row order, which alone gives {profile.by_row_order:.0%} of them")
         for overlap in self.overlaps:
             shares = {"pair": overlap.pairs, "premise": overlap.premises, "group": overlap.groups or 0}
-            if said := [f"{share:.1%} share their {what}" for what, share in shares.items() if share]:
+            if said := [f"{share:.1%} share their {what}" for what, share in shares.items() if share >= NOTICED[what]]:
                 found.append(f"{overlap.name} overlaps {overlap.other}: of its rows, {', '.join(said)}")
         for result in self.one_sided:
             for side, accuracy in (("premise", result.premise), ("hypothesis", result.hypothesis)):
@@ -160,7 +162,7 @@ def _one_sided(splits: dict[str, PairSet]) -> list[OneSided]:
         splits = dict(zip((f"4/5 of {name}", f"1/5 of {name}"), split_off(whole, len(whole) // 5, 0), strict=True))
     if not splits:
         return []
-    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
@@ -171,7 +173,9 @@ def _one_sided(splits: dict[str, PairSet]) -> list[OneSided]:
         return []
     scores: dict[str, list[float]] = {name: [] for name, _ in others}
     for side in ("premise", "hypothesis"):
-        model = make_pipeline(TfidfVectorizer(token_pattern=r"\w+|\S|^$"), LogisticRegression(max_iter=200))
+        model = make_pipeline(
+            CountVectorizer(binary=True, token_pattern=r"\w+|\S|^$"), LogisticRegression(max_iter=200)
+        )
         with warnings.catch_warnings(action="ignore"):
             model.fit([getattr(pair, side) for pair in train.pairs], [pair.label for pair in train.pairs])
         for name, pairs in others:

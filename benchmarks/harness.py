@@ -1,0 +1,67 @@
+"""What the benchmarks share. Imports only the standard library, so that step.py runs on a bare GPU machine."""
+
+import json
+import os
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = Path(os.environ.get("NLICHAIN_DATA", ROOT.parent / "shared/data")).resolve()
+NLICHAIN = [sys.executable, "-m", "nlichain.search.cli"]
+
+
+class Timed(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of the largest process
+    output: str
+
+
+def timed(command: Sequence[object], cores: int | None = None) -> Timed:
+    """Run a command to its end, on the first `cores` cores."""
+    allowed = sorted(os.sched_getaffinity(0))[:cores]
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=errors, preexec_fn=lambda: os.sched_setaffinity(0, allowed)
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            sys.exit(f"{command} failed:\n{errors.read()[-3000:]}")
+        return Timed(seconds, usage.ru_maxrss / 1024, output.read())
+
+
+def write_study(path: Path, study: dict[str, Any]) -> Path:
+    path.write_text(json.dumps(study, default=str))  # JSON is YAML
+    return path
+
+
+def sick_study() -> dict[str, Any]:
+    import yaml
+
+    return yaml.safe_load((ROOT / "examples/sick.yaml").read_text().replace("../../shared/data", str(DATA)))
+
+
+def require_data() -> None:
+    if not DATA.is_dir():
+        sys.exit(f"{DATA} is not there. Set NLICHAIN_DATA; docs/development.md lists the files.")
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [header, ["---"] * len(header), *rows]
+    print(f"\n{title}\n", *("| " + " | ".join(map(str, line)) + " |" for line in lines), sep="\n", flush=True)
+
+
+def hardware() -> str:
+    names = [
+        line.split(":")[1].strip() for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line
+    ]
+    return f"{len(names)} × {names[0]}" if names else platform.machine()
