@@ -22,7 +22,7 @@ class Timed(NamedTuple):
     output: str
 
 
-def timed(command: Sequence[object], cores: int | None = None) -> Timed:
+def timed(command: Sequence[object], cores: int | None = None, status: int = 0) -> Timed:
     """Run a command to its end, on the first `cores` cores."""
     allowed = sorted(os.sched_getaffinity(0))[:cores]
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
@@ -30,11 +30,11 @@ def timed(command: Sequence[object], cores: int | None = None) -> Timed:
         process = subprocess.Popen(
             list(map(str, command)), stdout=output, stderr=errors, preexec_fn=lambda: os.sched_setaffinity(0, allowed)
         )
-        _, status, usage = os.wait4(process.pid, 0)
+        _, ended, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - began
         output.seek(0)
         errors.seek(0)
-        if status:
+        if os.waitstatus_to_exitcode(ended) != status:
             sys.exit(f"{command} failed:\n{errors.read()[-3000:]}")
         return Timed(seconds, usage.ru_maxrss / 1024, output.read())
 

@@ -1,5 +1,36 @@
-"""Many models: selecting an ensemble from their probabilities."""
+"""Many models: selecting an ensemble from their probabilities, and running an exported one."""
 
-from nlichain.ensembling.selection import select_ensemble
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
 
-__all__ = ["select_ensemble"]
+__all__ = ["predict_pairs", "select_ensemble"]
+
+
+def select_ensemble(
+    predictions: str | os.PathLike[str],
+    *,
+    metric: Literal["accuracy", "macro_f1"] = "accuracy",
+    cv: bool = True,
+    max_members: int | None = None,
+    members: Sequence[str] = (),
+    operator: Literal["sum", "product", "max"] | None = None,
+) -> dict[str, Any]:
+    """Select on a predictions folder. Returns `best_single`, `ensemble` and `verdict` as in summary.json."""
+    from nlichain.ensembling.selection import Options, select_from
+
+    return select_from(Path(predictions), Options(metric, cv, max_members, tuple(members), operator)).summary()
+
+
+def predict_pairs(model: str | os.PathLike[str], pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
+    """Each (premise, hypothesis)'s probabilities by label, from the folder that `nlichain export` wrote."""
+    from nlichain.trainables.environment import keep_private
+
+    keep_private()
+    from nlichain.ensembling.export import read_export
+    from nlichain.ensembling.predictor import Predictor
+
+    predictor = Predictor(read_export(Path(model)))
+    rows = predictor.probabilities(pairs).tolist() if pairs else []
+    return [dict(zip(predictor.recipe.labels, row, strict=True)) for row in rows]

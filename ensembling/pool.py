@@ -2,10 +2,12 @@
 
 import csv
 import io
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,7 +37,7 @@ class _Sheet:
     path: Path
     lines: Sequence[int]
     ids: list[str]
-    columns: dict[str, Sequence[str]]
+    columns: dict[str, Any]  # each a sequence
 
 
 def _read_sheet(path: Path, expected: str) -> _Sheet:
@@ -63,9 +65,35 @@ def _read_sheet(path: Path, expected: str) -> _Sheet:
     return _Sheet(path, lines, ids, columns)
 
 
+def _read_plain(path: Path, truth: _Sheet) -> tuple[tuple[str, ...], np.ndarray] | None:
+    """A faultless file as programs write it, at NumPy's speed: a large pool has millions of rows. Else None."""
+    try:
+        with path.open(encoding="utf-8") as stream:
+            first, *names = map(label_name, stream.readline(1000).split(","))
+            if first != "id" or '"' in "".join(names) or not all(names) or path.stat().st_size > 1000 * len(truth.ids):
+                return None
+            with warnings.catch_warnings(action="error"):
+                kinds = [("id", "O"), *((name, "f8") for name in names)]
+                table = np.loadtxt(stream, kinds, comments=None, delimiter=",", quotechar='"', ndmin=1)
+        ids = table["id"].tolist()
+        if len(ids) != len(truth.ids):
+            return None
+        return _aligned(_Sheet(path, range(len(ids)), ids, {name: table[name] for name in names}), truth)
+    except (OSError, ValueError, UserWarning, InputError):
+        return None
+
+
 def _read_model(path: Path, truth: _Sheet) -> tuple[tuple[str, ...], np.ndarray]:
-    sheet = _read_sheet(path, "`id`, then one probability column for each label")
+    expected = "`id`, then one probability column for each label"
+    return _read_plain(path, truth) or _aligned(_read_sheet(path, expected), truth)
+
+
+def _aligned(sheet: _Sheet, truth: _Sheet) -> tuple[tuple[str, ...], np.ndarray]:
+    """The labels, sorted, and their probabilities in the row order of labels.csv."""
+    path = sheet.path
     labels = tuple(sorted(sheet.columns))
+    if not labels:
+        raise InputError(f"{path}: has no probability columns. Add one for each label.")
     try:
         values = np.array([sheet.columns[label] for label in labels], np.float64).T
     except ValueError:
@@ -113,7 +141,7 @@ def read_pool(folder: Path, labels: tuple[str, ...] | None = None) -> Pool:
         raise InputError(f"{folder}: holds no model's predictions. Add a <model>.csv beside labels.csv.")
     labels = labels or Counter(own for own, _ in models.values()).most_common(1)[0][0]
     meanings = [meaning_of(label, {}) for label in labels]
-    probabilities, warnings = {}, []
+    probabilities, left_out = {}, []
     for path, (own, values) in models.items():
         theirs = [meaning_of(label, {}) for label in own]
         if sorted(theirs) != sorted(meanings):
@@ -124,11 +152,11 @@ def read_pool(folder: Path, labels: tuple[str, ...] | None = None) -> Pool:
         if np.isfinite(values).all():
             probabilities[path.stem] = np.ascontiguousarray(values[:, [theirs.index(name) for name in meanings]])
         else:
-            warnings.append(f"{folder.name}/{path.name} holds a probability that is not finite, and is left out")
+            left_out.append(f"{folder.name}/{path.name} holds a probability that is not finite, and is left out")
     groups = [cell.strip() or f"\0{row}" for row, cell in enumerate(truth.columns.get("group", [""] * len(truth.ids)))]
     numbers: dict[str, int] = {}
     numbered = np.array([numbers.setdefault(group, len(numbers)) for group in groups])
-    return Pool(truth.ids, labels, _gold(truth, labels, meanings), numbered, probabilities, tuple(warnings))
+    return Pool(truth.ids, labels, _gold(truth, labels, meanings), numbered, probabilities, tuple(left_out))
 
 
 def has_labels(folder: Path) -> bool:

@@ -1,7 +1,6 @@
 """Selection from start to end: choose on dev, estimate honestly, and only then look at test."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -175,16 +174,3 @@ def _check(dev: Pool, options: Options) -> None:
         if name not in dev.probabilities:
             nearest = get_close_matches(name, dev.probabilities, 1, 0)[0]
             raise InputError(f"--members: there is no finished model '{name}'. The nearest name is '{nearest}'.")
-
-
-def select_ensemble(
-    predictions: str | os.PathLike[str],
-    *,
-    metric: Metric = "accuracy",
-    cv: bool = True,
-    max_members: int | None = None,
-    members: Sequence[str] = (),
-    operator: Operator | None = None,
-) -> dict[str, Any]:
-    """Select on a predictions folder. Returns `best_single`, `ensemble` and `verdict` as in summary.json."""
-    return select_from(Path(predictions), Options(metric, cv, max_members, tuple(members), operator)).summary()

@@ -1,10 +1,9 @@
 """Intervals, the paired test, and the verdict."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy.special import bdtr
 
 from nlichain.ensembling.pool import Pool
 from nlichain.trainables.metrics import Metric, from_counts
@@ -37,32 +36,31 @@ def compare(pool: Pool, single: np.ndarray, ensemble: np.ndarray) -> Comparison:
     single, ensemble = np.atleast_2d(single), np.atleast_2d(ensemble)
     counts = np.stack([_tally(pool, single), _tally(pool, ensemble)], axis=1)  # [groups, systems, counts, labels]
 
-    def figures(drawn: np.ndarray, axis: int = -1) -> np.ndarray:
-        times = np.stack([np.bincount(row, minlength=len(counts)) for row in np.atleast_2d(drawn)])
-        summed = np.tensordot(times, counts, 1)
-        scores = np.stack([from_counts(metric, *np.moveaxis(summed, 2, 0)).T for metric in METRICS], axis=1)
-        found = np.concatenate([scores, scores[1:] - scores[:1]])  # [single, ensemble, gain], metrics, resamples
-        return found if drawn.ndim > 1 else found[..., 0]
+    groups = len(counts)
 
-    groups = np.arange(len(counts))
-    values, bounds = figures(groups), None
-    if len(groups) > 1:
-        with warnings.catch_warnings(action="ignore"):  # a gain that is zero in every resample is "degenerate"
-            options = {"n_resamples": RESAMPLES, "batch": 100, "method": "percentile", "vectorized": True, "rng": 0}
-            bounds = stats.bootstrap((groups,), figures, **options).confidence_interval
+    def figures(times: np.ndarray) -> np.ndarray:
+        """From how often each resample holds each group to [(single, ensemble, gain), metrics, resamples]."""
+        summed = np.moveaxis(np.tensordot(times, counts, 1), 2, 0)
+        scores = np.stack([from_counts(metric, *summed).T for metric in METRICS], axis=1)
+        return np.concatenate([scores, scores[1:] - scores[:1]])
+
+    def resamples(count: int) -> np.ndarray:
+        return np.stack([np.bincount(row, minlength=groups) for row in draw.integers(0, groups, (count, groups))])
+
+    draw, values = np.random.default_rng(0), figures(np.ones((1, groups)))[..., 0]
+    drawn = np.concatenate([figures(resamples(100)) for _ in range(RESAMPLES // 100)], axis=-1)
+    low, high = np.quantile(drawn, [ALPHA / 2, 1 - ALPHA / 2], axis=-1).tolist()
 
     def estimates(row: int) -> dict[Metric, Estimate]:
         return {
-            metric: Estimate(
-                float(values[row, at]), bounds and (float(bounds.low[row, at]), float(bounds.high[row, at]))
-            )
+            metric: Estimate(float(values[row, at]), (low[row][at], high[row][at]) if groups > 1 else None)
             for at, metric in enumerate(METRICS)
         }
 
     # Repeats see the same pairs, so their counts are averaged: adding them would fake a larger sample.
     wins = round(((ensemble == pool.gold) & (single != pool.gold)).sum(1).mean())
     losses = round(((ensemble != pool.gold) & (single == pool.gold)).sum(1).mean())
-    p_value = float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
+    p_value = min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
     return Comparison(estimates(0), estimates(1), estimates(2), wins, losses, p_value)
 
 

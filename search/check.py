@@ -10,6 +10,7 @@ from nlichain.search.corpus import read_corpus
 from nlichain.search.datacheck import check_data
 from nlichain.search.identity import manifest_for
 from nlichain.search.plan import Plan
+from nlichain.search.prompt import describe_prompting
 from nlichain.search.record import Record
 from nlichain.search.report.data import data_tables
 from nlichain.search.schedule import Shares
@@ -39,6 +40,7 @@ def check(location: Location, out: Location | None, cache: Location | None, addr
         Supplies(file, Record(out)).encoders(plan.encoders | known)
     data = check_data(corpus).model_copy(update={"cuts": supplies.cuts(plan)})
     described = list(_describe(plan, shares, stores[0] if out is not None else None))
+    described += describe_prompting(file, corpus) if study.prompting else []
     yield f"Study {study.name}: ready to run\n"
     for table in data_tables(data):
         yield table.text()

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 
 from nlichain.search.lock import locked
-from nlichain.search.record import Record
+from nlichain.search.record import SHARED_MARK, Record
 from nlichain.search.session import Location
-from nlichain.search.summary import SELECTION
-from nlichain.search.training import SHARED_MARK
 from nlichain.trainables.errors import InputError
 from nlichain.trainables.stage import encoder_entry, stage_entry
 
@@ -15,7 +13,7 @@ def clean(location: Location, dry_run: bool, say: Callable[[str], None]) -> None
     """Results and predictions stay, and so does all that an unfinished study or another study's cache needs."""
     record = Record.existing(location)
     with locked(record):
-        store, choice = record.store, record.store.read_json(SELECTION)
+        store, choice = record.store, record.selection()
         trials, curve = record.trials(), record.trials("curve")
         if choice is None and trials:
             raise InputError(

@@ -35,6 +35,11 @@ class Corpus:
     def scored(self) -> dict[str, PairSet]:
         return {name: pairs for name, pairs in self.splits.items() if name != "train"}
 
+    @property
+    def reported(self) -> str:
+        """The split on which prompted and fine-tuned models are compared."""
+        return "test" if self.test and self.test.labelled else "dev"
+
     def cleaned(self, strip: bool) -> "Corpus":
         if not strip:
             return self

@@ -42,6 +42,7 @@ def manifest_for(record: Record, study: Study, corpus: Corpus) -> Manifest:
         name=study.name,
         metric=study.metric,
         labels=corpus.label_names,
+        meanings=list(corpus.labels),
         identity=identity,
         space=space,
         settings=study.model_dump(mode="json", include={"name", "seed", "target", "encoders"}),

@@ -19,6 +19,8 @@ from nlichain.trainables.store import Store, check_format
 
 FORMAT = 1
 MANIFEST = "study.json"
+SELECTION = "selection.json"
+SHARED_MARK = "cache.json"  # in a store that some study has named as its --cache
 Status = Literal["running", "finished", "pruned", "failed"]
 
 
@@ -38,6 +40,7 @@ class Manifest(Stored):
     name: str
     metric: Metric
     labels: list[str]  # as the user names them, in the order of the models' outputs
+    meanings: list[str]  # of those names
     identity: dict[str, Any]  # what may never change
     space: dict[str, Any]  # what may only grow
     encoders: dict[str, Encoder] = {}
@@ -107,6 +110,9 @@ class Record:
 
     def manifest(self) -> Manifest:
         return self._read(Manifest, MANIFEST)
+
+    def selection(self) -> dict[str, Any] | None:
+        return self.store.read_json(SELECTION)
 
     def trials(self, folder: Literal["trials", "curve"] = "trials") -> list[Trial]:
         trials = [self._read(Trial, f"{folder}/{name}") for name in self.store.names(folder) if name.endswith(".json")]

@@ -1,6 +1,5 @@
 """The main job: search, select, score, report."""
 
-from collections import Counter
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,9 +11,9 @@ from nlichain.search.sampler import Sampler
 from nlichain.search.session import Location, opened
 from nlichain.search.studyfile import read_study
 from nlichain.search.summary import publish, select_study
-from nlichain.search.training import Training
+from nlichain.search.training import Training, why_none_finished
 from nlichain.trainables.errors import RunError
-from nlichain.trainables.stage import forget, is_trained, stage_entry
+from nlichain.trainables.stage import encoder_entry, forget, is_trained, stage_entry
 from nlichain.trainables.store import Damaged
 
 RESTORE_ROUNDS = 3  # a member that is trained again on a GPU scores a little differently, and may change the selection
@@ -48,7 +47,7 @@ def run(
             trials = [training.reopened(trial) if trial in lost else trial for trial in trials]
         summary = publish(record, selection, extras or Extras(), session.mirror if selection else None)
         if selection is None:
-            raise RunError(_why_none(trials))
+            raise RunError(why_none_finished(trials))
         return summary
 
 
@@ -70,11 +69,5 @@ def _resume(training: Training, trials: list[Trial]) -> list[Trial]:
 
 def _has_weights(training: Training, trial: Trial) -> bool:
     store, entry = training.session.record.store, stage_entry(trial.stage, "weights")
-    return store.intact(entry) if store.local else store.has(entry)
-
-
-def _why_none(trials: list[Trial]) -> str:
-    if any(trial.status == "running" for trial in trials):
-        return "No trial finished within search.time_limit. Raise it, or run the same command again to go on."
-    causes = Counter(trial.reason for trial in trials)
-    return "Every trial failed:\n" + "\n".join(f"  {count} × {reason}" for reason, count in causes.most_common(10))
+    tokenizer = encoder_entry(training.plan.encoders[trial.encoder].key, "tokenizer")
+    return store.intact(tokenizer) and (store.intact(entry) if store.local else store.has(entry))

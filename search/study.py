@@ -189,6 +189,7 @@ class PromptedModel(ModelName):
     price_per_million: Price | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] = 0
     max_tokens: Count | None = None
+    window: Size | None = None
     concurrency: Annotated[int, Field(ge=1, le=256)] = 4
     batch_size: Count = 8
 

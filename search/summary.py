@@ -9,19 +9,18 @@ from nlichain.ensembling.selection import Choice, Options, Selection, select_fro
 from nlichain.search.lock import locked
 from nlichain.search.mirror import Mirror, mirrored
 from nlichain.search.progress import Progress
-from nlichain.search.record import FORMAT, Record, Trial
+from nlichain.search.record import FORMAT, SELECTION, Record, Trial
 from nlichain.search.report import Extras, Findings, findings_of, render
 from nlichain.search.report.page import SHOWS_DATA
 from nlichain.search.session import Location
 from nlichain.trainables.errors import InputError
 from nlichain.trainables.store import Store
 
-SELECTION = "selection.json"
 
 
 def stored_options(record: Record) -> Options:
     """Those of the last `select`, which `run` and `report` keep to until more trials finish."""
-    stored = record.store.read_json(SELECTION)
+    stored = record.selection()
     if stored is None or len(stored["pool"]) != sum(trial.status == "finished" for trial in record.trials()):
         return Options(record.manifest().metric)
     return Options(**stored["options"] | {"members": tuple(stored["options"]["members"])})
@@ -58,7 +57,8 @@ def summarise(findings: Findings) -> dict[str, Any]:
         "trials": [_trial_row(trial, findings.metric) for trial in findings.trials if trial.status != "running"],
         "intermediate_stages_trained": sum(prefix.times_trained for prefix in findings.prefixes),
         **selected,
-        "prompting": [],
+        "prompting": findings.contest.prompt_rows() if findings.contest else [],
+        "curve": findings.contest.curve_rows() if findings.contest else [],
     }
 
 

@@ -6,6 +6,7 @@ earlier one, and anything that MLflow missed is made good by sending the record 
 
 import json
 import os
+import shutil
 import sqlite3
 import sys
 import tempfile
@@ -14,6 +15,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -23,6 +25,7 @@ from nlichain.trainables.environment import keep_private
 from nlichain.trainables.errors import first_line
 
 STUDY_RUN = "study"
+SERVING_NEEDS = ("torch", "transformers", "accelerate", "safetensors", "numpy", "fsspec", "charset-normalizer")
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ class Tracker:
     def __init__(self, folder: Path, study: str, name: str) -> None:
         from mlflow import MlflowClient
 
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # a repeated create_run would make a second run
         own = not os.environ.get("MLFLOW_TRACKING_URI")
         if own:
             _database(folder)
@@ -130,6 +135,27 @@ class Tracker:
         client.set_tag(run_id, "nlichain.state", state)  # last, so that a half-done update is done again
         self._states[run.key] = state
 
+    def log_model(self, export: Path) -> str:
+        """Log an export under the study's run, with the code that runs it. Returns its URI."""
+        import mlflow
+        from mlflow.models import ModelSignature
+        from mlflow.types import ColSpec, Schema
+
+        mlflow.set_tracking_uri(self.client.tracking_uri)
+        mlflow.set_experiment(experiment_id=self._experiment)
+        with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(self.ids[STUDY_RUN]):
+            for package in ("trainables", "ensembling"):
+                source = Path(__file__).parent.parent / package
+                shutil.copytree(source, Path(scratch, "nlichain", package), ignore=shutil.ignore_patterns("__pycache__"))
+            return mlflow.pyfunc.log_model(
+                name="ensemble",
+                loader_module="nlichain.ensembling.predictor",
+                data_path=str(export),
+                code_paths=[str(Path(scratch, "nlichain"))],
+                signature=ModelSignature(Schema([ColSpec("string", "premise"), ColSpec("string", "hypothesis")])),
+                pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in SERVING_NEEDS],
+            ).model_uri
+
 
 def ui_command(folder: Path, port: int) -> tuple[list[str], dict[str, str]]:
     """The command and the variables that serve the UI on loopback, in an eighth of the default's memory."""
@@ -184,6 +210,4 @@ def _mirror(folder: Path, study: str, name: str) -> None:
 
 if __name__ == "__main__":
     keep_private()
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # a repeated create_run would make a second run
     _mirror(Path(sys.argv[1]), *sys.argv[2:])

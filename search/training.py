@@ -1,5 +1,6 @@
 """Takes a session from its study file to trained stages: encoders, resources, tokens, Ray."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -8,7 +9,7 @@ from nlichain.search.datacheck import save_check
 from nlichain.search.plan import Plan
 from nlichain.search.predictions import write_predictions
 from nlichain.search.progress import Forecast
-from nlichain.search.record import Prefix, Trial
+from nlichain.search.record import SHARED_MARK, Prefix, Trial
 from nlichain.search.schedule import Schedule, Shares, TrialSource
 from nlichain.search.session import Location, Session
 from nlichain.search.supplies import Supplies
@@ -16,7 +17,6 @@ from nlichain.trainables.errors import InputError, StoreError
 from nlichain.trainables.stage import Outcome, is_trained
 from nlichain.trainables.store import FORMAT, Store
 
-SHARED_MARK = "cache.json"  # in a store that some study has named as its --cache
 
 
 class Training:
@@ -108,3 +108,10 @@ class Training:
             if not self._joined:
                 stack.enter_context(cluster.local_ray(*cluster.this_machine()))
             yield searcher.run_stages
+
+
+def why_none_finished(trials: list[Trial]) -> str:
+    if any(trial.status == "running" for trial in trials):
+        return "No trial finished within search.time_limit. Raise it, or run the same command again to go on."
+    causes = Counter(trial.reason for trial in trials)
+    return "Every trial failed:\n" + "\n".join(f"  {count} × {reason}" for reason, count in causes.most_common(10))

@@ -13,7 +13,7 @@ import ray
 from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from nlichain.trainables.batches import Examples, StageData, gold_key, tokens_key
+from nlichain.trainables.batches import Examples, StageData, Tokens, gold_key, tokens_key
 from nlichain.trainables.environment import keep_private
 from nlichain.trainables.errors import StoreError, first_line
 from nlichain.trainables.stage import Failure, Job, Outcome
@@ -41,6 +41,7 @@ class Worker:
 
         self._run_stage, self._devices = chain.run_stage, devices
         self._epochs: Generator[Outcome, None, None] | None = None
+        self._key, self._pulsed = "", 0.0
         devices.prepare_process(cpus)
 
     def place(self) -> tuple[str, list[str], str]:
@@ -59,22 +60,26 @@ class Worker:
         rank, size = int(variables["RANK"]), int(variables["WORLD_SIZE"])
         torch.distributed.init_process_group("nccl" if gpu else "gloo", meeting, rank=rank, world_size=size)
 
+    def _fetch(self, shelf: Shelf, key: tuple[object, ...]) -> Any:
+        return ray.get(shelf[key])
+
+    def _pulse(self, share: float) -> None:
+        if time.time() > self._pulsed + 1:
+            self._pulsed = time.time()
+            internal_kv._internal_kv_put(_pulse_key(self._key), f"{self._pulsed} {share}".encode(), namespace=PULSES)
+
     def begin(self, job: Job, shelf: Shelf) -> None:
+        def tokens(pairs: str) -> Tokens:
+            return self._fetch(shelf, tokens_key(job.tokenizer, stage.settings.max_length, pairs))
+
         def examples(pairs: str, labels: tuple[str, ...]) -> Examples:
-            return Examples(*ray.get([shelf[tokens_key(job.tokenizer, length, pairs)], shelf[gold_key(pairs, labels)]]))
+            return Examples(tokens(pairs), self._fetch(shelf, gold_key(pairs, labels)))
 
-        def pulse(share: float) -> None:
-            nonlocal sent
-            if time.time() > sent + 1:
-                sent = time.time()
-                internal_kv._internal_kv_put(key, f"{sent} {share}".encode(), namespace=PULSES)
-
-        stage, sent, key = job.stage, 0.0, _pulse_key(job.stage.key)
-        length = stage.settings.max_length
-        pulse(0)
-        test = ray.get(shelf[tokens_key(job.tokenizer, length, job.test)]) if job.test else None
+        stage, self._key, self._pulsed = job.stage, job.stage.key, 0.0
+        self._pulse(0)
+        test = tokens(job.test) if job.test else None
         data = StageData(examples(stage.train, stage.labels), examples(stage.stop, stage.stop_labels), test)
-        self._epochs = self._run_stage(job, data, pulse)
+        self._epochs = self._run_stage(job, data, self._pulse)
 
     def step(self) -> Outcome | Failure:
         from nlichain.trainables.loop import Diverged

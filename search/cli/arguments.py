@@ -1,6 +1,6 @@
 """Commands and flags."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
 
 
@@ -63,7 +63,7 @@ def parser() -> ArgumentParser:
 
     own = command("export", "models.export", "write the selected ensemble as one self-contained folder", folder)
     own.add_argument("--out", metavar="MODEL", type=Path, required=True, help="a new folder")
-    own.add_argument("--log", action="store_true", help="also log it to MLflow, under the study's run")
+    own.add_argument("--log", action=BooleanOptionalAction, help="log it as an MLflow model too (default: yes, unless MLFLOW_TRACKING_URI names a server)")
     own = command(
         "predict", "models.predict", "label pairs", ("MODEL", "an export or a study folder"), ("FILE", "the pairs")
     )

@@ -77,3 +77,16 @@ def inspect(arguments: Namespace) -> None:
         warnings.append("labels are bare numbers; a study needs `labels:` to say what each means")
     for line in (*(table.text() for table in data_tables(check)), *(f"Warning: {text}" for text in warnings)):
         print(printable(line))
+
+
+def convert_qa(arguments: Namespace) -> None:
+    from nlichain.search.report.table import Table
+    from nlichain.trainables.data.qa import convert
+
+    if not 0 <= arguments.threshold <= 1:
+        raise InputError(f"--threshold {arguments.threshold}: ROUGE-1 lies between 0 and 1. The paper uses 0.2.")
+    raw, kept, counts = convert(Path(arguments.file), arguments.out, arguments.threshold)
+    rows = [[name, value, kept.figures()[name]] for name, value in raw.figures().items()]
+    print(Table("", f"Wrote {arguments.out}", ["measure", "raw", f"ROUGE-1 ≥ {arguments.threshold:g}"], rows).text())
+    for what, count in counts.items():
+        print(f"{what}: {count:,}")

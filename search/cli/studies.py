@@ -5,6 +5,8 @@ from argparse import Namespace
 
 from nlichain.search.cli.display import Display, show_selection
 from nlichain.search.cli.folders import extras_of, show_report_path
+from nlichain.search.report.table import Table
+from nlichain.search.study import chain_name
 from nlichain.trainables.errors import printable
 
 
@@ -33,3 +35,29 @@ def check(arguments: Namespace) -> None:
 
     for line in check(arguments.study, arguments.out, arguments.cache, arguments.address):
         print(printable(line))
+
+
+def prompt(arguments: Namespace) -> None:
+    from nlichain.search.prompt import prompt
+
+    rows = prompt(arguments.study, arguments.out, Display())["prompting"]
+    header = ["model", "shots", "chain of thought", "aligned", "accuracy", "SD", "unparsed", "cost"]
+    cells = [
+        [
+            *(row["model"], row["shots"], *("yes" if row[key] else "no" for key in ("chain_of_thought", "aligned_answers"))),
+            *(row["accuracy"], row["sd"], row["unparsed"], "unknown" if row["cost"] is None else f"{row['cost']:.4f}"),
+        ]
+        for row in rows
+    ]
+    print(printable(Table("", f"On {rows[0]['pairs']:,} {rows[0]['split']} pairs", header, cells).text()))
+    show_report_path(arguments.out)
+
+
+def curve(arguments: Namespace) -> None:
+    from nlichain.search.curve import curve
+
+    rows = curve(arguments.study, arguments.out, arguments.cache, arguments.address, Display())["curve"]
+    cells = [[row["encoder"], chain_name(row["chain"]), row["size"], row["accuracy"], row["sd"]] for row in rows]
+    header = ["encoder", "chain", "labels", "accuracy", "SD"]
+    print(printable(Table("", f"On {rows[0]['pairs']:,} {rows[0]['split']} pairs", header, cells).text()))
+    show_report_path(arguments.out)

@@ -4,7 +4,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nlichain.ensembling.selection import Selection
+from nlichain.search.contest import Contest, gold_labels, read_contest
 from nlichain.search.datacheck import DataCheck, stored_check
 from nlichain.search.predictions import SLICES
 from nlichain.search.record import Manifest, Prefix, Record, Trial
@@ -32,6 +35,8 @@ class Findings:
     prefixes: list[Prefix] = field(default_factory=list)
     check: DataCheck | None = None
     slices: dict[str, Any] = field(default_factory=dict)
+    gold: dict[str, np.ndarray] = field(default_factory=dict)  # by split, in the manifest's order of labels
+    contest: Contest | None = None
 
     @property
     def finished(self) -> list[Trial]:
@@ -51,6 +56,7 @@ class Findings:
 
 def findings_of(record: Record, selection: Selection | None) -> Findings:
     manifest = record.manifest()
+    gold = gold_labels(record, manifest)
     return Findings(
         manifest.name,
         manifest.metric,
@@ -60,4 +66,6 @@ def findings_of(record: Record, selection: Selection | None) -> Findings:
         record.prefixes(),
         stored_check(record),
         record.store.read_json(SLICES) or {},
+        gold,
+        read_contest(record, manifest, gold),
     )

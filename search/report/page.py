@@ -10,6 +10,7 @@ from nlichain.ensembling.selection import Selection
 from nlichain.ensembling.validation import FOLDS, REPEATS
 from nlichain.search.progress import flags, title
 from nlichain.search.report import plots, results
+from nlichain.search.report.contest import contest_parts
 from nlichain.search.report.data import data_tables
 from nlichain.search.report.errors import error_tables
 from nlichain.search.report.findings import Extras, Findings
@@ -55,6 +56,7 @@ def _sections(findings: Findings, extras: Extras) -> list[Section]:
             )
         sections.append(Section("Cost", [plots.cost(findings, selection), results.frontier(findings, selection)]))
         sections.append(Section("Errors", list(error_tables(findings, selection, extras))))
+    sections.append(Section("Prompt or fine-tune?", contest_parts(findings)))
     if findings.check:
         sections.append(Section("Data check", data_tables(findings.check)))
     sections.append(Section("Everything that was trained", results.stages(findings)))

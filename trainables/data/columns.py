@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from nlichain.trainables.errors import InputError
@@ -36,10 +37,12 @@ class Layout:
     columns: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     keep: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()  # roles for which a recognised name will do where the named column is absent
 
     def _text_names(self, names: Sequence[str]) -> tuple[str, str] | None:
-        for premise, hypothesis in TEXT_NAMES:
-            found = plain(self.columns.get("premise", premise)), plain(self.columns.get("hypothesis", hypothesis))
+        required = {role: name for role, name in self.columns.items() if role not in self.optional}
+        for named, (premise, hypothesis) in product((self.columns, required), TEXT_NAMES):
+            found = plain(named.get("premise", premise)), plain(named.get("hypothesis", hypothesis))
             if found[0] in names and found[1] in names and found[0] != found[1]:
                 return found
         return None
@@ -55,10 +58,11 @@ class Layout:
             raise InputError(f"{path}, line {line}: {self.no_header(header)}")
         chosen = {"premise": text[0], "hypothesis": text[1]}
         for role, known in _PLAIN.items():
-            wanted = [plain(self.columns[role])] if role in self.columns else known
+            required = role in self.columns and role not in self.optional
+            wanted = [*([plain(self.columns[role])] if role in self.columns else []), *([] if required else known)]
             if found := next((name for name in wanted if name in names), None):
                 chosen[role] = found
-            elif role in self.columns and role != "label":
+            elif required and role != "label":
                 raise InputError(
                     f"{path}, line {line}: no column '{self.columns[role]}' for the {role}{_listing(header)}. "
                     "Correct `columns:`."

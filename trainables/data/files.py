@@ -1,7 +1,9 @@
 """Opening a user's file as text, within the stated limits."""
 
+import errno
 import gzip
 import io
+import uuid
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from typing import IO, TextIO, cast
 
 from charset_normalizer import from_bytes
 
-from nlichain.trainables.errors import InputError
+from nlichain.trainables.errors import InputError, RunError
 
 MAX_ROW_CHARACTERS = 1_000_000
 MAX_FILE_BYTES = 8 * 2**30
@@ -102,3 +104,26 @@ def read_text(path: Path) -> str:
     """A whole text file."""
     with readable(path), TextFile(path).open() as stream:
         return stream.read()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Write a text file that appears whole or not at all."""
+    draft = path.absolute().parent / f".{uuid.uuid4().hex}.part"
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(errno.EISDIR, "it is a folder")
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        in_place = path.exists() and not path.is_file()  # such as /dev/stdout
+        stream = (path if in_place else draft).open("w", encoding="utf-8", newline="")
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another --out.") from None
+    try:
+        with stream:
+            yield stream
+        if not in_place:
+            draft.replace(path)
+    except OSError as error:
+        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        draft.unlink(missing_ok=True)

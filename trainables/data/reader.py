@@ -16,6 +16,10 @@ from nlichain.trainables.errors import InputError
 MAX_LABELS = 50
 
 
+def clean_text(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell).strip()
+
+
 class PairStream:
     """The pairs of a file, one at a time, with or without a label. What it met is known once it is exhausted."""
 
@@ -30,6 +34,10 @@ class PairStream:
     @property
     def names(self) -> dict[str, str]:
         return display_names(self.seen, self._mapping)
+
+    def forget_labels(self) -> None:
+        self.seen.clear()
+        self._meanings.clear()
 
     def meaning(self, cell: str, place: object) -> str | None:
         if cell not in self._meanings:
@@ -97,7 +105,7 @@ class PairStream:
             cell.encode()
         except UnicodeError:
             raise InputError(f"{self.path}, line {line}: holds half of a \\u escape pair. Remove it.") from None
-        return unicodedata.normalize("NFC", cell).strip()
+        return clean_text(cell)
 
 
 def read_pairs(path: Path, layout: Layout | None = None, label_file: Path | None = None) -> PairSet:
@@ -123,8 +131,7 @@ def _join_labels(pairs: list[Pair], stream: PairStream, label_file: Path) -> lis
             f"{label_file}: no label for {len(missing)} pairs of {stream.path}, the first with id {missing[0]}. "
             "Add them, or check that the two files belong together."
         )
-    stream.seen.clear()
-    stream._meanings.clear()
+    stream.forget_labels()
     return [pair._replace(label=stream.meaning(cells[pair.id], f"of id {pair.id}")) for pair in pairs]
 
 

@@ -1,0 +1,77 @@
+# An AWS cluster for nlichain: a small on-demand head, and spot GPU workers that scale from zero.
+# First create the stack in examples/aws-stack.yaml, and put its security group's id below. docs/cluster.md has the steps.
+cluster_name: nlichain
+max_workers: 8
+upscaling_speed: 8
+idle_timeout_minutes: 5
+auth_mode: token
+
+provider:
+  type: aws
+  region: us-east-1
+  cache_stopped_nodes: false  # `ray down` terminates nodes; a stopped one would keep its disk
+
+auth:
+  ssh_user: ubuntu
+
+docker:  # Ray's version here must be the one in constraints.txt
+  container_name: nlichain
+  head_image: rayproject/ray:2.61.0-py311-cpu
+  worker_image: rayproject/ray:2.61.0-py311-gpu
+  run_options:
+    - --ulimit nofile=65536:65536
+    - --env RAY_USAGE_STATS_ENABLED=0
+    - --env RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9
+    - --env RAY_enable_autoscaler_v2=1  # it tells nlichain which node types the cluster can start
+
+head_node_type: head
+available_node_types:
+  head:
+    resources: {CPU: 0}  # the head runs the driver, and never trains
+    node_config:
+      InstanceType: m6i.xlarge
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
+      # With a group named on every node type, Ray creates none of its own, which would open SSH to the world.
+      SecurityGroupIds: &groups [sg-REPLACE-ME]
+      IamInstanceProfile: {Name: nlichain-head}
+      MetadataOptions: &metadata {HttpTokens: required}
+      BlockDeviceMappings: &disks
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true, DeleteOnTermination: true}
+  gpu:
+    min_workers: 0
+    max_workers: 8
+    resources: {CPU: 4, GPU: 1}
+    node_config:
+      InstanceType: g5.xlarge
+      InstanceMarketOptions: {MarketType: spot}
+      ImageId: *image
+      SecurityGroupIds: *groups
+      IamInstanceProfile: {Name: nlichain-worker}
+      MetadataOptions: *metadata
+      BlockDeviceMappings: *disks
+
+# Only the source is copied, so that no data in the checkout goes along. Run `ray up` in the checkout's root.
+file_mounts:
+  ~/nlichain/search: ./search
+  ~/nlichain/trainables: ./trainables
+  ~/nlichain/ensembling: ./ensembling
+  ~/nlichain/pyproject.toml: ./pyproject.toml
+  ~/nlichain/constraints.txt: ./constraints.txt
+  ~/nlichain/README.md: ./README.md
+rsync_exclude: ["**/__pycache__"]
+
+setup_commands:
+  - pip install --constraint ~/nlichain/constraints.txt ~/nlichain
+head_setup_commands:
+  - pip install boto3
+worker_setup_commands: []
+
+head_start_ray_commands:
+  - ray stop
+  - >-
+    ray start --head --port=6379 --object-manager-port=8076 --dashboard-host=127.0.0.1 --disable-usage-stats
+    --autoscaling-config=~/ray_bootstrap_config.yaml
+worker_start_ray_commands:
+  - ray stop
+  - ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats

@@ -1,0 +1,88 @@
+"""An ensemble as one self-contained folder: safetensors, tokenizers and JSON. No pickle, and no training text."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from nlichain.ensembling.operators import Operator
+from nlichain.trainables.errors import InputError, RunError
+from nlichain.trainables.store import check_format
+
+FORMAT = 1
+RECIPE = "ensemble.json"
+
+
+@dataclass(frozen=True)
+class Member:
+    strip_deid: bool
+    max_length: int
+    tokenizer: str  # a hash: members that share it share tokens
+
+
+@dataclass(frozen=True)
+class Recipe:
+    labels: list[str]  # the user's names, in the order of the members' outputs
+    meanings: list[str]  # of those names
+    operator: Operator
+    picks: list[str]
+    temperature: float
+    members: dict[str, Member]
+    columns: dict[str, str]  # the study's `columns:` and `labels:`, so that its files read the same way
+    label_meanings: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    recipe: Recipe
+    files: Callable[[str], dict[str, bytes]]  # a member's config, weights and tokenizer
+
+
+def write_export(bundle: Bundle, card: str, out: Path) -> None:
+    """The folder appears whole or not at all."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise InputError(f"{out}: already exists. Choose another --out, or remove it.")
+    try:
+        out.absolute().parent.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".export-", dir=out.absolute().parent))
+    except OSError as error:
+        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from None
+    try:
+        draft, checksums = scratch / "model", {}
+        for name in bundle.recipe.members:
+            (draft / "members" / name).mkdir(parents=True)
+            files = bundle.files(name)
+            checksums[name] = {file: hashlib.sha256(data).hexdigest() for file, data in files.items()}
+            for file, data in files.items():
+                (draft / "members" / name / file).write_bytes(data)
+        (draft / "README.md").write_text(card, encoding="utf-8")
+        (draft / RECIPE).write_text(json.dumps({"format": FORMAT, **asdict(bundle.recipe), "files": checksums}, indent=1))
+        draft.replace(out)
+    except OSError as error:
+        raise RunError(f"Cannot write {out}: {error.strerror}.") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def read_export(folder: Path) -> Bundle:
+    try:
+        stored = json.loads((folder / RECIPE).read_bytes())
+        check_format(stored, FORMAT, str(folder))
+        checksums, _ = stored.pop("files"), stored.pop("format")
+        recipe = Recipe(**stored | {"members": {name: Member(**each) for name, each in stored["members"].items()}})
+    except (OSError, ValueError, KeyError, TypeError):
+        raise InputError(f"{folder}: has no readable {RECIPE}. Give the --out folder of `nlichain export`.") from None
+
+    def files(name: str) -> dict[str, bytes]:
+        found = {}
+        for file, checksum in checksums[name].items():
+            path = folder / "members" / name / file
+            found[file] = path.read_bytes() if path.is_file() else b""
+            if hashlib.sha256(found[file]).hexdigest() != checksum:
+                raise InputError(f"{path}: is missing or damaged. Copy the export again.")
+        return found
+
+    return Bundle(recipe, files)

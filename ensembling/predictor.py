@@ -1,0 +1,116 @@
+"""Runs an exported ensemble. Needs neither Ray nor the hub."""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nlichain.ensembling.export import Bundle, Member, read_export
+from nlichain.ensembling.operators import Ensemble, log_probabilities
+from nlichain.ensembling.pool import as_text
+from nlichain.trainables.batches import Tokens, length_batches, tokenize
+from nlichain.trainables.classifier import Classifier
+from nlichain.trainables.data.columns import Layout
+from nlichain.trainables.data.files import replacing
+from nlichain.trainables.data.marks import strip_marks
+from nlichain.trainables.data.reader import PairStream, clean_text
+from nlichain.trainables.devices import choose_step
+from nlichain.trainables.encoders import build_model, load_tokenizer
+from nlichain.trainables.errors import InputError
+from nlichain.trainables.loop import SCORING_TOKENS
+from nlichain.trainables.metrics import from_counts
+
+CHUNK = 4096  # pairs in memory at a time
+
+
+class Predictor:
+    def __init__(self, bundle: Bundle) -> None:
+        self.recipe = recipe = bundle.recipe
+        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._tokenizers: dict[str, Any] = {}
+        self._classifiers: dict[str, Classifier] = {}
+        for name, member in recipe.members.items():
+            files = bundle.files(name)
+            model = build_model(files).to(self._device).eval()
+            if member.tokenizer not in self._tokenizers:
+                del files["model.safetensors"]
+                self._tokenizers[member.tokenizer] = load_tokenizer(files)
+            sample = self._tokens(member, [("A first sentence.", "A second."), ("Another, and longer one.", "Short.")])
+            self._classifiers[name] = choose_step(model, "tuned", sample, None)[0]
+
+    def _tokens(self, member: Member, texts: Sequence[tuple[str, str]]) -> Tokens:
+        cleaned = [(clean_text(a), clean_text(b)) for a, b in texts]
+        cleaned = [(strip_marks(a), strip_marks(b)) for a, b in cleaned] if member.strip_deid else cleaned
+        return tokenize(self._tokenizers[member.tokenizer], cleaned, member.max_length)
+
+    @torch.no_grad()
+    def probabilities(self, texts: Sequence[tuple[str, str]]) -> np.ndarray:
+        """[pairs, labels], combined and calibrated."""
+        recipe, found = self.recipe, {}
+        tokens = {member: self._tokens(member, texts) for member in set(recipe.members.values())}
+        for name, member in recipe.members.items():
+            found[name] = np.empty((len(texts), len(recipe.labels)))
+            for rows in length_batches(tokens[member], SCORING_TOKENS[self._device]):
+                found[name][rows] = self._classifiers[name].logits(tokens[member], rows).softmax(-1).cpu().numpy()
+        scores = Ensemble(recipe.operator, tuple(recipe.picks)).scores(found)
+        return np.exp(log_probabilities(recipe.operator, scores, recipe.temperature))
+
+    def predict(self, frame: Any) -> Any:
+        """MLflow's entry: a data frame with `premise` and `hypothesis` gives one with `label` and the probabilities."""
+        texts = list(zip(frame["premise"], frame["hypothesis"], strict=True))
+        labels = self.recipe.labels
+        found = self.probabilities(texts) if texts else np.empty((0, len(labels)))
+        return type(frame)({"label": [labels[at] for at in found.argmax(1)], **dict(zip(labels, found.T, strict=True))})
+
+
+def _load_pyfunc(path: str) -> Predictor:
+    """MLflow calls this by its name."""
+    return Predictor(read_export(Path(path)))
+
+
+@dataclass(frozen=True)
+class Predicted:
+    pairs: int
+    scored: int  # pairs whose label the ensemble knows
+    accuracy: float | None
+    macro_f1: float | None
+    notes: list[str]
+
+
+def predict_file(bundle: Bundle, path: Path, out: Path, given: Layout, mediqa: bool = False) -> Predicted:
+    """Streams `path` into `out`, in input order."""
+    recipe = bundle.recipe
+    if out.exists() and path.exists() and out.samefile(path):
+        raise InputError(f"{out}: is the input file, and would be replaced. Choose another --out.")
+    columns, meanings = {**recipe.columns, **given.columns}, {**recipe.label_meanings, **given.labels}
+    stream = PairStream(path, Layout(columns, meanings, optional=tuple(set(columns) - set(given.columns))))
+    pairs, total = iter(stream), 0
+    if not (chunk := list(islice(pairs, CHUNK))):  # before the models load, so that a wrong file is refused at once
+        raise InputError(f"{path}: holds no pairs. Add rows below the header.")
+    index = {meaning: at for at, meaning in enumerate(recipe.meanings)}
+    table, unknown = np.zeros((len(index), len(index)), int), Counter[str]()
+    with replacing(out) as file:
+        predictor, writer = Predictor(bundle), csv.writer(file, lineterminator="\n")
+        writer.writerow(["pair_id", "label"] if mediqa else ["id", "label", *map(as_text, recipe.labels)])
+        while chunk:
+            found = predictor.probabilities([(pair.premise, pair.hypothesis) for pair in chunk])
+            for pair, guess, row in zip(chunk, found.argmax(1).tolist(), found.tolist(), strict=True):
+                cells = [as_text(pair.id), as_text(recipe.labels[guess])]
+                writer.writerow(cells if mediqa else [*cells, *(f"{value:.6f}" for value in row)])
+                if pair.label in index:
+                    table[index[pair.label], guess] += 1
+                elif pair.label is not None:
+                    unknown[pair.label] += 1
+            total, chunk = total + len(chunk), list(islice(pairs, CHUNK))
+    notes = [*stream.notes, *(f"{count} rows skipped: {reason}" for reason, count in stream.skipped.items())]
+    notes += [f"{count} pairs not scored: the model has no label '{name}' (see --label)" for name, count in unknown.items()]
+    if not table.any():
+        return Predicted(total, 0, None, None, notes)
+    counts = table.diagonal(), table.sum(0), table.sum(1)
+    return Predicted(total, int(table.sum()), float(from_counts("accuracy", *counts)), float(from_counts("macro_f1", *counts)), notes)

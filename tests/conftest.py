@@ -1,0 +1,83 @@
+"""Imports nothing heavy, so that the GPU tests run where only torch, Transformers, Accelerate and NumPy exist."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from nlichain.trainables.environment import keep_private
+
+keep_private()
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+os.environ.update(
+    OMP_NUM_THREADS="1",  # as in a Ray worker, so that results match to the last bit
+    GLOO_SOCKET_IFNAME="lo",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    HF_HUB_OFFLINE="1",
+)
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("NLICHAIN_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the real data is not at {folder}; set NLICHAIN_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    from nlichain.search.demo import write_encoder
+
+    folder = tmp_path_factory.mktemp("encoder")
+    write_encoder(folder)
+    return folder
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process. Returns its exit status, standard output and standard error."""
+    from nlichain.search.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        return main(list(map(str, arguments))), *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def study(tmp_path, encoder):
+    """Writes a small study file. Keyword arguments are merged into it."""
+    from kit import small_study
+
+    return lambda **changes: small_study(tmp_path, encoder, **changes)
+
+
+@pytest.fixture
+def here(monkeypatch):
+    """Stages train in this process and MLflow is left out: all else is real. The list gets each stage that is run."""
+    from kit import without_ray
+
+    return without_ray(monkeypatch)
+
+
+@pytest.fixture
+def bucket(monkeypatch, tmp_path):
+    """An s3:// prefix on an S3 server that listens on loopback."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    name = f"bucket-{os.urandom(4).hex()}"
+    boto3.client("s3").create_bucket(Bucket=name)
+    yield f"s3://{name}"
+    server.stop()

@@ -1,0 +1,63 @@
+import math
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import f1_score
+
+from nlichain.ensembling.greedy import Greedy, winner
+
+
+def plain_rule(models, gold, metric, limit):
+    """The rule as docs/selection.md words it, in plain Python."""
+
+    def judge(operator, picks):
+        guesses, loss = [], 0.0
+        for row, true in enumerate(gold):
+            columns = list(zip(*(models[name][row] for name in picks), strict=True))
+            join = {"sum": sum, "max": max, "product": lambda values: sum(map(math.log, values))}[operator]
+            scores = [join(column) for column in columns]
+            guesses.append(scores.index(max(scores)))
+            weights = [math.exp(score - max(scores)) for score in scores] if operator == "product" else scores
+            loss -= math.log(weights[true] / sum(weights))
+        return quality(tuple(guesses)), round(loss / len(gold), 12)
+
+    def quality(guesses, known={}):  # noqa: B006
+        key = (guesses, tuple(gold), metric)
+        if key not in known:
+            accuracy = sum(a == b for a, b in zip(guesses, gold, strict=True)) / len(gold)
+            known[key] = accuracy if metric == "accuracy" else round(f1_score(gold, guesses, average="macro"), 12)
+        return known[key]
+
+    results = []
+    for rank, operator in enumerate(("sum", "product", "max")):
+        picks, best = [], (-1, [])
+        for _ in range(25):
+            full = limit is not None and len(set(picks)) >= limit
+            ranked = []
+            for name in models:
+                if (name in picks or not full) and not (operator == "max" and name in picks):
+                    score, loss = judge(operator, [*picks, name])
+                    ranked.append((-score, name not in picks, loss, name))
+            if not ranked:
+                break
+            picks.append(min(ranked)[3])
+            if -min(ranked)[0] > best[0]:
+                best = -min(ranked)[0], list(picks)
+        results.append((-best[0], len(set(best[1])), rank, operator, tuple(best[1])))
+    return min(results)[3:]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    st.integers(0, 10**6), st.integers(1, 6), st.integers(1, 25), st.integers(2, 4),
+    st.sampled_from(["accuracy", "macro_f1"]), st.sampled_from([None, 1, 2, 3]), st.booleans(),
+)  # fmt: skip
+def test_the_selector_follows_the_plain_rule(seed, models, pairs, labels, metric, limit, twin):
+    draw = np.random.default_rng(seed)
+    pool = {f"m{at}": draw.dirichlet(np.ones(labels), pairs) for at in range(models)}
+    pool |= {"a-twin": pool["m0"].copy()} if twin else {}
+    gold = draw.integers(0, labels, pairs)
+    found = winner(Greedy(pool, gold, metric).paths(max_members=limit))
+    lists = {name: values.tolist() for name, values in pool.items()}
+    assert (found.operator, found.picks) == plain_rule(lists, gold.tolist(), metric, limit)

@@ -1,0 +1,174 @@
+"""What several test files need."""
+
+import csv
+import json
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from unittest.mock import Mock
+
+import numpy as np
+
+NLICHAIN = [sys.executable, "-m", "nlichain.search.cli"]
+LABELS = ("contradiction", "entailment", "neutral")
+
+
+def merged(base, changes):
+    both = {key: merged(base[key], new) for key, new in changes.items() if {type(new), type(base.get(key))} == {dict}}
+    return base | changes | both
+
+
+def small_study(folder, encoder, **changes):
+    from nlichain.search.demo import generated_pairs, write_pairs
+
+    for seed, (name, count) in enumerate({"train": 48, "dev": 30, "test": 40, "first": 400, "second": 48}.items()):
+        if not (folder / f"{name}.jsonl").exists():
+            write_pairs(folder / f"{name}.jsonl", generated_pairs(count, seed))
+    base = {
+        "target": {"train": "train.jsonl", "dev": "dev.jsonl", "test": "test.jsonl"},
+        "intermediates": {"first": {"train": "first.jsonl"}, "second": {"train": "second.jsonl"}},
+        "encoders": [str(encoder)],
+        "chains": [[], ["first"]],
+        "search": {"trials": 4, "learning_rate": [0.002, 0.005], "batch_size": [8], "prune": False},
+        "training": {"max_epochs": 3, "intermediate": {"learning_rate": 0.005, "max_epochs": 3}},
+        "resources": {"gpus_per_trial": 0},
+    }
+    (folder / "study.yaml").write_text(json.dumps(merged(base, changes), indent=1))
+    return folder / "study.yaml"
+
+
+def without_ray(monkeypatch):
+    from nlichain.search import session, summary, training
+    from nlichain.trainables.batches import gold_key, tokens_key
+    from nlichain.trainables.workers import Worker
+
+    jobs = []
+
+    class Here(Worker):
+        def _fetch(self, shelf, key):
+            return shelf[key]
+
+        def _pulse(self, share):
+            pass
+
+    def run_stages(schedule, shares, shelf, tick):
+        while job := schedule.next_job(shares):
+            jobs.append(job)
+            worker = Here(1)
+            worker.begin(job, shelf)
+            if job.test:  # test labels never reach a worker
+                assert tokens_key(job.tokenizer, job.stage.settings.max_length, job.test) in shelf
+                assert gold_key(schedule.plan.corpus.test.digest, job.stage.labels) not in shelf
+            try:
+                while schedule.hear(job.stage.key, worker.step()):
+                    tick({job.stage.key: 0.5})
+            finally:
+                worker._epochs.close()
+
+    monkeypatch.setattr(training.Training, "_ray", contextmanager(lambda self: (yield run_stages)))
+    for module in (session, summary):
+        monkeypatch.setattr(module, "mirrored", contextmanager(lambda *_: (yield Mock())))
+    return jobs
+
+
+def summary_of(out):
+    return json.loads((out / "summary.json").read_text())
+
+
+def rows_of(path):
+    with path.open(newline="", encoding="utf-8") as stream:
+        return list(csv.DictReader(stream))
+
+
+def mlflow_runs(uri):
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri)
+    return client, client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
+
+
+def eventually(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def started(*command, **options):
+    """A process that is gone, with its children, when the block ends."""
+    import psutil
+
+    process = subprocess.Popen(list(map(str, command)), text=True, **options)
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            for child in psutil.Process(process.pid).children(recursive=True):
+                subprocess.run(["kill", "-9", str(child.pid)], capture_output=True)
+            process.kill()
+        process.wait()
+
+
+def pool_of(probabilities, gold, groups=None):
+    from nlichain.ensembling.pool import Pool
+
+    models = {f"m{at:02d}": each for at, each in enumerate(probabilities)}
+    groups = np.arange(len(gold)) if groups is None else groups
+    return Pool([str(row) for row in range(len(gold))], LABELS[: probabilities.shape[2]], gold, groups, models)
+
+
+def tiny_model(family, **changes):
+    import torch
+    import transformers as hf
+
+    sizes = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "intermediate_size": 48}
+    own = {
+        "distilbert": {"dim": 32, "n_layers": 3, "n_heads": 4, "hidden_dim": 48},
+        "electra": sizes | {"embedding_size": 16},
+        "roberta": sizes | {"type_vocab_size": 1},
+    }.get(family, sizes)
+    config = hf.AutoConfig.for_model(family, vocab_size=200, num_labels=3, **own | changes)
+    torch.manual_seed(0)
+    model = hf.AutoModelForSequenceClassification.from_config(config)
+    with torch.no_grad():
+        for parameter in model.parameters():  # biases start at zero, which would hide a forgotten one
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    return model
+
+
+def without_dropout(model):
+    import torch
+
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    return model
+
+
+def random_examples(count, seed=0, longest=60):
+    from nlichain.trainables.batches import Examples, Tokens
+
+    draw = np.random.default_rng(seed)
+    lengths = draw.integers(3, longest, count)
+    ids, types = draw.integers(5, 120, lengths.sum(), np.int32), draw.integers(0, 2, lengths.sum(), np.int8)
+    return Examples(Tokens(ids, types, lengths, lengths.cumsum() - lengths, 0), draw.integers(0, 3, count))
+
+
+def first_job(store, model, **settings):
+    """A job that starts from `model`, which is put in the store as an encoder."""
+    from nlichain.trainables.encoders import model_files
+    from nlichain.trainables.stage import Job, Settings, Stage, encoder_entry
+
+    store.commit(encoder_entry("e", "weights"), model_files(model.config, model.state_dict(), ()))
+    chosen = {"learning_rate": 1e-3, "batch_size": 8, "max_epochs": 3, "patience": 3, "max_length": 64, "seed": 0}
+    return Job(Stage("e", None, "train", "stop", LABELS, LABELS, Settings(**chosen | settings)), store.url, store.url)

@@ -1,0 +1,93 @@
+"""The demo as a user runs it: real Ray, real MLflow, its UI and its model server."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from urllib.error import URLError
+from urllib.request import Request, urlopen
+
+import pytest
+from kit import NLICHAIN, eventually, free_port, mlflow_runs, rows_of, started, summary_of
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    out = tmp_path_factory.mktemp("demo") / "a folder"
+    done = subprocess.run([*NLICHAIN, "demo", "--out", out], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return out, done
+
+
+def answer(url, body=None):
+    try:
+        return urlopen(Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json"})).read() or b" "
+    except (URLError, ConnectionError):
+        return None
+
+
+def test_the_demo_learns_and_prints_plain_lines(demo):
+    out, done = demo
+    found = summary_of(out)
+    assert (len(found["trials"]), found["intermediate_stages_trained"]) == (8, 1)
+    assert found["ensemble"]["test_accuracy"] > 0.8
+    assert found["verdict"]["sentence"] in done.stdout
+    assert re.findall(r"\x1b|pid=|\[20\d\d-|ray::|Traceback", done.stderr) == []
+
+
+def test_the_report_is_self_contained_and_no_pair_leaves_the_data_files(demo):
+    page = (demo[0] / "report.html").read_text()
+    assert page.count("<svg") == 4
+    assert re.findall(r"https?:|<script|src=|@import", page) == []
+    written = [path for path in demo[0].rglob("*") if path.is_file() and "generated" not in path.parts]
+    assert [path for path in written if b"the patient" in path.read_bytes()] == []
+
+
+def test_mlflow_holds_each_trial_once_with_its_curve_and_lineage(demo):
+    client, runs = mlflow_runs(f"sqlite:///{demo[0]}/mlflow.db")
+    found, kinds = summary_of(demo[0]), {}
+    for run in runs:
+        kinds.setdefault(run.data.tags["nlichain.kind"], []).append(run)
+    (study,), (stage,) = kinds["study"], kinds["intermediate"]
+    assert sorted(run.data.tags["nlichain.trial"] for run in kinds["trial"]) == [trial["id"] for trial in found["trials"]]
+    assert {run.info.status for run in runs} == {"FINISHED"}
+    for run in kinds["trial"]:
+        trial = found["trials"][int(run.data.tags["nlichain.trial"][1:])]
+        curve = client.get_metric_history(run.info.run_id, "dev_accuracy")
+        assert (len(curve), max(point.value for point in curve)) == (trial["epochs"], trial["dev_accuracy"])
+        assert run.data.tags["mlflow.parentRunId"] == study.info.run_id
+        assert (run.data.tags["nlichain.parent_stage"] == stage.data.tags["nlichain.stage"]) == bool(trial["chain"])
+    assert study.data.metrics["ensemble_test_accuracy"] == found["ensemble"]["test_accuracy"]
+    assert {each.path for each in client.list_artifacts(study.info.run_id)} == {"report.html", "selection.json", "summary.json"}
+
+
+def test_the_ui_of_a_moved_folder_serves_the_report(demo, tmp_path):
+    moved, port = shutil.copytree(demo[0], tmp_path / "moved"), free_port()
+    with started(*NLICHAIN, "ui", moved, "--port", port, "--no-browser", stdout=subprocess.PIPE) as ui:
+        assert f"http://127.0.0.1:{port}" in ui.stdout.readline()
+        (study,) = [run for run in mlflow_runs(f"sqlite:///{moved}/mlflow.db")[1] if run.data.tags["nlichain.kind"] == "study"]
+        assert study.info.artifact_uri.startswith(moved.as_uri())
+        page = eventually(lambda: answer(f"http://127.0.0.1:{port}/get-artifact?path=report.html&run_uuid={study.info.run_id}"))
+        assert page == (moved / "report.html").read_bytes()
+        ui.terminate()
+        assert ui.wait() == 0
+        eventually(lambda: answer(f"http://127.0.0.1:{port}/health") is None, 30)
+
+
+def test_the_served_mlflow_model_gives_the_labels_that_predict_gives(demo, cli, tmp_path):
+    out, port, test = shutil.copytree(demo[0], tmp_path / "out"), free_port(), demo[0] / "generated/notes-test.jsonl"
+    printed = subprocess.run([*NLICHAIN, "export", out, "--out", tmp_path / "model"], capture_output=True, text=True)
+    uri = re.search(r"-m (\S+)", printed.stdout)
+    assert uri, printed.stderr
+    cli("predict", tmp_path / "model", test, "--out", tmp_path / "p.csv")
+    shutil.rmtree(tmp_path / "model")
+    variables = {"MLFLOW_TRACKING_URI": f"sqlite:///{out}/mlflow.db", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    pairs = [{key: json.loads(line)[key] for key in ("premise", "hypothesis")} for line in test.read_text().splitlines()]
+    serve = [sys.executable, "-m", "mlflow", "models", "serve", "-m", uri[1], "--env-manager", "local", "--port", port]
+    with started(*serve, env=os.environ | variables, cwd=tmp_path) as server:
+        eventually(lambda: answer(f"http://127.0.0.1:{port}/ping") or server.poll() is not None)
+        served = json.loads(answer(f"http://127.0.0.1:{port}/invocations", {"dataframe_records": pairs}))["predictions"]
+    assert [row["label"] for row in served] == [row["label"] for row in rows_of(tmp_path / "p.csv")]

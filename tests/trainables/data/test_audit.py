@@ -1,0 +1,41 @@
+import json
+import random
+
+import pytest
+
+from nlichain.trainables.data.audit import audit
+from nlichain.trainables.data.features import features
+from nlichain.trainables.data.pairs import Pair, PairSet
+
+
+def pairs_of(*rows):
+    pairs = [Pair(str(at), *row[:3], row[3] if len(row) > 3 else row[0]) for at, row in enumerate(rows)]
+    return PairSet("", pairs, {pair.label: pair.label for pair in pairs})
+
+
+def test_duplicates_conflicts_and_overlaps_are_counted():
+    train = pairs_of(("A b.", "x", "yes", "p1"), ("a b", "x", "no", "p1"), ("c", "y", "no", "p2"), ("c", "y", "no", "p2"))
+    dev = pairs_of(("a b .", "x", "yes", "p3"), ("c", "z", "no", "p3"), ("d", "z", "no", "p2"), ("e", "z", "no", "p4"))
+    found = audit({"train": train, "dev": dev}, {"other": pairs_of(("e", "z", "no"))})
+    assert (found.profiles[0].duplicates, found.profiles[0].conflicts) == (2, 1)
+    shares = {(each.name, each.other): (each.pairs, each.premises, each.groups) for each in found.overlaps}
+    assert shares["dev", "train"] == (0.25, 0.5, 0.25)
+    assert shares["dev", "other (intermediate)"] == (0.25, 0.25, None)
+
+
+@pytest.mark.parametrize(("order", "flagged"), [(list, True), (sorted, True), (lambda x: random.Random(0).sample(x, len(x)), False)])
+def test_labels_that_follow_row_order_are_flagged(order, flagged):
+    pairs = pairs_of(*((f"p{at}", "h", label) for at, label in enumerate(order(list("ecn" * 40)))))
+    assert any("row order" in warning for warning in audit({"test": pairs}, {}).warnings()) == flagged
+
+
+def test_kinds_of_pair_follow_the_stated_rules():
+    pairs = pairs_of(("Has COPD.", "b", "x"), ("Seen [**2101**].", "Denies pain", "x"), ("s/p 2 falls", "Nothing", "x"))
+    assert features(pairs) == {"numbers": [2], "abbreviations": [0, 2], "negation": [1, 2]}
+
+
+def test_healthver_shows_its_overlap_and_its_one_sided_accuracy(data, cli):
+    found = json.loads(cli("inspect", data / "healthver", "--json")[1])
+    assert found["overlaps"][0]["premises"] == pytest.approx(0.92, abs=0.005)
+    assert found["one_sided"][0]["premise"] == pytest.approx(0.61, abs=0.015)
+    assert found["one_sided"][0]["majority"] == pytest.approx(0.40, abs=0.005)

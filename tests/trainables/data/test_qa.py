@@ -1,0 +1,68 @@
+import json
+
+import pytest
+from rouge_score.rouge_scorer import RougeScorer
+
+from nlichain.trainables.data.qa import convert
+from nlichain.trainables.data.sentences import sentence_spans
+
+CONTEXT = (
+    "FINDINGS: Dr. [**Name (NI) 4. Jr**] saw a 2.5 cm nodule in the\n left lung. No effusion is seen. "
+    "The heart is normal.\n\nIMPRESSION:\n1. Stable nodule since [**2101-3-4**].\n2. The heart is normal."
+)
+
+
+def answer(text, shift=0):
+    return {"text": text, "answer_start": CONTEXT.index(text) + shift}
+
+
+def converted(tmp_path, questions, threshold=0.0):
+    qas = [{"id": at, "question": "Are nodules seen in the lungs?", "answers": own} for at, own in enumerate(questions)]
+    (tmp_path / "qa.json").write_text(json.dumps({"data": [{"title": "r1", "paragraphs": [{"context": CONTEXT, "qas": qas}]}]}))
+    counts = convert(tmp_path / "qa.json", tmp_path / "out.jsonl", threshold)[2]
+    return [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()], counts
+
+
+def positives(pairs):
+    return [pair["premise"] for pair in pairs if pair["label"] == "entailment"]
+
+
+def test_sentences_survive_wrapping_titles_numbers_and_marks():
+    sentences = [CONTEXT[start:end].strip() for start, end in sentence_spans(CONTEXT)]
+    assert sentences[0] == "FINDINGS: Dr. [**Name (NI) 4. Jr**] saw a 2.5 cm nodule in the\n left lung."
+    assert sentences[-2:] == ["1. Stable nodule since [**2101-3-4**].", "2. The heart is normal."]
+
+
+def test_every_answer_is_used_and_sentences_that_one_spans_are_joined(tmp_path):
+    pairs, _ = converted(tmp_path, [[answer("seen. The heart"), answer("nodule since [**2101")]])
+    assert positives(pairs) == ["No effusion is seen. The heart is normal.", "1. Stable nodule since ."]
+    assert {pair["group"] for pair in pairs} == {"r1"}
+
+
+def test_a_wrong_offset_moves_to_the_nearest_match_and_a_lost_answer_is_counted(tmp_path):
+    late = {"text": "The heart is normal", "answer_start": len(CONTEXT) - 25}
+    pairs, counts = converted(tmp_path, [[late], [{"text": "absent", "answer_start": 3}], [], []])
+    assert positives(pairs) == ["2. The heart is normal."]
+    assert {pair["question_id"] for pair in pairs} == {"0", "2", "3"}
+    assert (counts["answer offsets repaired"], counts["questions skipped: no answer is in its context"]) == (1, 1)
+    assert counts["repeated pairs, kept"] == 2 * len(pairs) // 3
+
+
+def test_the_threshold_removes_only_negatives_below_it(tmp_path):
+    everything, scorer = converted(tmp_path, [[answer("Stable")]])[0], RougeScorer(["rouge1"], use_stemmer=True)
+    assert all(p["rouge1"] == scorer.score(p["hypothesis"], p["premise"])["rouge1"].fmeasure for p in everything)
+    kept = converted(tmp_path, [[answer("Stable")]], 0.3)[0]
+    assert kept == [pair for pair in everything if pair["label"] == "entailment" or pair["rouge1"] >= 0.3]
+    assert len(positives(kept)) < len(kept) < len(everything)
+
+
+@pytest.mark.parametrize("name", ["covid_qa/covid_qa.json", "squad2/dev-v2.0.json"])
+def test_every_real_answer_stands_in_a_positive(data, tmp_path, name):
+    counts, found = convert(data / name, tmp_path / "out.jsonl", 0.2)[2], {}
+    for pair in map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()):
+        found.setdefault(pair["question_id"], []).extend(positives([pair]))
+    articles = json.loads((data / name).read_text())["data"]
+    for question in (q for article in articles for paragraph in article["paragraphs"] for q in paragraph["qas"]):
+        for own in question["answers"]:
+            assert any(" ".join(own["text"].split()) in premise for premise in found[str(question["id"])])
+    assert counts["answer offsets repaired"] == (234 if "covid" in name else 0)

@@ -1,0 +1,39 @@
+import pytest
+
+from nlichain.trainables.prompting.answers import answer_words, read_label
+
+TWO, PLAIN, THREE = ["contain", "not contain"], ["entailment", "not entailment"], ["contradiction", "entailment", "neutral"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "answers", "reasoned", "label"),
+    [
+        ("Contain.", TWO, False, 0),
+        ("It contains the answer", TWO, False, 0),
+        ("not contain", TWO, False, 1),
+        ("**Not_Contain**", TWO, False, 1),
+        ("The sentence doesn't contain it.", TWO, False, 1),
+        ("It does not explicitly contain the answer", TWO, False, 1),
+        ("not\ncontain", TWO, False, 1),
+        ("It does not appear to really contain it", TWO, False, 1),
+        ("contain or not contain", TWO, False, None),
+        ("a container", TWO, False, None),
+        ("", TWO, False, None),
+        ("non-entailment", PLAIN, False, 1),
+        ("It is not an entailment", PLAIN, False, 1),
+        ("It is not entailment", THREE, False, None),
+        ("Not a contradiction, so neutral", THREE, False, 2),
+        ("Either neutral, maybe entailment", THREE, False, None),
+        ("It could contain it, but no.\nAnswer: not contain", TWO, True, 1),
+        ("Answer: contain. The rest does not contain more.", TWO, True, 0),
+        ("It might not contain it. On reflection: contain", TWO, True, 0),
+        ("<think>neutral?</think>entailment", THREE, False, 1),
+    ],
+)
+def test_a_reply_names_a_label_or_none(reply, answers, reasoned, label):
+    assert read_label(reply, answers, reasoned) == label
+
+
+def test_aligned_answers_follow_meanings_and_the_users_own_words():
+    assert answer_words(["entailment", "not_entailment"], ["yes", "no"], True, {}) == TWO
+    assert answer_words(THREE, ["refutes", "supports", "neutral"], True, {"refutes": "wrong"}) == ["wrong", "true", "unknown"]

@@ -1,0 +1,25 @@
+import pytest
+import torch
+import transformers as hf
+
+from nlichain.trainables.prompting.local import Local
+from nlichain.trainables.prompting.replies import Request
+
+CONFIGS = {
+    "causal": (hf.GPT2LMHeadModel, hf.GPT2Config(vocab_size=130, n_embd=16, n_layer=1, n_head=2, n_positions=40, initializer_range=1.0, eos_token_id=3)),
+    "seq2seq": (hf.T5ForConditionalGeneration, hf.T5Config(vocab_size=130, d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2, decoder_start_token_id=0, n_positions=40)),
+}
+
+
+@pytest.mark.parametrize("kind", CONFIGS)
+def test_a_batch_replies_as_single_prompts_do_and_a_long_prompt_is_never_cut(kind, tmp_path, encoder):
+    torch.manual_seed(0)
+    CONFIGS[kind][0](CONFIGS[kind][1]).save_pretrained(tmp_path)
+    hf.AutoTokenizer.from_pretrained(encoder).save_pretrained(tmp_path)
+    model = Local("tiny", str(tmp_path), 8, None)
+    requests = [Request(prompt, 5, 0, (), 0) for prompt in ("the patient", "there is no fever on day 3", "fever " * 50)]
+    together, alone = model.generate(requests), [model.generate([request])[0] for request in requests]
+    assert [reply.text for reply in together] == [reply.text for reply in alone]
+    assert [reply.prompt_tokens for reply in together] == [4, 9, 0]
+    assert 0 < together[0].completion_tokens <= 5
+    assert "window of 40 tokens" in together[2].fault

@@ -1,0 +1,72 @@
+"""The words that a model is asked to answer with, and which label a reply names."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from nlichain.trainables.data.labels import CONTRADICTION, ENTAILMENT, NEUTRAL, NOT_ENTAILMENT
+
+# Plain words that echo the instruction, in place of the field's jargon.
+ALIGNED = (
+    {ENTAILMENT: "contain", NOT_ENTAILMENT: "not contain"},
+    {ENTAILMENT: "true", CONTRADICTION: "false", NEUTRAL: "unknown"},
+)
+_MARKER = re.compile(r"\b(?:answer|label)\s*(?::|is\b|would be\b)")
+_NEGATION = r"(?:\b(?:not|no|non|never|cannot|neither|nor|without|fails? to|lacks?)|n['’]t)\s+(?:\w+ ){0,4}?"
+
+
+def answer_words(meanings: Sequence[str], names: Sequence[str], aligned: bool, own: Mapping[str, str]) -> list[str]:
+    """For each label, its answer. `own` are the user's aligned answers, by name or meaning."""
+    plain = [name.replace("_", " ") for name in names]
+    if not aligned:
+        return plain
+    known = next((words for words in ALIGNED if words.keys() >= set(meanings)), {})
+    return [
+        own.get(name) or own.get(meaning) or known.get(meaning, word)
+        for meaning, name, word in zip(meanings, names, plain, strict=True)
+    ]
+
+
+def _normal(text: str) -> str:
+    return re.sub(r"[ \t_*`\"“”-]+", " ", text.lower())
+
+
+def _mentions(text: str, words: Mapping[str, int]) -> list[tuple[int, int, int]]:
+    """Start, end and label of each. A negated word names its "not" label if there is one, and otherwise nothing."""
+    stems = "|".join(re.escape(word) for word in sorted(words, key=len, reverse=True))
+    found = []
+    for match in re.finditer(rf"(?<!\w)({stems})(?:s|ed|ing)?(?!\w)", text):
+        word = match[1]
+        negation = re.search(f"{_NEGATION}$", text[max(0, match.start() - 60) : match.start()])
+        label = words.get(f"not {word}") if negation and not word.startswith("not ") else words[word]
+        if label is not None:
+            found.append((match.start(), match.end(), label))
+    return found
+
+
+def read_label(reply: str, answers: Sequence[str], reasoned: bool) -> int | None:
+    """The label after the last "Answer:"; else the one that opens a direct reply or ends a reasoned one."""
+    text = _normal(re.sub(r"(?s)<think>.*?</think>", "", reply)).strip()
+    words = {_normal(word).strip(): label for label, word in enumerate(answers)}
+    if ENTAILMENT in words:
+        words |= {"entail": words[ENTAILMENT]}
+        words |= {"not entail": words["not entailment"]} if "not entailment" in words else {}
+    mentions = _mentions(text, words)
+    for one, other in zip(list(mentions), mentions[1:], strict=False):
+        if one[2] != other[2] and re.fullmatch(r"[ ,']*(?:or|/)[ ']*", text[one[1] : other[0]]):
+            mentions = [each for each in mentions if each not in (one, other)]  # the options, repeated
+    for marker in reversed(list(_MARKER.finditer(text))):
+        if after := [label for start, _, label in mentions if start >= marker.end()]:
+            return after[0]
+    labels = [label for *_, label in mentions]
+    if not labels:
+        return None
+    if reasoned:
+        return labels[-1]
+    return labels[0] if len(set(labels)) == 1 or mentions[0][0] == 0 else None
+
+
+def without_answer(reply: str) -> str:
+    """A reasoned reply's reasoning."""
+    text = re.sub(r"(?s)<think>.*?</think>", "", reply)
+    endings = list(re.finditer(r"(?i)(?:(?:so|therefore|thus),? )?(?:the )?(?:final )?answer\W{0,2}(?::| is\b)", text))
+    return (text[: endings[-1].start()] if endings else text).strip(" \n*")
