@@ -22,7 +22,6 @@ docker:  # Ray's version here must be the one in constraints.txt
     - --ulimit nofile=65536:65536
     - --env RAY_USAGE_STATS_ENABLED=0
     - --env RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9
-    - --env RAY_enable_autoscaler_v2=1  # it tells nlichain which node types the cluster can start
 
 head_node_type: head
 available_node_types:

@@ -31,17 +31,29 @@ def seeds(scratch: Path) -> None:
     for seed in range(3):
         out = scratch / f"seed-{seed}"
         whole = run(sick_study() | {"seed": seed}, out)
-        three = json.loads(timed([*NLICHAIN, "select", out, "--max-members", 3, "--json", "--out", scratch / "three"]).output)
+        three = json.loads(
+            timed([*NLICHAIN, "select", out, "--max-members", 3, "--json", "--out", scratch / "three"]).output
+        )
         for name, figures in zip(found, (whole["best_single"], three["ensemble"], whole["ensemble"]), strict=True):
             members = figures.get("members") or [figures["id"]]
-            cost = sum(json.loads((out / f"trials/{key}.json").read_text())["outcome"]["seconds_per_pair"] for key in members)
-            found[name].append([*(figures[f"{split}_accuracy"] for split in ("dev", "cv", "test")), len(members), 1000 * cost])
+            cost = sum(
+                json.loads((out / f"trials/{key}.json").read_text())["outcome"]["seconds_per_pair"] for key in members
+            )
+            found[name].append(
+                [*(figures[f"{split}_accuracy"] for split in ("dev", "cv", "test")), len(members), 1000 * cost]
+            )
         print(seed, {name: own[-1] for name, own in found.items()}, file=sys.stderr)
     rows = []
     for name, own in found.items():
         *scores, members, cost = zip(*own, strict=True)
-        rows.append([name, *(f"{mean(s):.3f} ± {stdev(s):.3f}" for s in scores), f"{mean(members):.1f}", f"{mean(cost):.2f}"])
-    table("Three study seeds, mean ± SD", ["Model", "Dev", "Cross-validated", "Test", "Members", "Seconds for 1,000 pairs"], rows)
+        rows.append(
+            [name, *(f"{mean(s):.3f} ± {stdev(s):.3f}" for s in scores), f"{mean(members):.1f}", f"{mean(cost):.2f}"]
+        )
+    table(
+        "Three study seeds, mean ± SD",
+        ["Model", "Dev", "Cross-validated", "Test", "Members", "Seconds for 1,000 pairs"],
+        rows,
+    )
 
 
 if __name__ == "__main__":

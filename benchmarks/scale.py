@@ -29,11 +29,16 @@ def select(scratch: Path) -> Rows:
         (folder / "labels.csv").write_bytes(csv_bytes(["id", "label"], zip(ids, np.array(labels)[gold], strict=True)))
         for model in range(200):
             scores = np.exp(2 * np.eye(3)[gold] + shared + draw.normal(size=shared.shape))
-            (folder / f"m{model}.csv").write_bytes(probabilities_csv(ids, labels, scores / scores.sum(1, keepdims=True)))
+            (folder / f"m{model}.csv").write_bytes(
+                probabilities_csv(ids, labels, scores / scores.sum(1, keepdims=True))
+            )
     command = [*NLICHAIN, "select", "--out", scratch / "selected"]
     yield "`--help`", timed([*NLICHAIN, "--help"])
     yield "`select` on 36 models, 500 dev and 4,927 test pairs", timed([*command, DATA / "sick_pool"])
-    yield "`select --no-cv` on 200 models, 10,000 dev and 10,000 test pairs", timed([*command, scratch / "pool", "--no-cv"])
+    yield (
+        "`select --no-cv` on 200 models, 10,000 dev and 10,000 test pairs",
+        timed([*command, scratch / "pool", "--no-cv"]),
+    )
     yield "`select` on the same", timed([*command, scratch / "pool"])
 
 
@@ -50,7 +55,10 @@ def limits(scratch: Path) -> Rows:
     files = {
         "a line of 100 MB": ("long.csv", header + b"a" * 10**8),
         "JSON nested 10,000 deep": ("deep.json", b'{"premise":' + b"[" * 10_000),
-        "a .gz that unpacks to 12 GB": ("bomb.csv.gz", gzip.compress(header) + gzip.compress(b"a,b,neutral\n" * 10**6) * 1000),
+        "a .gz that unpacks to 12 GB": (
+            "bomb.csv.gz",
+            gzip.compress(header) + gzip.compress(b"a,b,neutral\n" * 10**6) * 1000,
+        ),
     }
     for what, (name, content) in files.items():
         (scratch / name).write_bytes(content)
@@ -93,7 +101,9 @@ def main() -> None:
     for part in (select, read, limits, search, predict):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as scratch:
-                rows += [[name, f"{found.seconds:.1f}", f"{found.megabytes:,.0f}"] for name, found in part(Path(scratch))]
+                rows += [
+                    [name, f"{found.seconds:.1f}", f"{found.megabytes:,.0f}"] for name, found in part(Path(scratch))
+                ]
     table(f"Scale, on {hardware()}", ["Command", "Seconds", "Peak MB"], rows)
 
 

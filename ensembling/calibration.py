@@ -7,7 +7,7 @@ from nlichain.ensembling.operators import Operator, log_probabilities
 
 
 def fit_temperature(operator: Operator, scores: np.ndarray, gold: np.ndarray) -> float:
-    """The temperature with the lowest log-loss. Its lower bound keeps a dev set without errors from giving certainty."""
+    """The temperature with the lowest log-loss. The lower bound keeps a faultless dev set from giving certainty."""
 
     def loss(log_temperature: float) -> float:
         return -log_probabilities(operator, scores, np.exp(log_temperature))[np.arange(len(gold)), gold].mean()

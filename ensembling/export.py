@@ -59,7 +59,9 @@ def write_export(bundle: Bundle, card: str, out: Path) -> None:
             for file, data in files.items():
                 (draft / "members" / name / file).write_bytes(data)
         (draft / "README.md").write_text(card, encoding="utf-8")
-        (draft / RECIPE).write_text(json.dumps({"format": FORMAT, **asdict(bundle.recipe), "files": checksums}, indent=1))
+        (draft / RECIPE).write_text(
+            json.dumps({"format": FORMAT, **asdict(bundle.recipe), "files": checksums}, indent=1)
+        )
         draft.replace(out)
     except OSError as error:
         raise RunError(f"Cannot write {out}: {error.strerror}.") from None

@@ -18,6 +18,7 @@ from nlichain.trainables.batches import Tokens, length_batches, tokenize
 from nlichain.trainables.classifier import Classifier
 from nlichain.trainables.data.columns import Layout
 from nlichain.trainables.data.files import replacing
+from nlichain.trainables.data.labels import CONTRADICTION, NEUTRAL, NOT_ENTAILMENT
 from nlichain.trainables.data.marks import strip_marks
 from nlichain.trainables.data.reader import PairStream, clean_text
 from nlichain.trainables.devices import choose_step
@@ -95,6 +96,8 @@ def predict_file(bundle: Bundle, path: Path, out: Path, given: Layout, mediqa: b
         raise InputError(f"{path}: holds no pairs. Add rows below the header.")
     index = {meaning: at for at, meaning in enumerate(recipe.meanings)}
     table, unknown = np.zeros((len(index), len(index)), int), Counter[str]()
+    if NOT_ENTAILMENT in index:
+        index = dict.fromkeys((NEUTRAL, CONTRADICTION), index[NOT_ENTAILMENT]) | index
     with replacing(out) as file:
         predictor, writer = Predictor(bundle), csv.writer(file, lineterminator="\n")
         writer.writerow(["pair_id", "label"] if mediqa else ["id", "label", *map(as_text, recipe.labels)])
@@ -109,8 +112,12 @@ def predict_file(bundle: Bundle, path: Path, out: Path, given: Layout, mediqa: b
                     unknown[pair.label] += 1
             total, chunk = total + len(chunk), list(islice(pairs, CHUNK))
     notes = [*stream.notes, *(f"{count} rows skipped: {reason}" for reason, count in stream.skipped.items())]
-    notes += [f"{count} pairs not scored: the model has no label '{name}' (see --label)" for name, count in unknown.items()]
+    notes += [
+        f"{count} pairs not scored: the model has no label '{name}' (see --label)" for name, count in unknown.items()
+    ]
     if not table.any():
         return Predicted(total, 0, None, None, notes)
     counts = table.diagonal(), table.sum(0), table.sum(1)
-    return Predicted(total, int(table.sum()), float(from_counts("accuracy", *counts)), float(from_counts("macro_f1", *counts)), notes)
+    return Predicted(
+        total, int(table.sum()), float(from_counts("accuracy", *counts)), float(from_counts("macro_f1", *counts)), notes
+    )

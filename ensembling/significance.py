@@ -68,9 +68,9 @@ def _tally(pool: Pool, guesses: np.ndarray) -> np.ndarray:
     """[groups, (correct, predicted, actual), labels]"""
     counts = np.zeros((pool.groups.max() + 1, 3, len(pool.labels)))
     for guess in guesses:
-        np.add.at(counts, (pool.groups, 0, guess), guess == pool.gold)
-        np.add.at(counts, (pool.groups, 1, guess), 1)
-        np.add.at(counts, (pool.groups, 2, pool.gold), 1)
+        np.add.at(counts[:, 0], (pool.groups, guess), guess == pool.gold)
+        np.add.at(counts[:, 1], (pool.groups, guess), 1)
+        np.add.at(counts[:, 2], (pool.groups, pool.gold), 1)
     return counts
 
 

@@ -84,7 +84,8 @@ def _describe(plan: Plan, shares: Shares, store: Store | None) -> Iterator[str]:
     yield f"{len(prefixes)} intermediate stages, each trained once"
     for node in prefixes.values():
         stops = "target dev" if plan.stops_on_target(node.cell.chain[-1]) else "a part of its own set"
-        yield f"  {node.cell}: {len(node.train):,} pairs, up to {node.stage.settings.max_epochs} epochs, stops on {stops}"
+        epochs = node.stage.settings.max_epochs
+        yield f"  {node.cell}: {len(node.train):,} pairs, up to {epochs} epochs, stops on {stops}"
     yield f"{study.search.trials} trials of up to {study.training.max_epochs} epochs, {shares.describe()}"
     searched = f"{rates.low:g} to {rates.high:g}" if isinstance(rates, Range) else ", ".join(f"{r:g}" for r in rates)
     yield f"  learning rate {searched}; batch size {', '.join(map(str, study.search.batch_size))}"

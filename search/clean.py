@@ -20,11 +20,14 @@ def clean(location: Location, dry_run: bool, say: Callable[[str], None]) -> None
                 f"{store.url}: has no selection yet, so no weights are known to be unused. Finish the run."
             )
         kept = {choice["single"], *choice["ensemble"]["picks"]} if choice else set()
-        unused = [trial for trial in (*trials, *curve) if trial.id not in kept and trial.status != "running"]
+        # Open too: a trial that the next run tries again, and one that finished after the selection was made.
+        unseen = [trial for trial in trials if trial.status == "finished" and choice and trial.id not in choice["pool"]]
+        still_open = [trial for trial in (*trials, *curve) if trial.status == "running" or trial.retry] + unseen
+        unused = [trial for trial in (*trials, *curve) if trial.id not in kept and trial not in still_open]
         kinds = {"trials": [stage_entry(trial.stage, part) for trial in unused for part in ("weights", "snapshots")]}
         if store.read(SHARED_MARK) is not None:
             say("Other studies use this folder as their cache, so its intermediate stages stay.")
-        elif any(trial.status == "running" for trial in (*trials, *curve)):
+        elif still_open:
             say("The study is unfinished, so its intermediate stages stay.")
         else:
             kinds["intermediate stages"] = [stage_entry(prefix.stage, "weights") for prefix in record.prefixes()]

@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import signal
 import socket
 import uuid
 import warnings
@@ -10,9 +11,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import ray
-from ray._private import ray_constants, state
+import yaml
+from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -23,7 +26,6 @@ from nlichain.trainables.errors import InputError, RunError, first_line
 from nlichain.trainables.store import Store
 
 MOST_SLOTS = 1024  # where a node type has no limit
-_QUIETLY = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
 @dataclass(frozen=True)
@@ -42,11 +44,22 @@ def this_machine() -> list[Machines]:
 
 def cluster_machines() -> list[Machines]:
     """The node types that the cluster can start, or its nodes where it does not scale."""
-    config = state.state.get_cluster_config()
-    if config is not None and config.node_group_configs:
+
+    def launcher_config() -> str:  # `ray up` leaves it on the head, with each type's resources filled in
+        path = Path.home() / "ray_bootstrap_config.yaml"
+        return path.read_text() if path.exists() else ""
+
+    on_head = ray.remote(launcher_config).options(num_cpus=0, resources={"node:__internal_head__": 0.001})
+    config = yaml.safe_load(ray.get(on_head.remote())) or {}
+    if kinds := config.get("available_node_types"):
+        most = config.get("max_workers", MOST_SLOTS)
         return [
-            Machines(kind.resources.get("CPU", 0), kind.resources.get("GPU", 0), kind.max_count % (MOST_SLOTS + 1))
-            for kind in config.node_group_configs
+            Machines(
+                kind.get("resources", {}).get("CPU", 0),
+                kind.get("resources", {}).get("GPU", 0),
+                1 if name == config.get("head_node_type") else min(most, kind.get("max_workers", most)),
+            )
+            for name, kind in kinds.items()
         ]
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     return [Machines(node.get("CPU", 0), node.get("GPU", 0)) for node in nodes]
@@ -71,13 +84,21 @@ def share_out(study: Study, machines: Sequence[Machines]) -> Shares:
         )
     if gpus > 1:
         raise InputError(
-            "`resources.gpus_per_trial` counts per worker, and one worker uses one GPU. Set it to 1, and raise `workers_per_trial`."
+            "`resources.gpus_per_trial` counts per worker, and one worker uses one GPU. "
+            "Set it to 1, and raise `workers_per_trial`."
         )
     if 0 < gpus < 1 < widest:
         raise InputError("`resources`: the workers of one stage cannot share a GPU. Set `gpus_per_trial: 1`.")
     if study.training.precision == "fp16" and not gpus:
         raise InputError("`training.precision`: fp16 needs a GPU, and would silently run as fp32. Use auto or bf16.")
     return Shares(cpus, gpus, asked.workers_per_trial, prefix_workers, min(slots, MOST_SLOTS))
+
+
+def _init(address: str, **options: Any) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
+    if handler is signal.default_int_handler:  # the command's own, which Ray has replaced
+        signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager
@@ -89,13 +110,12 @@ def local_ray(machine: Machines) -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = private["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] != "0"
         stack.callback(ray.shutdown)
         with variables(private), warnings.catch_warnings(action="ignore"):
-            ray.init(
+            _init(
                 "local",
                 num_cpus=int(machine.cpus),
                 num_gpus=int(machine.gpus),
                 include_dashboard=False,
                 _temp_dir=str(Path(private["HOME"], "ray")),
-                **_QUIETLY,
             )
         yield
 
@@ -111,9 +131,7 @@ def joined(address: str | None) -> Iterator[bool]:
     _require_listener(address)
     try:
         with warnings.catch_warnings(action="ignore"):
-            ray.init(
-                address, runtime_env={"env_vars": {name: os.environ[name] for name in PRIVATE | QUIET}}, **_QUIETLY
-            )
+            _init(address, runtime_env={"env_vars": {name: os.environ[name] for name in PRIVATE | QUIET}})
     except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise InputError(f"--address {address}: cannot join ({first_line(error)}). Check `ray status`.") from None
     try:

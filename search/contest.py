@@ -140,14 +140,18 @@ def gold_labels(record: Record, manifest: Manifest) -> dict[str, np.ndarray]:
     found = {}
     for split in ("dev", "test"):
         if data := record.store.read(f"predictions/{split}/labels.csv"):
-            found[split] = np.array([manifest.labels.index(row["label"]) for row in csv.DictReader(io.StringIO(data.decode()))])
+            found[split] = np.array(
+                [manifest.labels.index(row["label"]) for row in csv.DictReader(io.StringIO(data.decode()))]
+            )
     return found
 
 
 def read_contest(record: Record, manifest: Manifest, gold: dict[str, np.ndarray]) -> Contest | None:
     stored = {name: record.store.read_json(name) for name in (PROMPTED, TUNED)}
     split = "test" if "test" in gold else "dev"
-    current = {name: side for name, side in stored.items() if side and (side["test"], side["split"]) == (manifest.test, split)}
+    current = {
+        name: side for name, side in stored.items() if side and (side["test"], side["split"]) == (manifest.test, split)
+    }
     prompted = Prompted.model_validate(current[PROMPTED]) if PROMPTED in current else None
     tuned = Tuned.model_validate(current[TUNED]) if TUNED in current else None
     if (sample := prompted or tuned) is None:
@@ -158,4 +162,6 @@ def read_contest(record: Record, manifest: Manifest, gold: dict[str, np.ndarray]
             alike.setdefault((trial.encoder, trial.chain, trial.size), []).append(trial)
     points = [Point(trials, np.array([tuned.guesses[t.id] for t in trials])) for trials in alike.values() if tuned]
     points.sort(key=lambda point: (point.trials[0].cell, point.trials[0].size))
-    return Contest(manifest.metric, len(manifest.labels), gold, split, sample.rows, prompted.variants if prompted else [], points)
+    return Contest(
+        manifest.metric, len(manifest.labels), gold, split, sample.rows, prompted.variants if prompted else [], points
+    )

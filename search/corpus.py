@@ -1,12 +1,14 @@
 """A study's pairs: its target splits and its intermediate sets."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from nlichain.search.study import Study
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reader import read_pairs, require_labels, with_unique_ids
 from nlichain.trainables.data.splits import sample, split_off
+from nlichain.trainables.digests import digest
 from nlichain.trainables.errors import InputError
 
 OVERLAP_COLUMN = "rouge1"  # written by convert-qa
@@ -34,6 +36,15 @@ class Corpus:
     @property
     def scored(self) -> dict[str, PairSet]:
         return {name: pairs for name, pairs in self.splits.items() if name != "train"}
+
+    @cached_property
+    def dev_key(self) -> str:
+        return digest([self.dev.digest, [pair.id for pair in self.dev.pairs], self.dev.group_numbers()])
+
+    @cached_property
+    def test_key(self) -> str | None:
+        """Of its ids and text, and not of its labels."""
+        return digest([self.test.text_digest, [pair.id for pair in self.test.pairs]]) if self.test else None
 
     @property
     def reported(self) -> str:

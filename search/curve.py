@@ -58,11 +58,15 @@ def curve_trials(plan: Plan) -> list[Trial]:
     for repeat, size, cell in product(range(study.curve.seeds), sizes, cells):
         seed = derive_seed(study.seed, "curve", cell, size, repeat)
         stage = plan.target(cell, rate, batch, seed, size).stage
-        trials.append(Trial(id="", **cell._asdict(), learning_rate=rate, batch_size=batch, seed=seed, size=size, stage=stage.key))
+        trials.append(
+            Trial(id="", **cell._asdict(), learning_rate=rate, batch_size=batch, seed=seed, size=size, stage=stage.key)
+        )
     return trials
 
 
-def curve(study: Location, out: Location, cache: Location | None, address: str | None, progress: Progress) -> dict[str, Any]:
+def curve(
+    study: Location, out: Location, cache: Location | None, address: str | None, progress: Progress
+) -> dict[str, Any]:
     with opened(read_study(study), out, progress) as session, ExitStack() as stack:
         record, corpus, training = session.record, session.corpus, Training(session, cache, address, stack)
         split, wanted = corpus.reported, curve_trials(training.plan)

@@ -25,7 +25,7 @@ training:
 
 
 def generated_pairs(count: int, seed: int, clinical: bool = True, noise: float = 0.1) -> list[dict[str, str]]:
-    """A hypothesis agrees with its premise, disagrees, or speaks of something else. `noise` of the labels are random."""
+    """A hypothesis agrees with its premise, disagrees, or is beside the point. `noise` of the labels are random."""
     draw, pairs = random.Random(seed), []
     for number in range(count):
         who, topic = ("patient", draw.choice(FINDINGS)) if clinical else ("witness", draw.choice(THINGS))

@@ -6,7 +6,6 @@ from typing import Any
 from nlichain.search.corpus import Corpus
 from nlichain.search.record import Manifest, Record
 from nlichain.search.study import Study, chain_name
-from nlichain.trainables.digests import digest
 from nlichain.trainables.errors import InputError
 from nlichain.trainables.stage import TRAINING_VERSION
 
@@ -19,7 +18,7 @@ def manifest_for(record: Record, study: Study, corpus: Corpus) -> Manifest:
     intermediate = study.training.intermediate.model_dump(exclude={"seeds"})
     identity = {
         "target.train": corpus.train.digest,
-        "target.dev": digest([corpus.dev.digest, [pair.id for pair in corpus.dev.pairs], corpus.dev.group_numbers()]),
+        "target.dev": corpus.dev_key,
         "the labels' names": corpus.label_names,
         "seed": study.seed,
         "metric": study.metric,
@@ -43,6 +42,7 @@ def manifest_for(record: Record, study: Study, corpus: Corpus) -> Manifest:
         metric=study.metric,
         labels=corpus.label_names,
         meanings=list(corpus.labels),
+        test=corpus.test_key,
         identity=identity,
         space=space,
         settings=study.model_dump(mode="json", include={"name", "seed", "target", "encoders"}),
@@ -50,7 +50,8 @@ def manifest_for(record: Record, study: Study, corpus: Corpus) -> Manifest:
     if not record.is_study:
         if taken := set(OURS) & set(record.store.names()):
             raise InputError(
-                f"{record.store.url}: is not a study folder, and its {min(taken)} would be replaced. Choose another --out."
+                f"{record.store.url}: is not a study folder, and its {min(taken)} would be replaced. "
+                "Choose another --out."
             )
         return new
     old, trials = record.manifest(), record.trials()
@@ -68,7 +69,6 @@ def manifest_for(record: Record, study: Study, corpus: Corpus) -> Manifest:
         identity=old.identity | identity,
         encoders=old.encoders,
         least_trials=max(least, old.least_trials),
-        test=old.test,
     )
 
 

@@ -1,5 +1,6 @@
 """One driver to a study folder. A dead driver's lock frees itself."""
 
+import _thread
 import json
 import socket
 import threading
@@ -51,9 +52,15 @@ def _lease(store: Store, holder: str) -> Iterator[None]:
         lease = {"holder": holder, "host": socket.gethostname(), "until": time.time() + LEASE_SECONDS}
         store.write(LEASE, json.dumps(lease).encode(), exclusive=exclusive)
 
+    def ours() -> bool:
+        return (store.read_json(LEASE) or {"holder": holder})["holder"] == holder
+
     def keep() -> None:
         while not released.wait(LEASE_SECONDS / 4):
             with suppress(StoreError):  # the run's own writes report a store that is down
+                if not ours():  # we were away for longer than the lease, and another driver has taken over
+                    _thread.interrupt_main()
+                    return
                 renew()
 
     try:
@@ -76,4 +83,5 @@ def _lease(store: Store, holder: str) -> Iterator[None]:
         released.set()
         keeper.join()
         with suppress(StoreError):
-            store.remove(LEASE)
+            if ours():
+                store.remove(LEASE)

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from nlichain.search.progress import Progress
-from nlichain.search.record import Manifest, Prefix, Record, Trial
+from nlichain.search.record import Manifest, Record, StageRecord, Trial
 from nlichain.search.study import chain_name
 from nlichain.search.tracking import STUDY_RUN, Run
 
@@ -52,7 +52,7 @@ class Mirror:
             self._process.stdin.write(f"{line}\n".encode())
             self._process.stdin.flush()
 
-    def changed(self, item: Trial | Prefix) -> None:
+    def changed(self, item: StageRecord) -> None:
         chain, outcome, metric = chain_name(item.chain), item.outcome, self._manifest.metric
         tags = {"nlichain.status": item.status, "nlichain.stage": item.stage, "nlichain.reason": item.reason or ""}
         tags |= {
@@ -63,7 +63,7 @@ class Mirror:
             include={"encoder", "strip_deid", "prefix_seed", "learning_rate", "batch_size", "seed"}
         )
         params["chain"] = chain
-        if isinstance(item, Prefix):
+        if not isinstance(item, Trial):
             key, name, tags["nlichain.kind"] = item.stage, f"stage {chain}", "intermediate"
         elif item.size is None:
             key, name = item.id, f"{item.id} {chain}"
@@ -87,7 +87,7 @@ class Mirror:
 
     def concluded(self, summary: dict[str, Any], files: dict[str, str]) -> None:
         """The study's own run: its settings, the selection and the report."""
-        tags, metrics = dict(self._study.tags), {}
+        tags, metrics = dict(self._study.tags), dict[str, float]()
         for system in ("best_single", "ensemble"):
             figures = summary.get(system) or {}
             metrics |= {f"{system}_{name}": value for name, value in figures.items() if isinstance(value, float)}

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from statistics import mean
 
+from nlichain.search.plan import Node
 from nlichain.search.record import Prefix, StageRecord, Trial
 from nlichain.search.schedule import Schedule
 from nlichain.search.study import chain_name
@@ -54,7 +55,7 @@ class Forecast:
 
     def standing(self, shares: dict[str, float]) -> Standing:
         schedule, plan = self._schedule, self._schedule.plan
-        trials, needed = list(schedule.trials.values()), {}
+        trials, needed = list(schedule.trials.values()), dict[str, Node]()
         for cell in {trial.cell for trial in schedule.open_trials}:
             needed |= {node.stage.key: node for node in schedule.untrained(cell)}
         items: dict[str, StageRecord] = {**schedule.prefixes, **schedule.trials}

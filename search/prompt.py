@@ -23,6 +23,7 @@ from nlichain.trainables.prompting import rationales
 from nlichain.trainables.prompting.answers import answer_words, read_label
 from nlichain.trainables.prompting.replies import CHARACTERS_PER_TOKEN, Asker, Generator, Price, Reply, Request
 from nlichain.trainables.prompting.templates import STOP, Prompter, Style
+from nlichain.trainables.sources import find_folder
 
 MAX_TOKENS = {False: 64, True: 512}  # without and with a chain of thought
 USUAL_TOKENS = {False: 4, True: 100}  # for the estimate
@@ -34,11 +35,15 @@ class Questions:
 
     def __init__(self, file: StudyFile, corpus: Corpus) -> None:
         if (settings := file.study.prompting) is None:
-            raise InputError(f"{file.path}: has no `prompting:` section. Add one with `models:`; see docs/prompting.md.")
+            raise InputError(
+                f"{file.path}: has no `prompting:` section. Add one with `models:`; see docs/prompting.md."
+            )
         self.settings, self.corpus = settings, corpus.cleaned(file.study.target.strip_deid[0])
         train = self.corpus.train
         if max(settings.shots) > len(train):
-            raise InputError(f"`prompting.shots`: {max(settings.shots)} is more than train's {len(train)} pairs. Lower it.")
+            raise InputError(
+                f"`prompting.shots`: {max(settings.shots)} is more than train's {len(train)} pairs. Lower it."
+            )
         self._own = {label_name(name): word for name, word in settings.answers.items()}
         if unknown := self._own.keys() - {*corpus.labels, *corpus.label_names}:
             raise InputError(f"`prompting.answers`: '{min(unknown)}' is no label. Use {', '.join(corpus.label_names)}.")
@@ -46,9 +51,13 @@ class Questions:
             raise InputError("`prompting.answers`: two labels have the same answer. Give each its own.")
         for model in (*settings.models, settings.reasoner) if settings.max_cost else ():
             if model.endpoint and model.price_per_million is None:
-                raise InputError(f"`prompting.max_cost` needs a `price_per_million` for {model.name}. Add it; 0 will do.")
+                raise InputError(
+                    f"`prompting.max_cost` needs a `price_per_million` for {model.name}. Add it; 0 will do."
+                )
         asking = overlaps(train) is not None or sum(p.hypothesis.endswith("?") for p in train.pairs) > len(train) / 2
-        self.prompter = Prompter(settings.template, corpus.labels, asking and corpus.labels == (ENTAILMENT, NOT_ENTAILMENT))
+        self.prompter = Prompter(
+            settings.template, corpus.labels, asking and corpus.labels == (ENTAILMENT, NOT_ENTAILMENT)
+        )
         self.examples = train.take(curve_order(corpus.train, file.study.seed)[: max(settings.shots)]).pairs
         self.ways = list(product(settings.shots, settings.chain_of_thought, settings.aligned_answers))
         self.needs_rationales = bool(self.examples) and True in settings.chain_of_thought
@@ -70,13 +79,21 @@ class Questions:
 
 
 def _price(model: PromptedModel) -> Price | None:
-    return model.price_per_million and Price(model.price_per_million.prompt, model.price_per_million.completion)
+    return Price(**model.price_per_million.model_dump()) if model.price_per_million else None
 
 
 def describe_prompting(file: StudyFile, corpus: Corpus) -> Iterator[str]:
     questions = Questions(file, corpus)
+    for model in (*questions.settings.models, *[questions.settings.reasoner] * questions.needs_rationales):
+        if not model.endpoint:
+            find_folder(file.locate(model.name), weights=False)
     reasons = dict.fromkeys(questions.examples, "x" * USUAL_TOKENS[True] * CHARACTERS_PER_TOKEN)
-    asked = [(way, text) for way in questions.ways for split in questions.splits for text in questions.prompts(split, way, reasons)]
+    asked = [
+        (way, text)
+        for way in questions.ways
+        for split in questions.splits
+        for text in questions.prompts(split, way, reasons)
+    ]
     tokens = sum(len(text) for _, text in asked) / CHARACTERS_PER_TOKEN, sum(USUAL_TOKENS[way[1]] for way, _ in asked)
     yield f"\nPrompting, in {len(questions.ways)} ways, on {' and '.join(questions.splits)}"
     total = 0.0
@@ -86,10 +103,15 @@ def describe_prompting(file: StudyFile, corpus: Corpus) -> Iterator[str]:
         total += cost or 0
         where = f"text goes to {model.endpoint}" if model.endpoint else "on this machine"
         estimate = "cost unknown" if cost is None else f"estimated cost {cost:.4f}"
-        yield f"  {model.name}: {repeats * len(asked):,} requests, about {repeats * sum(tokens):,.0f} tokens, {estimate}; {where}"
+        size = f"{repeats * len(asked):,} requests, about {repeats * sum(tokens):,.0f} tokens"
+        yield f"  {model.name}: {size}, {estimate}; {where}"
     if questions.needs_rationales:
         count, reasoner = len(questions.examples), questions.settings.reasoner
-        yield f"  and {count} to {count * rationales.ATTEMPTS} requests to {reasoner.name}, for the examples' rationales"
+        each = min(len(text) for _, text in asked) / CHARACTERS_PER_TOKEN, USUAL_TOKENS[True]
+        total += count * price.of(*each) if (price := _price(reasoner)) else 0
+        yield f"  and {count} to {count * rationales.ATTEMPTS} requests to {reasoner.name}, for rationales"
+    if total:
+        yield f"  Estimated cost in all: {total:.4f}"
     if (limit := questions.settings.max_cost) and total > limit:
         yield f"Warning: the estimate is above prompting.max_cost ({limit:g}), which would stop the run"
 
@@ -120,16 +142,27 @@ class _Run:
         generator, store = self.generator(model), self.session.record.store
 
         def ask(prompts: list[str], attempt: int) -> list[Reply]:
-            temperature, most = RETRY_TEMPERATURE if attempt else model.temperature, model.max_tokens or MAX_TOKENS[True]
-            return self.asker.ask(generator, _price(model), [Request(p, most, temperature, STOP, attempt) for p in prompts])
+            temperature, most = (
+                RETRY_TEMPERATURE if attempt else model.temperature,
+                model.max_tokens or MAX_TOKENS[True],
+            )
+            return self.asker.ask(
+                generator, _price(model), [Request(p, most, temperature, STOP, attempt) for p in prompts]
+            )
 
-        found = rationales.rationales_for(questions.examples, store, questions.prompter, questions.answers(False), model.name, ask)
+        found = rationales.rationales_for(
+            questions.examples, store, questions.prompter, questions.answers(False), model.name, ask
+        )
         generator.close()
         if empty := sum(not text for text in found.values()):
-            self.session.progress.warn(f"{empty} examples have no rationale. Write them in {store.url}/{rationales.FILE}")
+            self.session.progress.warn(
+                f"{empty} examples have no rationale. Write them in {store.url}/{rationales.FILE}"
+            )
         return found
 
-    def variant(self, model: PromptedModel, generator: Generator, way: tuple[int, bool, bool], reasons: dict[Pair, str]) -> Variant:
+    def variant(
+        self, model: PromptedModel, generator: Generator, way: tuple[int, bool, bool], reasons: dict[Pair, str]
+    ) -> Variant:
         questions, (shots, reasoned, aligned) = self.questions, way
         variant = Variant(model=model.name, shots=shots, chain_of_thought=reasoned, aligned_answers=aligned)
         splits, adapted, price = {}, set[str](), _price(model)
@@ -137,7 +170,9 @@ class _Run:
             prompts, repeats = questions.prompts(split, way, reasons), questions.repeats(model)
             self.session.progress.say(f"{model.name}, {variant.style}: {len(prompts) * repeats:,} prompts on {split}")
             most = model.max_tokens or MAX_TOKENS[reasoned]
-            requests = [Request(text, most, model.temperature, STOP, repeat) for repeat in range(repeats) for text in prompts]
+            requests = [
+                Request(text, most, model.temperature, STOP, repeat) for repeat in range(repeats) for text in prompts
+            ]
             replies = self.asker.ask(generator, price, requests) * (questions.settings.repeats // repeats)
             splits[split] = _answered(replies, len(prompts), questions.answers(aligned), reasoned, price)
             adapted.update(note for reply in replies for note in reply.adapted)
@@ -150,7 +185,9 @@ class _Run:
 
 def _answered(replies: list[Reply], pairs: int, answers: list[str], reasoned: bool, price: Price | None) -> Answered:
     labels = [None if reply.fault else read_label(reply.text, answers, reasoned) for reply in replies]
-    unparsed = Counter(r.fault or "the reply names no label" for r, label in zip(replies, labels, strict=True) if label is None)
+    unparsed = Counter(
+        r.fault or "the reply names no label" for r, label in zip(replies, labels, strict=True) if label is None
+    )
     guesses = [UNPARSED if label is None else label for label in labels]
     known = all(reply.prompt_tokens is not None and reply.completion_tokens is not None for reply in replies)
     tokens = sum(reply.prompt_tokens or 0 for reply in replies), sum(reply.completion_tokens or 0 for reply in replies)
@@ -173,7 +210,9 @@ def prompt(study: Location, out: Location, progress: Progress) -> dict[str, Any]
             progress.warn(warning)
 
         def conclude() -> dict[str, Any]:
-            side = Prompted(test=session.manifest.test, split=session.corpus.reported, rows=questions.rows, variants=variants)
+            side = Prompted(
+                test=session.manifest.test, split=session.corpus.reported, rows=questions.rows, variants=variants
+            )
             record.store.write(PROMPTED, side.model_dump_json().encode())
             return publish(record, select_study(record), Extras(), session.mirror)
 

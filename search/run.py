@@ -7,6 +7,7 @@ from nlichain.search.predictions import write_predictions
 from nlichain.search.progress import Progress
 from nlichain.search.record import Trial
 from nlichain.search.report import Extras
+from nlichain.search.report.errors import check_extras
 from nlichain.search.sampler import Sampler
 from nlichain.search.session import Location, opened
 from nlichain.search.studyfile import read_study
@@ -29,6 +30,7 @@ def run(
 ) -> dict[str, Any]:
     file = read_study(study)
     with opened(file, out, progress) as session, ExitStack() as stack:
+        check_extras(extras or Extras(), session.manifest)
         record, training = session.record, Training(session, cache, address, stack)
         budget = max(file.study.search.trials, session.manifest.least_trials)
         trials = _resume(training, record.trials())
@@ -45,6 +47,8 @@ def run(
             for trial in lost:
                 forget(record.store, trial.stage)
             trials = [training.reopened(trial) if trial in lost else trial for trial in trials]
+        else:
+            raise RunError("The selection kept changing while its members were trained again. Run again to go on.")
         summary = publish(record, selection, extras or Extras(), session.mirror if selection else None)
         if selection is None:
             raise RunError(why_none_finished(trials))

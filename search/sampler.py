@@ -77,6 +77,8 @@ class Sampler:
         number = max((int(key[1:]) for key in self._trials), default=-1) + 1
         seed, owed = derive_seed(self._study.seed, number), [cell for cell in self.uncovered() if cell not in dead]
         self._optuna.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        untried = [cell for cell in self._cells if all(trial.cell != cell for trial in self._trials.values())]
+        owed += untried  # even behind a failed prefix, so that the record says why it has no result
         if self._grid:
             fixed, seed = self._next_combination()
         else:

@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 import ray
@@ -17,7 +19,7 @@ from ray.tune.search import Searcher
 
 from nlichain.search.schedule import Schedule, Shares
 from nlichain.trainables.environment import variables
-from nlichain.trainables.errors import RunError, first_line
+from nlichain.trainables.errors import RunError
 from nlichain.trainables.stage import Failure
 from nlichain.trainables.trainable import StageTrainable
 from nlichain.trainables.workers import last_pulse
@@ -46,7 +48,7 @@ class Pilot:
         self._last_running = self._last_look = time.monotonic()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """Tune pickles its hooks into its own folder. Through the schedule they reach the pairs, which stay off disk."""
+        """Tune pickles its hooks into its own folder. They reach the pairs, which must stay off the disk."""
         return object, ()
 
     @property
@@ -69,19 +71,20 @@ class Pilot:
 
     def loss(self, trial: TuneTrial) -> Failure:
         """Why Tune lost a trial."""
-        error = trial.get_pickled_error()
-        text = str(error or trial.get_error() or "")
+        # Trial.get_error() looks in the folder that Tune syncs to at a checkpoint, and there is none.
+        text = Path(trial.error_file).read_text() if trial.error_file else ""
         if trial.trial_id in self._stalled:
             return Failure("lost", "it stalled for longer than resources.stall_timeout")
-        if "OutOfMemory" in type(error).__name__ or "low on memory" in text:
+        if "ray.exceptions.OutOfMemoryError" in text or "low on memory" in text:
             return Failure(
                 "lost",
-                "Ray killed it because its machine ran out of memory; raise resources.cpus_per_trial so that fewer trials share a machine",
+                "Ray killed it because its machine ran out of memory; "
+                "raise resources.cpus_per_trial so that fewer trials share a machine",
             )
-        if getattr(error, "preempted", False) or "node has died" in text or "node was terminated" in text:
+        if re.search(r"node (has died|was terminated)|preempted|placement group was removed", text):
             return Failure("preempted", "its machine was lost")
-        if isinstance(error, ray.exceptions.RayTaskError) and not isinstance(error.cause, ray.exceptions.RayError):
-            return Failure("error", f"{type(error.cause).__name__}: {first_line(error.cause)}")
+        if "RayTaskError" in text and "Actor" not in text.split("RayTaskError")[1][:40]:
+            return Failure("lost", f"its process failed with {text.strip().splitlines()[-1][:300]}")
         return Failure("lost", "its process died")
 
     def watch(self, trials: list[TuneTrial]) -> None:

@@ -14,7 +14,6 @@ from nlichain.search.predictions import write_labels
 from nlichain.search.progress import Progress
 from nlichain.search.record import Manifest, Record
 from nlichain.search.studyfile import StudyFile
-from nlichain.trainables.digests import digest
 from nlichain.trainables.environment import keep_private
 from nlichain.trainables.errors import StoreError
 
@@ -32,11 +31,9 @@ class Session:
 
     def begin(self, **changes: object) -> DataCheck:
         """Write the study down. Until now the folder is as it was, so a refusal leaves it whole."""
-        test = self.corpus.test
-        test_key = test and digest([test.text_digest, [pair.id for pair in test.pairs]])
-        if test_key != self.manifest.test:
+        if self.record.is_study and self.record.manifest().test != self.manifest.test:
             self.record.store.remove("predictions/test")
-        self.manifest = self.manifest.but(test=test_key, **changes)
+        self.manifest = self.manifest.but(**changes)
         self.record.save(self.manifest)
         self.mirror.begin()
         write_labels(self.record, self.corpus)

@@ -26,7 +26,9 @@ def bundle_of(record: Record) -> Bundle:
     def files(name: str) -> dict[str, bytes]:
         encoder = manifest.encoders[trials[name].encoder]
         try:
-            return store.load(encoder_entry(encoder.key, "tokenizer")) | store.load(stage_entry(trials[name].stage, "weights"))
+            return store.load(encoder_entry(encoder.key, "tokenizer")) | store.load(
+                stage_entry(trials[name].stage, "weights")
+            )
         except Damaged:
             raise gone([name]) from None
 
@@ -40,7 +42,10 @@ def bundle_of(record: Record) -> Bundle:
     target = manifest.settings["target"]
     columns = {role: name for role, name in target["columns"].items() if name and role != "group"}
     operator, temperature = choice["ensemble"]["operator"], choice["temperature"]
-    return Bundle(Recipe(manifest.labels, manifest.meanings, operator, picks, temperature, members, columns, target["labels"]), files)
+    return Bundle(
+        Recipe(manifest.labels, manifest.meanings, operator, picks, temperature, members, columns, target["labels"]),
+        files,
+    )
 
 
 def _code(text: str) -> str:
@@ -81,14 +86,25 @@ def model_card(record: Record, recipe: Recipe) -> str:
         ),
     ]
     if (figures := summary.get("ensemble")) and figures["members"].keys() == recipe.members.keys():
-        lines += ["", "## Figures", "", "| With 95% intervals | Dev (flattered by selection) | Cross-validated | Test |"]
+        lines += [
+            "",
+            "## Figures",
+            "",
+            "| With 95% intervals | Dev (flattered by selection) | Cross-validated | Test |",
+        ]
         lines.append("|---|---|---|---|")
         for metric in dict.fromkeys((summary["metric"], "accuracy")):
             for name, own in (("Ensemble", figures), ("Best single model", summary["best_single"])):
                 cells = " | ".join(_figure(own, f"{split}_{metric}") for split in ("dev", "cv", "test"))
                 lines.append(f"| {name}, {metric} | {cells} |")
         lines += ["", summary["verdict"]["sentence"]]
-    lines += ["", "## Licences to check", "", "These weights derive from each of the following, whose terms may bind them.", ""]
+    lines += [
+        "",
+        "## Licences to check",
+        "",
+        "These weights derive from each of the following, whose terms may bind them.",
+        "",
+    ]
     for encoder in encoders:
         revision = f" at {encoder.commit}" if encoder.commit else ""
         stated = f"its card states {encoder.licence}" if encoder.licence else "it states no licence"

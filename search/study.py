@@ -1,8 +1,10 @@
 """The study file's schema. docs/study.md describes every key."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -25,7 +27,7 @@ T = TypeVar("T")
 
 
 def _beside_study(path: str | Path, info: ValidationInfo) -> Path:
-    return (info.context or {}).get("folder", Path()) / Path(path).expanduser()
+    return (info.context or {}).get("folder", Path()) / os.path.expanduser(path)  # noqa: PTH111 (Path raises on ~name)
 
 
 def _file_or_fraction(value: Any, info: ValidationInfo) -> Path | float:
@@ -196,7 +198,8 @@ class PromptedModel(ModelName):
     @field_validator("endpoint")
     @classmethod
     def _is_url(cls, value: str | None) -> str | None:
-        if value is not None and (not value.startswith(("http://", "https://")) or "@" in value or "?" in value):
+        url = urlsplit(value or "")
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.username or url.query:
             raise ValueError("should be a URL such as http://127.0.0.1:8000/v1, with no key or password in it")
         return value and value.rstrip("/")
 

@@ -25,12 +25,12 @@ class StudyFile:
 
     def locate(self, model: str) -> str:
         """A model's folder beside the study file if there is one, and otherwise its name as written."""
-        folder = self.path.parent / Path(model).expanduser()
+        folder = self.path.parent / os.path.expanduser(model)  # noqa: PTH111
         return str(folder) if folder.is_dir() or model.startswith((".", "~")) or Path(model).is_dir() else model
 
 
 def read_study(location: str | os.PathLike[str]) -> StudyFile:
-    path = Path(location).expanduser().absolute()
+    path = Path(location).absolute()
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: is larger than a study file's limit of 1 MB. Name the study's YAML file.")
     lines: dict[Place, int] = {}

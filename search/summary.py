@@ -1,6 +1,7 @@
 """From the record to its conclusions: selection.json, summary.json, the report and its tables."""
 
 import json
+import re
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,17 @@ from nlichain.search.mirror import Mirror, mirrored
 from nlichain.search.progress import Progress
 from nlichain.search.record import FORMAT, SELECTION, Record, Trial
 from nlichain.search.report import Extras, Findings, findings_of, render
+from nlichain.search.report.errors import check_extras
 from nlichain.search.report.page import SHOWS_DATA
 from nlichain.search.session import Location
 from nlichain.trainables.errors import InputError
 from nlichain.trainables.store import Store
 
+# Tables that a report has only sometimes. Anything else in the folder may be the user's.
+OUR_TABLES = re.compile(
+    r"((confusion|errors-by-label|errors-by-kind)-(dev|test)|marks|equal-weight|overlap|one-sided"
+    r"|crossings|curve|prompting|prompting-cost|by-overlap)\.(csv|tex)"
+)
 
 
 def stored_options(record: Record) -> Options:
@@ -65,7 +72,7 @@ def summarise(findings: Findings) -> dict[str, Any]:
 def _write(findings: Findings, extras: Extras, out: Store, mirror: Mirror | None) -> dict[str, Any]:
     summary, files = summarise(findings), render(findings, extras)
     out.write_json("summary.json", summary)
-    for stale in {f"tables/{name}" for name in out.names("tables")} - files.keys():
+    for stale in {f"tables/{name}" for name in out.names("tables") if OUR_TABLES.fullmatch(name)} - files.keys():
         out.remove(stale)
     for name, text in files.items():
         out.write(name, text.encode())
@@ -97,6 +104,7 @@ def publish(record: Record, selection: Selection | None, extras: Extras, mirror:
 def rebuild(location: Location, options: Options | None, extras: Extras, progress: Progress) -> dict[str, Any]:
     """Select again in a study folder, and bring its summary, its report and MLflow up to date."""
     record = Record.existing(location)
+    check_extras(extras, record.manifest())
     with locked(record), mirrored(record, record.manifest(), progress) as mirror:
         selection = select_study(record, options)
         if selection is None and options is not None:
@@ -122,7 +130,8 @@ def select(
         raise InputError(
             f"{target.store.url}: holds another study, whose results would be replaced. Choose another --out."
         )
-    store = target and target.store
+    check_extras(extras, record.manifest() if record.is_study else None)
+    store = target.store if target else None
     if record.is_study:
         if (selection := select_study(record, options, store)) is None:
             raise _nothing_finished(record)
@@ -134,6 +143,6 @@ def select(
                 f"{record.store.url}: is neither a study folder nor a local predictions folder, which holds "
                 "dev/labels.csv and a dev/<model>.csv for each model. Check the path."
             )
-        selection = select_from(folder, options, lambda choice: store and _write_choice(store, options, choice))  # type: ignore[arg-type]
+        selection = select_from(folder, options, lambda own: _write_choice(store, options, own) if store else None)
         findings = Findings(folder.name, options.metric, selection)
     return summarise(findings) if store is None else _write(findings, extras, store, None)

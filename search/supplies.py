@@ -52,8 +52,7 @@ class Supplies:
                 (self._record.store, encoder_entry(encoder.key, "tokenizer"), vocabulary),
             ):
                 if not store.intact(entry):
-                    store.discard(entry)
-                    store.commit(entry, files)
+                    store.replace(entry, files)
         return encoder
 
     def restore(self, encoder: Encoder) -> None:

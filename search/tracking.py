@@ -124,7 +124,9 @@ class Tracker:
             metrics += [
                 Metric(name, value, now, at + 1) for at, value in enumerate(values) if at >= logged.get(name, 0)
             ]
-        params = [Param(name, value) for name, value in run.params.items()]
+        # MLflow refuses to change a parameter, and one stage can serve cells that differ in one.
+        known = self._runs[run.key].data.params if run.key in self._runs else {}
+        params = [Param(name, value) for name, value in run.params.items() if name not in known]
         client.log_batch(run_id, metrics, params, [RunTag(name, value[:5000]) for name, value in run.tags.items()])
         for name, text in run.files.items():
             client.log_text(run_id, text, name)
@@ -146,7 +148,9 @@ class Tracker:
         with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(self.ids[STUDY_RUN]):
             for package in ("trainables", "ensembling"):
                 source = Path(__file__).parent.parent / package
-                shutil.copytree(source, Path(scratch, "nlichain", package), ignore=shutil.ignore_patterns("__pycache__"))
+                shutil.copytree(
+                    source, Path(scratch, "nlichain", package), ignore=shutil.ignore_patterns("__pycache__")
+                )
             return mlflow.pyfunc.log_model(
                 name="ensemble",
                 loader_module="nlichain.ensembling.predictor",

@@ -18,7 +18,6 @@ from nlichain.trainables.stage import Outcome, is_trained
 from nlichain.trainables.store import FORMAT, Store
 
 
-
 class Training:
     """Ray and torch are imported only once there is something to train."""
 

@@ -49,7 +49,6 @@ def run_stage(job: Job, data: StageData, pulse: Pulse = lambda _: None) -> Gener
         if job.test is not None and data.test is not None:
             probabilities = predict(classifier, data.test, accelerator, pulse)
             if writes:
-                store.discard(stage_entry(key, f"test-{job.test}"))
                 checkpoints.save_test(store, key, job.test, probabilities)
 
     if trained:
@@ -62,17 +61,17 @@ def run_stage(job: Job, data: StageData, pulse: Pulse = lambda _: None) -> Gener
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] = writer.submit(lambda: None)
         for snapshot in train(stage, classifier, data, accelerator, start, pulse):
-            snapshot = replace(snapshot, outcome=replace(snapshot.outcome, warnings=warnings, **facts))  # type: ignore[arg-type]
+            snapshot = replace(snapshot, outcome=replace(snapshot.outcome, warnings=warnings, **facts))
             writing.result()
             if snapshot.outcome.done:
                 break
             if writes:
                 writing = writer.submit(checkpoints.save_snapshot, store, key, snapshot)
             yield snapshot.outcome
+        if writes and is_trained(store, key):  # another study on the same cache was first
+            writes = False
         if writes:
-            for part in ("result", "weights"):  # what an interrupted or damaged attempt left
-                if not is_trained(store, key):
-                    store.discard(stage_entry(key, part))
+            store.discard(stage_entry(key, "result"))  # one whose weights are gone must not vouch for the new ones
             finished = model_files(model.config, model.state_dict(), stage.labels)
             writing = writer.submit(checkpoints.save_weights, store, key, finished)
         predict_test()

@@ -47,17 +47,17 @@ def load_snapshot(store: Store, key: str, step: str) -> Snapshot | None:
 
 
 def save_weights(store: Store, key: str, files: Mapping[str, bytes]) -> None:
-    store.commit(stage_entry(key, "weights"), files)
+    store.replace(stage_entry(key, "weights"), files)
 
 
 def save_test(store: Store, key: str, test: str, probabilities: np.ndarray) -> None:
-    store.commit(stage_entry(key, f"test-{test}"), {"probabilities.npy": array_bytes(probabilities)})
+    store.replace(stage_entry(key, f"test-{test}"), {"probabilities.npy": array_bytes(probabilities)})
 
 
 def save_result(store: Store, key: str, snapshot: Snapshot) -> None:
     """The last write of a stage: with it, the stage counts as trained."""
     files = _outcome_file(snapshot.outcome) | {"probabilities.npy": array_bytes(snapshot.probabilities)}
-    store.commit(stage_entry(key, "result"), files)
+    store.replace(stage_entry(key, "result"), files)
     store.remove(stage_entry(key, "snapshots"))
 
 

@@ -37,11 +37,18 @@ def new_accelerator(precision: str, gpu: bool) -> Accelerator:
     return Accelerator(mixed_precision="no" if precision == "fp32" else precision, cpu=not gpu)
 
 
+def _on_every_worker(holds: bool, device: torch.device) -> bool:
+    failures = torch.tensor(float(not holds), device=device)
+    if torch.distributed.is_initialized():
+        torch.distributed.all_reduce(failures)
+    return not failures.item()
+
+
 def choose_step(model: Model, step: str, sample: Tokens, train: Tokens | None) -> tuple[Classifier, tuple[str, ...]]:
     """The tuned step where it applies, and any warning. On a GPU it must first match the stock model."""
     if step == "stock" or not is_tunable(model.config):
         return Classifier(model), ()
-    if model.device.type != "cpu" and not agrees_with_stock(model, sample):
+    if model.device.type != "cpu" and not _on_every_worker(agrees_with_stock(model, sample), model.device):
         return Classifier(model), ("the tuned step differs from the stock model on this GPU, so the stock step ran",)
     return Packed(model, train), ()
 

@@ -63,7 +63,7 @@ def local_ray_home() -> Iterator[dict[str, str]]:
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
         with suppress(OSError):  # where Ray itself would put it, but without its announcement
             (Path.home() / ".ray").mkdir(0o700, exist_ok=True)
-            with open(Path.home() / ".ray/auth_token", "x", opener=partial(os.open, mode=0o600)) as token:  # noqa: PTH123
+            with open(Path.home() / ".ray/auth_token", "x", opener=partial(os.open, mode=0o600)) as token:
                 token.write(secrets.token_hex(32))
         for name in (".aws", ".cache", ".config", ".ray"):
             if (Path.home() / name).exists():

@@ -8,7 +8,7 @@ Metric = Literal["accuracy", "macro_f1"]
 
 
 def from_counts(metric: Metric, correct: np.ndarray, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """The metric from per-label counts on the last axis. Macro F1 averages over the labels that occur or are guessed."""
+    """The metric from per-label counts on the last axis. Macro F1 averages over labels that occur or are guessed."""
     if metric == "accuracy":
         return correct.sum(-1) / actual.sum(-1)
     seen = predicted + actual

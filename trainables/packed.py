@@ -200,6 +200,8 @@ def agrees_with_stock(model: Model, tokens: Tokens) -> bool:
     rows = np.arange(min(len(tokens), 8))
     try:
         tuned = Packed(model).logits(tokens, rows)
+    except torch.OutOfMemoryError:
+        raise
     except (RuntimeError, AttributeError):  # a kernel that this GPU lacks, or a model laid out in another way
         return False
     return torch.allclose(tuned, Classifier(model).logits(tokens, rows), atol=2e-3, rtol=1e-3)

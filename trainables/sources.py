@@ -11,7 +11,7 @@ SETTINGS = ("*.json", "*.txt", "*.model", "*.codes", "*.jinja")
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
 
 
-def find_folder(source: str, commit: str | None = None) -> tuple[Path, str | None]:
+def find_folder(source: str, commit: str | None = None, weights: bool = True) -> tuple[Path, str | None]:
     """The folder of a checkpoint, downloaded if `source` is a hub name, and its commit there."""
     if Path(source).is_dir():
         return Path(source), None
@@ -22,10 +22,10 @@ def find_folder(source: str, commit: str | None = None) -> tuple[Path, str | Non
 
     disable_progress_bars()
     try:
-        for weights in WEIGHTS:
-            wanted = [*SETTINGS, "README.md", weights]
+        for pattern in WEIGHTS if weights else ["config.json"]:
+            wanted = [*SETTINGS, "README.md", pattern]
             folder = Path(snapshot_download(source, revision=commit, allow_patterns=wanted, ignore_patterns="*/*"))
-            if any(folder.glob(weights)):
+            if any(folder.glob(pattern)):
                 break
     except Exception as error:  # the hub's client raises its own, its HTTP library's and the system's errors
         raise InputError(

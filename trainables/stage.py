@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -112,7 +112,7 @@ class Outcome:
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Outcome":
         epochs = tuple(Epoch(**epoch) for epoch in value["epochs"])
-        return cls(**value | {"epochs": epochs, "warnings": tuple(value["warnings"])})
+        return replace(cls(**value), epochs=epochs, warnings=tuple(value["warnings"]))
 
 
 @dataclass(frozen=True)

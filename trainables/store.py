@@ -43,7 +43,7 @@ class Store:
         url = os.fspath(location)
         self.local = "://" not in url
         if self.local:
-            self.url = self.root = os.path.abspath(Path(url).expanduser())  # noqa: PTH100 (links stay links)
+            self.url = self.root = os.path.abspath(os.path.expanduser(url))  # noqa: PTH100, PTH111 (links stay links)
             self.fs = fsspec.filesystem("file")
         elif url.startswith("s3://") and url[5:].strip("/"):
             self.url, self.root = url.rstrip("/"), url[5:].rstrip("/")
@@ -142,7 +142,10 @@ class Store:
             winner = self._marker(entry)
             if winner != marker:
                 self.remove(f"{entry}/{attempt}")
-                if winner is None and isinstance(error, StoreError):
+                swept_away = self.local and isinstance(
+                    error.__cause__, FileNotFoundError
+                )  # by a study on the same cache
+                if winner is None and isinstance(error, StoreError) and not swept_away:
                     raise
                 return False
         for other in set(self.names(entry)) - {attempt, MARKER}:
@@ -184,6 +187,12 @@ class Store:
         except Damaged:
             return False
         return True
+
+    def replace(self, entry: str, files: Mapping[str, bytes]) -> None:
+        """Commit over what an interrupted or damaged attempt left. Another writer's unfinished attempt is spared."""
+        if self.read(f"{entry}/{MARKER}") is not None:
+            self.discard(entry)
+        self.commit(entry, files)
 
     def discard(self, entry: str) -> None:
         """Remove an entry, its marker first, so that it never stands in part."""

@@ -41,7 +41,7 @@ class Worker:
 
         self._run_stage, self._devices = chain.run_stage, devices
         self._epochs: Generator[Outcome, None, None] | None = None
-        self._key, self._pulsed = "", 0.0
+        self._key, self._pulsed, self._shares_gpu = "", 0.0, False
         devices.prepare_process(cpus)
 
     def place(self) -> tuple[str, list[str], str]:
@@ -76,12 +76,15 @@ class Worker:
             return Examples(tokens(pairs), self._fetch(shelf, gold_key(pairs, labels)))
 
         stage, self._key, self._pulsed = job.stage, job.stage.key, 0.0
+        self._shares_gpu = 0 < job.gpus < 1
         self._pulse(0)
         test = tokens(job.test) if job.test else None
         data = StageData(examples(stage.train, stage.labels), examples(stage.stop, stage.stop_labels), test)
         self._epochs = self._run_stage(job, data, self._pulse)
 
     def step(self) -> Outcome | Failure:
+        from torch.distributed import DistError
+
         from nlichain.trainables.loop import Diverged
 
         assert self._epochs is not None
@@ -95,8 +98,10 @@ class Worker:
             return Failure("store", str(error))
         except Exception as error:
             if self._devices.is_out_of_memory(error):
+                if self._shares_gpu:  # a neighbour may have held it
+                    return Failure("lost", "ran out of memory on a shared GPU; raise resources.gpus_per_trial")
                 return Failure("result", "ran out of memory, even one pair at a time; lower training.max_length")
-            if "Connection" in str(error) and "by peer" in str(error):  # Gloo, when another worker has died
+            if isinstance(error, DistError) or "gloo" in str(error):
                 return Failure("lost", "a worker of its group was lost")
             return Failure("error", f"{type(error).__name__}: {first_line(error)}")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 def parser() -> ArgumentParser:
     root = ArgumentParser(
         prog="nlichain",
-        description="Which encoder, through which chain of tasks, combined how, is best on your pairs? Is the gain real?",
+        description="Which encoder, through which chain of tasks, combined how, is best? Is the gain real?",
         epilog="Exit status: 0 on success, 2 for a fault in the input, 1 otherwise.",
     )
     commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -63,7 +63,11 @@ def parser() -> ArgumentParser:
 
     own = command("export", "models.export", "write the selected ensemble as one self-contained folder", folder)
     own.add_argument("--out", metavar="MODEL", type=Path, required=True, help="a new folder")
-    own.add_argument("--log", action=BooleanOptionalAction, help="log it as an MLflow model too (default: yes, unless MLFLOW_TRACKING_URI names a server)")
+    own.add_argument(
+        "--log",
+        action=BooleanOptionalAction,
+        help="log it as an MLflow model too (default: yes, unless MLFLOW_TRACKING_URI names a server)",
+    )
     own = command(
         "predict", "models.predict", "label pairs", ("MODEL", "an export or a study folder"), ("FILE", "the pairs")
     )

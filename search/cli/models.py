@@ -37,8 +37,15 @@ def _log(record: Record, export: Path) -> None:
     except Exception as error:  # the export stands, whatever is wrong with MLflow
         print(f"Warning: the export is whole, but MLflow did not take it: {first_line(error)}", file=sys.stderr)
         return
-    named = "" if "MLFLOW_TRACKING_URI" in os.environ else f"MLFLOW_TRACKING_URI={shlex.quote(tracking_uri(record.local_folder))} "
-    print(f"Logged to MLflow. To serve it:\n  MLFLOW_DISABLE_TELEMETRY=true {named}mlflow models serve -m {uri} --env-manager local")
+    named = (
+        ""
+        if "MLFLOW_TRACKING_URI" in os.environ
+        else f"MLFLOW_TRACKING_URI={shlex.quote(tracking_uri(record.local_folder))} "
+    )
+    print(
+        f"Logged to MLflow. To serve it:\n"
+        f"  MLFLOW_DISABLE_TELEMETRY=true {named}mlflow models serve -m {uri} --env-manager local"
+    )
 
 
 def _bundle(location: str) -> Bundle:

@@ -44,7 +44,11 @@ def prompt(arguments: Namespace) -> None:
     header = ["model", "shots", "chain of thought", "aligned", "accuracy", "SD", "unparsed", "cost"]
     cells = [
         [
-            *(row["model"], row["shots"], *("yes" if row[key] else "no" for key in ("chain_of_thought", "aligned_answers"))),
+            *(
+                row["model"],
+                row["shots"],
+                *("yes" if row[key] else "no" for key in ("chain_of_thought", "aligned_answers")),
+            ),
             *(row["accuracy"], row["sd"], row["unparsed"], "unknown" if row["cost"] is None else f"{row['cost']:.4f}"),
         ]
         for row in rows

@@ -22,7 +22,9 @@ def contest_parts(findings: Findings) -> list[Table | Plot | str]:
     parts: list[Table | Plot | str] = []
     if contest.points:
         dev = len(contest.gold["dev"])
-        stopped = f"Fine-tuning also used {dev:,} dev labels to stop at its best epoch, which the sizes below do not count."
+        stopped = (
+            f"Fine-tuning also used {dev:,} dev labels to stop at its best epoch, which the sizes below do not count."
+        )
         if contest.split == "dev":
             stopped += " With no labelled test split it is scored on those same pairs, which flatters it."
         parts += [f"{sample} {stopped}", _plot(findings, contest), _crossings(contest), _curve(findings, contest)]
@@ -53,7 +55,9 @@ def _crossing(contest: Contest, points: list[Point], line: float) -> tuple[int |
 
 
 def _plot(findings: Findings, contest: Contest) -> Plot:
-    note = "Bars span one standard deviation over seeds. A shaded band is the range in which fine-tuning overtakes a line."
+    note = (
+        "Bars span one standard deviation over seeds. A shaded band is the range in which fine-tuning overtakes a line."
+    )
     plot = Plot(f"{findings.metric_name[0].upper()}{findings.metric_name[1:]} against the number of labels", note)
     lines, gold = _lines(contest), contest.gold[contest.split][contest.rows[contest.split]]
     with drawing(plot, 3.6) as axes:
@@ -65,7 +69,9 @@ def _plot(findings: Findings, contest: Contest) -> Plot:
         for at, variant in enumerate(contest.best_variants(), len(lines)):
             line, colour = mean(contest.prompted(variant)), COLOURS[at % len(COLOURS)]
             axes.axhline(line, color=colour, ls="--", label=f"{short(variant.model)},\n{variant.style}")
-            ranges = [(low, high) for low, high in (_crossing(contest, p, line) for p in lines.values()) if low and high]
+            ranges = [
+                (low, high) for low, high in (_crossing(contest, p, line) for p in lines.values()) if low and high
+            ]
             if ranges:
                 axes.axvspan(*min(ranges), color=colour, alpha=0.1, lw=0)
         majority = contest.scores([np.full(len(gold), np.bincount(gold).argmax())], contest.metric)[0]
@@ -81,10 +87,18 @@ def _crossings(contest: Contest) -> Table:
         line = mean(contest.prompted(variant))
         for name, points in _lines(contest).items():
             low, high = _crossing(contest, points, line)
-            said = f"not by {low:,}" if high is None else f"{high:,} or fewer" if low is None else f"between {low:,} and {high:,}"
+            said = (
+                f"not by {low:,}"
+                if high is None
+                else f"{high:,} or fewer"
+                if low is None
+                else f"between {low:,} and {high:,}"
+            )
             rows.append([f"{variant.model}, {variant.style}", line, name, said])
     header = ["prompted model", "its score", "fine-tuned model", "labels needed to overtake it"]
-    return Table("crossings", "Where fine-tuning overtakes", header, rows, "From there on its mean over seeds stays above.")
+    return Table(
+        "crossings", "Where fine-tuning overtakes", header, rows, "From there on its mean over seeds stays above."
+    )
 
 
 def _curve(findings: Findings, contest: Contest) -> Table:
@@ -109,9 +123,12 @@ def _prompts(findings: Findings, contest: Contest) -> Table:
         notes = [*(f"{count:,}: {reason}" for reason, count in answered.unparsed.items()), *variant.adapted]
         dev = mean(contest.prompted(variant, "dev")) if "dev" in variant.splits else None
         style = variant.style + (" (chosen)" if variant in best and dev is not None else "")
-        rows.append([variant.model, style, dev, mean(scores), spread(scores), sum(answered.unparsed.values()), "; ".join(notes)])
+        rows.append(
+            [variant.model, style, dev, mean(scores), spread(scores), sum(answered.unparsed.values()), "; ".join(notes)]
+        )
     header = ["model", "prompt", "dev", contest.split, "SD", "unparsed", "notes"]
-    note = f"Mean {findings.metric_name} over the repeats. A reply that names no label counts as wrong. Dev chooses each model's prompt."
+    note = f"Mean {findings.metric_name} over the repeats. A reply that names no label counts as wrong."
+    note += " Dev chooses each model's prompt."
     if any(variant.shots and variant.chain_of_thought for variant in contest.variants):
         note += " The examples' reasoning is model-labelled, unless rationales.yaml says that it was edited."
     return Table("prompting", "Prompted models", header, rows, note)
@@ -122,17 +139,31 @@ def _costs(contest: Contest) -> Table:
     for variant in contest.variants:
         answered = variant.splits[contest.split]
         replies = len(answered.guesses) * len(answered.guesses[0])
-        tokens = ["unknown" if n is None else f"{n / replies:.1f}" for n in (answered.prompt_tokens, answered.completion_tokens)]
+        tokens = [
+            "unknown" if n is None else f"{n / replies:.1f}"
+            for n in (answered.prompt_tokens, answered.completion_tokens)
+        ]
         cost = "unknown" if answered.cost is None else f"{answered.cost / len(answered.guesses):.4f}"
         rows.append([variant.model, variant.style, *tokens, f"{answered.seconds / replies:.3f}", cost])
     header = ["model", "prompt", "prompt tokens", "reply tokens", "seconds a pair", "cost of one pass"]
-    return Table("prompting-cost", "Time, tokens and cost", header, rows, "Tokens are means over pairs. Cost is in the unit of price_per_million.")
+    return Table(
+        "prompting-cost",
+        "Time, tokens and cost",
+        header,
+        rows,
+        "Tokens are means over pairs. Cost is in the unit of price_per_million.",
+    )
 
 
 def _by_overlap(findings: Findings) -> list[Table]:
     """Accuracy on all positives and the negatives at or above each threshold, for pairs from `convert-qa`."""
     contest, selection, manifest = findings.contest, findings.selection, findings.manifest
-    if manifest is None or len(manifest.meanings) != 2 or ENTAILMENT not in manifest.meanings or not (contest or selection):
+    if (
+        manifest is None
+        or len(manifest.meanings) != 2
+        or ENTAILMENT not in manifest.meanings
+        or not (contest or selection)
+    ):
         return []
     positive, systems = manifest.meanings.index(ENTAILMENT), dict[str, np.ndarray]()
     split = "test" if "test" in findings.gold else "dev"
@@ -141,7 +172,9 @@ def _by_overlap(findings: Findings) -> list[Table]:
     rows = np.array(contest.rows[split] if contest else range(len(findings.gold[split])))
     if contest:
         systems |= {f"{v.model}, {v.style}": np.array(v.splits[split].guesses) for v in contest.best_variants()}
-        systems |= {f"{name}, {_size(own[-1]):,} labels": own[-1].guesses[:, rows] for name, own in _lines(contest).items()}
+        systems |= {
+            f"{name}, {_size(own[-1]):,} labels": own[-1].guesses[:, rows] for name, own in _lines(contest).items()
+        }
     if selection and (pool := selection.test if split == "test" else selection.dev):
         order = np.array([manifest.labels.index(label) for label in pool.labels])
         systems["ensemble"] = order[selection.choice.ensemble.guess(pool.probabilities)][None, rows]

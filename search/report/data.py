@@ -1,12 +1,12 @@
 """The data check as tables, for the report, `check` and `inspect`."""
 
 from nlichain.search.datacheck import DataCheck
-from nlichain.search.report.table import Table
+from nlichain.search.report.table import Cell, Table
 
 
 def data_tables(check: DataCheck) -> list[Table]:
     audit = check.audit
-    sets = [
+    sets: list[list[Cell]] = [
         [
             profile.name,
             profile.pairs,
@@ -24,7 +24,7 @@ def data_tables(check: DataCheck) -> list[Table]:
         [each.name, each.other, *(None if s is None else f"{s:.1%}" for s in (each.pairs, each.premises, each.groups))]
         for each in audit.overlaps
     ]
-    one_sided = [
+    one_sided: list[list[Cell]] = [
         [each.scored_on, each.fitted_on, each.premise, each.hypothesis, each.majority] for each in audit.one_sided
     ]
     tables = [
@@ -32,7 +32,7 @@ def data_tables(check: DataCheck) -> list[Table]:
             "data",
             "Sets",
             ["set", "pairs", "labels", "words", "cut", "skipped", "marked", "duplicates", "conflicts"],
-            sets,  # type: ignore[arg-type]
+            sets,
             "Words in a pair: median, 95th percentile, most. Cut: pairs that lose tokens to max_length, under the "
             "encoder that cuts most. Marked: pairs with de-identification marks. Conflicts: repeated pairs whose "
             "labels differ.",
@@ -42,7 +42,7 @@ def data_tables(check: DataCheck) -> list[Table]:
             "one-sided",
             "Accuracy from one side of the pair",
             ["scored on", "fitted on", "premise only", "hypothesis only", "majority label"],
-            one_sided,  # type: ignore[arg-type]
+            one_sided,
             "A bag-of-words model. Well above the majority label, it means that a model can score without inference.",
         ),
     ]

@@ -10,6 +10,7 @@ from nlichain.ensembling.operators import log_probabilities
 from nlichain.ensembling.pool import Pool
 from nlichain.ensembling.selection import Selection
 from nlichain.search.corpus import Corpus, read_target
+from nlichain.search.record import Manifest
 from nlichain.search.report.findings import Extras, Findings
 from nlichain.search.report.results import best_of, grouped
 from nlichain.search.report.table import Cell, Table
@@ -24,7 +25,7 @@ MOST_ERRORS_SHOWN = 20
 
 
 def error_tables(findings: Findings, selection: Selection, extras: Extras) -> Iterator[Table]:
-    corpus = _read_again(findings, extras) if extras.by or extras.with_text else None
+    corpus = _read_again(findings.manifest, extras)
     categories = read_by_id(extras.categories) if extras.categories else {}
     pools = {split: pool for split, pool in (("dev", selection.dev), ("test", selection.test)) if pool}
     if extras.categories and not any(key in categories for pool in pools.values() for key in pool.ids):
@@ -46,25 +47,34 @@ def error_tables(findings: Findings, selection: Selection, extras: Extras) -> It
             yield _by_label(split, pool, guesses)
         kinds = dict(findings.slices.get(split, {}).get("features", {}))
         pairs = corpus.splits[split].pairs if corpus else []
-        if corpus and [pair.id for pair in pairs] != pool.ids:
-            raise InputError(f"{corpus.splits[split].source}: has changed since the study ran. Run the study again.")
+        # Where both splits number their rows, an id that dev has is taken to mean dev's pair.
+        own = {} if split == "test" and categories.keys() & set(pool.ids) & set(selection.dev.ids) else categories
         for at, column in enumerate(extras.by):
             kinds |= _by_value(column, [pair.extra[at] for pair in pairs])
-        for column in next(iter(categories.values()), {}):
-            kinds |= _by_value(column, [categories.get(key, {}).get(column, "") for key in pool.ids])
+        for column in next(iter(own.values()), {}):
+            kinds |= _by_value(column, [own.get(key, {}).get(column, "") for key in pool.ids])
         if kinds:
             yield _by_kind(split, pool, guesses, kinds)
         if corpus and extras.with_text and split == "dev":
             yield _most_confident(selection, corpus)
 
 
-def _read_again(findings: Findings, extras: Extras) -> Corpus:
+def check_extras(extras: Extras, manifest: Manifest | None) -> None:
+    """Refuse a wrong flag before anything is trained or written."""
+    _read_again(manifest, extras)
+    if extras.categories:
+        read_by_id(extras.categories)
+
+
+def _read_again(manifest: Manifest | None, extras: Extras) -> Corpus | None:
     """The record holds no text, so these tables come from the data files themselves."""
-    if findings.manifest is None:
+    if not extras.by and not extras.with_text:
+        return None
+    if manifest is None:
         raise InputError("--by and --with-text need a study folder. For a predictions folder use --categories FILE.")
-    corpus = read_target(Study.model_validate(findings.manifest.settings), extras.by)
-    if corpus.train.digest != findings.manifest.identity["target.train"]:
-        raise InputError(f"{corpus.train.source}: has changed since the study ran. Restore it.")
+    corpus = read_target(Study.model_validate(manifest.settings), extras.by)
+    if (corpus.dev_key, corpus.test_key) != (manifest.identity["target.dev"], manifest.test):
+        raise InputError(f"{corpus.dev.source}, or the test split, has changed since the study ran. Restore it.")
     for at, column in enumerate(extras.by):
         if not any(pair.extra[at] for pairs in corpus.scored.values() for pair in pairs.pairs):
             raise InputError(f"--by {column}: {corpus.dev.source} has no such column, or it is empty. Check the name.")

@@ -46,7 +46,7 @@ def _sections(findings: Findings, extras: Extras) -> list[Section]:
     if selection:
         sections += [_answer(findings, selection), Section("Selection", [plots.greedy_paths(findings, selection)])]
         if findings.finished:
-            compared = [
+            compared: list[Table | Plot] = [
                 plots.encoder_by_chain(findings),
                 results.encoder_by_chain(findings),
                 plots.learning_rates(findings),

@@ -7,8 +7,9 @@ from nlichain.ensembling.pool import as_text, csv_bytes
 
 _LATEX = {
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
-    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}", "→": r"$\rightarrow$", "≥": r"$\geq$",
-    "±": r"$\pm$", "×": r"$\times$", "–": "--", "\n": " ", **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}",
+    "→": r"$\rightarrow$", "≥": r"$\geq$", "±": r"$\pm$", "×": r"$\times$",
+    "–": "--", "\n": " ", **{mark: f"\\{mark}" for mark in "&%$#_{}"},
 }  # fmt: skip
 Cell = str | int | float | None  # a float is a score, and None is unknown
 
@@ -47,5 +48,7 @@ class Table:
         cells = [list(self.header), *([shown(cell) for cell in row] for row in self.rows)]
         widths = [max(len(row[at]) for row in cells) for at in range(len(self.header))]
         pads = [str.rjust if self.numeric(at) else str.ljust for at in range(len(widths))]
-        lines = ["  ".join(pad(*each) for pad, *each in zip(pads, row, widths, strict=True)) for row in cells]
+        lines = [
+            "  ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in cells
+        ]
         return "\n".join([self.title, *(f"  {line.rstrip()}" for line in lines), ""])

@@ -55,12 +55,17 @@ def test_a_model_that_is_not_finite_is_left_out_with_a_warning(folder, cli):
 
 def test_limits_and_fixed_members_are_kept_to(folder, cli):
     assert len(select_ensemble(folder(), max_members=1)["ensemble"]["members"]) == 1
-    assert json.loads(cli("select", folder(), "--json", "--members", "a,a", "b")[1])["ensemble"]["members"] == {"a": 2, "b": 1}
+    assert json.loads(cli("select", folder(), "--json", "--members", "a,a", "b")[1])["ensemble"]["members"] == {
+        "a": 2,
+        "b": 1,
+    }
     assert "nearest name is 'a'" in cli("select", folder(), "--members", "aa")[2]
 
 
 def test_users_names_stay_text_in_the_report_and_its_tables(folder, cli, tmp_path):
-    hostile = {name: text.replace("yes", "<script>alert(1)</script>").replace("no", "=2+2_$") for name, text in FILES.items()}
+    hostile = {
+        name: text.replace("yes", "<script>alert(1)</script>").replace("no", "=2+2_$") for name, text in FILES.items()
+    }
     (categories := tmp_path / "kinds.csv").write_text("id,kind\n007,<b>ABB\n3,<b>ABB\n")
     assert cli("select", folder(**hostile), "--out", tmp_path / "out", "--categories", categories)[0] == 0
     page = (tmp_path / "out/report.html").read_text()

@@ -1,17 +1,18 @@
 """Several Ray nodes on this machine, each in a folder of its own, and an S3 server."""
 
+import shutil
 import signal
 import subprocess
 import tempfile
 import time
-from contextlib import chdir
+from contextlib import chdir, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
 import pytest
 from kit import NLICHAIN, eventually, started
 from ray.cluster_utils import Cluster
-from ray.core.generated import autoscaler_pb2
 
 from nlichain.search import RunError, cluster, run_study, searcher
 from nlichain.search.record import Record
@@ -38,14 +39,26 @@ def nodes(bucket, tmp_path):
 
 def training_on(node):
     raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
-    return [child for child in raylet.children(recursive=True) if "train" in " ".join(child.cmdline()).split("--")[0][-30:]]
+    return [
+        child for child in raylet.children(recursive=True) if "train" in " ".join(child.cmdline()).split("--")[0][-30:]
+    ]
 
 
 def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bucket):
     (ray, (doomed, other)), record = nodes, Record(f"{bucket}/out")
     training, resources = {"max_epochs": 25, "patience": 25}, {"stall_timeout": "45s"}
     file = study(chains=[[]], search={"trials": 3}, training=training, resources=resources)
-    command = [*NLICHAIN, "run", file, "--out", record.store.url, "--cache", f"{bucket}/cache", "--address", ray.address]
+    command = [
+        *NLICHAIN,
+        "run",
+        file,
+        "--out",
+        record.store.url,
+        "--cache",
+        f"{bucket}/cache",
+        "--address",
+        ray.address,
+    ]
     with started(*command, stderr=subprocess.PIPE) as driver:
         eventually(lambda: any(trial.outcome.epochs for trial in record.trials()) or driver.poll() is not None)
         eventually(lambda: training_on(other))[0].send_signal(signal.SIGSTOP)
@@ -54,7 +67,9 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
         said = driver.communicate(timeout=300)[1]
     assert driver.returncode == 0, said
     assert ("its machine was lost" in said, "it stalled" in said) == (True, True), said
-    assert [(t["status"], t["epochs"]) for t in record.store.read_json("summary.json")["trials"]] == [("finished", 25)] * 3
+    assert [(t["status"], t["epochs"]) for t in record.store.read_json("summary.json")["trials"]] == [
+        ("finished", 25)
+    ] * 3
     assert record.store.read("report.html")
 
     # Each process has a working folder of its own, so this path is a folder that the other nodes cannot see.
@@ -66,9 +81,14 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
 def test_wide_prefixes_and_a_time_limit(study, tmp_path, monkeypatch):
     """The limit strikes once three trials have ended, however long this machine takes over them."""
     record = Record(tmp_path / "out")
-    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 7200 * (len(record.store.names("predictions/dev")) > 3))
+    clock = SimpleNamespace(
+        monotonic=lambda: time.monotonic() + 7200 * (len(record.store.names("predictions/dev")) > 3)
+    )
     monkeypatch.setattr(searcher, "time", clock)
-    search, resources = {"trials": 500, "time_limit": "1h"}, {"workers_per_intermediate": 2, "stall_timeout": "9h", "capacity_timeout": "9h"}
+    search, resources = (
+        {"trials": 500, "time_limit": "1h"},
+        {"workers_per_intermediate": 2, "stall_timeout": "9h", "capacity_timeout": "9h"},
+    )
     with cluster.local_ray(cluster.Machines(2, 0)):
         found = run_study(study(chains=[["first"]], search=search, resources=resources), tmp_path / "out")
     assert 3 <= len(found["trials"]) < 10
@@ -82,12 +102,19 @@ def test_capacity_that_never_comes_ends_the_run(study, tmp_path, monkeypatch):
         run_study(study(resources={"capacity_timeout": "2s"}), tmp_path / "out")
 
 
-def test_limits_come_from_the_node_types_that_the_autoscaler_reports(study, monkeypatch):
-    head = autoscaler_pb2.NodeGroupConfig(resources={"CPU": 0}, max_count=1)
-    config = autoscaler_pb2.ClusterConfig(node_group_configs=[head, {"resources": {"CPU": 4, "GPU": 1}, "max_count": 8}])
-    monkeypatch.setattr(cluster.state.state, "get_cluster_config", lambda: config)
-    shares = cluster.share_out(read_study(study(resources={"gpus_per_trial": None})).study, cluster.cluster_machines())
-    assert (shares.gpus, shares.slots) == (1, 8)
+def test_a_head_without_a_gpu_neither_trains_nor_refuses(study, tmp_path, monkeypatch):
+    @contextmanager
+    def launched():
+        with local_ray_home() as private:
+            shutil.copy(Path(__file__).parents[2] / "cluster.yaml", Path(private["HOME"], "ray_bootstrap_config.yaml"))
+            yield private
+
+    monkeypatch.setattr(cluster, "local_ray_home", launched)
+    file = study(resources={"gpus_per_trial": None, "capacity_timeout": "2s"})
+    with cluster.local_ray(cluster.Machines(2, 0)):
+        assert cluster.share_out(read_study(file).study, cluster.cluster_machines()) == Shares(1, 1, 1, 1, slots=8)
+        with pytest.raises(RunError, match="No worker came"):
+            run_study(file, tmp_path / "out")
 
 
 def test_a_dead_address_is_refused(study, cli, tmp_path):

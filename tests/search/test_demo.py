@@ -24,7 +24,10 @@ def demo(tmp_path_factory):
 
 def answer(url, body=None):
     try:
-        return urlopen(Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json"})).read() or b" "
+        return (
+            urlopen(Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json"})).read()
+            or b" "
+        )
     except (URLError, ConnectionError):
         return None
 
@@ -52,7 +55,9 @@ def test_mlflow_holds_each_trial_once_with_its_curve_and_lineage(demo):
     for run in runs:
         kinds.setdefault(run.data.tags["nlichain.kind"], []).append(run)
     (study,), (stage,) = kinds["study"], kinds["intermediate"]
-    assert sorted(run.data.tags["nlichain.trial"] for run in kinds["trial"]) == [trial["id"] for trial in found["trials"]]
+    assert sorted(run.data.tags["nlichain.trial"] for run in kinds["trial"]) == [
+        trial["id"] for trial in found["trials"]
+    ]
     assert {run.info.status for run in runs} == {"FINISHED"}
     for run in kinds["trial"]:
         trial = found["trials"][int(run.data.tags["nlichain.trial"][1:])]
@@ -61,16 +66,24 @@ def test_mlflow_holds_each_trial_once_with_its_curve_and_lineage(demo):
         assert run.data.tags["mlflow.parentRunId"] == study.info.run_id
         assert (run.data.tags["nlichain.parent_stage"] == stage.data.tags["nlichain.stage"]) == bool(trial["chain"])
     assert study.data.metrics["ensemble_test_accuracy"] == found["ensemble"]["test_accuracy"]
-    assert {each.path for each in client.list_artifacts(study.info.run_id)} == {"report.html", "selection.json", "summary.json"}
+    assert {each.path for each in client.list_artifacts(study.info.run_id)} == {
+        "report.html",
+        "selection.json",
+        "summary.json",
+    }
 
 
 def test_the_ui_of_a_moved_folder_serves_the_report(demo, tmp_path):
     moved, port = shutil.copytree(demo[0], tmp_path / "moved"), free_port()
     with started(*NLICHAIN, "ui", moved, "--port", port, "--no-browser", stdout=subprocess.PIPE) as ui:
         assert f"http://127.0.0.1:{port}" in ui.stdout.readline()
-        (study,) = [run for run in mlflow_runs(f"sqlite:///{moved}/mlflow.db")[1] if run.data.tags["nlichain.kind"] == "study"]
+        (study,) = [
+            run for run in mlflow_runs(f"sqlite:///{moved}/mlflow.db")[1] if run.data.tags["nlichain.kind"] == "study"
+        ]
         assert study.info.artifact_uri.startswith(moved.as_uri())
-        page = eventually(lambda: answer(f"http://127.0.0.1:{port}/get-artifact?path=report.html&run_uuid={study.info.run_id}"))
+        page = eventually(
+            lambda: answer(f"http://127.0.0.1:{port}/get-artifact?path=report.html&run_uuid={study.info.run_id}")
+        )
         assert page == (moved / "report.html").read_bytes()
         ui.terminate()
         assert ui.wait() == 0
@@ -84,8 +97,13 @@ def test_the_served_mlflow_model_gives_the_labels_that_predict_gives(demo, cli, 
     assert uri, printed.stderr
     cli("predict", tmp_path / "model", test, "--out", tmp_path / "p.csv")
     shutil.rmtree(tmp_path / "model")
-    variables = {"MLFLOW_TRACKING_URI": f"sqlite:///{out}/mlflow.db", "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    pairs = [{key: json.loads(line)[key] for key in ("premise", "hypothesis")} for line in test.read_text().splitlines()]
+    variables = {
+        "MLFLOW_TRACKING_URI": f"sqlite:///{out}/mlflow.db",
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
+    pairs = [
+        {key: json.loads(line)[key] for key in ("premise", "hypothesis")} for line in test.read_text().splitlines()
+    ]
     serve = [sys.executable, "-m", "mlflow", "models", "serve", "-m", uri[1], "--env-manager", "local", "--port", port]
     with started(*serve, env=os.environ | variables, cwd=tmp_path) as server:
         eventually(lambda: answer(f"http://127.0.0.1:{port}/ping") or server.poll() is not None)

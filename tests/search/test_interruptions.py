@@ -40,7 +40,11 @@ def test_a_study_killed_three_times_ends_as_an_undisturbed_one(study, tmp_path, 
     assert subprocess.run([*NLICHAIN, "run", file, "--out", out]).returncode == 0
     assert summary_of(out) == expected
     runs = mlflow_runs(f"sqlite:///{out}/mlflow.db")[1]
-    assert sorted(run.data.tags.get("nlichain.trial", "") for run in runs) == ["", "", *(t["id"] for t in expected["trials"])]
+    assert sorted(run.data.tags.get("nlichain.trial", "") for run in runs) == [
+        "",
+        "",
+        *(t["id"] for t in expected["trials"]),
+    ]
     assert {run.info.status for run in runs} == {"FINISHED"}
 
 

@@ -39,7 +39,9 @@ def test_the_providers_bootstrap_opens_no_port_to_the_world(tmp_path, monkeypatc
         )
         outputs = {each["OutputKey"]: each["OutputValue"] for each in stacks.describe_stacks()["Stacks"][0]["Outputs"]}
         before = len(ec2.describe_security_groups()["SecurityGroups"])
-        config = aws.bootstrap_aws(prepare_config(yaml.safe_load(TEXT.replace("sg-REPLACE-ME", outputs["SecurityGroup"]))))
+        config = aws.bootstrap_aws(
+            prepare_config(yaml.safe_load(TEXT.replace("sg-REPLACE-ME", outputs["SecurityGroup"])))
+        )
         groups = ec2.describe_security_groups()["SecurityGroups"]
         ranges = [each["CidrIp"] for group in groups for rule in group["IpPermissions"] for each in rule["IpRanges"]]
         assert (len(groups), ranges) == (before, ["203.0.113.7/32"])

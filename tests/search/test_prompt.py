@@ -19,7 +19,10 @@ COST = (100 * 2.5 + 2 * 10) / 1e6
 
 
 def completion(text, finish="stop", usage=USAGE, **message):
-    return 200, {"choices": [{"message": {"role": "assistant", "content": text, **message}, "finish_reason": finish}], "usage": usage}
+    return 200, {
+        "choices": [{"message": {"role": "assistant", "content": text, **message}, "finish_reason": finish}],
+        "usage": usage,
+    }
 
 
 def refusal(status, message="", headers=None, **error):
@@ -32,7 +35,11 @@ def number(body):
 
 def oracle(body):
     """Right, except that every fifth pair gets the other label."""
-    words = ("contain", "not contain") if '"contain"' in body["messages"][0]["content"] else ("entailment", "not entailment")
+    words = (
+        ("contain", "not contain")
+        if '"contain"' in body["messages"][0]["content"]
+        else ("entailment", "not entailment")
+    )
     return completion(f"Because. Answer: {words[(number(body) % 2) ^ (number(body) % 5 == 0)]}")
 
 
@@ -65,13 +72,33 @@ def server():
 def asking(study, server, tmp_path, monkeypatch):
     monkeypatch.setattr(endpoint, "FIRST_WAIT", 0.01)
     for name, numbers in {"train": range(100, 140), "dev": range(200, 210), "test": range(20)}.items():
-        pairs = [{"premise": f"note {n}", "hypothesis": "What is seen?", "label": "not_" * (n % 2) + "entailment", "rouge1": n % 10 / 20} for n in numbers]
+        pairs = [
+            {
+                "premise": f"note {n}",
+                "hypothesis": "What is seen?",
+                "label": "not_" * (n % 2) + "entailment",
+                "rouge1": n % 10 / 20,
+            }
+            for n in numbers
+        ]
         (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, pairs)))
 
     def write(model=None, **changes):
-        own = {"name": "scripted", "endpoint": f"http://127.0.0.1:{server.server_port}/v1", "price_per_million": {"prompt": 2.5, "completion": 10}}
-        one_way = {"models": [own | (model or {})], "shots": [0], "chain_of_thought": [False], "aligned_answers": [True], "repeats": 1}
-        return study(chains=[[]], prompting=one_way | changes, curve={"sizes": [10, "all"], "seeds": 2, "min_steps": 5}), tmp_path / "out"
+        own = {
+            "name": "scripted",
+            "endpoint": f"http://127.0.0.1:{server.server_port}/v1",
+            "price_per_million": {"prompt": 2.5, "completion": 10},
+        }
+        one_way = {
+            "models": [own | (model or {})],
+            "shots": [0],
+            "chain_of_thought": [False],
+            "aligned_answers": [True],
+            "repeats": 1,
+        }
+        return study(
+            chains=[[]], prompting=one_way | changes, curve={"sizes": [10, "all"], "seeds": 2, "min_steps": 5}
+        ), tmp_path / "out"
 
     return write
 
@@ -84,7 +111,13 @@ def test_figures_are_exact_and_a_second_run_asks_nothing(asking, server, cli, mo
     rows = run_prompts(file, out)["prompting"]
     assert (len(rows), len(server.bodies), server.keys) == (4, 240, {"Bearer sk-secret"})
     for row in rows:
-        assert (row["accuracy"], row["sd"], row["unparsed"], row["prompt_tokens"], row["completion_tokens"]) == (0.75, 0, 2, 4000, 80)
+        assert (row["accuracy"], row["sd"], row["unparsed"], row["prompt_tokens"], row["completion_tokens"]) == (
+            0.75,
+            0,
+            2,
+            4000,
+            80,
+        )
         assert row["cost"] == pytest.approx(40 * COST)
     assert (run_prompts(file, out)["prompting"], len(server.bodies)) == (rows, 240)
     assert not any(b"sk-secret" in path.read_bytes() for path in out.rglob("*") if path.is_file())
@@ -101,13 +134,20 @@ def test_figures_are_exact_after_a_kill(asking, server):
     kept, asked = len(list(out.glob("replies/*/*.json"))), len(server.bodies)
     (row,) = run_prompts(file, out)["prompting"]
     assert (kept >= 8, len(server.bodies) - asked) == (True, 20 - kept)
-    assert (row["accuracy"], row["unparsed"], row["prompt_tokens"], row["cost"]) == (0.8, 0, 2000, pytest.approx(20 * COST))
+    assert (row["accuracy"], row["unparsed"], row["prompt_tokens"], row["cost"]) == (
+        0.8,
+        0,
+        2000,
+        pytest.approx(20 * COST),
+    )
 
 
 @pytest.mark.parametrize("fault", [refusal(429, headers={"Retry-After": "0.07"}), refusal(503), None, (200, "busy")])
 def test_passing_faults_are_retried_a_bounded_number_of_times(asking, server, cli, fault, monkeypatch):
     waits, wait = [], threading.Event.wait
-    monkeypatch.setattr(threading.Event, "wait", lambda self, timeout=None: waits.append(timeout) or wait(self, timeout))
+    monkeypatch.setattr(
+        threading.Event, "wait", lambda self, timeout=None: waits.append(timeout) or wait(self, timeout)
+    )
     (file, out), server.script = asking({"concurrency": 1}), lambda body: fault
     status, _, said = cli("prompt", file, "--out", out)
     assert (status, len(server.bodies), "gave up after 6 attempts" in said) == (1, 6, True)
@@ -118,10 +158,17 @@ def test_passing_faults_are_retried_a_bounded_number_of_times(asking, server, cl
 
 @pytest.mark.parametrize(
     ("fault", "status", "cause"),
-    [(refusal(429, code="insufficient_quota"), 1, "insufficient_quota"), (refusal(401, "Bad key"), 2, "OPENAI_API_KEY"), (refusal(400, "Bad top_k"), 2, "top_k")],
+    [
+        (refusal(429, code="insufficient_quota"), 1, "insufficient_quota"),
+        (refusal(401, "Bad key"), 2, "OPENAI_API_KEY"),
+        (refusal(400, "Bad top_k"), 2, "top_k"),
+    ],
 )
 def test_lasting_faults_stop_at_once_and_finished_replies_stay(asking, server, cli, fault, status, cause):
-    (file, out), server.script = asking({"concurrency": 1}), lambda body: fault if len(server.bodies) == 6 else oracle(body)
+    (file, out), server.script = (
+        asking({"concurrency": 1}),
+        lambda body: fault if len(server.bodies) == 6 else oracle(body),
+    )
     found, _, said = cli("prompt", file, "--out", out)
     assert (found, cause in said, len(server.bodies)) == (status, True, 6)
     assert (cli("prompt", file, "--out", out)[0], len(server.bodies)) == (0, 21)
@@ -130,7 +177,11 @@ def test_lasting_faults_stop_at_once_and_finished_replies_stay(asking, server, c
 def test_refused_settings_are_adapted_and_recorded(asking, server):
     def picky(body):
         name = next((name for name in ("max_tokens", "temperature", "stop") if name in body), None)
-        return refusal(400, f"Unsupported parameter: '{name}'", param=None if name == "stop" else name) if name else oracle(body)
+        return (
+            refusal(400, f"Unsupported parameter: '{name}'", param=None if name == "stop" else name)
+            if name
+            else oracle(body)
+        )
 
     server.script = picky
     (row,) = run_prompts(*asking())["prompting"]
@@ -138,7 +189,12 @@ def test_refused_settings_are_adapted_and_recorded(asking, server):
 
 
 def test_unreadable_replies_count_as_wrong_each_with_its_reason(asking, server):
-    odd = {1: completion(None), 2: completion(None, refusal="No."), 3: refusal(400, code="content_filter"), 4: completion("contain", "length")}
+    odd = {
+        1: completion(None),
+        2: completion(None, refusal="No."),
+        3: refusal(400, code="content_filter"),
+        4: completion("contain", "length"),
+    }
     server.script = lambda body: odd.get(number(body)) or oracle(body)
     (row,) = run_prompts(*asking())["prompting"]
     assert (row["accuracy"], row["unparsed"], len(row["unparsed_reasons"])) == (0.6, 4, 4)
@@ -165,8 +221,13 @@ def test_rationales_are_asked_again_when_wrong_and_the_users_edits_are_used(aski
     server.script, (file, out) = reasoner, asking(shots=[10], chain_of_thought=[True])
     run_prompts(file, out)
     entries = yaml.safe_load((out / "rationales.yaml").read_text())
-    assert [entry["rationale"] for entry in entries] == ["Second thoughts." if e["premise"][-1] in "05" else "Because." for e in entries]
-    assert ({entry["source"] for entry in entries}, len({entry["rationale"] for entry in entries})) == ({"model-labelled by scripted"}, 2)
+    assert [entry["rationale"] for entry in entries] == [
+        "Second thoughts." if e["premise"][-1] in "05" else "Because." for e in entries
+    ]
+    assert ({entry["source"] for entry in entries}, len({entry["rationale"] for entry in entries})) == (
+        {"model-labelled by scripted"},
+        2,
+    )
     (out / "rationales.yaml").write_text((out / "rationales.yaml").read_text().replace("Because.", "Edited."))
     run_prompts(file, out)
     assert "Reasoning: Edited." in server.bodies[-1]["messages"][0]["content"]
@@ -175,7 +236,9 @@ def test_rationales_are_asked_again_when_wrong_and_the_users_edits_are_used(aski
 def test_the_template_can_be_replaced(asking, server, cli, tmp_path):
     (tmp_path / "own.j2").write_text("Sentence: {{ premise }} / {{ hypothesis }}")
     run_prompts(*asking(template="own.j2", limit=3))
-    assert [bool(re.fullmatch(r"Sentence: note \d+ / What is seen\?", b["messages"][0]["content"])) for b in server.bodies] == [True] * 3
+    assert [
+        bool(re.fullmatch(r"Sentence: note \d+ / What is seen\?", b["messages"][0]["content"])) for b in server.bodies
+    ] == [True] * 3
     (tmp_path / "own.j2").write_text("{{ premis }}")
     assert cli("check", asking(template="own.j2")[0])[0] == 2
 
@@ -191,10 +254,16 @@ def test_the_curve_starts_from_the_few_shot_examples_and_meets_the_prompts_in_on
     assert here[0].stage.train == train.take(int(note[-2:]) for note in shown).digest
     assert [(row["size"], row["seeds"], row["pairs"]) for row in found["curve"]] == [(10, 2, 12), (40, 2, 12)]
     assert (found["prompting"][0]["pairs"], found["trials"], summary_of(out)) == (12, [], found)
-    assert all(words in (out / "report.html").read_text() for words in ("10 dev labels", "against the number of labels"))
+    assert all(
+        words in (out / "report.html").read_text() for words in ("10 dev labels", "against the number of labels")
+    )
     overlap = rows_of(out / "tables/by-overlap.csv")
     assert len({row["positives"] for row in overlap}) == 1
-    assert int(overlap[-1]["positives"]) + int(overlap[-1]["negatives"]) == 12 > int(overlap[0]["positives"]) + int(overlap[0]["negatives"])
+    assert (
+        int(overlap[-1]["positives"]) + int(overlap[-1]["negatives"])
+        == 12
+        > int(overlap[0]["positives"]) + int(overlap[0]["negatives"])
+    )
     assert (run_curve(file, out), len(here)) == (found, 4)
 
 

@@ -63,7 +63,10 @@ def test_a_study_grows_and_a_finished_one_trains_nothing(study, here, tmp_path, 
     (tmp_path / "other/note.txt").write_text("another revision")
     grown = run_study(study(encoders=[str(encoder), "other"], search={"trials": 5}), out)
     assert grown["trials"][:4] == first["trials"]
-    assert [(trial["encoder"], trial["chain"]) for trial in grown["trials"][4:]] == [("other", []), ("other", ["first"])]
+    assert [(trial["encoder"], trial["chain"]) for trial in grown["trials"][4:]] == [
+        ("other", []),
+        ("other", ["first"]),
+    ]
     assert grown["intermediate_stages_trained"] == 2
 
 
@@ -97,8 +100,13 @@ def test_a_stage_that_stops_on_its_own_set_serves_any_target(study, here, tmp_pa
 
 def test_divergence_and_lack_of_memory_fail_a_trial_and_not_the_study(study, cli, tmp_path, monkeypatch):
     found = run_study(study(search={"learning_rate": [1e6, 0.002]}), tmp_path / "out")["trials"]
-    assert {(t["learning_rate"], t["status"], (t["reason"] or "")[:8]) for t in found} == {(1e6, "failed", "diverged"), (0.002, "finished", "")}
-    status, _, said = cli("run", study(training={"intermediate": {"learning_rate": 1e6}}, chains=[["first"]]), "--out", tmp_path / "b")
+    assert {(t["learning_rate"], t["status"], (t["reason"] or "")[:8]) for t in found} == {
+        (1e6, "failed", "diverged"),
+        (0.002, "finished", ""),
+    }
+    status, _, said = cli(
+        "run", study(training={"intermediate": {"learning_rate": 1e6}}, chains=[["first"]]), "--out", tmp_path / "b"
+    )
     assert (status, "4 × its intermediate stage first failed: diverged" in said) == (1, True)
 
     def no_memory(*arguments):
@@ -128,8 +136,12 @@ def test_damaged_weights_are_noticed_and_made_again(study, tmp_path, where):
     assert found["intermediate_stages_trained"] == (2 if where == "stages" else 1)
 
 
-@pytest.mark.parametrize("fault", [OSError(28, "No space left on device"), PermissionError("The provided token has expired.")])
-def test_a_store_that_fails_stops_the_run_with_the_cause_and_the_study_resumes(study, cli, tmp_path, monkeypatch, fault):
+@pytest.mark.parametrize(
+    "fault", [OSError(28, "No space left on device"), PermissionError("The provided token has expired.")]
+)
+def test_a_store_that_fails_stops_the_run_with_the_cause_and_the_study_resumes(
+    study, cli, tmp_path, monkeypatch, fault
+):
     expected, put = run_study(study(), tmp_path / "whole"), Store._put
 
     def faulty(self, path, *rest):
@@ -169,11 +181,21 @@ def test_a_second_driver_is_refused(study, tmp_path, bucket, monkeypatch):
 def test_the_papers_tables_and_text_only_on_request(study, cli, tmp_path):
     out, search = tmp_path / "out", {"trials": 12, "learning_rate": [0.005]}
     training = {"max_epochs": 1, "intermediate": {"seeds": 2, "max_epochs": 1}}
-    rewrite(study().with_name("dev.jsonl"), lambda pair: pair | {"ward": "even" if pair["id"][-1] in "02468" else "odd"})
-    file = study(target={"strip_deid": [True, False]}, chains=[[], ["first"], ["second"]], search=search, training=training, metric="macro_f1")
+    rewrite(
+        study().with_name("dev.jsonl"), lambda pair: pair | {"ward": "even" if pair["id"][-1] in "02468" else "odd"}
+    )
+    file = study(
+        target={"strip_deid": [True, False]},
+        chains=[[], ["first"], ["second"]],
+        search=search,
+        training=training,
+        metric="macro_f1",
+    )
     found = run_study(file, out)
     assert found["intermediate_stages_trained"] == 8
-    assert found["best_single"]["dev_macro_f1"] == pytest.approx(max(trial["dev_macro_f1"] for trial in found["trials"]))
+    assert found["best_single"]["dev_macro_f1"] == pytest.approx(
+        max(trial["dev_macro_f1"] for trial in found["trials"])
+    )
     cells = {row["chain"]: row for row in rows_of(out / "tables/encoder-by-chain.csv")}
     assert (cells["first"]["prefix"], cells["direct"]["prefix"]) == ("2 different", "none")
     assert len(rows_of(out / "tables/marks.csv")) == 3
@@ -183,6 +205,9 @@ def test_the_papers_tables_and_text_only_on_request(study, cli, tmp_path):
     assert not any(b"the patient" in path.read_bytes() for path in out.rglob("*") if path.is_file())
     assert cli("report", out, "--by", "ward", "--with-text")[0] == 0
     wards = [row for row in rows_of(out / "tables/errors-by-kind-dev.csv") if row["kind"].startswith("ward")]
-    assert (sum(int(row["ensemble"]) for row in wards), "the patient" in (out / "report.html").read_text()) == (errors, True)
+    assert (sum(int(row["ensemble"]) for row in wards), "the patient" in (out / "report.html").read_text()) == (
+        errors,
+        True,
+    )
     assert cli("report", out, "--by", "floor")[0] == 2
     assert summary_of(out) == found

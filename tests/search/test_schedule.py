@@ -18,12 +18,22 @@ def schedule(study, tmp_path, encoder):
     settings = read_study(study(chains=[[], ["first"], ["first", "second"]], search={"trials": 6})).study
     encoders = {str(encoder): Encoder("", "key", None, "", "bert", True, True, 1, 64, None)}
     record = Record(tmp_path / "out")
-    return Schedule(Plan(settings, read_corpus(settings), encoders), record, record.store, Sampler(settings, 6, []), [], lambda _: None)
+    return Schedule(
+        Plan(settings, read_corpus(settings), encoders),
+        record,
+        record.store,
+        Sampler(settings, 6, []),
+        [],
+        lambda _: None,
+    )
 
 
 def offered(schedule, shares):
     keys = [job.stage.key for job in iter(lambda: schedule.next_job(shares), None)]
-    return {key: ("trial", *schedule.trials[key].chain) if key in schedule.trials else schedule.prefixes[key].chain for key in keys}
+    return {
+        key: ("trial", *schedule.trials[key].chain) if key in schedule.trials else schedule.prefixes[key].chain
+        for key in keys
+    }
 
 
 def test_a_prefix_is_offered_once_and_its_trials_as_soon_as_it_is_ready(schedule):

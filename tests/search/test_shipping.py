@@ -15,7 +15,9 @@ pytestmark = pytest.mark.usefixtures("here")
 
 
 def test_an_export_alone_gives_the_studys_test_accuracy(study, cli, tmp_path):
-    found = run_study(study(target={"strip_deid": [True, False]}, search={"trials": 6}), tmp_path / "out", cache=tmp_path / "cache")
+    found = run_study(
+        study(target={"strip_deid": [True, False]}, search={"trials": 6}), tmp_path / "out", cache=tmp_path / "cache"
+    )
     assert cli("select", tmp_path / "out", "--members", "t001", "t003", "t003", "--operator", "product")[0] == 0
     found = summary_of(tmp_path / "out")
     assert cli("predict", tmp_path / "out", tmp_path / "test.jsonl", "--out", tmp_path / "direct.csv")[0] == 0
@@ -24,7 +26,10 @@ def test_an_export_alone_gives_the_studys_test_accuracy(study, cli, tmp_path):
     model = (tmp_path / "model").rename(tmp_path / "moved")
     status, printed, _ = cli("predict", model, tmp_path / "test.jsonl", "--out", tmp_path / "p.csv")
     assert (status, f"accuracy {found['ensemble']['test_accuracy']:.4f}" in printed) == (0, True)
-    rows, pairs = rows_of(tmp_path / "p.csv"), [json.loads(line) for line in (tmp_path / "test.jsonl").read_text().splitlines()]
+    rows, pairs = (
+        rows_of(tmp_path / "p.csv"),
+        [json.loads(line) for line in (tmp_path / "test.jsonl").read_text().splitlines()],
+    )
     assert rows == rows_of(tmp_path / "direct.csv")
     assert [row["id"] for row in rows] == [pair["id"] for pair in pairs]
     (first,) = predict_pairs(model, [(pairs[0]["premise"], pairs[0]["hypothesis"])])
@@ -33,17 +38,24 @@ def test_an_export_alone_gives_the_studys_test_accuracy(study, cli, tmp_path):
     assert {path.suffix for path in files} <= {".json", ".safetensors", ".md", ".txt"}
     assert not any(b"the patient" in path.read_bytes() for path in files)
     assert all(word in (model / "README.md").read_text() for word in ("memorise", "Licences", "`first`", "Test"))
-    assert hf.AutoModelForSequenceClassification.from_pretrained(model / "members/t001").config.id2label[1] == "entailment"
+    assert (
+        hf.AutoModelForSequenceClassification.from_pretrained(model / "members/t001").config.id2label[1] == "entailment"
+    )
 
 
 def test_predict_takes_unlabelled_files_and_leaves_nothing_half_written(cli, tmp_path):
     (pairs := tmp_path / "new.csv").write_text("pairID,sentence1,sentence2\n=1+1,No fever.,There is fever.\n-5,a,b\n")
     assert cli("predict", FORMAT_1 / "export", pairs, "--out", tmp_path / "p.csv", "--format", "mediqa")[:2] == (0, "")
-    assert [(list(row), row["pair_id"]) for row in rows_of(tmp_path / "p.csv")] == [(["pair_id", "label"], key) for key in ("'=1+1", "-5")]
+    assert [(list(row), row["pair_id"]) for row in rows_of(tmp_path / "p.csv")] == [
+        (["pair_id", "label"], key) for key in ("'=1+1", "-5")
+    ]
     pairs.write_text("premise,hypothesis\n" + "a,b\n" * 5000 + "a,b,c\n")
     assert cli("predict", FORMAT_1 / "export", pairs, "--out", tmp_path / "p.csv")[0] == 2
     assert cli("predict", FORMAT_1 / "export", pairs, "--out", pairs)[0] == 2
-    assert (len(rows_of(tmp_path / "p.csv")), sorted(path.name for path in tmp_path.iterdir())) == (2, ["new.csv", "p.csv"])
+    assert (len(rows_of(tmp_path / "p.csv")), sorted(path.name for path in tmp_path.iterdir())) == (
+        2,
+        ["new.csv", "p.csv"],
+    )
 
 
 def test_clean_keeps_the_selection_and_run_brings_cleaned_members_back(study, cli, tmp_path):
@@ -68,7 +80,11 @@ def test_a_study_and_an_export_in_format_1_open_whole(cli, here, tmp_path):
     stored = summary_of(folder / "out")
     assert cli("report", folder / "out")[0] == 0
     again = run_study(folder / "study.yaml", folder / "out")
-    assert (again["trials"], again["ensemble"]["members"], here) == (stored["trials"], stored["ensemble"]["members"], [])
+    assert (again["trials"], again["ensemble"]["members"], here) == (
+        stored["trials"],
+        stored["ensemble"]["members"],
+        [],
+    )
     for model in ("out", "export"):
         printed = cli("predict", folder / model, folder / "test.jsonl", "--out", tmp_path / "p.csv")[1]
         assert f"accuracy {stored['ensemble']['test_accuracy']:.4f}" in printed

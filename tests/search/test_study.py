@@ -44,7 +44,9 @@ def test_a_wrong_study_file_is_explained(tmp_path, cli, text, message):
 
 def test_yaml_as_people_type_it(tmp_path):
     text = LEAST.replace("  dev", "  labels: {no: contradiction, 1: entailment}\n  dev")
-    (tmp_path / "s.yaml").write_text(text + "search: {learning_rate: 2e-5, prune: no, time_limit: 1h30m}\ntraining:\n", "utf-16")
+    (tmp_path / "s.yaml").write_text(
+        text + "search: {learning_rate: 2e-5, prune: no, time_limit: 1h30m}\ntraining:\n", "utf-16"
+    )
     study = read_study(tmp_path / "s.yaml").study
     assert (study.search.learning_rate, study.search.prune, study.search.time_limit) == ([2e-5], False, 5400)
     assert (study.target.labels, study.target.train) == ({"no": "contradiction", "1": "entailment"}, tmp_path / "a.csv")
@@ -54,7 +56,11 @@ def test_yaml_as_people_type_it(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "rows", "message"),
     [
-        ({"target": {"train": "x.csv"}}, "a,b,0\nc,d,1\ne,f,2", "labels: {0: entailment, 1: neutral, 2: contradiction}"),
+        (
+            {"target": {"train": "x.csv"}},
+            "a,b,0\nc,d,1\ne,f,2",
+            "labels: {0: entailment, 1: neutral, 2: contradiction}",
+        ),
         ({"target": {"dev": "x.csv"}}, "a,b,unclear", "label 'unclear', which train lacks"),
         ({"target": {"dev": "x.csv"}}, "", "holds no pairs"),
         ({"target": {"dev": 0.001}}, "", "empty split"),
@@ -75,7 +81,14 @@ def test_check_prints_the_plan_and_writes_nothing(study, cli, tmp_path):
     changes = {"chains": [[], ["first"], ["first", "second"]], "training": {"max_length": 16}}
     status, printed, _ = cli("check", study(**changes), "--out", tmp_path / "out")
     assert (status, (tmp_path / "out").exists()) == (0, False)
-    for expected in ("2 intermediate stages", "4 trials", "tuned step", "GB of disk space", "pairs cut to", "hypothesis only"):
+    for expected in (
+        "2 intermediate stages",
+        "4 trials",
+        "tuned step",
+        "GB of disk space",
+        "pairs cut to",
+        "hypothesis only",
+    ):
         assert expected in printed
 
 
@@ -94,7 +107,9 @@ def test_the_examples_are_valid(name):
 def test_every_key_is_documented():
     sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, schema.Section)]
     manual = (ROOT / "docs/study.md").read_text()
-    assert [key for kind in sections for key in kind.model_fields if f"{key}`" not in manual and f"{key}:" not in manual] == []
+    assert [
+        key for kind in sections for key in kind.model_fields if f"{key}`" not in manual and f"{key}:" not in manual
+    ] == []
 
 
 def test_light_commands_import_neither_torch_nor_ray(study, tmp_path):
@@ -103,6 +118,8 @@ def test_light_commands_import_neither_torch_nor_ray(study, tmp_path):
     (tmp_path / "pool/dev/m.csv").write_text("id,a,b\n1,1,0\n")
     study()
     for arguments in (["--help"], ["inspect", "train.jsonl"], ["select", "pool", "--out", "out"]):
-        done = subprocess.run([sys.executable, "-Ximporttime", *NLICHAIN[1:], *arguments], cwd=tmp_path, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, "-Ximporttime", *NLICHAIN[1:], *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
         imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
         assert (done.returncode, "argparse" in imported, imported & {"torch", "ray"}) == (0, True, set())

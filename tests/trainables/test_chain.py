@@ -108,7 +108,9 @@ def test_a_batch_that_does_not_fit_is_split_and_keeps_its_meaning():
 
     losses = []
     for kind in (Classifier, Small):
-        stepper = loop.Stepper(kind(without_dropout(tiny_model("bert"))), DATA.train, devices.new_accelerator("fp32", False))
+        stepper = loop.Stepper(
+            kind(without_dropout(tiny_model("bert"))), DATA.train, devices.new_accelerator("fp32", False)
+        )
         losses.append([stepper.step(rows, 1e-3).item() for rows in np.arange(24).reshape(3, 8)])
     assert losses[1] == pytest.approx(losses[0], abs=1e-4)
 

@@ -12,13 +12,19 @@ SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
 
 def old_checkpoint(folder, words, config_name="config.json", **options):
-    """As BioBERT, SciBERT and ClinicalBERT were saved: no model_type, no tokenizer settings, a pickle, gamma and beta."""
+    """As BioBERT and its like were saved: no model_type, no tokenizer settings, a pickle, gamma and beta."""
     sizes = {"vocab_size": 5 + len(words), "hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"intermediate_size": 16, "max_position_embeddings": 512}
     model = options.get("kind", hf.BertForPreTraining)(hf.BertConfig(**sizes, num_labels=3))
     torch.nn.init.normal_(model.bert.embeddings.LayerNorm.weight)
-    renamed = {k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v for k, v in model.state_dict().items()}
-    torch.save({key: value.to(options.get("dtype", torch.float32)) for key, value in renamed.items()}, folder / "pytorch_model.bin")
+    renamed = {
+        k.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): v
+        for k, v in model.state_dict().items()
+    }
+    torch.save(
+        {key: value.to(options.get("dtype", torch.float32)) for key, value in renamed.items()},
+        folder / "pytorch_model.bin",
+    )
     (folder / config_name).write_text(json.dumps(sizes))
     (folder / "vocab.txt").write_text("\n".join(SPECIAL + words) + "\n")
     return model
@@ -55,7 +61,10 @@ def test_half_precision_weights_load_as_fp32_and_an_old_head_is_dropped(tmp_path
         (lambda folder: (folder / "config.json").unlink(), "no config.json"),
         (lambda folder: (folder / "pytorch_model.bin").write_bytes(b"junk"), "cannot be loaded"),
         (lambda folder: torch.save({"other": torch.ones(1)}, folder / "pytorch_model.bin"), "weights are missing"),
-        (lambda f: [(f / "vocab.txt").unlink(), hf.BertConfig.from_json_file(f / "config.json").save_pretrained(f)], "vocab"),
+        (
+            lambda f: [(f / "vocab.txt").unlink(), hf.BertConfig.from_json_file(f / "config.json").save_pretrained(f)],
+            "vocab",
+        ),
     ],
 )
 def test_a_broken_checkpoint_is_refused(tmp_path, spoil, cause):

@@ -28,7 +28,9 @@ def test_logits_and_gradients_equal_the_stock_models(family):
         logits.square().mean().backward()
     torch.testing.assert_close(*found, atol=1e-4, rtol=0)
     for ours, theirs in zip(tuned.model.parameters(), stock.parameters(), strict=True):
-        torch.testing.assert_close(torch.zeros_like(ours) if ours.grad is None else ours.grad, theirs.grad, atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            torch.zeros_like(ours) if ours.grad is None else ours.grad, theirs.grad, atol=1e-4, rtol=0
+        )
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])

@@ -91,7 +91,9 @@ def test_other_families_take_the_stock_path():
     assert classifier.logits(tokens, np.arange(4)).shape == (4, 3)
 
 
-@pytest.mark.parametrize(("hardware", "width", "chosen"), [(True, 768, "bf16"), (True, 128, "fp32"), (False, 768, "fp32")])
+@pytest.mark.parametrize(
+    ("hardware", "width", "chosen"), [(True, 768, "bf16"), (True, 128, "fp32"), (False, 768, "fp32")]
+)
 def test_a_cpu_uses_bf16_only_where_it_pays(hardware, width, chosen, monkeypatch):
     monkeypatch.setattr(devices, "cpu_has_bf16", lambda: hardware)
     assert devices.choose_precision("auto", False, width) == chosen

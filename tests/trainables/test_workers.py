@@ -47,4 +47,6 @@ def test_two_and_three_workers_train_and_score_as_one_does(tmp_path):
             assert [e.loss for e in found.epochs] == pytest.approx([e.loss for e in expected.epochs], abs=1e-4)
             probabilities = load_probabilities(store, job.stage.key, "result")
             assert probabilities.shape == (22, 3)
-            np.testing.assert_allclose(probabilities, load_probabilities(Store(alone.store), job.stage.key, "result"), atol=1e-4)
+            np.testing.assert_allclose(
+                probabilities, load_probabilities(Store(alone.store), job.stage.key, "result"), atol=1e-4
+            )

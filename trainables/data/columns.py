@@ -62,7 +62,7 @@ class Layout:
             wanted = [*([plain(self.columns[role])] if role in self.columns else []), *([] if required else known)]
             if found := next((name for name in wanted if name in names), None):
                 chosen[role] = found
-            elif required and role != "label":
+            elif required and (role != "label" or not set(known).isdisjoint(names)):  # a test file may have no labels
                 raise InputError(
                     f"{path}, line {line}: no column '{self.columns[role]}' for the {role}{_listing(header)}. "
                     "Correct `columns:`."

@@ -126,7 +126,9 @@ def _read(path: Path) -> list[_Article]:
         ) from None
     for number, article in enumerate(articles):
         if any(len(paragraph.context) > MAX_CONTEXT_CHARACTERS for paragraph in article.paragraphs):
-            raise InputError(f"{path}: data.{number} has a context past the limit of {MAX_CONTEXT_CHARACTERS:,} characters. Split it.")
+            raise InputError(
+                f"{path}: data.{number} has a context of over {MAX_CONTEXT_CHARACTERS:,} characters. Split it."
+            )
     return articles
 
 
@@ -158,11 +160,19 @@ def _pairs(articles: list[_Article], counts: Counter[str]) -> Iterator[dict[str,
                     if premise:
                         label = ENTAILMENT if at in positives else NOT_ENTAILMENT
                         texts = {"premise": premise, "hypothesis": question}
-                        yield {"id": f"{stem}-{at}", **texts, "label": label, "question_id": question_id, "group": group}
+                        yield {
+                            "id": f"{stem}-{at}",
+                            **texts,
+                            "label": label,
+                            "question_id": question_id,
+                            "group": group,
+                        }
                     at = last + 1
 
 
-def _positives(context: str, spans: list[tuple[int, int]], entry: _Question, counts: Counter[str]) -> dict[int, int] | str:
+def _positives(
+    context: str, spans: list[tuple[int, int]], entry: _Question, counts: Counter[str]
+) -> dict[int, int] | str:
     """First -> last sentence of each run that holds an answer; or why the question is of no use."""
     if entry.is_impossible or not entry.answers:
         counts["questions with no answer"] += 1

@@ -41,7 +41,7 @@ class PairStream:
 
     def meaning(self, cell: str, place: object) -> str | None:
         if cell not in self._meanings:
-            name = label_name(cell)
+            name = label_name(self._checked(cell, place))
             unlabelled = self._mapping.get(name, name) in NO_LABEL
             if not unlabelled:
                 self.seen[name] = meaning_of(name, self._mapping)
@@ -82,7 +82,7 @@ class PairStream:
                 self.skipped["repeated header"] += 1
             else:
                 yield Pair(
-                    (id_at is not None and cells[id_at].strip()) or str(number),
+                    (id_at is not None and self._checked(cells[id_at], line).strip()) or str(number),
                     premise,
                     hypothesis,
                     None if label_at is None else self.meaning(cells[label_at], line),
@@ -99,13 +99,14 @@ class PairStream:
         return self.layout.locate(header, self.path, line)
 
     def _text(self, cell: str, line: int) -> str:
-        if cell.isascii():
-            return cell.strip()
+        return cell.strip() if cell.isascii() else clean_text(self._checked(cell, line))
+
+    def _checked(self, cell: str, line: object) -> str:
         try:
             cell.encode()
         except UnicodeError:
             raise InputError(f"{self.path}, line {line}: holds half of a \\u escape pair. Remove it.") from None
-        return clean_text(cell)
+        return cell
 
 
 def read_pairs(path: Path, layout: Layout | None = None, label_file: Path | None = None) -> PairSet:

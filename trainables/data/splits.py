@@ -19,7 +19,7 @@ def split_off(pairs: PairSet, size: int, seed: int) -> tuple[PairSet, PairSet]:
             "Give dev and test as files, or name another column with `columns: {group: NAME}`."
         )
     order = np.random.default_rng(seed).permutation(len(sizes))
-    chosen, total = [], 0
+    chosen, total = list[int](), 0
     for group in order:
         if abs(total + sizes[group] - size) < abs(total - size) and len(chosen) < len(sizes) - 1:
             chosen.append(group)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from nlichain.trainables.data.columns import plain
+from nlichain.trainables.data.columns import ROLE_NAMES, plain
 from nlichain.trainables.data.delimited import HEADER_WITHIN, NoHeader, Row, delimited_rows
 from nlichain.trainables.data.files import MAX_ROW_CHARACTERS, TextFile, check_size, readable, too_long
 from nlichain.trainables.data.records import json_objects
@@ -20,21 +20,22 @@ Record = tuple[int, Sequence[str], Sequence[str]]  # line, header, and a cell fo
 
 def read_table(path: Path, is_header: IsHeader, notes: list[str] | None = None) -> Iterator[Record]:
     """Every row that is not blank. Raises NoHeader where `is_header` accepts no early row."""
+    notes = [] if notes is None else notes
     with readable(path):
         if path.suffix.lower() == ".parquet":
-            yield from _under_header(path, _parquet_rows(path, is_header))
+            yield from _under_header(path, _parquet_rows(path, is_header), notes)
         elif path.suffix.lower() == ".xlsx":
-            yield from _under_header(path, _sheet_rows(path, is_header))
+            yield from _under_header(path, _sheet_rows(path, is_header), notes)
         elif path.suffix.lower() in (".xls", ".ods", ".zip", ".numbers"):
             raise InputError(f"{path}: {path.suffix} files are not read. Save it as .xlsx or .csv.")
         else:
             file = TextFile(path)
-            if file.encoding == "cp1252" and notes is not None:
+            if file.encoding == "cp1252":
                 notes.append("not UTF-8, so read as Windows-1252")
             if _holds_json(file):
                 yield from _json_rows(file)
             else:
-                yield from _under_header(path, delimited_rows(file, is_header))
+                yield from _under_header(path, delimited_rows(file, is_header), notes)
 
 
 def _holds_json(file: TextFile) -> bool:
@@ -43,27 +44,42 @@ def _holds_json(file: TextFile) -> bool:
     return start.startswith(('{"', "[{", "[[")) or bool({".json", ".jsonl"} & set(file.path.suffixes[-2:]))
 
 
-def _under_header(path: Path, rows: Iterator[Row]) -> Iterator[Record]:
-    _, header = next(rows)
-    while not header[-1].strip() and len(header) > 1:
-        header = header[:-1]
-    width = len(header)
-    names = [plain(name) for name in header]
+def _under_header(path: Path, rows: Iterator[Row], notes: list[str]) -> Iterator[Record]:
+    top, header = next(rows)
+    if top > 2:
+        notes.append(f"the header is on line {top}, and the lines above it are ignored")
+    header = _trimmed(header)
+    width, names = len(header), [plain(name) for name in header]
     # GLUE's SNLI has one to five annotators' labels before the gold label, so its rows have 11 or 15 fields.
-    label_is_last = names[-1] == "goldlabel" and "label1" in names
-    # Rows may end early where only columns that nothing reads are missing. The reader notices the rest.
+    glue = names[-1] == "goldlabel" and "label1" in names
+    # Empty fields past the header are harmless if every row has them. In one row alone they may show a stray separator,
+    # unless the last column is the label, which would have been pushed into them.
+    first: tuple[int, int] | None = None
     for line, cells in rows:
         if not "".join(cells).strip():
             continue
-        if len(cells) != width:
-            if label_is_last and len(cells) > names.index("label1") + 1:
-                cells = [*(*cells[:-1], *[""] * width)[: width - 1], cells[-1]]
-            elif len(cells) > width and "".join(cells[width:]).strip():
-                raise InputError(
-                    f"{path}, line {line}: {len(cells)} fields, but the header names {width}. "
-                    "Put quotes around text that holds the separator, or name the extra column."
-                )
-        yield line, header, cells
+        first = first or (len(cells), line)
+        if glue and width != len(cells) > names.index("label1") + 1:
+            cells = [*(*cells[:-1], *[""] * width)[: width - 1], cells[-1]]
+        elif len(cells) > width and "".join(cells[width:]).strip():
+            raise _too_wide(path, len(cells), line, width)
+        elif len(cells) != first[0] and max(len(cells), first[0]) > width and "label" not in names[-1]:
+            raise _too_wide(path, *max(first, (len(cells), line)), width)
+        yield line, header, cells  # a row may end early: its reader knows which columns it needs
+
+
+def _too_wide(path: Path, fields: int, line: int, width: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: {fields} fields, but the header names {width}. "
+        "Put quotes around text that holds the separator, or name the extra column."
+    )
+
+
+def _trimmed(cells: Sequence[str]) -> Sequence[str]:
+    end = len(cells)
+    while end > 1 and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
 
 
 def _text(value: object) -> str:
@@ -136,7 +152,8 @@ def _sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
         ((header, body),) = tables.values()
         yield header
         for line, cells in body:
-            yield line, [*cells, *[""] * (len(header[1]) - len(cells))]
+            filled = _trimmed(cells)
+            yield line, [*filled, *[""] * (len(_trimmed(header[1])) - len(filled))]
         book.close()
     except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
         raise InputError(f"{path}: not a readable workbook ({first_line(error)}). Save it again as .xlsx.") from None
@@ -144,11 +161,11 @@ def _sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
 
 def read_by_id(path: Path, wanted: str | None = None) -> dict[str, dict[str, str]]:
     """A side table, such as test labels or categories: id -> column name -> cell."""
-    ids = {"id", "pairid"}
+    ids = [plain(name) for name in ROLE_NAMES["id"]]
 
     def is_header(cells: Sequence[str]) -> bool:
         names = {plain(cell) for cell in cells}
-        return bool(names & ids) and len(names) > 1 and (wanted is None or wanted in names)
+        return not names.isdisjoint(ids) and len(names) > 1 and (wanted is None or wanted in names)
 
     table: dict[str, dict[str, str]] = {}
     try:
@@ -156,7 +173,7 @@ def read_by_id(path: Path, wanted: str | None = None) -> dict[str, dict[str, str
             if not is_header(header):
                 raise NoHeader(header)
             row = {name.strip(): cell.strip() for name, cell in zip(header, cells, strict=False)}
-            key = row.pop(next((name for name in row if plain(name) in ids), ""), "")
+            key = row.pop(next((name for known in ids for name in row if plain(name) == known), ""), "")
             if table.setdefault(key, row) != row:
                 raise InputError(f"{path}, line {line}: id {key} stands twice, with different values. Keep one.")
     except NoHeader:

@@ -10,8 +10,13 @@ ALIGNED = (
     {ENTAILMENT: "contain", NOT_ENTAILMENT: "not contain"},
     {ENTAILMENT: "true", CONTRADICTION: "false", NEUTRAL: "unknown"},
 )
-_MARKER = re.compile(r"\b(?:answer|label)\s*(?::|is\b|would be\b)")
-_NEGATION = r"(?:\b(?:not|no|non|never|cannot|neither|nor|without|fails? to|lacks?)|n['’]t)\s+(?:\w+ ){0,4}?"
+_ANSWER_LINE = re.compile(r"\b(?:answer|label) ?:\s*(.*)")
+_ANSWER_IS = re.compile(r"\b(?:answer|label) (?:is|would be)[\s:']*\Z")
+_OPENS, _CLOSES = re.compile(r"(?:\A|[.!?:\n])[ ']*\Z"), re.compile(r"[ ']*(?:[.!\n]|\Z)")
+_NEGATION = (
+    r"(?:\b(?:not|no|non|none|nothing|never|cannot|neither|nor|without|fails? to|lacks?)|n['’]t)"
+    r"(?:, \w+,)?\s+(?:\w+ ){0,4}?"
+)
 
 
 def answer_words(meanings: Sequence[str], names: Sequence[str], aligned: bool, own: Mapping[str, str]) -> list[str]:
@@ -44,7 +49,7 @@ def _mentions(text: str, words: Mapping[str, int]) -> list[tuple[int, int, int]]
 
 
 def read_label(reply: str, answers: Sequence[str], reasoned: bool) -> int | None:
-    """The label after the last "Answer:"; else the one that opens a direct reply or ends a reasoned one."""
+    """The label on the last "Answer:" line; else the one that opens a direct reply or ends a reasoned one."""
     text = _normal(re.sub(r"(?s)<think>.*?</think>", "", reply)).strip()
     words = {_normal(word).strip(): label for label, word in enumerate(answers)}
     if ENTAILMENT in words:
@@ -54,15 +59,18 @@ def read_label(reply: str, answers: Sequence[str], reasoned: bool) -> int | None
     for one, other in zip(list(mentions), mentions[1:], strict=False):
         if one[2] != other[2] and re.fullmatch(r"[ ,']*(?:or|/)[ ']*", text[one[1] : other[0]]):
             mentions = [each for each in mentions if each not in (one, other)]  # the options, repeated
-    for marker in reversed(list(_MARKER.finditer(text))):
-        if after := [label for start, _, label in mentions if start >= marker.end()]:
-            return after[0]
-    labels = [label for *_, label in mentions]
-    if not labels:
-        return None
-    if reasoned:
+    if given := list(_ANSWER_LINE.finditer(text)):
+        return next((label for start, _, label in mentions if given[-1].start(1) <= start < given[-1].end()), None)
+    # A label that is a sentence of its own, or that follows "the answer is", outranks one that is part of prose.
+    stated = [
+        label
+        for start, end, label in mentions
+        if _ANSWER_IS.search(text[:start]) or (_OPENS.search(text[:start]) and _CLOSES.match(text, end))
+    ]
+    labels = stated or [label for *_, label in mentions]
+    if reasoned and labels:
         return labels[-1]
-    return labels[0] if len(set(labels)) == 1 or mentions[0][0] == 0 else None
+    return labels[0] if stated or len(set(labels)) == 1 or (labels and mentions[0][0] == 0) else None
 
 
 def without_answer(reply: str) -> str:

@@ -2,10 +2,12 @@
 
 import os
 import random
+import re
 import threading
 import time
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 import openai
 
@@ -31,13 +33,14 @@ class Endpoint:
         self._key = os.environ.get(key_variable, "").strip()
         self._refused: set[str] = set()
         self._closed = threading.Event()
+        on_this_machine = re.fullmatch(r"localhost|127[.\d]+|::1", urlsplit(url).hostname or "")  # so never by a proxy
         # The client's own retries would also repeat a request that has no quota. A redirect could take text elsewhere.
         self._client = openai.OpenAI(
             base_url=url,
             api_key=self._key or "none",
             max_retries=0,
             timeout=TIMEOUT,
-            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+            http_client=openai.DefaultHttpxClient(follow_redirects=False, trust_env=not on_this_machine),
         )
 
     @property
@@ -109,7 +112,9 @@ class Endpoint:
             fix = "Check the key in" if self._key else "Put its key in"
             raise InputError(f"{self._where}: {cause}. {fix} the environment variable {self._key_variable}.")
         if status == 402 or "insufficient_quota" in str(error.body):
-            raise RunError(f"{self._where}: insufficient_quota: {cause}. Finished replies are kept; add credit and run again.")
+            raise RunError(
+                f"{self._where}: insufficient_quota: {cause}. Finished replies are kept; add credit and run again."
+            )
         if status < 500 and status not in (408, 409, 429):
             raise InputError(f"{self._where}: {cause}. Check the model's name, and that `endpoint` ends in /v1.")
 

@@ -33,7 +33,9 @@ class Local:
         try:
             config = hf.AutoConfig.from_pretrained(self._folder)
             kind = hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM
-            model = kind.from_pretrained(self._folder, dtype="auto" if gpu else torch.float32).to("cuda" if gpu else "cpu")
+            model = kind.from_pretrained(self._folder, dtype="auto" if gpu else torch.float32).to(
+                "cuda" if gpu else "cpu"
+            )
             tokenizer = hf.AutoTokenizer.from_pretrained(self._folder)
         except Exception as error:  # Transformers raises nearly every kind for a broken checkpoint
             raise InputError(f"Model {self.name}: cannot be loaded as a generator: {first_line(error)}.") from None
@@ -58,7 +60,9 @@ class Local:
     def _encode(tokenizer: Any, prompt: str) -> list[int]:
         if not tokenizer.chat_template:
             return tokenizer(prompt)["input_ids"]
-        text = tokenizer.apply_chat_template([{"role": "user", "content": prompt}], tokenize=False, add_generation_prompt=True)
+        text = tokenizer.apply_chat_template(
+            [{"role": "user", "content": prompt}], tokenize=False, add_generation_prompt=True
+        )
         return tokenizer(text, add_special_tokens=False)["input_ids"]
 
     def _run(self, prompts: list[list[int]], request: Request) -> list[Reply]:
@@ -67,10 +71,14 @@ class Local:
         assert self._loaded is not None
         (model, tokenizer), began = self._loaded, time.perf_counter()
         inputs = tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(model.device)
-        sampling = {"do_sample": True, "temperature": request.temperature} if request.temperature else {"do_sample": False}
+        sampling = (
+            {"do_sample": True, "temperature": request.temperature} if request.temperature else {"do_sample": False}
+        )
         torch.manual_seed(derive_seed(request.prompt, request.repeat))
         try:
-            output = model.generate(**inputs, max_new_tokens=request.max_tokens, pad_token_id=tokenizer.pad_token_id, **sampling)
+            output = model.generate(
+                **inputs, max_new_tokens=request.max_tokens, pad_token_id=tokenizer.pad_token_id, **sampling
+            )
         except (torch.OutOfMemoryError, IndexError) as error:
             raise RunError(f"Model {self.name}: {first_line(error)}. Lower its batch_size or its window.") from None
         ends = model.generation_config.eos_token_id

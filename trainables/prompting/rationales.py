@@ -16,7 +16,8 @@ FILE = "rationales.yaml"
 ATTEMPTS = 4
 PREFACE = """\
 # Reasoning for the few-shot examples. It is model-labelled: no person has checked it. This file holds training text.
-# Edit any `rationale` (and say so in its `source`); the next `nlichain prompt` uses it. Delete an entry to get a new one.
+# Edit any `rationale` (and say so in its `source`); the next `nlichain prompt` uses it.
+# To have another model write them, change `rationale_model` and delete this file.
 """
 
 
@@ -35,10 +36,14 @@ def _read(store: Store) -> list[_Entry]:
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
-        raise InputError(f"{store.url}/{FILE}{where}: not valid YAML in UTF-8. Quote text that holds a colon.") from None
+        raise InputError(
+            f"{store.url}/{FILE}{where}: not valid YAML in UTF-8. Quote text that holds a colon."
+        ) from None
     except ValidationError as error:
         fault = error.errors()[0]
-        raise InputError(f"{store.url}/{FILE}: entry {'.'.join(map(str, fault['loc']))}: {fault['msg']}. Correct it.") from None
+        raise InputError(
+            f"{store.url}/{FILE}: entry {'.'.join(map(str, fault['loc']))}: {fault['msg']}. Correct it."
+        ) from None
 
 
 def rationales_for(

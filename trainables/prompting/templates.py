@@ -46,7 +46,10 @@ class Prompter:
             raise InputError(f"{self._path}: never shows the pair. Add {{{{ premise }}}} and {{{{ hypothesis }}}}.")
 
     def render(self, pair: Pair, style: Style, hint: str | None = None) -> str:
-        answer, described = dict(zip(self.meanings, style.answers, strict=True)), QUESTIONS if self._questions else STATEMENTS
+        answer, described = (
+            dict(zip(self.meanings, style.answers, strict=True)),
+            QUESTIONS if self._questions else STATEMENTS,
+        )
         options = [
             {"label": meaning, "answer": word, "description": described.get(meaning, f"the pair's label is {word}")}
             for meaning, word in sorted(answer.items(), key=lambda option: option[0] != ENTAILMENT)

@@ -14,7 +14,9 @@ def pairs_of(*rows):
 
 
 def test_duplicates_conflicts_and_overlaps_are_counted():
-    train = pairs_of(("A b.", "x", "yes", "p1"), ("a b", "x", "no", "p1"), ("c", "y", "no", "p2"), ("c", "y", "no", "p2"))
+    train = pairs_of(
+        ("A b.", "x", "yes", "p1"), ("a b", "x", "no", "p1"), ("c", "y", "no", "p2"), ("c", "y", "no", "p2")
+    )
     dev = pairs_of(("a b .", "x", "yes", "p3"), ("c", "z", "no", "p3"), ("d", "z", "no", "p2"), ("e", "z", "no", "p4"))
     found = audit({"train": train, "dev": dev}, {"other": pairs_of(("e", "z", "no"))})
     assert (found.profiles[0].duplicates, found.profiles[0].conflicts) == (2, 1)
@@ -23,7 +25,9 @@ def test_duplicates_conflicts_and_overlaps_are_counted():
     assert shares["dev", "other (intermediate)"] == (0.25, 0.25, None)
 
 
-@pytest.mark.parametrize(("order", "flagged"), [(list, True), (sorted, True), (lambda x: random.Random(0).sample(x, len(x)), False)])
+@pytest.mark.parametrize(
+    ("order", "flagged"), [(list, True), (sorted, True), (lambda x: random.Random(0).sample(x, len(x)), False)]
+)
 def test_labels_that_follow_row_order_are_flagged(order, flagged):
     pairs = pairs_of(*((f"p{at}", "h", label) for at, label in enumerate(order(list("ecn" * 40)))))
     assert any("row order" in warning for warning in audit({"test": pairs}, {}).warnings()) == flagged

@@ -18,7 +18,9 @@ def answer(text, shift=0):
 
 def converted(tmp_path, questions, threshold=0.0):
     qas = [{"id": at, "question": "Are nodules seen in the lungs?", "answers": own} for at, own in enumerate(questions)]
-    (tmp_path / "qa.json").write_text(json.dumps({"data": [{"title": "r1", "paragraphs": [{"context": CONTEXT, "qas": qas}]}]}))
+    (tmp_path / "qa.json").write_text(
+        json.dumps({"data": [{"title": "r1", "paragraphs": [{"context": CONTEXT, "qas": qas}]}]})
+    )
     counts = convert(tmp_path / "qa.json", tmp_path / "out.jsonl", threshold)[2]
     return [json.loads(line) for line in (tmp_path / "out.jsonl").read_text().splitlines()], counts
 

@@ -69,7 +69,9 @@ FORMS = {
     "bom.csv": table().encode("utf-8-sig"),
     "utf16.txt": table(delimiter="\t").encode("utf-16"),
     "cp1252.csv": table().encode("cp1252"),
-    "case.csv": table([[" ID", "Premise ", "HYPOTHESIS", " Label "], *([*row[:3], f" {row[3].upper()} "] for row in ROWS)]),
+    "case.csv": table(
+        [[" ID", "Premise ", "HYPOTHESIS", " Label "], *([*row[:3], f" {row[3].upper()} "] for row in ROWS)]
+    ),
     "unused.csv": table([["note", *HEADER, "note", ""], *(["a", *row, "b", ""] for row in ROWS)]),
     "packed.csv.gz": gzip.compress(table().encode()),
     "lines.jsonl": "\n".join(map(json.dumps, RECORDS)),
@@ -86,13 +88,20 @@ def test_every_ordinary_form_gives_the_same_pairs(tmp_path, name):
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(
-    st.lists(st.lists(st.text('ab ,;"\'\\é°“[*', min_size=1).map(lambda text: f"{text.strip()}x"), min_size=2, max_size=2), min_size=1, max_size=5),
+    st.lists(
+        st.lists(st.text("ab ,;\"'\\é°“[*", min_size=1).map(lambda text: f"{text.strip()}x"), min_size=2, max_size=2),
+        min_size=1,
+        max_size=5,
+    ),
     st.sampled_from(",;\t"),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
 )
 def test_what_a_csv_writer_writes_reads_back(tmp_path_factory, texts, delimiter, encoding):
     rows = [[str(at), *pair, "neutral"] for at, pair in enumerate(texts)]
-    assert cells(read(tmp_path_factory.getbasetemp(), table([HEADER, *rows], delimiter=delimiter).encode(encoding))) == rows
+    assert (
+        cells(read(tmp_path_factory.getbasetemp(), table([HEADER, *rows], delimiter=delimiter).encode(encoding)))
+        == rows
+    )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
@@ -108,7 +117,7 @@ def test_bare_quotes_in_a_tab_file_are_text(tmp_path):
 
 
 def test_glue_snli_rows_have_11_or_15_fields_and_end_in_the_label(tmp_path):
-    front = "index captionID pairID p1 p2 p3 p4 sentence1 sentence2".split()
+    front = ["index", "captionID", "pairID", "p1", "p2", "p3", "p4", "sentence1", "sentence2"]
     short = ["0", "c", "id0", *"pppp", "A", "B", "neutral", "entailment"]
     long = ["1", "c", "id1", *"pppp", "C", "D", *["neutral"] * 5, "contradiction"]
     for annotators in (1, 5):
@@ -118,7 +127,9 @@ def test_glue_snli_rows_have_11_or_15_fields_and_end_in_the_label(tmp_path):
 
 
 def test_snli_text_files_end_their_rows_early(tmp_path):
-    text = "gold_label\tsentence1\tsentence2\tpairID\tlabel1\tlabel2\nneutral\tA\tB\tx\tneutral\n-\tC\tD\ty\tneutral\t\n"
+    text = (
+        "gold_label\tsentence1\tsentence2\tpairID\tlabel1\tlabel2\nneutral\tA\tB\tx\tneutral\n-\tC\tD\ty\tneutral\t\n"
+    )
     found = read(tmp_path, text, "snli.txt")
     assert (cells(found), found.skipped) == ([["x", "A", "B", "neutral"]], {"no label": 1})
 
@@ -126,7 +137,10 @@ def test_snli_text_files_end_their_rows_early(tmp_path):
 def test_mediqa_labels_come_from_a_second_file(tmp_path):
     pairs = "\n".join(json.dumps({"pairID": key, "sentence1": "A", "sentence2": key, "gold_label": ""}) for key in "xy")
     (labels := tmp_path / "truth.csv").write_text("pair_id,label\ny,neutral\nx,Entailment\n")
-    assert [pair.label for pair in read(tmp_path, pairs, "t.jsonl", label_file=labels).pairs] == ["entailment", "neutral"]
+    assert [pair.label for pair in read(tmp_path, pairs, "t.jsonl", label_file=labels).pairs] == [
+        "entailment",
+        "neutral",
+    ]
     labels.write_text("pair_id,label\ny,neutral\n")
     with pytest.raises(InputError, match="id x"):
         read(tmp_path, pairs, "t.jsonl", label_file=labels)
@@ -140,7 +154,9 @@ def test_rows_without_a_label_are_skipped_and_counted_unless_all_are(tmp_path):
 
 
 def test_labels_keep_the_users_names_and_match_by_meaning(tmp_path):
-    layout = Layout({"premise": "Note", "hypothesis": "claim", "label": "verdict"}, {"Confirmed": "entails", "0": "Neutral"})
+    layout = Layout(
+        {"premise": "Note", "hypothesis": "claim", "label": "verdict"}, {"Confirmed": "entails", "0": "Neutral"}
+    )
     found = read(tmp_path, "note,claim,verdict\na,b,CONFIRMED\na,b,0\na,b,Refutes\n", layout=layout)
     assert found.names == {"entailment": "confirmed", "neutral": "neutral", "contradiction": "refutes"}
 
@@ -157,6 +173,7 @@ TOP = "premise,hypothesis,label\n"
         (TOP + 'a,"open,neutral\n"c, d",e,neutral\n', "line 2: a quote"),
         (TOP + "a, with a comma,b,neutral\n", "line 2: 4 fields"),
         (TOP + "a,b\n", "line 2: 2 fields"),
+        ("label,premise,hypothesis,notes\nneutral,a, and b,c,\nneutral,a,b,\n", "line 2: 5 fields"),
         (TOP, "holds no pairs"),
         ("premise,hypothesis,label,Label\na,b,c,d\n", "two columns"),
         ('{"premise": "a", "hypothesis": "b"}\n{"premise": }\n', "line 2: not valid JSON"),
@@ -176,7 +193,9 @@ def test_an_ambiguous_file_is_refused_with_its_cause(tmp_path, content, message)
 
 
 def test_a_small_gz_that_unpacks_past_the_limit_is_refused(tmp_path):
-    bomb = gzip.compress(TOP.encode()) + gzip.compress(b"a,b,neutral\n" * 2**20) * (files.ALWAYS_UNPACKED_BYTES // 2**23)
+    bomb = gzip.compress(TOP.encode()) + gzip.compress(b"a,b,neutral\n" * 2**20) * (
+        files.ALWAYS_UNPACKED_BYTES // 2**23
+    )
     with pytest.raises(InputError, match="limit of 256 MB"):
         read(tmp_path, bomb, "bomb.csv.gz")
 

@@ -2,7 +2,11 @@ import pytest
 
 from nlichain.trainables.prompting.answers import answer_words, read_label
 
-TWO, PLAIN, THREE = ["contain", "not contain"], ["entailment", "not entailment"], ["contradiction", "entailment", "neutral"]
+TWO, PLAIN, THREE = (
+    ["contain", "not contain"],
+    ["entailment", "not entailment"],
+    ["contradiction", "entailment", "neutral"],
+)
 
 
 @pytest.mark.parametrize(
@@ -18,6 +22,11 @@ TWO, PLAIN, THREE = ["contain", "not contain"], ["entailment", "not entailment"]
         ("It does not appear to really contain it", TWO, False, 1),
         ("contain or not contain", TWO, False, None),
         ("a container", TWO, False, None),
+        ("Not contain. The answer is missing; it only contains a date.", TWO, True, 1),
+        ("The sentence contains a date.\nAnswer: No", TWO, True, None),
+        ("It does not, however, contain the answer", TWO, False, 1),
+        ("Nothing in the sentence contains the answer", TWO, False, 1),
+        ("It contains a date. So the answer is not contain, as it contains no more", TWO, True, 1),
         ("", TWO, False, None),
         ("non-entailment", PLAIN, False, 1),
         ("It is not an entailment", PLAIN, False, 1),
@@ -36,4 +45,8 @@ def test_a_reply_names_a_label_or_none(reply, answers, reasoned, label):
 
 def test_aligned_answers_follow_meanings_and_the_users_own_words():
     assert answer_words(["entailment", "not_entailment"], ["yes", "no"], True, {}) == TWO
-    assert answer_words(THREE, ["refutes", "supports", "neutral"], True, {"refutes": "wrong"}) == ["wrong", "true", "unknown"]
+    assert answer_words(THREE, ["refutes", "supports", "neutral"], True, {"refutes": "wrong"}) == [
+        "wrong",
+        "true",
+        "unknown",
+    ]

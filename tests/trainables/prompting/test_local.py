@@ -6,8 +6,25 @@ from nlichain.trainables.prompting.local import Local
 from nlichain.trainables.prompting.replies import Request
 
 CONFIGS = {
-    "causal": (hf.GPT2LMHeadModel, hf.GPT2Config(vocab_size=130, n_embd=16, n_layer=1, n_head=2, n_positions=40, initializer_range=1.0, eos_token_id=3)),
-    "seq2seq": (hf.T5ForConditionalGeneration, hf.T5Config(vocab_size=130, d_model=16, d_kv=8, d_ff=16, num_layers=1, num_heads=2, decoder_start_token_id=0, n_positions=40)),
+    "causal": (
+        hf.GPT2LMHeadModel,
+        hf.GPT2Config(
+            vocab_size=130, n_embd=16, n_layer=1, n_head=2, n_positions=40, initializer_range=1.0, eos_token_id=3
+        ),
+    ),
+    "seq2seq": (
+        hf.T5ForConditionalGeneration,
+        hf.T5Config(
+            vocab_size=130,
+            d_model=16,
+            d_kv=8,
+            d_ff=16,
+            num_layers=1,
+            num_heads=2,
+            decoder_start_token_id=0,
+            n_positions=40,
+        ),
+    ),
 }
 
 
