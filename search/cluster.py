@@ -5,14 +5,16 @@ import math
 import os
 import signal
 import socket
+import subprocess
 import uuid
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 import yaml
 from ray._private import ray_constants
@@ -117,7 +119,30 @@ def local_ray(machine: Machines) -> Iterator[None]:
                 include_dashboard=False,
                 _temp_dir=str(Path(private["HOME"], "ray")),
             )
+        with _janitor(private["HOME"]):
+            yield
+
+
+@contextmanager
+def _janitor(folder: str) -> Iterator[None]:
+    """If the driver is killed, Ray's folder would stay, and its agents would spend a minute reporting the death."""
+    agents = []
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "agent" in " ".join(child.cmdline()[:3]).lower() and "raylet" in psutil.Process(child.ppid()).name():
+                agents.append(str(child.pid))
+    script = 'read line || { kill -9 "$@"; sleep 2; rm -rf "$0"; }'
+    janitor = subprocess.Popen(
+        ["sh", "-c", script, folder, *agents],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+    try:
         yield
+    finally:
+        janitor.communicate(b"\n")
 
 
 @contextmanager

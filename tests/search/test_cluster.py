@@ -27,7 +27,7 @@ def nodes(bucket, tmp_path):
     with local_ray_home() as private, variables(private):
         ray, workers = Cluster(), []
         for number, cpus in enumerate((0, 1, 2)):
-            (folder := tmp_path / f"node{number}").mkdir()
+            (folder := tmp_path / f"node{number}").joinpath("ray").mkdir(parents=True)
             head = {"include_dashboard": False, "temp_dir": private["HOME"] + "/ray"} if number == 0 else {}
             with chdir(folder), variables({"TMPDIR": str(folder)}):
                 workers.append(ray.add_node(num_cpus=cpus, object_store_memory=10**8, **head))
@@ -38,16 +38,17 @@ def nodes(bucket, tmp_path):
 
 
 def training_on(node):
-    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
-    return [
-        child for child in raylet.children(recursive=True) if "train" in " ".join(child.cmdline()).split("--")[0][-30:]
-    ]
+    raylet = node.all_processes["raylet"][0].process.pid
+    processes = psutil.process_iter(["ppid", "cmdline"])
+    return [each for each in processes if each.info["ppid"] == raylet and ".train" in (each.info["cmdline"] or [""])[0]]
 
 
 def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bucket):
     (ray, (doomed, other)), record = nodes, Record(f"{bucket}/out")
-    training, resources = {"max_epochs": 25, "patience": 25}, {"stall_timeout": "45s"}
-    file = study(chains=[[]], search={"trials": 3}, training=training, resources=resources)
+    training, resources = {"max_epochs": 20, "patience": 20}, {"stall_timeout": "45s"}
+    file = study(
+        target={"train": "first.jsonl"}, chains=[[]], search={"trials": 3}, training=training, resources=resources
+    )
     command = [
         *NLICHAIN,
         "run",
@@ -60,7 +61,9 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
         ray.address,
     ]
     with started(*command, stderr=subprocess.PIPE) as driver:
-        eventually(lambda: any(trial.outcome.epochs for trial in record.trials()) or driver.poll() is not None)
+        eventually(
+            lambda: sum(bool(trial.outcome.epochs) for trial in record.trials()) == 3 or driver.poll() is not None
+        )
         eventually(lambda: training_on(other))[0].send_signal(signal.SIGSTOP)
         eventually(lambda: training_on(doomed))
         ray.remove_node(doomed, allow_graceful=False)
@@ -68,7 +71,7 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
     assert driver.returncode == 0, said
     assert ("its machine was lost" in said, "it stalled" in said) == (True, True), said
     assert [(t["status"], t["epochs"]) for t in record.store.read_json("summary.json")["trials"]] == [
-        ("finished", 25)
+        ("finished", 20)
     ] * 3
     assert record.store.read("report.html")
 

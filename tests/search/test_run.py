@@ -158,10 +158,10 @@ def test_a_store_that_fails_stops_the_run_with_the_cause_and_the_study_resumes(
 
 def test_a_new_test_split_is_predicted_without_training_and_needs_no_labels(study, tmp_path):
     before = run_study(study(), tmp_path / "out")
-    records = {path: path.read_bytes() for path in tmp_path.glob("out/trials/*")}
+    outcomes = [trial.outcome for trial in Record(tmp_path / "out").trials()]
     rewrite(tmp_path / "second.jsonl", lambda pair: pair | {"label": -1})
     after = run_study(study(target={"test": "second.jsonl"}), tmp_path / "out")
-    assert {path: path.read_bytes() for path in records} == records  # with each epoch's seconds
+    assert [trial.outcome for trial in Record(tmp_path / "out").trials()] == outcomes  # with each epoch's seconds
     assert (after["ensemble"]["members"], after["ensemble"]["test_accuracy"]) == (before["ensemble"]["members"], None)
     assert len(rows_of(tmp_path / "out/predictions/test/t000.csv")) == 48
 

@@ -58,7 +58,8 @@ class PairStream:
         try:
             yield from self._pairs()
         except NoHeader as error:
-            raise InputError(f"{self.path}: {self.layout.no_header(error.first_row)}") from None
+            cause = self.layout.no_header(error.first_row) if self.path.stat().st_size else "is empty. Add the pairs."
+            raise InputError(f"{self.path}: {cause}") from None
 
     def _pairs(self) -> Iterator[Pair]:
         known: Sequence[str] | None = None
