@@ -81,7 +81,7 @@ class Pilot:
                 "Ray killed it because its machine ran out of memory; "
                 "raise resources.cpus_per_trial so that fewer trials share a machine",
             )
-        if re.search(r"node (has died|was terminated)|preempted|placement group was removed", text):
+        if re.search(r"node (has died|was terminated)|preempted|actor \w+ is unavailable", text):
             return Failure("preempted", "its machine was lost")
         if "RayTaskError" in text and "Actor" not in text.split("RayTaskError")[1][:40]:
             return Failure("lost", f"its process failed with {text.strip().splitlines()[-1][:300]}")
