@@ -127,7 +127,7 @@ class Schedule:
         ):
             return None
         if not is_trial:
-            self.save(_prefix(node).but(times_trained=self.prefixes[key].times_trained if key in self.prefixes else 0))
+            self.save(self.prefixes.get(key, _prefix(node)).but(status="running", reason=None, retry=False))
         store, tokenizer = (
             self.record.store if is_trial else self.cache,
             self.plan.encoders[node.cell.encoder].tokenizer,

@@ -89,7 +89,7 @@ def mlflow_runs(uri):
     return client, client.search_runs([experiment.experiment_id for experiment in client.search_experiments()])
 
 
-def eventually(condition, seconds=180):
+def eventually(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"

@@ -72,6 +72,7 @@ def local_ray_home() -> Iterator[dict[str, str]]:
             "HOME": str(home),
             "RAY_enable_metrics_collection": "0",  # nothing reads them, and they cost a trial's core a few percent
             "RAY_task_events_report_interval_ms": "0",
+            "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program starves the trials
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
         }

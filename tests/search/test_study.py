@@ -99,7 +99,7 @@ def test_resources_come_from_the_machines_that_can_start(study):
     assert share_out(read_study(study(resources={"gpus_per_trial": 0.25})).study, machines).slots == 32
 
 
-@pytest.mark.parametrize("name", ["sick", "mednli", "radqnli"])
+@pytest.mark.parametrize("name", ["sick", "mednli", "radqnli", "covid-qa"])
 def test_the_examples_are_valid(name):
     assert read_study(ROOT / f"examples/{name}.yaml").study.name.startswith(name)
 

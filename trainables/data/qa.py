@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
-from rouge_score import rouge_scorer, tokenizers
+from rouge_score import scoring, tokenizers
 
 from nlichain.trainables.data.files import read_text, replacing
 from nlichain.trainables.data.labels import ENTAILMENT, NOT_ENTAILMENT
@@ -53,12 +53,17 @@ class _File(_Part):
     data: list[_Article]
 
 
-class _Words:
-    """ROUGE's own stemming tokenizer, remembering what it has seen: each sentence meets every question."""
+class _Rouge1:
+    """rouge-score's stemmed F1. Each sentence meets every question, so its words are stemmed and counted only once."""
 
     def __init__(self) -> None:
         word = lru_cache(2**18)(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
-        self.tokenize = lru_cache(2**14)(lambda text: [token for each in text.split() for token in word(each)])
+        self._counts = lru_cache(2**14)(lambda text: Counter(token for each in text.split() for token in word(each)))
+
+    def __call__(self, question: str, sentence: str) -> float:
+        asked, said = self._counts(question), self._counts(sentence)
+        shared = sum(min(asked[token], said[token]) for token in asked.keys() & said.keys())
+        return scoring.fmeasure(shared / max(said.total(), 1), shared / max(asked.total(), 1))
 
 
 @dataclass
@@ -95,10 +100,10 @@ def convert(path: Path, out: Path, threshold: float) -> tuple[Statistics, Statis
     if out.exists() and out.samefile(path):
         raise InputError(f"{out}: is the input file, and would be replaced. Choose another --out.")
     counts = Counter(dict.fromkeys(("questions", "questions with no answer", "answer offsets repaired"), 0))
-    scorer, seen = rouge_scorer.RougeScorer(["rouge1"], tokenizer=_Words()), set()
+    rouge1, seen = _Rouge1(), set()
     with replacing(out) as stream:
         for pair in _pairs(articles, counts):
-            pair["rouge1"] = scorer.score(pair["hypothesis"], pair["premise"])["rouge1"].fmeasure
+            pair["rouge1"] = rouge1(pair["hypothesis"], pair["premise"])
             raw.add(pair)
             if pair["label"] == ENTAILMENT or pair["rouge1"] >= threshold:
                 kept.add(pair)

@@ -1,0 +1,16 @@
+# Prompting against fine-tuning on COVID-QA (Möller and others, 2020), small enough for two cores. First:
+#
+#   nlichain convert-qa covid_qa.json --out out/covid-qa.jsonl --threshold 0.35
+#
+# Its contexts are whole papers, so it takes that threshold to balance the labels.
+name: covid-qa
+target: {train: ../out/covid-qa.jsonl, dev: 0.1, test: 0.2}
+encoders: [google/bert_uncased_L-2_H-128_A-2]
+training: {max_epochs: 4}
+curve: {sizes: [10, 100, 500, all], seeds: 3, learning_rate: 3e-4}
+prompting:
+  models: [{name: google/flan-t5-small, window: 2048}]
+  shots: [0, 10]
+  chain_of_thought: [false]
+  aligned_answers: [false, true]
+  limit: 150
