@@ -10,7 +10,7 @@ training: {max_epochs: 4}
 curve: {sizes: [10, 100, 500, all], seeds: 3, learning_rate: 3e-4}
 prompting:
   models: [{name: google/flan-t5-small, window: 2048}]
-  shots: [0, 10]
+  shots: [0, 3]
   chain_of_thought: [false]
   aligned_answers: [false, true]
   limit: 150

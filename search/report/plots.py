@@ -104,7 +104,8 @@ def encoder_by_chain(findings: Findings) -> Plot:
     cells = grouped(findings.finished, lambda trial: (trial.encoder, trial.chain))
     encoders = list(dict.fromkeys(encoder for encoder, _ in cells))
     chains = sorted({chain for _, chain in cells}, key=lambda chain: (len(chain), chain))
-    plot = Plot("Encoder by chain", "Each small dot is a finished trial; the large one is the best.")
+    note = "Each dot is a finished trial, and the large one the best. A chain with few may have missed a good rate."
+    plot = Plot("Encoder by chain", note)
     with drawing(plot, 1.0 + 0.22 * len(chains) * (len(encoders) + 1)) as axes:
         for at, encoder in enumerate(encoders):
             style = {"color": COLOURS[at % len(COLOURS)], "ls": "", "marker": MARKERS[at % len(MARKERS)]}

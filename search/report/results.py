@@ -91,7 +91,7 @@ def frontier(findings: Findings, selection: Selection) -> Table:
         "cross-validated",
         *(["1,000 pairs take"] if findings.trials else []),
     ]
-    return Table("cost", "Smaller ensembles", header, rows, "Choose one with `nlichain select --max-members N`.")
+    return Table("cost", "Smaller ensembles", header, rows, "To choose one: nlichain select DIR --max-members N")
 
 
 def encoder_by_chain(findings: Findings) -> Table:
