@@ -19,14 +19,15 @@ from nlichain.trainables.environment import keep_private
 
 BATCH, MAX_LENGTH, RATE = 32, 256, 2e-5
 LABELS = ("contradiction", "entailment", "neutral")
-CPU_BATCHES = {"sentence-transformers/all-MiniLM-L6-v2": 16, "bert-base-cased": 3}
+CPU_BATCHES = {"sentence-transformers/all-MiniLM-L6-v2": 16, "bert-base-cased": 2}
 Rows = list[list[str]]
 
 
-def grouped_sample(model: str, batches: int | None) -> tuple[Rows, list[int]]:
-    """Evenly spaced batches of the order that the Trainer's length grouping gives the whole file, and their lengths.
+def samples(model: str, batches: int | None) -> tuple[dict[str, Rows], int]:
+    """Two samples with about the same number of tokens, and that number.
 
-    Grouping a small sample by itself would pad more than a real epoch does, and so slow that baseline.
+    `grouped` is evenly spaced batches of the order that the Trainer's length grouping gives the whole file: grouping a
+    small sample by itself would pad more than a real epoch does, and so slow that baseline. `random` is for the others.
     """
     import torch
     from transformers import AutoTokenizer
@@ -44,7 +45,10 @@ def grouped_sample(model: str, batches: int | None) -> tuple[Rows, list[int]]:
     )
     count = batches or len(every)
     chosen = [row for at in range(count) for row in every[int((at + 0.5) * len(every) / count)]]
-    return [rows[row] for row in chosen], [lengths[row] for row in chosen]
+    tokens = sum(lengths[row] for row in chosen)
+    draws = (random.Random(seed).sample(range(len(rows)), len(chosen)) for seed in range(300))
+    drawn = min(draws, key=lambda draw: abs(sum(lengths[row] for row in draw) - tokens))
+    return {"grouped": [rows[row] for row in chosen], "random": [rows[row] for row in drawn]}, tokens
 
 
 def trainer_seconds(model: str, rows: Rows, grouped: bool, bf16: bool, gpu: bool) -> float:
@@ -94,15 +98,14 @@ def baselines(model: str, sample: Path, bf16: bool, gpu: bool) -> dict[str, floa
 
     rows, width = json.loads(sample.read_text()), transformers.AutoConfig.from_pretrained(model).hidden_size
     return {
-        "default": trainer_seconds(model, rows, False, False, gpu),
-        "grouped": trainer_seconds(model, rows, True, bf16, gpu),
+        "default": trainer_seconds(model, rows["random"], False, False, gpu),
+        "grouped": trainer_seconds(model, rows["grouped"], True, bf16, gpu),
         "matmul": matmul_rate(width, bf16, gpu),
     }
 
 
 def through_run(model: str, rows: Rows, scratch: Path) -> float:
     """The epoch's seconds as `nlichain run` records them, with all of Ray on the same one core."""
-    random.Random(0).shuffle(rows := list(rows))
     for name, part in (("train", rows), ("dev", rows[:8])):
         records = (dict(zip(("premise", "hypothesis", "label"), row, strict=True)) for row in part)
         (scratch / f"{name}.json").write_text(json.dumps(list(records)))
@@ -158,10 +161,10 @@ def main() -> None:
         return
     lines = []
     for model in arguments.models:
-        rows, lengths = grouped_sample(model, arguments.batches or (None if gpu else CPU_BATCHES.get(model, 8)))
-        rounds = []
+        both, tokens = samples(model, arguments.batches or (None if gpu else CPU_BATCHES.get(model, 8)))
+        rows, rounds = both["random"], []
         with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, "rows.json").write_text(json.dumps(rows))
+            Path(scratch, "rows.json").write_text(json.dumps(both))
             peer = [sys.executable, __file__, "--models", model, "--baselines", Path(scratch, "rows.json")]
             for _ in range(arguments.rounds):
                 found = json.loads(timed(peer + ["--gpu"] * gpu, cores).output.splitlines()[-1])
@@ -170,7 +173,7 @@ def main() -> None:
         middle = {key: median(each[key] for each in rounds) for key in rounds[0]}
         # The multiplications that no step can avoid: real tokens, through every layer but the last.
         config = transformers.AutoConfig.from_pretrained(model)
-        needed = 6 * 12 * config.hidden_size**2 * (config.num_hidden_layers - 1) * sum(lengths)
+        needed = 6 * 12 * config.hidden_size**2 * (config.num_hidden_layers - 1) * tokens
         names = {
             "default": "Trainer, default",
             "grouped": f"Trainer, {'bf16 and ' * bf16}length grouping",

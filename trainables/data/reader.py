@@ -94,8 +94,7 @@ class PairStream:
     def _locate(self, header: Sequence[str], line: int) -> dict[str, int]:
         if "data" in header and not self.layout.is_header(header):
             raise InputError(
-                f'{self.path}: the records are nested under "data". For SQuAD layout use `nlichain convert-qa`; '
-                "otherwise save them as a JSON array or as JSON Lines."
+                f'{self.path}: the records are nested under "data". Save them as a JSON array or as JSON Lines.'
             )
         return self.layout.locate(header, self.path, line)
 

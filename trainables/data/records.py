@@ -40,6 +40,10 @@ def json_objects(file: TextFile) -> Iterator[tuple[int, dict[str, Any]]]:
 def _decode(file: TextFile, text: str, start: int, line: int) -> tuple[dict[str, Any], int]:
     if text[start] != "{":
         raise InputError(f'{file.path}, line {line}: expected a JSON object. Write each pair as {{"premise": …}}.')
+    if line == 1 and re.search(r'"paragraphs"\s*:\s*\[', text[start : start + 500]):
+        raise InputError(
+            f"{file.path}: holds questions in SQuAD's layout. Make pairs of it with `nlichain convert-qa`."
+        )
     try:
         value, end = _DECODER.raw_decode(text, start)
     except RecursionError:
