@@ -15,7 +15,7 @@ import psutil
 from harness import DATA, NLICHAIN, ROOT, Timed, hardware, require_data, table, timed, write_study
 
 from nlichain.ensembling.pool import csv_bytes, probabilities_csv
-from nlichain.search.demo import generated_pairs, write_pairs
+from nlichain.search.commands.demo import generated_pairs, write_pairs
 
 Rows = Iterator[tuple[str, Timed]]
 FIXTURE = ROOT / "tests/fixtures/format-1"

@@ -15,7 +15,7 @@ from typing import Any
 
 from harness import DATA, NLICHAIN, hardware, require_data, table, timed, write_study
 
-from nlichain.trainables.environment import keep_private
+from nlichain.trainables.common.environment import keep_private
 
 BATCH, MAX_LENGTH, RATE = 32, 256, 2e-5
 LABELS = ("contradiction", "entailment", "neutral")
@@ -125,8 +125,12 @@ def on_gpu(model: str, rows: Rows, scratch: Path) -> float:
     """The second epoch of the same stage code, without Ray."""
     import numpy as np
 
-    from nlichain.trainables import batches, chain, encoders, sources, stage
-    from nlichain.trainables.store import Store
+    from nlichain.trainables import stage
+    from nlichain.trainables.common.store import Store
+    from nlichain.trainables.models import encoders
+    from nlichain.trainables.models import hub as sources
+    from nlichain.trainables.training import batches
+    from nlichain.trainables.training import run_stage as chain
 
     store = Store(tempfile.mkdtemp(dir=scratch))
     encoder, weights, vocabulary = encoders.import_encoder(model, *sources.find_folder(model), None)
@@ -152,7 +156,7 @@ def main() -> None:
     import torch
     import transformers
 
-    from nlichain.trainables.devices import cpu_has_bf16
+    from nlichain.trainables.training.devices import cpu_has_bf16
 
     gpu = arguments.gpu
     bf16, cores = gpu or cpu_has_bf16(), None if gpu else 1

@@ -25,7 +25,7 @@ def select_ensemble(
 
 def predict_pairs(model: str | os.PathLike[str], pairs: Sequence[tuple[str, str]]) -> list[dict[str, float]]:
     """Each (premise, hypothesis)'s probabilities by label, from the folder that `nlichain export` wrote."""
-    from nlichain.trainables.environment import keep_private
+    from nlichain.trainables.common.environment import keep_private
 
     keep_private()
     from nlichain.ensembling.export import read_export

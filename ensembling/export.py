@@ -9,8 +9,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from nlichain.ensembling.operators import Operator
-from nlichain.trainables.errors import InputError, RunError
-from nlichain.trainables.store import check_format
+from nlichain.trainables.common.errors import InputError, RunError
+from nlichain.trainables.common.store import check_format
 
 FORMAT = 1
 RECIPE = "ensemble.json"

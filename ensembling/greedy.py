@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nlichain.ensembling.operators import JOIN, OPERATORS, Ensemble, Operator, as_scores, log_probabilities
-from nlichain.trainables.metrics import Metric, from_counts
+from nlichain.trainables.common.metrics import Metric, from_counts
 
 ROUNDS = 25
 _CHUNK = 100_000  # scores joined at a time: bounds memory, and stays in the CPU's cache

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.columns import plain
 from nlichain.trainables.data.delimited import NoHeader
 from nlichain.trainables.data.labels import NO_LABEL, label_name, meaning_of
 from nlichain.trainables.data.tables import read_table
-from nlichain.trainables.errors import InputError
 
 SUM_TOLERANCE = 0.02  # probabilities rounded to two places still pass
 

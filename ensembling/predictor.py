@@ -14,18 +14,18 @@ import torch
 from nlichain.ensembling.export import Bundle, Member, read_export
 from nlichain.ensembling.operators import Ensemble, log_probabilities
 from nlichain.ensembling.pool import as_text
-from nlichain.trainables.batches import Tokens, length_batches, tokenize
-from nlichain.trainables.classifier import Classifier
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.metrics import from_counts
 from nlichain.trainables.data.columns import Layout
 from nlichain.trainables.data.files import replacing
 from nlichain.trainables.data.labels import CONTRADICTION, NEUTRAL, NOT_ENTAILMENT
 from nlichain.trainables.data.marks import strip_marks
 from nlichain.trainables.data.reader import PairStream, clean_text
-from nlichain.trainables.devices import choose_step
-from nlichain.trainables.encoders import build_model, load_tokenizer
-from nlichain.trainables.errors import InputError
-from nlichain.trainables.loop import SCORING_TOKENS
-from nlichain.trainables.metrics import from_counts
+from nlichain.trainables.models.encoders import build_model, load_tokenizer
+from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.training.batches import Tokens, length_batches, tokenize
+from nlichain.trainables.training.devices import choose_step
+from nlichain.trainables.training.loop import SCORING_TOKENS
 
 CHUNK = 4096  # pairs in memory at a time
 

@@ -12,8 +12,8 @@ from nlichain.ensembling.operators import OPERATORS, Ensemble, Operator
 from nlichain.ensembling.pool import Pool, has_labels, read_pool
 from nlichain.ensembling.significance import METRICS, Comparison, compare, verdict
 from nlichain.ensembling.validation import held_out_guesses
-from nlichain.trainables.errors import InputError
-from nlichain.trainables.metrics import Metric, score
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.metrics import Metric, score
 
 FRONTIER = (1, 2, 3, 5, 10)  # the limits on members that the plot of accuracy against cost shows
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import bdtr
 
 from nlichain.ensembling.pool import Pool
-from nlichain.trainables.metrics import Metric, from_counts
+from nlichain.trainables.common.metrics import Metric, from_counts
 
 RESAMPLES = 2000
 ALPHA = 0.05

@@ -7,7 +7,7 @@ import numpy as np
 from nlichain.ensembling.greedy import Greedy, winner
 from nlichain.ensembling.operators import Operator
 from nlichain.ensembling.pool import Pool
-from nlichain.trainables.metrics import Metric
+from nlichain.trainables.common.metrics import Metric
 
 FOLDS = 5
 REPEATS = 5

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from nlichain.trainables.environment import keep_private
+from nlichain.trainables.common.environment import keep_private
 
 keep_private()
 os.environ.pop("MLFLOW_TRACKING_URI", None)
@@ -32,7 +32,7 @@ def data():
 
 @pytest.fixture(scope="session")
 def encoder(tmp_path_factory):
-    from nlichain.search.demo import write_encoder
+    from nlichain.search.commands.demo import write_encoder
 
     folder = tmp_path_factory.mktemp("encoder")
     write_encoder(folder)

@@ -21,7 +21,7 @@ def merged(base, changes):
 
 
 def small_study(folder, encoder, **changes):
-    from nlichain.search.demo import generated_pairs, write_pairs
+    from nlichain.search.commands.demo import generated_pairs, write_pairs
 
     for seed, (name, count) in enumerate({"train": 48, "dev": 30, "test": 40, "first": 400, "second": 48}.items()):
         if not (folder / f"{name}.jsonl").exists():
@@ -40,9 +40,10 @@ def small_study(folder, encoder, **changes):
 
 
 def without_ray(monkeypatch):
-    from nlichain.search import session, summary, training
-    from nlichain.trainables.batches import gold_key, tokens_key
-    from nlichain.trainables.workers import Worker
+    from nlichain.search.commands import select as summary
+    from nlichain.search.commands import session, training
+    from nlichain.trainables.ray.workers import Worker
+    from nlichain.trainables.training.batches import gold_key, tokens_key
 
     jobs = []
 
@@ -156,7 +157,7 @@ def without_dropout(model):
 
 
 def random_examples(count, seed=0, longest=60):
-    from nlichain.trainables.batches import Examples, Tokens
+    from nlichain.trainables.training.batches import Examples, Tokens
 
     draw = np.random.default_rng(seed)
     lengths = draw.integers(3, longest, count)
@@ -166,7 +167,7 @@ def random_examples(count, seed=0, longest=60):
 
 def first_job(store, model, **settings):
     """A job that starts from `model`, which is put in the store as an encoder."""
-    from nlichain.trainables.encoders import model_files
+    from nlichain.trainables.models.encoders import model_files
     from nlichain.trainables.stage import Job, Settings, Stage, encoder_entry
 
     store.commit(encoder_entry("e", "weights"), model_files(model.config, model.state_dict(), ()))

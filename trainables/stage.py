@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from nlichain.trainables.digests import digest
-from nlichain.trainables.metrics import Metric
-from nlichain.trainables.store import Store
+from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.metrics import Metric
+from nlichain.trainables.common.store import Store
 
 # Raise this when a change to training gives other results from the same settings.
 TRAINING_VERSION = 1

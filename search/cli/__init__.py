@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from nlichain.search.cli.arguments import parser
-from nlichain.trainables.environment import keep_private
-from nlichain.trainables.errors import InputError, RunError, printable
+from nlichain.trainables.common.environment import keep_private
+from nlichain.trainables.common.errors import InputError, RunError, printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -10,9 +10,9 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from nlichain.search.progress import Progress, Standing, flags, title
-from nlichain.search.record import Prefix, Trial
-from nlichain.trainables.errors import printable
+from nlichain.search.storage.directory import Prefix, Trial
+from nlichain.search.tuning.progress import Progress, Standing, flags, title
+from nlichain.trainables.common.errors import printable
 
 PLAIN_EVERY_SECONDS = 30
 

@@ -7,12 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from nlichain.trainables.common.errors import InputError, printable
 from nlichain.trainables.data.columns import ROLES, Layout
 from nlichain.trainables.data.labels import is_number
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reader import read_pairs
 from nlichain.trainables.data.tables import SUFFIXES
-from nlichain.trainables.errors import InputError, printable
 
 
 def layout_of(arguments: Namespace) -> Layout:
@@ -64,7 +64,7 @@ def inspect(arguments: Namespace) -> None:
                     json.dumps({"id": pair.id, "premise": pair.premise, "hypothesis": pair.hypothesis, "label": label})
                 )
         return
-    from nlichain.search.datacheck import DataCheck
+    from nlichain.search.data.check import DataCheck
     from nlichain.search.report.data import data_tables
     from nlichain.trainables.data.audit import audit
 

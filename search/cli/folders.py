@@ -12,15 +12,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from nlichain.ensembling.selection import Options
-from nlichain.search import summary
 from nlichain.search.cli.display import Display, show_selection
-from nlichain.search.lock import locked
-from nlichain.search.mirror import mirrored
-from nlichain.search.record import Record
+from nlichain.search.commands import select as summary
 from nlichain.search.report import Extras
-from nlichain.search.tracking import ui_command
-from nlichain.trainables.errors import InputError, RunError
-from nlichain.trainables.store import Store
+from nlichain.search.storage.directory import Record
+from nlichain.search.storage.lock import locked
+from nlichain.search.tracking.process import ui_command
+from nlichain.search.tracking.runs import mirrored
+from nlichain.trainables.common.errors import InputError, RunError
+from nlichain.trainables.common.store import Store
 
 
 def extras_of(arguments: Namespace) -> Extras:
@@ -54,7 +54,7 @@ def report(arguments: Namespace) -> None:
 
 
 def clean(arguments: Namespace) -> None:
-    from nlichain.search.clean import clean
+    from nlichain.search.commands.clean import clean
 
     clean(arguments.dir, arguments.dry_run, lambda line: print(line, flush=True))
 

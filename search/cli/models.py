@@ -8,9 +8,9 @@ from pathlib import Path
 
 from nlichain.ensembling.export import RECIPE, Bundle, read_export, write_export
 from nlichain.search.cli.files import layout_of
-from nlichain.search.record import Record
-from nlichain.search.shipping import bundle_of, model_card
-from nlichain.trainables.errors import InputError, first_line, printable
+from nlichain.search.commands.export import bundle_of, model_card
+from nlichain.search.storage.directory import Record
+from nlichain.trainables.common.errors import InputError, first_line, printable
 
 
 def export(arguments: Namespace) -> None:
@@ -25,7 +25,7 @@ def export(arguments: Namespace) -> None:
 
 
 def _log(record: Record, export: Path) -> None:
-    from nlichain.search.tracking import STUDY_RUN, Run, Tracker, tracking_uri
+    from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker, tracking_uri
 
     manifest = record.manifest()
     try:

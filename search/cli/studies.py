@@ -5,13 +5,13 @@ from argparse import Namespace
 
 from nlichain.search.cli.display import Display, show_selection
 from nlichain.search.cli.folders import extras_of, show_report_path
+from nlichain.search.config.schema import chain_name
 from nlichain.search.report.table import Table
-from nlichain.search.study import chain_name
-from nlichain.trainables.errors import printable
+from nlichain.trainables.common.errors import printable
 
 
 def run(arguments: Namespace) -> None:
-    from nlichain.search.run import run
+    from nlichain.search.commands.run import run
 
     show_selection(
         run(arguments.study, arguments.out, arguments.cache, arguments.address, Display(), extras_of(arguments))
@@ -20,8 +20,8 @@ def run(arguments: Namespace) -> None:
 
 
 def demo(arguments: Namespace) -> None:
-    from nlichain.search.demo import write_demo
-    from nlichain.search.run import run
+    from nlichain.search.commands.demo import write_demo
+    from nlichain.search.commands.run import run
 
     display = Display()
     display.say("A small study on generated pairs and a generated encoder. Its figures say nothing about real notes.")
@@ -31,14 +31,14 @@ def demo(arguments: Namespace) -> None:
 
 
 def check(arguments: Namespace) -> None:
-    from nlichain.search.check import check
+    from nlichain.search.commands.check import check
 
     for line in check(arguments.study, arguments.out, arguments.cache, arguments.address):
         print(printable(line))
 
 
 def prompt(arguments: Namespace) -> None:
-    from nlichain.search.prompt import prompt
+    from nlichain.search.commands.prompt import prompt
 
     rows = prompt(arguments.study, arguments.out, Display())["prompting"]
     header = ["model", "shots", "chain of thought", "aligned", "accuracy", "SD", "unparsed", "cost"]
@@ -58,7 +58,7 @@ def prompt(arguments: Namespace) -> None:
 
 
 def curve(arguments: Namespace) -> None:
-    from nlichain.search.curve import curve
+    from nlichain.search.commands.curve import curve
 
     rows = curve(arguments.study, arguments.out, arguments.cache, arguments.address, Display())["curve"]
     cells = [[row["encoder"], chain_name(row["chain"]), row["size"], row["accuracy"], row["sd"]] for row in rows]

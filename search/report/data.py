@@ -1,6 +1,6 @@
 """The data check as tables, for the report, `check` and `inspect`."""
 
-from nlichain.search.datacheck import DataCheck
+from nlichain.search.data.check import DataCheck
 from nlichain.search.report.table import Cell, Table
 
 

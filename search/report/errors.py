@@ -9,16 +9,16 @@ import numpy as np
 from nlichain.ensembling.operators import log_probabilities
 from nlichain.ensembling.pool import Pool
 from nlichain.ensembling.selection import Selection
-from nlichain.search.corpus import Corpus, read_target
-from nlichain.search.record import Manifest
+from nlichain.search.config.schema import Study, chain_name
+from nlichain.search.data.splits import Corpus, read_target
 from nlichain.search.report.findings import Extras, Findings
 from nlichain.search.report.results import best_of, grouped
 from nlichain.search.report.table import Cell, Table
-from nlichain.search.study import Study, chain_name
+from nlichain.search.storage.directory import Manifest
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.metrics import confusion
 from nlichain.trainables.data.features import RULES
 from nlichain.trainables.data.tables import read_by_id
-from nlichain.trainables.errors import InputError
-from nlichain.trainables.metrics import confusion
 
 MOST_VALUES = 30  # of one column; rarer ones are counted together
 MOST_ERRORS_SHOWN = 20

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from nlichain.ensembling.selection import Selection
-from nlichain.search.contest import Contest, gold_labels, read_contest
-from nlichain.search.datacheck import DataCheck, stored_check
-from nlichain.search.predictions import SLICES
-from nlichain.search.record import Manifest, Prefix, Record, Trial
-from nlichain.trainables.metrics import Metric
+from nlichain.search.data.check import DataCheck, stored_check
+from nlichain.search.storage.directory import Manifest, Prefix, Record, Trial
+from nlichain.search.storage.predictions import SLICES
+from nlichain.search.storage.results import Contest, gold_labels, read_contest
+from nlichain.trainables.common.metrics import Metric
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from jinja2 import Environment, StrictUndefined
 
 from nlichain.ensembling.selection import Selection
 from nlichain.ensembling.validation import FOLDS, REPEATS
-from nlichain.search.progress import flags, title
 from nlichain.search.report import plots, results
-from nlichain.search.report.contest import contest_parts
+from nlichain.search.report.comparison import contest_parts
 from nlichain.search.report.data import data_tables
 from nlichain.search.report.errors import error_tables
 from nlichain.search.report.findings import Extras, Findings
 from nlichain.search.report.plots import Plot
 from nlichain.search.report.table import Table, shown
+from nlichain.search.tuning.progress import flags, title
 
 SHOWS_DATA = "<!-- This report shows values from the data. -->"
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from nlichain.ensembling.selection import Selection
+from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.results import best_of, grouped
-from nlichain.search.study import chain_name
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]  # safe for colour blindness
 MARKERS = "os^Dv<>"

@@ -8,12 +8,12 @@ from typing import TypeVar
 from nlichain.ensembling.operators import OPERATORS, Ensemble
 from nlichain.ensembling.selection import Selection
 from nlichain.ensembling.significance import Estimate
-from nlichain.search.progress import flags
-from nlichain.search.record import StageRecord, Trial
+from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.table import Cell, Table
-from nlichain.search.study import chain_name
-from nlichain.trainables.metrics import score
+from nlichain.search.storage.directory import StageRecord, Trial
+from nlichain.search.tuning.progress import flags
+from nlichain.trainables.common.metrics import score
 
 K = TypeVar("K", bound=Hashable)
 

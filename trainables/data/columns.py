@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
-from nlichain.trainables.errors import InputError
+from nlichain.trainables.common.errors import InputError
 
 TEXT_NAMES = (
     ("premise", "hypothesis"),

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.files import MAX_ROW_CHARACTERS, TextFile
 from nlichain.trainables.data.labels import MEANINGS, label_name
-from nlichain.trainables.errors import InputError
 
 HEADER_WITHIN = 50  # lines
 DELIMITERS = "\t,;"

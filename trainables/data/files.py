@@ -12,7 +12,7 @@ from typing import IO, TextIO, cast
 
 from charset_normalizer import from_bytes
 
-from nlichain.trainables.errors import InputError, RunError
+from nlichain.trainables.common.errors import InputError, RunError
 
 MAX_ROW_CHARACTERS = 1_000_000
 MAX_FILE_BYTES = 8 * 2**30

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from nlichain.trainables.common.hashing import digest_rows
 from nlichain.trainables.data.marks import strip_marks
-from nlichain.trainables.digests import digest_rows
 
 
 class Pair(NamedTuple):

@@ -13,11 +13,11 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 from rouge_score import scoring, tokenizers
 
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.files import read_text, replacing
 from nlichain.trainables.data.labels import ENTAILMENT, NOT_ENTAILMENT
 from nlichain.trainables.data.marks import strip_marks
 from nlichain.trainables.data.sentences import sentence_spans
-from nlichain.trainables.errors import InputError
 
 MAX_CONTEXT_CHARACTERS = 1_000_000
 

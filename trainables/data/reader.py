@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.columns import Layout, plain
 from nlichain.trainables.data.delimited import NoHeader
 from nlichain.trainables.data.labels import NO_LABEL, display_names, is_number, label_name, meaning_of
 from nlichain.trainables.data.pairs import Pair, PairSet
 from nlichain.trainables.data.tables import read_by_id, read_table
-from nlichain.trainables.errors import InputError
 
 MAX_LABELS = 50
 

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.files import MAX_ROW_CHARACTERS, TextFile, too_long
-from nlichain.trainables.errors import InputError
 
 _BETWEEN = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: "")

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.errors import InputError
 
 
 def split_off(pairs: PairSet, size: int, seed: int) -> tuple[PairSet, PairSet]:

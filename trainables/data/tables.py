@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
+from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.data.columns import ROLE_NAMES, plain
 from nlichain.trainables.data.delimited import HEADER_WITHIN, NoHeader, Row, delimited_rows
 from nlichain.trainables.data.files import MAX_ROW_CHARACTERS, TextFile, check_size, readable, too_long
 from nlichain.trainables.data.records import json_objects
-from nlichain.trainables.errors import InputError, first_line
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz")
 IsHeader = Callable[[Sequence[str]], bool]

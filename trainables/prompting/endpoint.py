@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import openai
 
-from nlichain.trainables.errors import InputError, RunError
+from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.prompting.replies import Reply, Request
 
 ATTEMPTS = 6

@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from nlichain.trainables.digests import derive_seed
-from nlichain.trainables.errors import InputError, RunError, first_line
+from nlichain.trainables.common.errors import InputError, RunError, first_line
+from nlichain.trainables.common.hashing import derive_seed
+from nlichain.trainables.models.hub import find_folder, revision
 from nlichain.trainables.prompting.replies import Reply, Request
-from nlichain.trainables.sources import find_folder, revision
 
 
 class Local:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 import yaml
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.pairs import Pair
-from nlichain.trainables.errors import InputError
 from nlichain.trainables.prompting.answers import read_label, without_answer
 from nlichain.trainables.prompting.replies import Reply
 from nlichain.trainables.prompting.templates import Prompter, Style
-from nlichain.trainables.store import Store
 
 FILE = "rationales.yaml"
 ATTEMPTS = 4

@@ -6,9 +6,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import asdict, dataclass
 from typing import Protocol
 
-from nlichain.trainables.digests import digest
-from nlichain.trainables.errors import RunError
-from nlichain.trainables.store import FORMAT, Store
+from nlichain.trainables.common.errors import RunError
+from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.store import FORMAT, Store
 
 CHARACTERS_PER_TOKEN = 4  # for estimates
 

@@ -7,10 +7,10 @@ from pathlib import Path
 from jinja2 import StrictUndefined, TemplateSyntaxError
 from jinja2.sandbox import SandboxedEnvironment
 
+from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.data.files import read_text
 from nlichain.trainables.data.labels import CONTRADICTION, ENTAILMENT, NEUTRAL, NOT_ENTAILMENT
 from nlichain.trainables.data.pairs import Pair
-from nlichain.trainables.errors import InputError, first_line
 
 DEFAULT = Path(__file__).with_name("prompt.j2")
 STOP = ("\n\nPremise:", "\n\nSentence:")  # a model that goes on to invent the next example

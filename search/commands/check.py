@@ -1,0 +1,99 @@
+"""`check`: everything that can be known before training, and the size of the job."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from nlichain.search.commands.prompt import describe_prompting
+from nlichain.search.commands.session import Location
+from nlichain.search.config.loader import read_study
+from nlichain.search.config.schema import Range, chain_name
+from nlichain.search.data.check import check_data
+from nlichain.search.data.splits import read_corpus
+from nlichain.search.execution import cluster
+from nlichain.search.report.data import data_tables
+from nlichain.search.storage.directory import Record
+from nlichain.search.storage.identity import manifest_for
+from nlichain.search.tuning.artifacts import Supplies
+from nlichain.search.tuning.plan import Plan
+from nlichain.search.tuning.schedule import Shares
+from nlichain.trainables.common.errors import InputError, StoreError
+from nlichain.trainables.common.store import Store
+
+SNAPSHOT_COPIES = 8  # weights, best weights and two moments; twice while a snapshot replaces the last
+
+
+def check(location: Location, out: Location | None, cache: Location | None, address: str | None) -> Iterator[str]:
+    """The lines to print. Nothing is yielded before everything has passed."""
+    file = read_study(location)
+    study, corpus = file.study, read_corpus(file.study)
+    stores = [_writable(Store(place)) for place in (out, cache) if place is not None]
+    known = manifest_for(Record(out), study, corpus).encoders if out is not None else {}
+    with cluster.joined(address) as joined:
+        shares = cluster.share_out(study, cluster.cluster_machines() if joined else cluster.this_machine())
+        if joined:
+            cluster.require_shared(stores, shares, study.resources.capacity_timeout)
+    supplies = Supplies(file)
+    plan = Plan(study, corpus, supplies.encoders({}))
+    if out is not None:  # refuses an encoder that differs from the folder's
+        Supplies(file, Record(out)).encoders(plan.encoders | known)
+    data = check_data(corpus).model_copy(update={"cuts": supplies.cuts(plan)})
+    described = list(_describe(plan, shares, stores[0] if out is not None else None))
+    described += describe_prompting(file, corpus) if study.prompting else []
+    yield f"Study {study.name}: ready to run\n"
+    for table in data_tables(data):
+        yield table.text()
+    yield from (f"Warning: {warning}" for warning in data.warnings())
+    yield from described
+
+
+def _nearest_existing(store: Store) -> Path:
+    return next(path for path in (Path(store.root), *Path(store.root).parents) if path.exists())
+
+
+def _writable(store: Store) -> Store:
+    try:
+        if store.local:
+            nearest = _nearest_existing(store)
+            if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+                raise StoreError(f"Cannot write {store.url}: {nearest} is not a folder that you may write to")
+        else:
+            store.write("probe", b"")
+            store.remove("probe")
+    except StoreError as error:
+        raise InputError(f"{error}. Check the path and your credentials.") from None
+    return store
+
+
+def disk_bytes(plan: Plan, shares: Shares) -> int:
+    """At most: every trial finishes, on the largest encoder."""
+    size = {name: 4 * encoder.parameters for name, encoder in plan.encoders.items()}
+    trials, largest = plan.study.search.trials, max(size.values())
+    weights = sum(size.values()) + sum(size[node.cell.encoder] for node in plan.all_prefixes().values())
+    scored = sum(len(pairs) for pairs in plan.corpus.scored.values()) * (20 + 16 * len(plan.corpus.labels))
+    return weights + trials * (largest + scored) + min(shares.slots, trials) * SNAPSHOT_COPIES * largest
+
+
+def _describe(plan: Plan, shares: Shares, store: Store | None) -> Iterator[str]:
+    study, prefixes = plan.study, plan.all_prefixes()
+    rates = study.search.learning_rate
+    yield "\nEncoders"
+    yield from (f"  {line}" for line in plan.describe_encoders())
+    yield f"\nChains: {', '.join(map(chain_name, study.all_chains))}"
+    yield f"{len(prefixes)} intermediate stages, each trained once"
+    for node in prefixes.values():
+        stops = "target dev" if plan.stops_on_target(node.cell.chain[-1]) else "a part of its own set"
+        epochs = node.stage.settings.max_epochs
+        yield f"  {node.cell}: {len(node.train):,} pairs, up to {epochs} epochs, stops on {stops}"
+    yield f"{study.search.trials} trials of up to {study.training.max_epochs} epochs, {shares.describe()}"
+    searched = f"{rates.low:g} to {rates.high:g}" if isinstance(rates, Range) else ", ".join(f"{r:g}" for r in rates)
+    yield f"  learning rate {searched}; batch size {', '.join(map(str, study.search.batch_size))}"
+    if study.search.trials < len(plan.cells):
+        yield f"Warning: {len(plan.cells)} combinations of encoder and chain need a trial each; raise search.trials"
+    pairs = sum(len(node.train) * node.stage.settings.max_epochs for node in prefixes.values())
+    pairs += study.search.trials * len(plan.corpus.train) * study.training.max_epochs
+    needed = disk_bytes(plan, shares)
+    yield f"At most {pairs:,} training pairs, and {needed / 1e9:.2f} GB of disk space"
+    if store is not None and store.local and (free := shutil.disk_usage(_nearest_existing(store)).free) < needed:
+        yield f"Warning: only {free / 1e9:.2f} GB are free at {store.url}"

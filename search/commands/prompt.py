@@ -1,0 +1,229 @@
+"""`prompt`: every model, asked in every way, on the target's scored splits."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+from nlichain.search.commands.select import publish, select_study
+from nlichain.search.commands.session import Location, Session, opened
+from nlichain.search.config.loader import StudyFile, read_study
+from nlichain.search.config.schema import PromptedModel
+from nlichain.search.data.splits import Corpus
+from nlichain.search.report import Extras
+from nlichain.search.storage.predictions import overlaps
+from nlichain.search.storage.results import PROMPTED, UNPARSED, Answered, Prompted, Variant, sampled_rows
+from nlichain.search.tuning.plan import curve_order
+from nlichain.search.tuning.progress import Progress
+from nlichain.trainables.common.errors import InputError, RunError
+from nlichain.trainables.data.labels import ENTAILMENT, NOT_ENTAILMENT, label_name
+from nlichain.trainables.data.pairs import Pair
+from nlichain.trainables.models.hub import find_folder
+from nlichain.trainables.prompting import rationales
+from nlichain.trainables.prompting.answers import answer_words, read_label
+from nlichain.trainables.prompting.replies import CHARACTERS_PER_TOKEN, Asker, Generator, Price, Reply, Request
+from nlichain.trainables.prompting.templates import STOP, Prompter, Style
+
+MAX_TOKENS = {False: 64, True: 512}  # without and with a chain of thought
+USUAL_TOKENS = {False: 4, True: 100}  # for the estimate
+RETRY_TEMPERATURE = 0.7  # for a rationale that reached the wrong label
+
+
+class Questions:
+    """Everything that a study will ask. Making it checks the `prompting:` section against the data."""
+
+    def __init__(self, file: StudyFile, corpus: Corpus) -> None:
+        if (settings := file.study.prompting) is None:
+            raise InputError(
+                f"{file.path}: has no `prompting:` section. Add one with `models:`; see docs/prompting.md."
+            )
+        self.settings, self.corpus = settings, corpus.cleaned(file.study.target.strip_deid[0])
+        train = self.corpus.train
+        if max(settings.shots) > len(train):
+            raise InputError(
+                f"`prompting.shots`: {max(settings.shots)} is more than train's {len(train)} pairs. Lower it."
+            )
+        self._own = {label_name(name): word for name, word in settings.answers.items()}
+        if unknown := self._own.keys() - {*corpus.labels, *corpus.label_names}:
+            raise InputError(f"`prompting.answers`: '{min(unknown)}' is no label. Use {', '.join(corpus.label_names)}.")
+        if len({word.lower() for word in self.answers(True)}) < len(corpus.labels):
+            raise InputError("`prompting.answers`: two labels have the same answer. Give each its own.")
+        for model in (*settings.models, settings.reasoner) if settings.max_cost else ():
+            if model.endpoint and model.price_per_million is None:
+                raise InputError(
+                    f"`prompting.max_cost` needs a `price_per_million` for {model.name}. Add it; 0 will do."
+                )
+        asking = overlaps(train) is not None or sum(p.hypothesis.endswith("?") for p in train.pairs) > len(train) / 2
+        self.prompter = Prompter(
+            settings.template, corpus.labels, asking and corpus.labels == (ENTAILMENT, NOT_ENTAILMENT)
+        )
+        self.examples = train.take(curve_order(corpus.train, file.study.seed)[: max(settings.shots)]).pairs
+        self.ways = list(product(settings.shots, settings.chain_of_thought, settings.aligned_answers))
+        self.needs_rationales = bool(self.examples) and True in settings.chain_of_thought
+        self.rows = {name: sampled_rows(file.study, len(pairs)) for name, pairs in corpus.scored.items()}
+        # Dev only chooses between ways of asking.
+        self.splits = list(dict.fromkeys(["dev"] * (len(self.ways) > 1) + [corpus.reported]))
+
+    def answers(self, aligned: bool) -> list[str]:
+        return answer_words(self.corpus.labels, self.corpus.label_names, aligned, self._own)
+
+    def prompts(self, split: str, way: tuple[int, bool, bool], reasons: dict[Pair, str]) -> list[str]:
+        shots, reasoned, aligned = way
+        style = Style(self.answers(aligned), reasoned, self.examples[:shots], reasons)
+        return [self.prompter.render(pair, style) for pair in self.corpus.splits[split].take(self.rows[split]).pairs]
+
+    def repeats(self, model: PromptedModel) -> int:
+        """A local model at temperature 0 would say the same again, so it is asked once."""
+        return self.settings.repeats if model.endpoint or model.temperature else 1
+
+
+def _price(model: PromptedModel) -> Price | None:
+    return Price(**model.price_per_million.model_dump()) if model.price_per_million else None
+
+
+def describe_prompting(file: StudyFile, corpus: Corpus) -> Iterator[str]:
+    questions = Questions(file, corpus)
+    for model in (*questions.settings.models, *[questions.settings.reasoner] * questions.needs_rationales):
+        if not model.endpoint:
+            find_folder(file.locate(model.name), weights=False)
+    reasons = dict.fromkeys(questions.examples, "x" * USUAL_TOKENS[True] * CHARACTERS_PER_TOKEN)
+    asked = [
+        (way, text)
+        for way in questions.ways
+        for split in questions.splits
+        for text in questions.prompts(split, way, reasons)
+    ]
+    tokens = sum(len(text) for _, text in asked) / CHARACTERS_PER_TOKEN, sum(USUAL_TOKENS[way[1]] for way, _ in asked)
+    yield f"\nPrompting, in {len(questions.ways)} ways, on {' and '.join(questions.splits)}"
+    total = 0.0
+    for model in questions.settings.models:
+        repeats, price = questions.repeats(model), _price(model)
+        cost = repeats * price.of(*tokens) if price else None
+        total += cost or 0
+        where = f"text goes to {model.endpoint}" if model.endpoint else "on this machine"
+        estimate = "cost unknown" if cost is None else f"estimated cost {cost:.4f}"
+        size = f"{repeats * len(asked):,} requests, about {repeats * sum(tokens):,.0f} tokens"
+        yield f"  {model.name}: {size}, {estimate}; {where}"
+    if questions.needs_rationales:
+        count, reasoner = len(questions.examples), questions.settings.reasoner
+        each = min(len(text) for _, text in asked) / CHARACTERS_PER_TOKEN, USUAL_TOKENS[True]
+        total += count * price.of(*each) if (price := _price(reasoner)) else 0
+        yield f"  and {count} to {count * rationales.ATTEMPTS} requests to {reasoner.name}, for rationales"
+    if total:
+        yield f"  Estimated cost in all: {total:.4f}"
+    if (limit := questions.settings.max_cost) and total > limit:
+        yield f"Warning: the estimate is above prompting.max_cost ({limit:g}), which would stop the run"
+
+
+class _Run:
+    def __init__(self, session: Session, questions: Questions) -> None:
+        self.session, self.questions, self._told = session, questions, time.monotonic()
+        self.asker = Asker(session.record.store, questions.settings.max_cost, self._tick)
+
+    def _tick(self, done: int, total: int) -> None:
+        if time.monotonic() > self._told + 15:
+            self._told = time.monotonic()
+            self.session.progress.say(f"  {done:,} of {total:,} replies")
+
+    def generator(self, model: PromptedModel) -> Generator:
+        if model.endpoint:
+            from nlichain.trainables.prompting.endpoint import Endpoint
+
+            return Endpoint(model.name, model.endpoint, model.api_key_env, model.concurrency)
+        from nlichain.trainables.prompting.local import Local
+
+        return Local(model.name, self.session.file.locate(model.name), model.batch_size, model.window)
+
+    def reasons(self) -> dict[Pair, str]:
+        questions, model = self.questions, self.questions.settings.reasoner
+        if not questions.needs_rationales:
+            return {}
+        generator, store = self.generator(model), self.session.record.store
+
+        def ask(prompts: list[str], attempt: int) -> list[Reply]:
+            temperature, most = (
+                RETRY_TEMPERATURE if attempt else model.temperature,
+                model.max_tokens or MAX_TOKENS[True],
+            )
+            return self.asker.ask(
+                generator, _price(model), [Request(p, most, temperature, STOP, attempt) for p in prompts]
+            )
+
+        found = rationales.rationales_for(
+            questions.examples, store, questions.prompter, questions.answers(False), model.name, ask
+        )
+        generator.close()
+        if empty := sum(not text for text in found.values()):
+            self.session.progress.warn(
+                f"{empty} examples have no rationale. Write them in {store.url}/{rationales.FILE}"
+            )
+        return found
+
+    def variant(
+        self, model: PromptedModel, generator: Generator, way: tuple[int, bool, bool], reasons: dict[Pair, str]
+    ) -> Variant:
+        questions, (shots, reasoned, aligned) = self.questions, way
+        variant = Variant(model=model.name, shots=shots, chain_of_thought=reasoned, aligned_answers=aligned)
+        splits, adapted, price = {}, set[str](), _price(model)
+        for split in questions.splits:
+            prompts, repeats = questions.prompts(split, way, reasons), questions.repeats(model)
+            self.session.progress.say(f"{model.name}, {variant.style}: {len(prompts) * repeats:,} prompts on {split}")
+            most = model.max_tokens or MAX_TOKENS[reasoned]
+            requests = [
+                Request(text, most, model.temperature, STOP, repeat) for repeat in range(repeats) for text in prompts
+            ]
+            replies = self.asker.ask(generator, price, requests) * (questions.settings.repeats // repeats)
+            splits[split] = _answered(replies, len(prompts), questions.answers(aligned), reasoned, price)
+            adapted.update(note for reply in replies for note in reply.adapted)
+            for reason, count in splits[split].unparsed.items():
+                self.session.progress.warn(f"{count:,} of {len(replies):,} replies count as wrong: {reason}")
+        for note in sorted(adapted):
+            self.session.progress.warn(f"{model.name} refused a setting: {note}")
+        return variant.but(splits=splits, adapted=sorted(adapted))
+
+
+def _answered(replies: list[Reply], pairs: int, answers: list[str], reasoned: bool, price: Price | None) -> Answered:
+    labels = [None if reply.fault else read_label(reply.text, answers, reasoned) for reply in replies]
+    unparsed = Counter(
+        r.fault or "the reply names no label" for r, label in zip(replies, labels, strict=True) if label is None
+    )
+    guesses = [UNPARSED if label is None else label for label in labels]
+    known = all(reply.prompt_tokens is not None and reply.completion_tokens is not None for reply in replies)
+    tokens = sum(reply.prompt_tokens or 0 for reply in replies), sum(reply.completion_tokens or 0 for reply in replies)
+    return Answered(
+        guesses=[guesses[at : at + pairs] for at in range(0, len(guesses), pairs)],
+        unparsed=dict(unparsed),
+        prompt_tokens=tokens[0] if known else None,
+        completion_tokens=tokens[1] if known else None,
+        cost=price.of(*tokens) if price and known else None,
+        seconds=sum(reply.seconds for reply in replies),
+    )
+
+
+def prompt(study: Location, out: Location, progress: Progress) -> dict[str, Any]:
+    with opened(read_study(study), out, progress) as session:
+        questions, record = Questions(session.file, session.corpus), session.record
+        run, variants = _Run(session, questions), list[Variant]()
+        generators = [run.generator(model) for model in questions.settings.models]
+        for warning in session.begin().warnings():
+            progress.warn(warning)
+
+        def conclude() -> dict[str, Any]:
+            side = Prompted(
+                test=session.manifest.test, split=session.corpus.reported, rows=questions.rows, variants=variants
+            )
+            record.store.write(PROMPTED, side.model_dump_json().encode())
+            return publish(record, select_study(record), Extras(), session.mirror)
+
+        try:
+            reasons = run.reasons()
+            for model, generator in zip(questions.settings.models, generators, strict=True):
+                for way in questions.ways:
+                    variants.append(run.variant(model, generator, way, reasons))
+                generator.close()
+        except (InputError, RunError):
+            if len(variants) > len((record.store.read_json(PROMPTED) or {}).get("variants", [])):
+                conclude()  # the ways that were answered in full
+            raise
+        return conclude()

@@ -1,0 +1,278 @@
+"""The study file's schema. docs/study.md describes every key."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from nlichain.trainables.common.metrics import Metric
+from nlichain.trainables.data.columns import Layout
+from nlichain.trainables.stage import Precision
+
+T = TypeVar("T")
+
+
+def _beside_study(path: str | Path, info: ValidationInfo) -> Path:
+    return (info.context or {}).get("folder", Path()) / os.path.expanduser(path)  # noqa: PTH111 (Path raises on ~name)
+
+
+def _file_or_fraction(value: Any, info: ValidationInfo) -> Path | float:
+    if not isinstance(value, str | float | Path):
+        raise ValueError("should be a file, or a fraction of train such as 0.2")
+    text = str(value).replace(",", ".")
+    try:
+        share = float(text.rstrip("% ")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        return _beside_study(str(value), info)
+    if not 0 < share < 1:
+        raise ValueError("a fraction of train should lie between 0 and 1, such as 0.2")
+    return share
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    part = r"(\d+(?:\.\d+)?) *(d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)? *"
+    if not re.fullmatch(f"(?:{part})+", value.lower()):
+        raise ValueError("should be a duration with its unit, such as 90s, 45m or 1h30m")
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    return sum(float(amount) * units[unit] for amount, unit in re.findall(part, value.lower()))
+
+
+def _distinct(values: list[T]) -> list[T]:
+    if any(value in values[:at] for at, value in enumerate(values)):
+        raise ValueError("lists a value twice; remove one")
+    return values
+
+
+def _named(value: Any) -> Any:
+    return {"name": value} if isinstance(value, str) else value
+
+
+_listed = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Several = Annotated[list[T], _listed, Field(min_length=1), AfterValidator(_distinct)]
+Count = Annotated[int, Field(ge=1, le=100_000)]
+Size = Annotated[int, Field(ge=1)]
+Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Duration = Annotated[Rate, BeforeValidator(_seconds)]
+File = Annotated[Path, AfterValidator(_beside_study)]
+Split = Annotated[Path | float, BeforeValidator(_file_or_fraction)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+
+class Columns(Section):
+    premise: str | None = None
+    hypothesis: str | None = None
+    label: str | None = None
+    id: str | None = None
+    group: str | None = None
+
+
+class Source(Section):
+    train: File
+    columns: Columns = Columns()
+    labels: dict[str, str] = {}
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.columns.model_dump(exclude_none=True), self.labels)
+
+
+class Target(Source):
+    dev: Split
+    test: Split | None = None
+    test_labels: File | None = None
+    strip_deid: Several[bool] = [True]
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.test_labels and not isinstance(self.test, Path):
+            raise ValueError("test_labels needs `test:` to name a file")
+        if sum(split for split in (self.dev, self.test) if isinstance(split, float)) >= 1:
+            raise ValueError("dev and test together take all of train; lower the fractions")
+        return self
+
+
+class Intermediate(Source):
+    limit: Size | None = None
+
+
+class ModelName(Section):
+    name: Annotated[str, Field(min_length=1)]
+
+
+class EncoderChoice(ModelName):
+    lowercase: bool | None = None
+
+
+class Range(Section):
+    low: Rate
+    high: Rate
+
+    @model_validator(mode="after")
+    def _rises(self) -> Self:
+        if self.low > self.high:
+            raise ValueError("low is above high; swap them")
+        return self
+
+
+class Search(Section):
+    trials: Count = 24
+    learning_rate: Annotated[
+        Annotated[Range, Tag("range")] | Annotated[Several[Rate], Tag("list")],
+        Discriminator(lambda value: "range" if isinstance(value, dict | Range) else "list"),
+    ] = Range(low=1e-5, high=5e-5)
+    batch_size: Several[Count] = [16]
+    prune: bool = True
+    time_limit: Duration | None = None
+
+
+class IntermediateTraining(Section):
+    learning_rate: Rate = 2e-5
+    batch_size: Count = 32
+    max_epochs: Count | None = None
+    patience: Count | None = None
+    stop_on: Annotated[Literal["target", "own"], _lower] = "target"
+    seeds: Annotated[int, Field(ge=1, le=100)] = 1
+
+
+class Training(Section):
+    max_epochs: Count = 80
+    patience: Count = 4
+    max_length: Annotated[int, Field(ge=8)] = 256
+    precision: Annotated[Precision, _lower] = "auto"
+    step: Annotated[Literal["tuned", "stock"], _lower] = "tuned"
+    intermediate: IntermediateTraining = IntermediateTraining()
+
+
+class Resources(Section):
+    cpus_per_trial: Rate = 1
+    gpus_per_trial: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    workers_per_trial: Count = 1
+    workers_per_intermediate: Count | None = None
+    stall_timeout: Duration = 1800
+    capacity_timeout: Duration = 1800
+
+
+class Curve(Section):
+    sizes: Several[Annotated[Size | Literal["all"], _lower]] = [10, 100, 500, 1000, "all"]
+    seeds: Count = 3
+    learning_rate: Rate | None = None
+    batch_size: Count | None = None
+    min_steps: Count = 25
+
+
+class Price(Section):
+    prompt: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    completion: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class PromptedModel(ModelName):
+    endpoint: str | None = None
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = "OPENAI_API_KEY"
+    price_per_million: Price | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] = 0
+    max_tokens: Count | None = None
+    window: Size | None = None
+    concurrency: Annotated[int, Field(ge=1, le=256)] = 4
+    batch_size: Count = 8
+
+    @field_validator("endpoint")
+    @classmethod
+    def _is_url(cls, value: str | None) -> str | None:
+        url = urlsplit(value or "")
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or url.username or url.query:
+            raise ValueError("should be a URL such as http://127.0.0.1:8000/v1, with no key or password in it")
+        return value and value.rstrip("/")
+
+
+class Prompting(Section):
+    models: Several[Annotated[PromptedModel, BeforeValidator(_named)]]
+    shots: Several[Annotated[int, Field(ge=0)]] = [0, 10]
+    chain_of_thought: Several[bool] = [False, True]
+    aligned_answers: Several[bool] = [False, True]
+    repeats: Count = 3
+    limit: Size | None = None
+    rationale_model: Annotated[PromptedModel, BeforeValidator(_named)] | None = None
+    max_cost: Rate | None = None
+    template: File | None = None
+    answers: dict[str, str] = {}
+
+    @model_validator(mode="after")
+    def _named_once(self) -> Self:
+        _distinct([model.name for model in self.models])
+        return self
+
+    @property
+    def reasoner(self) -> PromptedModel:
+        """The model that writes the examples' rationales: one of `models` by name, another one, or the first."""
+        wanted = self.rationale_model or self.models[0]
+        by_name = wanted.model_fields_set == {"name"}
+        return next((model for model in self.models if by_name and model.name == wanted.name), wanted)
+
+
+class Study(Section):
+    name: Annotated[str, Field(min_length=1, max_length=200)]
+    seed: Annotated[int, Field(ge=0)] = 0
+    target: Target
+    intermediates: dict[
+        str, Annotated[Intermediate, BeforeValidator(lambda v: {"train": v} if isinstance(v, str) else v)]
+    ] = {}
+    encoders: Several[Annotated[EncoderChoice, BeforeValidator(_named)]]
+    chains: Several[Annotated[tuple[str, ...], _listed]] | None = None
+    metric: Annotated[Metric, _lower] = "accuracy"
+    search: Search = Search()
+    training: Training = Training()
+    resources: Resources = Resources()
+    curve: Curve = Curve()
+    prompting: Prompting | None = None
+
+    @field_validator("encoders")
+    @classmethod
+    def _named_once(cls, encoders: list[EncoderChoice]) -> list[EncoderChoice]:
+        _distinct([encoder.name for encoder in encoders])
+        return encoders
+
+    @field_validator("chains", mode="before")
+    @classmethod
+    def _nested(cls, chains: Any) -> Any:
+        if isinstance(chains, list) and len(chains) > 1 and all(isinstance(chain, str) for chain in chains):
+            raise ValueError(f"is a list of lists: write [[{', '.join(chains)}]] for one chain, or [[{chains[0]}], …]")
+        return chains
+
+    @field_validator("chains")
+    @classmethod
+    def _known_sets(cls, chains: list[tuple[str, ...]] | None, info: ValidationInfo) -> list[tuple[str, ...]] | None:
+        known = info.data.get("intermediates")
+        for name in (name for chain in chains or () for name in chain):
+            if known is not None and name not in known:
+                raise ValueError(
+                    f"'{name}' is not under `intermediates:` ({', '.join(known) or 'empty'}); add it there"
+                )
+        return chains
+
+    @property
+    def all_chains(self) -> list[tuple[str, ...]]:
+        return self.chains or [(), *((name,) for name in self.intermediates)]
+
+
+def chain_name(chain: tuple[str, ...]) -> str:
+    return " → ".join(chain) or "direct"

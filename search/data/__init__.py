@@ -1,0 +1,1 @@
+"""A study's own splits of its pairs, and its data check."""

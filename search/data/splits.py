@@ -1,0 +1,103 @@
+"""A study's pairs: its target splits and its intermediate sets."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from nlichain.search.config.schema import Study
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.data.pairs import PairSet
+from nlichain.trainables.data.reader import read_pairs, require_labels, with_unique_ids
+from nlichain.trainables.data.splits import sample, split_off
+
+OVERLAP_COLUMN = "rouge1"  # written by convert-qa
+
+
+@dataclass(frozen=True)
+class Corpus:
+    train: PairSet
+    dev: PairSet
+    test: PairSet | None
+    intermediates: dict[str, PairSet]
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.train.labels
+
+    @property
+    def label_names(self) -> list[str]:
+        return [self.train.names[label] for label in self.labels]
+
+    @property
+    def splits(self) -> dict[str, PairSet]:
+        return {"train": self.train, "dev": self.dev} | ({"test": self.test} if self.test else {})
+
+    @property
+    def scored(self) -> dict[str, PairSet]:
+        return {name: pairs for name, pairs in self.splits.items() if name != "train"}
+
+    @cached_property
+    def dev_key(self) -> str:
+        return digest([self.dev.digest, [pair.id for pair in self.dev.pairs], self.dev.group_numbers()])
+
+    @cached_property
+    def test_key(self) -> str | None:
+        """Of its ids and text, and not of its labels."""
+        return digest([self.test.text_digest, [pair.id for pair in self.test.pairs]]) if self.test else None
+
+    @property
+    def reported(self) -> str:
+        """The split on which prompted and fine-tuned models are compared."""
+        return "test" if self.test and self.test.labelled else "dev"
+
+    def cleaned(self, strip: bool) -> "Corpus":
+        if not strip:
+            return self
+        intermediates = {name: pairs.stripped() for name, pairs in self.intermediates.items()}
+        return Corpus(self.train.stripped(), self.dev.stripped(), self.test and self.test.stripped(), intermediates)
+
+
+def read_target(study: Study, keep: tuple[str, ...] = (OVERLAP_COLUMN,)) -> Corpus:
+    """The target's splits, marks and all, with the columns in `keep`."""
+    target, layout = study.target, replace(study.target.layout, keep=keep)
+    train = read_pairs(target.train, layout)
+    require_labels(train, "target")
+    whole, splits = len(train), {}
+    for name, source in (("test", target.test), ("dev", target.dev)):
+        if isinstance(source, Path):
+            splits[name] = read_pairs(source, layout, target.test_labels if name == "test" else None)
+        elif source is not None:
+            if round(source * whole) == 0:
+                raise InputError(f"`target.{name}`: {source} of {whole} pairs is an empty split. Raise the fraction.")
+            train, part = split_off(train, round(source * whole), study.seed)
+            splits[name] = replace(part, skipped={}, notes=())
+    _require_two_labels(train)
+    for name, pairs in splits.items():
+        if name == "dev" or pairs.labelled:
+            require_labels(pairs, "target")
+        if unknown := [pairs.names[label] for label in pairs.labels if label not in train.labels]:
+            raise InputError(
+                f"{pairs.source}: the {name} split has the label '{unknown[0]}', which train lacks (train has "
+                f"{', '.join(train.names[label] for label in train.labels)}). Add such pairs to train, or say what it "
+                "means with `target.labels:`."
+            )
+    test = splits.get("test")
+    return Corpus(train, with_unique_ids(splits["dev"]), test and with_unique_ids(test), {})
+
+
+def read_corpus(study: Study) -> Corpus:
+    """The target, and the intermediate sets that some chain uses."""
+    corpus, intermediates = read_target(study), {}
+    for name in dict.fromkeys(name for chain in study.all_chains for name in chain):
+        source = study.intermediates[name]
+        pairs = read_pairs(source.train, source.layout)
+        require_labels(pairs, f"intermediates.{name}")
+        intermediates[name] = sample(pairs, source.limit, study.seed)
+        _require_two_labels(intermediates[name])
+    return replace(corpus, intermediates=intermediates)
+
+
+def _require_two_labels(pairs: PairSet) -> None:
+    if len(pairs.labels) < 2:
+        raise InputError(f"{pairs.source}: every training pair has the same label. Training needs at least two.")

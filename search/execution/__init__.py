@@ -1,0 +1,1 @@
+"""Ray: the cluster, and the adapter to Tune."""

@@ -1,0 +1,207 @@
+"""Ray Tune runs what the schedule offers."""
+
+import logging
+import os
+import re
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.experiment import Trial as TuneTrial
+from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.search import Searcher
+
+from nlichain.search.tuning.schedule import Schedule, Shares
+from nlichain.trainables.common.environment import variables
+from nlichain.trainables.common.errors import RunError
+from nlichain.trainables.ray.trainable import StageTrainable
+from nlichain.trainables.ray.workers import last_pulse
+from nlichain.trainables.stage import Failure
+
+TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, fit() returns after Ctrl-C as if all were done
+    "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the store is the record
+    "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000000",
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
+
+
+class Pilot:
+    """What Tune's hooks share. An error in one of them ends the run in order, and is raised afterwards."""
+
+    def __init__(self, schedule: Schedule, shares: Shares, tick: Callable[[dict[str, float]], None]) -> None:
+        self.schedule, self.shares, self.tick = schedule, shares, tick
+        self.error: Exception | None = None
+        limit = schedule.plan.study.search.time_limit
+        self.deadline = time.monotonic() + (limit or float("inf"))
+        self.keys: dict[str, str] = {}  # Tune's trial id -> stage key, while it flies
+        self._pulses: dict[str, tuple[float, float]] = {}  # Tune's trial id -> its last pulse, and when we saw it
+        self._stalled: set[str] = set()
+        self._last_running = self._last_look = time.monotonic()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """Tune pickles its hooks into its own folder. They reach the pairs, which must stay off the disk."""
+        return object, ()
+
+    @property
+    def stopping(self) -> bool:
+        return self.error is not None or time.monotonic() > self.deadline
+
+    def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return None if self.error else action(*arguments)
+        except Exception as error:
+            self.error = error
+            return None
+
+    def hear(self, trial_id: str, news: Any) -> bool:
+        goes_on = bool(self.guarded(self.schedule.hear, self.keys[trial_id], news))
+        if not goes_on:
+            del self.keys[trial_id]
+            self._pulses.pop(trial_id, None)
+        return goes_on
+
+    def loss(self, trial: TuneTrial) -> Failure:
+        """Why Tune lost a trial."""
+        # Trial.get_error() looks in the folder that Tune syncs to at a checkpoint, and there is none.
+        text = Path(trial.error_file).read_text() if trial.error_file else ""
+        if trial.trial_id in self._stalled:
+            return Failure("lost", "it stalled for longer than resources.stall_timeout")
+        if "ray.exceptions.OutOfMemoryError" in text or "low on memory" in text:
+            return Failure(
+                "lost",
+                "Ray killed it because its machine ran out of memory; "
+                "raise resources.cpus_per_trial so that fewer trials share a machine",
+            )
+        if re.search(r"node (has died|was terminated)|preempted|actor \w+ is unavailable", text):
+            return Failure("preempted", "its machine was lost")
+        if "RayTaskError" in text and "Actor" not in text.split("RayTaskError")[1][:40]:
+            return Failure("lost", f"its process failed with {text.strip().splitlines()[-1][:300]}")
+        return Failure("lost", "its process died")
+
+    def watch(self, trials: list[TuneTrial]) -> None:
+        """Nothing waits for ever: neither a stalled stage nor capacity that never comes."""
+        now, resources = time.monotonic(), self.schedule.plan.study.resources
+        if now < self._last_look + 0.5:
+            return
+        self._last_look, shares = now, {}
+        for trial in trials:
+            if trial.status != TuneTrial.RUNNING or trial.trial_id not in self.keys:
+                continue
+            key, self._last_running = self.keys[trial.trial_id], now
+            self.schedule.started.add(key)
+            pulse, shares[key] = last_pulse(key)
+            seen, since = self._pulses.get(trial.trial_id, (-1.0, now))
+            if pulse != seen:
+                self._pulses[trial.trial_id] = pulse, now
+            elif now - since > resources.stall_timeout and trial.trial_id not in self._stalled:
+                self._stalled.add(trial.trial_id)
+                ray.kill(trial.temporary_state.ray_actor)
+        if now - self._last_running > resources.capacity_timeout:
+            raise RunError(
+                f"No machine with {self.shares.cpus:g} CPUs and {self.shares.gpus:g} GPUs for each worker came within "
+                f"resources.capacity_timeout ({resources.capacity_timeout:g} s). See `ray status`, then run again."
+            )
+        self.tick(shares)
+
+
+class _Offers(Searcher):
+    def __init__(self, pilot: Pilot) -> None:
+        super().__init__()
+        self.pilot = pilot
+
+    def suggest(self, trial_id: str) -> Any:
+        pilot = self.pilot
+        job = None if pilot.stopping else pilot.guarded(pilot.schedule.next_job, pilot.shares)
+        if job is None:  # None while nothing runs would make Tune spin for ever
+            return None if pilot.keys and not pilot.stopping else Searcher.FINISHED
+        pilot.keys[trial_id] = job.stage.key
+        return {"job": job}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        pass
+
+    def save_to_dir(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+class _Hooks(tune.Callback):
+    def __init__(self, pilot: Pilot) -> None:
+        self.pilot = pilot
+
+    def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        # Tune shows a scheduler every result but the last.
+        if trial.trial_id in self.pilot.keys and trial.last_result.get("last"):
+            self.pilot.hear(trial.trial_id, trial.last_result["news"])
+
+    def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
+        if trial.trial_id in self.pilot.keys:
+            self.pilot.hear(trial.trial_id, self.pilot.loss(trial))
+
+    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
+        self.pilot.guarded(self.pilot.watch, trials)
+
+
+class _Pruning(FIFOScheduler):
+    def __init__(self, pilot: Pilot) -> None:
+        super().__init__()
+        self.pilot = pilot
+
+    def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
+        return TrialScheduler.CONTINUE if self.pilot.hear(trial.trial_id, result["news"]) else TrialScheduler.STOP
+
+
+class _Stopper(tune.Stopper):
+    def __init__(self, pilot: Pilot) -> None:
+        self.pilot = pilot
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        return False
+
+    def stop_all(self) -> bool:
+        return self.pilot.stopping
+
+
+def run_stages(
+    schedule: Schedule, shares: Shares, tokens: dict[tuple[object, ...], Any], tick: Callable[[dict[str, float]], None]
+) -> None:
+    """Run until the schedule has nothing left, or time is up."""
+    pilot = Pilot(schedule, shares, tick)
+    shelf = {key: ray.put(value) for key, value in tokens.items()}
+    settings = TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(shares.slots)}  # else machines scale up one by one
+    with (
+        tempfile.TemporaryDirectory(prefix="nlichain-tune-") as scratch,
+        variables(settings),
+        warnings.catch_warnings(action="ignore"),
+        open(os.devnull, "w") as nowhere,  # noqa: PTH123
+        redirect_stdout(nowhere),
+    ):
+        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+        tune.Tuner(
+            tune.with_parameters(StageTrainable, shelf=shelf),
+            tune_config=tune.TuneConfig(
+                search_alg=_Offers(pilot),
+                scheduler=_Pruning(pilot),
+                num_samples=-1,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name="nlichain",
+                storage_path=scratch,
+                stop=_Stopper(pilot),
+                callbacks=[_Hooks(pilot)],
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        ).fit()
+    if pilot.error is not None:
+        raise pilot.error

@@ -1,0 +1,217 @@
+"""MLflow. It mirrors the record from a process of its own, so that it can neither slow nor stall the driver.
+
+The process reads one JSON `Run` a line. Each is the whole state that a run should have, so a later line replaces an
+earlier one, and anything that MLflow missed is made good by sending the record again.
+"""
+
+import json
+import os
+import shutil
+import sqlite3
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from nlichain.trainables.common.environment import keep_private
+from nlichain.trainables.common.errors import first_line
+from nlichain.trainables.common.hashing import digest
+
+STUDY_RUN = "study"
+SERVING_NEEDS = ("torch", "transformers", "accelerate", "safetensors", "numpy", "fsspec", "charset-normalizer")
+
+
+@dataclass(frozen=True)
+class Run:
+    key: str
+    name: str
+    status: str
+    tags: dict[str, str] = field(default_factory=dict)
+    params: dict[str, str] = field(default_factory=dict)
+    curves: dict[str, list[float]] = field(default_factory=dict)  # a value an epoch
+    metrics: dict[str, float] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)  # name -> text
+
+
+def tracking_uri(folder: Path) -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
+
+
+def _database(folder: Path) -> None:
+    """Make sure of mlflow.db, and that it points at the artifacts beside it even if the folder has moved."""
+    from mlflow import MlflowClient
+
+    database, artifacts = folder / "mlflow.db", (folder / "mlartifacts").as_uri()
+    try:
+        with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection, connection:
+            for (old,) in connection.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
+                if old.endswith("/mlartifacts") and old != artifacts:
+                    for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+                        connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, artifacts))
+        return
+    except sqlite3.DatabaseError as error:
+        if "locked" in str(error):
+            raise
+        if database.exists():
+            database.replace(folder / "mlflow.db.damaged")
+    # Creating the schema takes seconds, and a database that was killed half-way through never opens again.
+    with tempfile.TemporaryDirectory() as scratch:
+        MlflowClient(f"sqlite:///{scratch}/mlflow.db").search_experiments()
+        with closing(sqlite3.connect(f"{scratch}/mlflow.db")) as draft, closing(sqlite3.connect(database)) as final:
+            draft.backup(final)
+
+
+class Tracker:
+    """One study's runs in MLflow, found by tag."""
+
+    def __init__(self, folder: Path, study: str, name: str) -> None:
+        from mlflow import MlflowClient
+
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # a repeated create_run would make a second run
+        own = not os.environ.get("MLFLOW_TRACKING_URI")
+        if own:
+            _database(folder)
+        self.client, self._study = MlflowClient(tracking_uri(folder)), study
+        experiments = [each.experiment_id for each in self.client.search_experiments()]
+        self._runs = {run.data.tags["nlichain.key"]: run for run in self._search(experiments)}
+        self.ids = {key: run.info.run_id for key, run in self._runs.items()}
+        self._states = {key: run.data.tags.get("nlichain.state") for key, run in self._runs.items()}
+        if self._runs:
+            self._experiment = next(iter(self._runs.values())).info.experiment_id
+        elif (known := self.client.get_experiment_by_name(name)) and known.lifecycle_stage == "active":
+            self._experiment = known.experiment_id
+        else:
+            artifacts = (folder / "mlartifacts").as_uri() if own else None
+            self._experiment = self.client.create_experiment(
+                f"{name} {study[:8]}" if known else name,
+                artifacts,
+                {"mlflow.experimentKind": "custom_model_development"},
+            )
+
+    def _search(self, experiments: list[str]) -> Iterator[Any]:
+        token = None
+        while experiments:
+            page = self.client.search_runs(experiments, f"tags.`nlichain.study` = '{self._study}'", page_token=token)
+            yield from page
+            if not (token := page.token):
+                return
+
+    def update(self, run: Run) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        state, client = digest(asdict(run)), self.client
+        if self._states.get(run.key) == state:
+            return
+        logged: dict[str, int] = {}
+        if run.key in self.ids:
+            logged = {name: len(client.get_metric_history(self.ids[run.key], name)) for name in run.curves}
+        else:
+            tags = {"nlichain.study": self._study, "nlichain.key": run.key, **run.tags}
+            if run.key != STUDY_RUN:
+                tags["mlflow.parentRunId"] = self.ids[STUDY_RUN]
+            self.ids[run.key] = client.create_run(self._experiment, tags=tags, run_name=run.name).info.run_id
+        run_id, now = self.ids[run.key], int(time.time() * 1000)
+        metrics = [Metric(name, value, now, 0) for name, value in run.metrics.items()]
+        for name, values in run.curves.items():
+            metrics += [
+                Metric(name, value, now, at + 1) for at, value in enumerate(values) if at >= logged.get(name, 0)
+            ]
+        # MLflow refuses to change a parameter, and one stage can serve cells that differ in one.
+        known = self._runs[run.key].data.params if run.key in self._runs else {}
+        params = [Param(name, value) for name, value in run.params.items() if name not in known]
+        client.log_batch(run_id, metrics, params, [RunTag(name, value[:5000]) for name, value in run.tags.items()])
+        for name, text in run.files.items():
+            client.log_text(run_id, text, name)
+        if run.status == "RUNNING":
+            client.update_run(run_id, status=run.status)
+        else:
+            client.set_terminated(run_id, run.status)
+        client.set_tag(run_id, "nlichain.state", state)  # last, so that a half-done update is done again
+        self._states[run.key] = state
+
+    def log_model(self, export: Path) -> str:
+        """Log an export under the study's run, with the code that runs it. Returns its URI."""
+        import mlflow
+        from mlflow.models import ModelSignature
+        from mlflow.types import ColSpec, Schema
+
+        mlflow.set_tracking_uri(self.client.tracking_uri)
+        mlflow.set_experiment(experiment_id=self._experiment)
+        with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(self.ids[STUDY_RUN]):
+            for package in ("trainables", "ensembling"):
+                source = Path(__file__).parents[2] / package
+                shutil.copytree(
+                    source, Path(scratch, "nlichain", package), ignore=shutil.ignore_patterns("__pycache__")
+                )
+            return mlflow.pyfunc.log_model(
+                name="ensemble",
+                loader_module="nlichain.ensembling.predictor",
+                data_path=str(export),
+                code_paths=[str(Path(scratch, "nlichain"))],
+                signature=ModelSignature(Schema([ColSpec("string", "premise"), ColSpec("string", "hypothesis")])),
+                pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in SERVING_NEEDS],
+            ).model_uri
+
+
+def ui_command(folder: Path, port: int) -> tuple[list[str], dict[str, str]]:
+    """The command and the variables that serve the UI on loopback, in an eighth of the default's memory."""
+    command = [sys.executable, "-m", "mlflow", "ui", "--backend-store-uri", tracking_uri(folder), "--workers", "1"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--artifacts-destination", str(folder / "mlartifacts")]
+    return command, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+
+
+def _mirror(folder: Path, study: str, name: str) -> None:
+    waiting: dict[str, Run] = {}
+    guard, woken, closed = threading.Lock(), threading.Event(), threading.Event()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            if line == "close\n":
+                closed.set()
+            else:
+                with suppress(ValueError), guard:  # a driver can die in mid-line
+                    run = Run(**json.loads(line))
+                    waiting[run.key] = run
+            woken.set()
+        os._exit(1)  # the driver is gone, and its successor must not meet us here
+
+    threading.Thread(target=listen, daemon=True).start()
+    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401 (seconds of imports, done while the driver starts)
+
+    tracker = None
+    woken.wait()
+    while True:
+        woken.clear()
+        last_chance = closed.is_set()
+        try:
+            tracker = tracker or Tracker(folder, study, name)
+            for run in sorted(waiting.copy().values(), key=lambda run: run.key != STUDY_RUN):
+                tracker.update(run)
+                with guard:
+                    if waiting[run.key] is run:
+                        del waiting[run.key]
+                if closed.is_set():
+                    print("+", flush=True)  # still making progress
+            if last_chance:
+                os._exit(0)
+            woken.wait()
+            closed.wait(5)  # epochs that end close together go in one update
+        except Exception as error:  # whatever is wrong with MLflow, training goes on
+            tracker = None  # a run may have been created although no reply came, so look them all up again
+            if last_chance:
+                print(first_line(error), flush=True)
+                os._exit(1)
+            closed.wait(10)
+
+
+if __name__ == "__main__":
+    keep_private()
+    _mirror(Path(sys.argv[1]), *sys.argv[2:])

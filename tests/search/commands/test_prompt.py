@@ -1,0 +1,272 @@
+"""`prompt` against a scripted OpenAI-compatible server on loopback, and `curve` beside it."""
+
+import json
+import re
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import yaml
+from kit import NLICHAIN, eventually, rows_of, started, summary_of
+
+from nlichain.search import run_curve, run_prompts
+from nlichain.search.report.comparison import overtakes
+from nlichain.trainables.prompting import endpoint
+
+pytestmark = pytest.mark.usefixtures("here")
+USAGE = {"prompt_tokens": 100, "completion_tokens": 2}
+COST = (100 * 2.5 + 2 * 10) / 1e6
+
+
+def completion(text, finish="stop", usage=USAGE, **message):
+    return 200, {
+        "choices": [{"message": {"role": "assistant", "content": text, **message}, "finish_reason": finish}],
+        "usage": usage,
+    }
+
+
+def refusal(status, message="", headers=None, **error):
+    return status, {"error": {"message": message, **error}}, headers or {}
+
+
+def number(body):
+    return int(re.findall(r"Sentence: note (\d+)", body["messages"][0]["content"])[-1])
+
+
+def oracle(body):
+    """Right, except that every fifth pair gets the other label."""
+    words = (
+        ("contain", "not contain")
+        if '"contain"' in body["messages"][0]["content"]
+        else ("entailment", "not entailment")
+    )
+    return completion(f"Because. Answer: {words[(number(body) % 2) ^ (number(body) % 5 == 0)]}")
+
+
+@pytest.fixture
+def server():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            served.bodies.append(body)
+            served.keys.add(self.headers["Authorization"])
+            if (reply := served.script(body)) is None:
+                return self.connection.close()
+            self.send_response(reply[0])
+            for header in ({"Content-Type": "application/json"} | (reply[2] if len(reply) > 2 else {})).items():
+                self.send_header(*header)
+            self.end_headers()
+            return self.wfile.write(json.dumps(reply[1]).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
+        served.bodies, served.keys, served.script, served.handle_error = [], set(), oracle, lambda *_: None
+        threading.Thread(target=served.serve_forever, args=(0.02,), daemon=True).start()
+        yield served
+        served.shutdown()
+
+
+@pytest.fixture
+def asking(study, server, tmp_path, monkeypatch):
+    monkeypatch.setattr(endpoint, "FIRST_WAIT", 0.01)
+    for name, numbers in {"train": range(100, 140), "dev": range(200, 210), "test": range(20)}.items():
+        pairs = [
+            {
+                "premise": f"note {n}",
+                "hypothesis": "What is seen?",
+                "label": "not_" * (n % 2) + "entailment",
+                "rouge1": n % 10 / 20,
+            }
+            for n in numbers
+        ]
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, pairs)))
+
+    def write(model=None, **changes):
+        own = {
+            "name": "scripted",
+            "endpoint": f"http://127.0.0.1:{server.server_port}/v1",
+            "price_per_million": {"prompt": 2.5, "completion": 10},
+        }
+        one_way = {
+            "models": [own | (model or {})],
+            "shots": [0],
+            "chain_of_thought": [False],
+            "aligned_answers": [True],
+            "repeats": 1,
+        }
+        return study(
+            chains=[[]], prompting=one_way | changes, curve={"sizes": [10, "all"], "seeds": 2, "min_steps": 5}
+        ), tmp_path / "out"
+
+    return write
+
+
+def test_figures_are_exact_and_a_second_run_asks_nothing(asking, server, cli, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
+    server.script = lambda body: completion("no idea") if number(body) == 7 else oracle(body)
+    file, out = asking(shots=[0, 4], aligned_answers=[False, True], repeats=2)
+    assert "240 requests" in cli("check", file)[1]
+    rows = run_prompts(file, out)["prompting"]
+    assert (len(rows), len(server.bodies), server.keys) == (4, 240, {"Bearer sk-secret"})
+    for row in rows:
+        assert (row["accuracy"], row["sd"], row["unparsed"], row["prompt_tokens"], row["completion_tokens"]) == (
+            0.75,
+            0,
+            2,
+            4000,
+            80,
+        )
+        assert row["cost"] == pytest.approx(40 * COST)
+    assert (run_prompts(file, out)["prompting"], len(server.bodies)) == (rows, 240)
+    assert not any(b"sk-secret" in path.read_bytes() for path in out.rglob("*") if path.is_file())
+    run_prompts(*asking({"name": "another"}))
+    assert len(server.bodies) == 260  # another model is asked anew, and with one way of asking dev is not
+
+
+def test_figures_are_exact_after_a_kill(asking, server):
+    (file, out), released = asking({"concurrency": 2}), threading.Event()
+    server.script = lambda body: oracle(body) if len(server.bodies) <= 9 or released.wait() else None
+    with started(*NLICHAIN, "prompt", file, "--out", out) as process:
+        eventually(lambda: len(server.bodies) > 10 or process.poll() is not None)
+    released.set()
+    kept, asked = len(list(out.glob("replies/*/*.json"))), len(server.bodies)
+    (row,) = run_prompts(file, out)["prompting"]
+    assert (kept >= 8, len(server.bodies) - asked) == (True, 20 - kept)
+    assert (row["accuracy"], row["unparsed"], row["prompt_tokens"], row["cost"]) == (
+        0.8,
+        0,
+        2000,
+        pytest.approx(20 * COST),
+    )
+
+
+@pytest.mark.parametrize("fault", [refusal(429, headers={"Retry-After": "0.07"}), refusal(503), None, (200, "busy")])
+def test_passing_faults_are_retried_a_bounded_number_of_times(asking, server, cli, fault, monkeypatch):
+    waits, wait = [], threading.Event.wait
+    monkeypatch.setattr(
+        threading.Event, "wait", lambda self, timeout=None: waits.append(timeout) or wait(self, timeout)
+    )
+    (file, out), server.script = asking({"concurrency": 1}), lambda body: fault
+    status, _, said = cli("prompt", file, "--out", out)
+    assert (status, len(server.bodies), "gave up after 6 attempts" in said) == (1, 6, True)
+    assert (0.07 in waits) == (fault is not None and fault[0] == 429)
+    server.script = lambda body: fault if len(server.bodies) % 7 < 2 else oracle(body)
+    assert run_prompts(file, out)["prompting"][0]["accuracy"] == 0.8
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "cause"),
+    [
+        (refusal(429, code="insufficient_quota"), 1, "insufficient_quota"),
+        (refusal(401, "Bad key"), 2, "OPENAI_API_KEY"),
+        (refusal(400, "Bad top_k"), 2, "top_k"),
+    ],
+)
+def test_lasting_faults_stop_at_once_and_finished_replies_stay(asking, server, cli, fault, status, cause):
+    (file, out), server.script = (
+        asking({"concurrency": 1}),
+        lambda body: fault if len(server.bodies) == 6 else oracle(body),
+    )
+    found, _, said = cli("prompt", file, "--out", out)
+    assert (found, cause in said, len(server.bodies)) == (status, True, 6)
+    assert (cli("prompt", file, "--out", out)[0], len(server.bodies)) == (0, 21)
+
+
+def test_refused_settings_are_adapted_and_recorded(asking, server):
+    def picky(body):
+        name = next((name for name in ("max_tokens", "temperature", "stop") if name in body), None)
+        return (
+            refusal(400, f"Unsupported parameter: '{name}'", param=None if name == "stop" else name)
+            if name
+            else oracle(body)
+        )
+
+    server.script = picky
+    (row,) = run_prompts(*asking())["prompting"]
+    assert (row["accuracy"], len(row["adapted"]), server.bodies[-1]["max_completion_tokens"]) == (0.8, 3, 64)
+
+
+def test_unreadable_replies_count_as_wrong_each_with_its_reason(asking, server):
+    odd = {
+        1: completion(None),
+        2: completion(None, refusal="No."),
+        3: refusal(400, code="content_filter"),
+        4: completion("contain", "length"),
+    }
+    server.script = lambda body: odd.get(number(body)) or oracle(body)
+    (row,) = run_prompts(*asking())["prompting"]
+    assert (row["accuracy"], row["unparsed"], len(row["unparsed_reasons"])) == (0.6, 4, 4)
+
+
+def test_without_usage_the_cost_is_unknown(asking, server):
+    server.script = lambda body: completion("contain", usage=None)
+    (row,) = run_prompts(*asking())["prompting"]
+    assert (row["cost"], row["prompt_tokens"], row["accuracy"]) == (None, None, 0.5)
+
+
+def test_max_cost_is_never_passed(asking, server, cli):
+    file, out = asking(max_cost=7.5 * COST)
+    for _ in range(2):
+        status, _, said = cli("prompt", file, "--out", out)
+        assert (status, "max_cost" in said, len(server.bodies)) == (1, True, 7)
+
+
+def test_rationales_are_asked_again_when_wrong_and_the_users_edits_are_used(asking, server):
+    def reasoner(body):
+        told = re.search(r'right reply is "(.*?)"', body["messages"][0]["content"])
+        return completion(f"Second thoughts. Answer: {told[1]}") if told else oracle(body)
+
+    server.script, (file, out) = reasoner, asking(shots=[10], chain_of_thought=[True])
+    run_prompts(file, out)
+    entries = yaml.safe_load((out / "rationales.yaml").read_text())
+    assert [entry["rationale"] for entry in entries] == [
+        "Second thoughts." if e["premise"][-1] in "05" else "Because." for e in entries
+    ]
+    assert ({entry["source"] for entry in entries}, len({entry["rationale"] for entry in entries})) == (
+        {"model-labelled by scripted"},
+        2,
+    )
+    (out / "rationales.yaml").write_text((out / "rationales.yaml").read_text().replace("Because.", "Edited."))
+    run_prompts(file, out)
+    assert "Reasoning: Edited." in server.bodies[-1]["messages"][0]["content"]
+
+
+def test_the_template_can_be_replaced(asking, server, cli, tmp_path):
+    (tmp_path / "own.j2").write_text("Sentence: {{ premise }} / {{ hypothesis }}")
+    run_prompts(*asking(template="own.j2", limit=3))
+    assert [
+        bool(re.fullmatch(r"Sentence: note \d+ / What is seen\?", b["messages"][0]["content"])) for b in server.bodies
+    ] == [True] * 3
+    (tmp_path / "own.j2").write_text("{{ premis }}")
+    assert cli("check", asking(template="own.j2")[0])[0] == 2
+
+
+def test_the_curve_starts_from_the_few_shot_examples_and_meets_the_prompts_in_one_report(asking, server, here):
+    from nlichain.trainables.data.reader import read_pairs
+
+    file, out = asking(shots=[10], limit=12)
+    run_prompts(file, out)
+    found = run_curve(file, out)
+    shown = re.findall(r"Sentence: (note 1\d\d)", server.bodies[0]["messages"][0]["content"])
+    train = read_pairs(file.with_name("train.jsonl"))
+    assert here[0].stage.train == train.take(int(note[-2:]) for note in shown).digest
+    assert [(row["size"], row["seeds"], row["pairs"]) for row in found["curve"]] == [(10, 2, 12), (40, 2, 12)]
+    assert (found["prompting"][0]["pairs"], found["trials"], summary_of(out)) == (12, [], found)
+    assert all(
+        words in (out / "report.html").read_text() for words in ("10 dev labels", "against the number of labels")
+    )
+    overlap = rows_of(out / "tables/by-overlap.csv")
+    assert len({row["positives"] for row in overlap}) == 1
+    assert (
+        int(overlap[-1]["positives"]) + int(overlap[-1]["negatives"])
+        == 12
+        > int(overlap[0]["positives"]) + int(overlap[0]["negatives"])
+    )
+    assert (run_curve(file, out), len(here)) == (found, 4)
+
+
+@pytest.mark.parametrize(("line", "found"), [(0.4, (None, 10)), (0.65, (500, 1000)), (0.9, (1000, None))])
+def test_fine_tuning_overtakes_where_it_stays_above(line, found):
+    assert overtakes([10, 100, 500, 1000], [0.5, 0.7, 0.6, 0.8], line) == found

@@ -1,0 +1,125 @@
+"""Bad input: exit 2, the cause and the fix, and nothing trained."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from kit import NLICHAIN
+
+from nlichain.search.config import schema
+from nlichain.search.config.loader import read_study
+from nlichain.search.execution.cluster import Machines, share_out
+
+ROOT = Path(__file__).parents[3]
+LEAST = "target:\n  train: a.csv\n  dev: 0.2\nencoders: bert\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (LEAST + "search:\n  trails: 3\n", "line 6: unknown key `search.trails`. The nearest known key is `trials`"),
+        (LEAST + "search: {learning_rate: {low: 1, hihg: 2}}", "nearest known key is `high`"),
+        (LEAST + "intermediates: {snli: {train: a, limt: 2}}", "nearest known key is `limit`"),
+        (LEAST.replace("encoders", "encoder"), "nearest known key is `encoders`"),
+        (LEAST.replace("  dev: 0.2\n", ""), "`target.dev` is missing"),
+        (LEAST.replace("0.2", "20"), "between 0 and 1"),
+        (LEAST + "search: {trials: 0}", "line 5: `search.trials`: should be greater than or equal to 1"),
+        (LEAST + "search: {time_limit: 20}", "with its unit"),
+        (LEAST + "search: 3", "`search` should hold"),
+        (LEAST + "chains: [[snli]]", "'snli' is not under `intermediates:`"),
+        (LEAST + "seed: 1\nseed: 2", "line 6: `seed` stands twice"),
+        (LEAST + "search:\n\ttrials: 3", "line 6: not valid YAML"),
+        (LEAST + "a: &a [*a]", "nests too deeply"),
+        ("just words", "is not a study file"),
+        (LEAST, "a.csv: no such file"),
+    ],
+)
+def test_a_wrong_study_file_is_explained(tmp_path, cli, text, message):
+    (tmp_path / "study.yaml").write_text(text)
+    status, _, said = cli("run", tmp_path / "study.yaml", "--out", tmp_path / "out")
+    assert message in said
+    assert (status, (tmp_path / "out").exists()) == (2, False)
+
+
+def test_yaml_as_people_type_it(tmp_path):
+    text = LEAST.replace("  dev", "  labels: {no: contradiction, 1: entailment}\n  dev")
+    (tmp_path / "s.yaml").write_text(
+        text + "search: {learning_rate: 2e-5, prune: no, time_limit: 1h30m}\ntraining:\n", "utf-16"
+    )
+    study = read_study(tmp_path / "s.yaml").study
+    assert (study.search.learning_rate, study.search.prune, study.search.time_limit) == ([2e-5], False, 5400)
+    assert (study.target.labels, study.target.train) == ({"no": "contradiction", "1": "entailment"}, tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+@pytest.mark.parametrize(
+    ("changes", "rows", "message"),
+    [
+        (
+            {"target": {"train": "x.csv"}},
+            "a,b,0\nc,d,1\ne,f,2",
+            "labels: {0: entailment, 1: neutral, 2: contradiction}",
+        ),
+        ({"target": {"dev": "x.csv"}}, "a,b,unclear", "label 'unclear', which train lacks"),
+        ({"target": {"dev": "x.csv"}}, "", "holds no pairs"),
+        ({"target": {"dev": 0.001}}, "", "empty split"),
+        ({"encoders": ["./nowhere"]}, "", "no such folder"),
+        ({"encoders": ["."]}, "", "cannot be loaded"),
+        ({"resources": {"gpus_per_trial": 1, "workers_per_trial": 999}}, "", "the most that there can ever be"),
+        ({"training": {"precision": "fp16"}}, "", "fp16 needs a GPU"),
+    ],
+)
+def test_bad_input_is_refused_before_training(study, cli, here, tmp_path, command, changes, rows, message):
+    (tmp_path / "x.csv").write_text(f"premise,hypothesis,label\n{rows}")
+    status, _, said = cli(command, study(**changes), "--out", tmp_path / "out")
+    assert message in said
+    assert (status, here, (tmp_path / "out/study.json").exists()) == (2, [], False)
+
+
+def test_check_prints_the_plan_and_writes_nothing(study, cli, tmp_path):
+    changes = {"chains": [[], ["first"], ["first", "second"]], "training": {"max_length": 16}}
+    status, printed, _ = cli("check", study(**changes), "--out", tmp_path / "out")
+    assert (status, (tmp_path / "out").exists()) == (0, False)
+    for expected in (
+        "2 intermediate stages",
+        "4 trials",
+        "tuned step",
+        "GB of disk space",
+        "pairs cut to",
+        "hypothesis only",
+    ):
+        assert expected in printed
+
+
+def test_resources_come_from_the_machines_that_can_start(study):
+    machines = [Machines(0, 0), Machines(4, 1, 8)]
+    shares = share_out(read_study(study(resources={"gpus_per_trial": None})).study, machines)
+    assert (shares.gpus, shares.slots) == (1, 8)
+    assert share_out(read_study(study(resources={"gpus_per_trial": 0.25})).study, machines).slots == 32
+
+
+@pytest.mark.parametrize("name", ["sick", "mednli", "radqnli", "covid-qa"])
+def test_the_examples_are_valid(name):
+    assert read_study(ROOT / f"examples/{name}.yaml").study.name.startswith(name)
+
+
+def test_every_key_is_documented():
+    sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, schema.Section)]
+    manual = (ROOT / "docs/study.md").read_text()
+    assert [
+        key for kind in sections for key in kind.model_fields if f"{key}`" not in manual and f"{key}:" not in manual
+    ] == []
+
+
+def test_light_commands_import_neither_torch_nor_ray(study, tmp_path):
+    (tmp_path / "pool/dev").mkdir(parents=True)
+    (tmp_path / "pool/dev/labels.csv").write_text("id,label\n1,a\n")
+    (tmp_path / "pool/dev/m.csv").write_text("id,a,b\n1,1,0\n")
+    study()
+    for arguments in (["--help"], ["inspect", "train.jsonl"], ["select", "pool", "--out", "out"]):
+        done = subprocess.run(
+            [sys.executable, "-Ximporttime", *NLICHAIN[1:], *arguments], cwd=tmp_path, capture_output=True, text=True
+        )
+        imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+        assert (done.returncode, "argparse" in imported, imported & {"torch", "ray"}) == (0, True, set())

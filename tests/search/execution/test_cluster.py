@@ -1,0 +1,127 @@
+"""Several Ray nodes on this machine, each in a folder of its own, and an S3 server."""
+
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from kit import NLICHAIN, eventually, started
+from ray.cluster_utils import Cluster
+
+from nlichain.search import RunError, run_study
+from nlichain.search.config.loader import read_study
+from nlichain.search.execution import cluster
+from nlichain.search.execution import tune as searcher
+from nlichain.search.storage.directory import Record
+from nlichain.search.tuning.schedule import Shares
+from nlichain.trainables.common.environment import local_ray_home, variables
+
+
+@pytest.fixture
+def nodes(bucket, tmp_path):
+    """A head that cannot train, and two workers."""
+    with local_ray_home() as private, variables(private):
+        ray, workers = Cluster(), []
+        for number, cpus in enumerate((0, 1, 2)):
+            (folder := tmp_path / f"node{number}").joinpath("ray").mkdir(parents=True)
+            head = {"include_dashboard": False, "temp_dir": private["HOME"] + "/ray"} if number == 0 else {}
+            with chdir(folder), variables({"TMPDIR": str(folder)}):
+                workers.append(ray.add_node(num_cpus=cpus, object_store_memory=10**8, **head))
+        try:
+            yield ray, workers[1:]
+        finally:
+            ray.shutdown()
+
+
+def training_on(node):
+    raylet = node.all_processes["raylet"][0].process.pid
+    processes = psutil.process_iter(["ppid", "cmdline"])
+    return [each for each in processes if each.info["ppid"] == raylet and ".train" in (each.info["cmdline"] or [""])[0]]
+
+
+def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bucket):
+    (ray, (doomed, other)), record = nodes, Record(f"{bucket}/out")
+    training, resources = {"max_epochs": 20, "patience": 20}, {"stall_timeout": "45s"}
+    file = study(
+        target={"train": "first.jsonl"}, chains=[[]], search={"trials": 3}, training=training, resources=resources
+    )
+    command = [
+        *NLICHAIN,
+        "run",
+        file,
+        "--out",
+        record.store.url,
+        "--cache",
+        f"{bucket}/cache",
+        "--address",
+        ray.address,
+    ]
+    with started(*command, stderr=subprocess.PIPE) as driver:
+        eventually(
+            lambda: sum(bool(trial.outcome.epochs) for trial in record.trials()) == 3 or driver.poll() is not None
+        )
+        eventually(lambda: training_on(other))[0].send_signal(signal.SIGSTOP)
+        eventually(lambda: training_on(doomed))
+        ray.remove_node(doomed, allow_graceful=False)
+        said = driver.communicate(timeout=300)[1]
+    assert driver.returncode == 0, said
+    assert ("its machine was lost" in said, "it stalled" in said) == (True, True), said
+    assert [(t["status"], t["epochs"]) for t in record.store.read_json("summary.json")["trials"]] == [
+        ("finished", 20)
+    ] * 3
+    assert record.store.read("report.html")
+
+    # Each process has a working folder of its own, so this path is a folder that the other nodes cannot see.
+    unseen = [*NLICHAIN, "run", file, "--out", "/proc/self/cwd/out", "--address", ray.address]
+    refused = subprocess.run(unseen, cwd=tempfile.mkdtemp(dir=file.parent), capture_output=True, text=True)
+    assert (refused.returncode, "not every node of the cluster can see" in refused.stderr) == (2, True)
+
+
+def test_wide_prefixes_and_a_time_limit(study, tmp_path, monkeypatch):
+    """The limit strikes once three trials have ended, however long this machine takes over them."""
+    record = Record(tmp_path / "out")
+    clock = SimpleNamespace(
+        monotonic=lambda: time.monotonic() + 7200 * (len(record.store.names("predictions/dev")) > 3)
+    )
+    monkeypatch.setattr(searcher, "time", clock)
+    search, resources = (
+        {"trials": 500, "time_limit": "1h"},
+        {"workers_per_intermediate": 2, "stall_timeout": "9h", "capacity_timeout": "9h"},
+    )
+    with cluster.local_ray(cluster.Machines(2, 0)):
+        found = run_study(study(chains=[["first"]], search=search, resources=resources), tmp_path / "out")
+    assert 3 <= len(found["trials"]) < 10
+    assert found["ensemble"]["members"]
+    assert ([prefix.outcome.workers for prefix in record.prefixes()], found["trials"][0]["workers"]) == ([2], 1)
+
+
+def test_capacity_that_never_comes_ends_the_run(study, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "share_out", lambda *_: Shares(64, 0, 1, 1, 1))
+    with pytest.raises(RunError, match="No machine with 64 CPUs"):
+        run_study(study(resources={"capacity_timeout": "2s"}), tmp_path / "out")
+
+
+def test_a_head_without_a_gpu_neither_trains_nor_refuses(study, tmp_path, monkeypatch):
+    @contextmanager
+    def launched():
+        with local_ray_home() as private:
+            shutil.copy(Path(__file__).parents[3] / "cluster.yaml", Path(private["HOME"], "ray_bootstrap_config.yaml"))
+            yield private
+
+    monkeypatch.setattr(cluster, "local_ray_home", launched)
+    file = study(resources={"gpus_per_trial": None, "capacity_timeout": "2s"})
+    with cluster.local_ray(cluster.Machines(2, 0)):
+        assert cluster.share_out(read_study(file).study, cluster.cluster_machines()) == Shares(1, 1, 1, 1, slots=8)
+        with pytest.raises(RunError, match="No worker came"):
+            run_study(file, tmp_path / "out")
+
+
+def test_a_dead_address_is_refused(study, cli, tmp_path):
+    status, _, said = cli("check", study(), "--address", "127.0.0.1:9")
+    assert (status, "no Ray answers" in said) == (2, True)

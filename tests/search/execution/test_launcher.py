@@ -1,0 +1,56 @@
+"""cluster.yaml, against Ray's schema and its AWS provider, with moto for AWS."""
+
+from pathlib import Path
+
+import boto3
+import ray
+import yaml
+from botocore.validate import validate_parameters
+from moto import mock_aws
+from ray.autoscaler._private.aws import config as aws
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+ROOT = Path(__file__).parents[3]
+TEXT = (ROOT / "cluster.yaml").read_text()
+
+
+def test_it_passes_rays_schema_and_matches_our_ray():
+    config = prepare_config(yaml.safe_load(TEXT))
+    validate_config(config)
+    assert f"ray=={ray.__version__}" in (ROOT / "constraints.txt").read_text().split()
+    assert all(f":{ray.__version__}-" in config["docker"][image] for image in ("head_image", "worker_image"))
+    assert all((ROOT / source).exists() for source in config["file_mounts"].values())
+    assert config["provider"] == {"type": "aws", "region": "us-east-1", "cache_stopped_nodes": False}
+    assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
+    assert "0.0.0.0" not in str(config)
+    assert "ray-wheels" not in str(config)
+
+
+def test_the_providers_bootstrap_opens_no_port_to_the_world(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("AWS_ENDPOINT_URL")  # mock_aws answers in this process
+    with mock_aws():
+        stacks, ec2 = boto3.client("cloudformation"), boto3.client("ec2")
+        stacks.create_stack(
+            StackName="nlichain",
+            TemplateBody=(ROOT / "examples/aws-stack.yaml").read_text(),
+            Parameters=[{"ParameterKey": "SshFrom", "ParameterValue": "203.0.113.7/32"}],
+            Capabilities=["CAPABILITY_NAMED_IAM"],
+        )
+        outputs = {each["OutputKey"]: each["OutputValue"] for each in stacks.describe_stacks()["Stacks"][0]["Outputs"]}
+        before = len(ec2.describe_security_groups()["SecurityGroups"])
+        config = aws.bootstrap_aws(
+            prepare_config(yaml.safe_load(TEXT.replace("sg-REPLACE-ME", outputs["SecurityGroup"])))
+        )
+        groups = ec2.describe_security_groups()["SecurityGroups"]
+        ranges = [each["CidrIp"] for group in groups for rule in group["IpPermissions"] for each in rule["IpRanges"]]
+        assert (len(groups), ranges) == (before, ["203.0.113.7/32"])
+        for name, kind in config["available_node_types"].items():
+            node = kind["node_config"]
+            assert (node["SecurityGroupIds"], bool(node.pop("SubnetIds"))) == ([outputs["SecurityGroup"]], True)
+            assert boto3.client("iam").get_instance_profile(InstanceProfileName=node["IamInstanceProfile"]["Name"])
+            assert all(disk["Ebs"]["Encrypted"] for disk in node["BlockDeviceMappings"])
+            assert ("InstanceMarketOptions" in node, kind.get("min_workers", 0)) == (name == "gpu", 0)
+            # Ray's schema passes any typo under node_config. EC2's own does not.
+            shape = ec2.meta.service_model.operation_model("RunInstances").input_shape
+            validate_parameters(node | {"MinCount": 1, "MaxCount": 1}, shape)

@@ -1,0 +1,100 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from kit import random_examples, tiny_model, without_dropout
+
+from nlichain.trainables.models import kernels, packed
+from nlichain.trainables.models.packed import Packed, agrees_with_stock
+from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.stage import TUNED_FAMILIES
+from nlichain.trainables.training import devices
+from nlichain.trainables.training.loop import Stepper
+
+
+@pytest.mark.parametrize("family", TUNED_FAMILIES)
+@pytest.mark.parametrize("kernel", ["numpy", "torch", "fused attention"])
+def test_logits_and_gradients_equal_the_stock_models(family, kernel, monkeypatch):
+    monkeypatch.setitem(packed.GROUP_COST, "cpu", 2000)  # several groups
+    monkeypatch.setattr(kernels, "_mkl_on_amd", lambda: kernel == "numpy")
+    (tokens, gold), rows = random_examples(40), np.arange(39, 15, -1)
+    stock = without_dropout(tiny_model(family)).train()
+    tuned = Packed(copy.deepcopy(stock))
+    tuned.fused_attention = kernel == "fused attention"
+    expected, found = Classifier(stock).logits(tokens, rows), tuned.logits(tokens, rows)
+    for logits in (expected, found):
+        F.cross_entropy(logits, torch.from_numpy(gold[rows])).backward()
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+    for (name, ours), theirs in zip(tuned.model.named_parameters(), stock.parameters(), strict=True):
+        gradient = torch.zeros_like(ours) if ours.grad is None else ours.grad
+        torch.testing.assert_close(gradient, theirs.grad, atol=1e-5, rtol=0, msg=name)
+
+
+@pytest.mark.parametrize("family", TUNED_FAMILIES)
+def test_dropout_falls_where_the_stock_model_has_it(family):
+    """The same noise everywhere gives the logits the same mean and spread."""
+    tokens, rows, model = random_examples(1, longest=12).tokens, np.zeros(6000, int), tiny_model(family)
+    with torch.no_grad():
+        found = []
+        for classifier in (Classifier(model), Packed(model)):
+            classifier.begin_epoch(1)
+            found.append(classifier.logits(tokens, rows))
+    torch.testing.assert_close(found[1].std(0), found[0].std(0), rtol=0.06, atol=0)
+    assert ((found[1].mean(0) - found[0].mean(0)).abs() < 4 * found[0].std(0) * (2 / len(rows)) ** 0.5).all()
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.3])
+def test_dropout_is_unbiased_at_its_rate(rate):
+    dropout, ones = kernels.Dropout(0), torch.ones(1001, 999)
+    for dropped in (dropout(ones, rate), dropout(ones, rate, onto=ones) - 1):
+        assert (dropped == 0).float().mean() == pytest.approx(rate, abs=0.002)
+        assert dropped.mean() == pytest.approx(1, abs=0.003)
+    assert not torch.equal(dropout(ones, rate), dropout(ones, rate))
+
+
+def test_holding_only_the_used_embedding_rows_trains_the_same_model():
+    examples, models = random_examples(32), [without_dropout(tiny_model("bert")) for _ in range(2)]
+    start = models[0].get_input_embeddings().weight.detach().clone()
+    for classifier in (Classifier(models[0]), Packed(models[1], examples.tokens)):
+        stepper = Stepper(classifier, examples, devices.new_accelerator("fp32", False))
+        classifier.begin_epoch(0)
+        for rows in np.arange(32).reshape(4, 8):
+            stepper.step(rows, 1e-3)
+        classifier.settle()
+    stock, tuned = (model.get_input_embeddings().weight.detach() for model in models)
+    torch.testing.assert_close(tuned, stock, atol=2e-5, rtol=0)
+    torch.testing.assert_close(tuned[150:], stock[150:], atol=1e-7, rtol=1e-6)
+    assert not torch.equal(tuned[150:], start[150:])  # unused rows decayed too
+
+
+def test_bf16_stays_close_to_fp32():
+    (tokens, _), classifier = random_examples(8), Packed(without_dropout(tiny_model("bert")).train())
+    with torch.autocast("cpu", torch.bfloat16):
+        low = classifier.logits(tokens, np.arange(8))
+    low.float().sum().backward()
+    assert low.dtype == torch.bfloat16
+    torch.testing.assert_close(low.float(), classifier.logits(tokens, np.arange(8)), atol=0.05, rtol=0)
+
+
+def test_the_self_check_notices_a_wrong_step(monkeypatch):
+    model, tokens = tiny_model("bert"), random_examples(8).tokens
+    assert agrees_with_stock(model, tokens)
+    monkeypatch.setattr(packed, "linear", lambda rows, weight, bias: F.linear(rows, weight))
+    assert not agrees_with_stock(model, tokens)
+
+
+def test_other_families_take_the_stock_path():
+    tokens = random_examples(4).tokens
+    classifier, _ = devices.choose_step(tiny_model("deberta-v2", pooler_hidden_size=32), "tuned", tokens, tokens)
+    assert classifier.step == "stock"
+    assert classifier.logits(tokens, np.arange(4)).shape == (4, 3)
+
+
+@pytest.mark.parametrize(
+    ("hardware", "width", "chosen"), [(True, 768, "bf16"), (True, 128, "fp32"), (False, 768, "fp32")]
+)
+def test_a_cpu_uses_bf16_only_where_it_pays(hardware, width, chosen, monkeypatch):
+    monkeypatch.setattr(devices, "cpu_has_bf16", lambda: hardware)
+    assert devices.choose_precision("auto", False, width) == chosen

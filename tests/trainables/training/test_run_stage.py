@@ -1,0 +1,147 @@
+import errno
+import gc
+import itertools
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from kit import LABELS, first_job, random_examples, tiny_model, without_dropout
+
+from nlichain.trainables.common.errors import StoreError
+from nlichain.trainables.common.store import Damaged, Store
+from nlichain.trainables.models.encoders import build_model
+from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.stage import Settings, Stage, load_probabilities, stage_entry
+from nlichain.trainables.training import devices, loop
+from nlichain.trainables.training import run_stage as chain
+from nlichain.trainables.training.batches import StageData, epoch_batches
+from nlichain.trainables.training.run_stage import run_stage
+
+DATA = StageData(random_examples(24, longest=12), random_examples(22, 1, 12), random_examples(9, 2, 12).tokens)
+
+
+def two_stages(store):
+    first = first_job(store, tiny_model("bert", num_hidden_layers=2), max_epochs=2)
+    return first, replace(first, stage=replace(first.stage, parent=first.stage.key), test="text")
+
+
+def run_chain(store, jobs):
+    curves = [[(e.loss, e.score) for e in list(run_stage(job, DATA))[-1].epochs] for job in jobs]
+    key = jobs[-1].stage.key
+    parts = [load_probabilities(store, key, part).tolist() for part in ("result", "test-text")]
+    return curves, parts, store.load(stage_entry(key, "weights"))["model.safetensors"]
+
+
+def test_a_chain_survives_a_store_that_fails_at_each_write_in_turn(tmp_path, monkeypatch):
+    expected, put = run_chain(Store(tmp_path / "whole"), two_stages(Store(tmp_path / "whole"))), Store._put
+    for failing in itertools.count(1):
+        store, writes = Store(tmp_path / str(failing)), itertools.count(1)
+        jobs = two_stages(store)
+
+        def faulty(self, path, data, exclusive, writes=writes, failing=failing):
+            if next(writes) >= failing:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            put(self, path, data, exclusive)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Store, "_put", faulty)
+            try:
+                run_chain(store, jobs)
+                break
+            except StoreError as error:
+                assert "No space left" in str(error)
+        files = set(Store(store.url).sizes("stages"))
+        entries = [name.removesuffix("/entry.json") for name in files if name.endswith("/entry.json")]
+        assert all(store.intact(entry) for entry in entries)
+        assert all(any(name.startswith(entry + "/") for entry in entries) for name in files)
+        assert run_chain(store, jobs) == expected
+    assert failing > 20
+
+
+def test_a_stage_goes_on_from_its_last_epoch_and_an_abandoned_one_frees_its_model(tmp_path, monkeypatch):
+    models = []
+    monkeypatch.setattr(chain, "build_model", lambda *a: models.append(weakref.ref(m := build_model(*a))) or m)
+    job = first_job(Store(tmp_path), tiny_model("bert"), max_epochs=5, patience=5)
+    epochs = run_stage(job, DATA)
+    next(epochs), next(epochs), epochs.close(), gc.collect()
+    assert models[0]() is None
+    assert Store(tmp_path).names(stage_entry(job.stage.key, "snapshots")) == ["00002"]
+    assert [len(outcome.epochs) for outcome in run_stage(job, DATA)] == [3, 4, 5]
+    assert Store(tmp_path).names(f"stages/{job.stage.key}") == ["result", "weights"]
+
+
+@pytest.mark.parametrize("step", ["tuned", "stock"])
+def test_patience_stops_training_and_the_best_epoch_is_kept(tmp_path, step):
+    store = Store(tmp_path)
+    job = first_job(store, tiny_model("bert"), max_epochs=40, patience=2, learning_rate=5e-3, step=step)
+    *_, outcome = run_stage(job, DATA)
+    assert len(outcome.epochs) == outcome.best_index + 3 < 40
+    model = build_model(store.load(stage_entry(job.stage.key, "weights"))).eval()
+    again = Classifier(model).logits(DATA.stop.tokens, np.arange(22)).softmax(-1).detach().numpy()
+    np.testing.assert_allclose(load_probabilities(store, job.stage.key, "result"), again, atol=1e-5)
+    assert (again.argmax(1) == DATA.stop.gold).mean() == outcome.best.accuracy
+
+
+def test_the_head_carries_over_only_between_the_same_labels(tmp_path):
+    store = Store(tmp_path)
+    job = first_job(store, tiny_model("bert"), max_epochs=1)
+    list(run_stage(job, DATA))
+    files = store.load(stage_entry(job.stage.key, "weights"))
+    own, same, other = build_model(files), build_model(files, LABELS), build_model(files, ("a", "b", "c"))
+    assert torch.equal(own.classifier.weight, same.classifier.weight)
+    assert not torch.equal(own.classifier.weight, other.classifier.weight)
+    assert torch.equal(own.bert.pooler.dense.weight, other.bert.pooler.dense.weight)
+
+
+def test_three_labels_stop_on_two_by_adding_neutral_and_contradiction():
+    stage = Stage("", None, "", "", LABELS, ("entailment", "not_entailment"), Settings(1, 1, 1, 1, 8, 0))
+    np.testing.assert_allclose(loop._project(stage, np.array([[0.3, 0.4, 0.3]])), [[0.4, 0.6]])
+
+
+def test_a_batch_that_does_not_fit_is_split_and_keeps_its_meaning():
+    class Small(Classifier):
+        def logits(self, tokens, rows):
+            if len(rows) > 3:
+                raise torch.OutOfMemoryError
+            return super().logits(tokens, rows)
+
+    losses = []
+    for kind in (Classifier, Small):
+        stepper = loop.Stepper(
+            kind(without_dropout(tiny_model("bert"))), DATA.train, devices.new_accelerator("fp32", False)
+        )
+        losses.append([stepper.step(rows, 1e-3).item() for rows in np.arange(24).reshape(3, 8)])
+    assert losses[1] == pytest.approx(losses[0], abs=1e-4)
+
+
+def test_a_damaged_parent_is_named(tmp_path):
+    first, second = two_stages(Store(tmp_path))
+    list(run_stage(first, DATA))
+    (weights,) = tmp_path.glob("stages/*/weights/*/model.safetensors")
+    weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
+    with pytest.raises(Damaged, match=first.stage.key):
+        next(run_stage(second, DATA))
+
+
+def test_warm_up_ends_within_an_epoch_and_decay_ends_near_zero():
+    rates = [loop.schedule(step, 100, 80) for step in range(8000)]
+    assert rates.index(1) == 99
+    assert 0 < rates[-1] < rates[0] < 0.02
+
+
+def test_a_tiny_set_is_repeated_until_an_epoch_has_enough_steps():
+    batches = epoch_batches(10, Settings(1, 16, 1, 1, 8, 0, min_steps=25), 0)
+    assert [sorted(batch) for batch in batches] == [list(range(10))] * 25
+
+
+def test_the_first_marker_wins_in_a_folder_and_on_s3(tmp_path, bucket):
+    for store in (Store(tmp_path / "odd [name]"), Store(f"{bucket}/prefix")):
+        assert store.commit("a/b", {"file": b"first"})
+        assert not store.commit("a/b", {"file": b"second"})
+        assert store.load("a/b") == {"file": b"first"}
+        assert len(store.sizes("a")) == 2
+        store.discard("a/b")
+        assert not store.has("a/b")
+        assert store.sizes("a") == {}

@@ -1,0 +1,1 @@
+"""What every layer uses: the store, errors, hashing, environment variables and metrics."""

@@ -1,0 +1,1 @@
+"""Encoders: fetching, loading, tokenising and the forward pass."""

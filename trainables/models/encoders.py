@@ -1,0 +1,146 @@
+"""Checkpoints in any layout become one layout in the store, and models are built from that."""
+
+import json
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import transformers
+
+from nlichain.trainables.common.errors import InputError, first_line
+from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.models.hub import encoder_key, stated_licence
+from nlichain.trainables.stage import TUNED_FAMILIES, Encoder
+
+Files = dict[str, bytes]
+Model = Any  # a Transformers model with a sequence-classification head
+
+
+def import_encoder(name: str, folder: Path, commit: str | None, lowercase: bool | None) -> tuple[Encoder, Files, Files]:
+    """Load a checkpoint, prove that it is usable, and return it with its weight files and its tokenizer files."""
+    transformers.logging.disable_progress_bar()
+    try:
+        config = _read_config(folder)
+        tokenizer = _read_tokenizer(folder, config, lowercase)
+        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
+            folder, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
+        )
+        body = f"{model.base_model_prefix}."
+        absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+        if lost := sorted(key for key in absent if key.startswith(body) and ".pooler." not in key):
+            raise ValueError(f"{len(lost)} of its weights are missing or have the wrong shape, such as {lost[0]}")
+        if len(tokenizer) > model.get_input_embeddings().num_embeddings:
+            raise ValueError("its tokenizer has more entries than its embedding table")
+    except Exception as error:  # Transformers raises nearly every kind for a broken checkpoint
+        raise InputError(
+            f"Encoder {name}: cannot be loaded: {first_line(error)}. "
+            "Name a Hugging Face encoder with its config, weights and vocabulary."
+        ) from None
+    # The checkpoint's own head is dropped: it would be kept whenever its shape fits, in its old label order.
+    weights = {key: value for key, value in model.state_dict().items() if key.startswith(body) and key not in absent}
+    with tempfile.TemporaryDirectory() as scratch:
+        tokenizer.save_pretrained(scratch)
+        vocabulary = {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
+    lowers = tokenizer.tokenize("The Patient") == tokenizer.tokenize("the patient")
+    embeddings = getattr(model.base_model, "embeddings", None)
+    reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)  # RoBERTa starts at 2
+    encoder = Encoder(
+        name=name,
+        key=encoder_key(folder, lowers),
+        commit=commit,
+        tokenizer=digest({file: data.decode("latin-1") for file, data in vocabulary.items()}),
+        family=config.model_type,
+        tunable=is_tunable(config),
+        lowercase=lowers,
+        parameters=model.num_parameters(),
+        positions=max(getattr(config, "max_position_embeddings", 0), 0) - (0 if reserved is None else reserved + 1)
+        or 512,
+        licence=stated_licence(folder),
+    )
+    return encoder, model_files(config, weights, ()), vocabulary
+
+
+def is_tunable(config: Any) -> bool:
+    return (
+        config.model_type in TUNED_FAMILIES
+        and getattr(config, "position_embedding_type", "absolute") == "absolute"
+        and not getattr(config, "is_decoder", False)
+    )
+
+
+def _read_config(folder: Path) -> Any:
+    path = next((folder / name for name in ("config.json", "bert_config.json") if (folder / name).exists()), None)
+    if path is None:
+        raise ValueError("it has no config.json")
+    settings = json.loads(path.read_bytes())
+    if "model_type" in settings:
+        return transformers.AutoConfig.from_pretrained(path)
+    if not (folder / "vocab.txt").exists():
+        raise ValueError("its config.json has no model_type, and it has no vocab.txt as an early BERT would")
+    return transformers.BertConfig.from_dict(settings)  # BioBERT, SciBERT and ClinicalBERT predate model_type
+
+
+def _read_tokenizer(folder: Path, config: Any, lowercase: bool | None) -> Any:
+    settings, pieces = folder / "tokenizer_config.json", folder / "vocab.txt"
+    declared = settings.exists() and "do_lower_case" in json.loads(settings.read_bytes())
+    if lowercase is None and not declared and pieces.exists():
+        # With no setting Transformers lower-cases, which ruins a cased vocabulary without a word.
+        words = [word for word in pieces.read_text(encoding="utf-8").split() if not word.startswith("[")]
+        lowercase = sum(word != word.lower() for word in words) < 0.02 * len(words)
+    options = {} if lowercase is None else {"do_lower_case": lowercase}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, **options)
+    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+        raise ValueError("it has no vocabulary, so every word would read as unknown")
+    if tokenizer.pad_token_id is None:
+        raise ValueError("its tokenizer has no padding token")
+    if lowercase and tokenizer.tokenize("The Patient") != tokenizer.tokenize("the patient"):
+        raise ValueError("its tokenizer cannot lower-case; remove `lowercase: true`")
+    if getattr(config, "pad_token_id", None) is None:
+        config.pad_token_id = tokenizer.pad_token_id
+    return tokenizer
+
+
+@contextmanager
+def unpacked(files: Mapping[str, bytes]) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, data in files.items():
+            Path(scratch, name).write_bytes(data)
+        yield scratch
+
+
+def load_tokenizer(files: Mapping[str, bytes]) -> Any:
+    with unpacked(files) as folder:
+        return transformers.AutoTokenizer.from_pretrained(folder)
+
+
+def model_files(config: Any, weights: Mapping[str, torch.Tensor], labels: Sequence[str]) -> Files:
+    """A checkpoint in the standard layout. `labels` is empty for an encoder with no head."""
+    settings = config.to_dict() | {"dtype": "float32", "nlichain_labels": list(labels)}
+    for key in ("_name_or_path", "architectures", "id2label", "label2id", "problem_type"):
+        settings.pop(key, None)
+    if labels:
+        settings |= {"id2label": dict(enumerate(labels)), "label2id": {name: at for at, name in enumerate(labels)}}
+    tensors = {key: value.detach().to("cpu", copy=True).contiguous() for key, value in weights.items()}
+    return {
+        "config.json": json.dumps(settings, indent=1).encode(),
+        "model.safetensors": safetensors.torch.save(tensors, {"format": "pt"}),
+    }
+
+
+def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None) -> Model:
+    """The model in `files`. Its head carries over if it has these labels, and otherwise starts from torch's seed."""
+    settings = json.loads(files["config.json"])
+    own = settings.pop("nlichain_labels")
+    labels = list(own if labels is None else labels)
+    settings |= {"id2label": dict(enumerate(labels)), "label2id": {name: at for at, name in enumerate(labels)}}
+    config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
+    model = transformers.AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
+    weights = safetensors.torch.load(files["model.safetensors"])
+    if own != labels:
+        weights = {key: value for key, value in weights.items() if key.startswith(f"{model.base_model_prefix}.")}
+    model.load_state_dict(weights, strict=own == labels)
+    return model

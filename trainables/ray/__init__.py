@@ -1,0 +1,1 @@
+"""A stage inside Ray: the Tune trainable and its workers."""

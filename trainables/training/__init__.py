@@ -1,0 +1,1 @@
+"""One stage, in any process: the loop, its batches, checkpoints and devices."""

@@ -1,0 +1,74 @@
+"""What the hardware decides: precision, threads, and which step runs."""
+
+import ctypes
+import gc
+import platform
+
+import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState, GradientState
+
+from nlichain.trainables.models.encoders import Model, is_tunable
+from nlichain.trainables.models.packed import Packed, agrees_with_stock
+from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.stage import Precision
+from nlichain.trainables.training.batches import Tokens
+
+BF16_PAYS_FROM_WIDTH = 256  # on a CPU, narrower models lose more to the casts than their matmuls gain
+
+
+def cpu_has_bf16() -> bool:
+    features = torch.cpu.get_capabilities()
+    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
+
+
+def choose_precision(asked: Precision, gpu: bool, width: int) -> str:
+    if asked != "auto":
+        return asked
+    if gpu:
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if cpu_has_bf16() and width >= BF16_PAYS_FROM_WIDTH else "fp32"
+
+
+def new_accelerator(precision: str, gpu: bool) -> Accelerator:
+    # Accelerate's state is global, and a reused worker that asks for another precision raises.
+    AcceleratorState._reset_state(reset_partial_state=True)
+    GradientState._reset_state()
+    return Accelerator(mixed_precision="no" if precision == "fp32" else precision, cpu=not gpu)
+
+
+def _on_every_worker(holds: bool, device: torch.device) -> bool:
+    failures = torch.tensor(float(not holds), device=device)
+    if torch.distributed.is_initialized():
+        torch.distributed.all_reduce(failures)
+    return not failures.item()
+
+
+def choose_step(model: Model, step: str, sample: Tokens, train: Tokens | None) -> tuple[Classifier, tuple[str, ...]]:
+    """The tuned step where it applies, and any warning. On a GPU it must first match the stock model."""
+    if step == "stock" or not is_tunable(model.config):
+        return Classifier(model), ()
+    if model.device.type != "cpu" and not _on_every_worker(agrees_with_stock(model, sample), model.device):
+        return Classifier(model), ("the tuned step differs from the stock model on this GPU, so the stock step ran",)
+    return Packed(model, train), ()
+
+
+def prepare_process(cpus: float) -> None:
+    """For a process that does nothing but train."""
+    torch.set_num_threads(max(1, int(cpus)))
+    if platform.libc_ver()[0] == "glibc":
+        # glibc hands large blocks back to the kernel, and every step then pays to fault them in again.
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, value in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25)):
+            ctypes.CDLL(None).mallopt(option, value)
+    gc.freeze()  # full collections would walk the libraries' million objects again and again
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
+def free_memory() -> None:
+    gc.collect()
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()

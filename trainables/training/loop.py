@@ -1,0 +1,201 @@
+"""The training loop. It yields after every epoch; whoever consumes it saves, prunes and tracks."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from accelerate import Accelerator
+from torch import Tensor
+
+from nlichain.trainables.common.hashing import derive_seed
+from nlichain.trainables.common.metrics import score
+from nlichain.trainables.data.labels import project
+from nlichain.trainables.models.padding import to_device
+from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.stage import Epoch, Outcome, Stage
+from nlichain.trainables.training.batches import Examples, StageData, Tokens, epoch_batches, length_batches
+from nlichain.trainables.training.devices import free_memory, is_out_of_memory
+
+WEIGHT_DECAY = 0.01
+MAX_GRADIENT_NORM = 1.0
+DIVERGED_AT = 20  # times the loss of a uniform guess
+SCORING_TOKENS = {"cpu": 2048, "cuda": 16384}
+Pulse = Callable[[float], None]  # hears that work goes on, and how much of the epoch is done
+
+
+class Diverged(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Everything needed to go on after an epoch. Its tensors are copies, safe to write while training goes on."""
+
+    outcome: Outcome
+    latest: dict[str, Tensor]
+    optimizer: dict[str, Tensor]
+    best: dict[str, Tensor]
+    probabilities: np.ndarray  # of the best epoch, on the pairs that stop the stage
+
+
+def train(
+    stage: Stage,
+    classifier: Classifier,
+    data: StageData,
+    accelerator: Accelerator,
+    start: Snapshot | None,
+    pulse: Pulse,
+) -> Iterator[Snapshot]:
+    """Train until patience or the epochs run out. By the last yield, `classifier` holds the best epoch."""
+    settings, last = stage.settings, start
+    stepper = Stepper(classifier, data.train, accelerator)
+    if start is not None:
+        classifier.restore(start.latest)
+        stepper.restore(start.optimizer)
+    while last is None or not last.outcome.done:
+        outcome = last.outcome if last else Outcome()
+        number = len(outcome.epochs)
+        batches = epoch_batches(len(data.train.gold), settings, number)
+        classifier.begin_epoch(derive_seed(settings.seed, number, accelerator.process_index))
+        began, total = time.perf_counter(), torch.zeros((), device=classifier.device)
+        for index, rows in enumerate(batches):
+            rate = settings.learning_rate * schedule(number * len(batches) + index, len(batches), settings.max_epochs)
+            total += stepper.step(rows, rate)
+            pulse((index + 1) / len(batches))
+        pairs = sum(map(len, batches))
+        loss = accelerator.reduce(total, "sum").item() / pairs  # the epoch's only wait for the device
+        trained = time.perf_counter()
+
+        probabilities = _project(stage, predict(classifier, data.stop.tokens, accelerator, pulse))
+        if not loss < DIVERGED_AT * math.log(len(stage.labels)) or not np.isfinite(probabilities).all():
+            raise Diverged(f"diverged in epoch {number + 1} (loss {loss:.3g}); lower the learning rate")
+        guess, gold = probabilities.argmax(1), data.stop.gold
+        epoch = Epoch(loss, score(settings.metric, gold, guess), score("accuracy", gold, guess), trained - began, pairs)
+        cost = (time.perf_counter() - trained) * accelerator.num_processes / len(gold)
+        outcome = replace(outcome, epochs=(*outcome.epochs, epoch))
+
+        # Every worker holds the same probabilities, so all reach the same decision.
+        done = number + 1 >= settings.max_epochs or number - outcome.best_index >= settings.patience
+        outcome = replace(outcome, done=done, seconds_per_pair=min(cost, outcome.seconds_per_pair or cost))
+        latest = classifier.state()
+        if last is None or outcome.best_index == number:
+            best, best_probabilities = latest, probabilities
+            outcome = replace(outcome, one_label=len(set(guess.tolist())) == 1)
+        else:
+            best, best_probabilities = last.best, last.probabilities
+        last = Snapshot(outcome, latest, {} if done else stepper.state(), best, best_probabilities)
+        if not done:
+            yield last
+    classifier.restore(last.best)
+    classifier.settle()
+    yield last
+
+
+def schedule(step: int, per_epoch: int, epochs: int) -> float:
+    """Linear warm-up over a tenth of the steps or one epoch, whichever is shorter; then linear decay to zero."""
+    total = per_epoch * epochs
+    warm_up = max(1, min(total // 10, per_epoch))
+    return min((step + 1) / warm_up, (total - step) / (total - warm_up + 1))
+
+
+class Stepper:
+    """One optimizer step on one global batch, whatever the number of workers and whatever fits in memory."""
+
+    def __init__(self, classifier: Classifier, examples: Examples, accelerator: Accelerator) -> None:
+        self.classifier, self.examples, self.accelerator = classifier, examples, accelerator
+        self.tensors = list(classifier.trained().values())
+        groups = [
+            {"params": [tensor for tensor in self.tensors if tensor.ndim > 1], "weight_decay": WEIGHT_DECAY},
+            {"params": [tensor for tensor in self.tensors if tensor.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimizer = accelerator.prepare(torch.optim.AdamW(groups, fused=True))
+        self.fits = len(examples.gold)  # pairs in one forward pass, lowered when memory runs out
+
+    def step(self, rows: np.ndarray, learning_rate: float) -> Tensor:
+        """Returns the summed loss of this worker's share, on the device."""
+        mine = rows[self.accelerator.process_index :: self.accelerator.num_processes]
+        while True:
+            try:
+                loss = self._accumulate(mine, len(rows))
+                break
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or min(self.fits, len(mine)) == 1:
+                    raise
+            self.fits = (min(self.fits, len(mine)) + 1) // 2
+            self.optimizer.zero_grad()
+            free_memory()
+        if self.accelerator.num_processes > 1:
+            self._sum_gradients()
+        self.accelerator.clip_grad_norm_(self.tensors, MAX_GRADIENT_NORM)
+        for group in self.optimizer.param_groups:
+            group["lr"] = learning_rate
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        self.classifier.decay(1 - learning_rate * WEIGHT_DECAY)
+        return loss
+
+    def _accumulate(self, rows: np.ndarray, batch_size: int) -> Tensor:
+        total = torch.zeros((), device=self.classifier.device)
+        # A worker with no rows still runs one pair, at weight zero, so that it has gradients to add.
+        for part in [rows[at : at + self.fits] for at in range(0, len(rows), self.fits)] or [np.zeros(1, int)]:
+            with self.accelerator.autocast():
+                logits = self.classifier.logits(self.examples.tokens, part)
+            gold = to_device(self.examples.gold[part], self.classifier.device)
+            loss = F.cross_entropy(logits.float(), gold, reduction="sum") * bool(len(rows))
+            self.accelerator.backward(loss / batch_size)
+            total += loss.detach()
+        return total
+
+    def _sum_gradients(self) -> None:
+        """One reduction after the backward pass. DDP's hooks would hang if one worker alone split its batch."""
+        gradients = [tensor.grad for tensor in self.tensors if tensor.grad is not None]
+        summed = self.accelerator.reduce(torch.cat([gradient.reshape(-1) for gradient in gradients]), "sum")
+        for gradient, part in zip(gradients, summed.split([g.numel() for g in gradients]), strict=True):
+            gradient.copy_(part.view_as(gradient))
+
+    def state(self) -> dict[str, Tensor]:
+        moments = self.optimizer.state_dict()["state"]
+        state = {f"{at}.{name}": value.to("cpu", copy=True) for at in moments for name, value in moments[at].items()}
+        if self.accelerator.scaler is not None:
+            state["loss_scale"] = torch.tensor(self.accelerator.scaler.get_scale())
+        return state
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, value in state.items():
+            if key != "loss_scale":
+                at, name = key.split(".")
+                moments.setdefault(int(at), {})[name] = value.clone()
+            elif (scaler := self.accelerator.scaler) is not None:
+                scaler.load_state_dict(scaler.state_dict() | {"scale": float(value)})
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+
+
+@torch.no_grad()
+def predict(classifier: Classifier, tokens: Tokens, accelerator: Accelerator, pulse: Pulse) -> np.ndarray:
+    """Probabilities in row order. Each row is scored by one worker, and every worker gets them all."""
+    classifier.settle()
+    device, budget = classifier.device, SCORING_TOKENS.get(classifier.device.type, 2048)
+    while True:
+        found = torch.zeros(len(tokens), classifier.model.config.num_labels, device=device)
+        try:
+            for rows in length_batches(tokens, budget, accelerator.process_index, accelerator.num_processes):
+                with accelerator.autocast():
+                    found[to_device(rows, device)] = classifier.logits(tokens, rows).float().softmax(-1)
+                pulse(1.0)
+            return accelerator.reduce(found, "sum").cpu().numpy()
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error) or budget <= tokens.lengths.max():
+                raise
+        budget //= 2
+        free_memory()
+
+
+def _project(stage: Stage, probabilities: np.ndarray) -> np.ndarray:
+    """From the stage's labels to those of the pairs that stop it."""
+    columns = project(stage.labels, stage.stop_labels)
+    return probabilities @ np.eye(len(stage.stop_labels), dtype=np.float32)[list(columns or ())]

@@ -1,0 +1,81 @@
+"""Runs one stage of a chain against the store, in any process: start or resume, save, finish."""
+
+import json
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+
+import torch
+
+from nlichain.trainables.common.hashing import derive_seed
+from nlichain.trainables.common.store import Store
+from nlichain.trainables.models.encoders import build_model, model_files
+from nlichain.trainables.stage import Job, Outcome, encoder_entry, is_trained, load_outcome, stage_entry
+from nlichain.trainables.training import checkpoints
+from nlichain.trainables.training.batches import StageData
+from nlichain.trainables.training.devices import choose_precision, choose_step, new_accelerator
+from nlichain.trainables.training.loop import Pulse, predict, train
+
+
+def run_stage(job: Job, data: StageData, pulse: Pulse = lambda _: None) -> Generator[Outcome, None, None]:
+    """Yields after each epoch. The last outcome is `done`, and comes once the stage is whole in the store.
+
+    A stage that is already trained only adds the test predictions that it lacks. Raises Damaged, naming the entry,
+    where what it must start from is not whole.
+    """
+    stage, key, store = job.stage, job.stage.key, Store(job.store)
+    trained = is_trained(store, key)
+    if trained and (job.test is None or store.intact(stage_entry(key, f"test-{job.test}"))):
+        yield load_outcome(store, key)
+        return
+    if trained:
+        files = store.load(stage_entry(key, "weights"))
+    else:
+        source = stage_entry(stage.parent, "weights") if stage.parent else encoder_entry(stage.encoder, "weights")
+        files = Store(job.cache).load(source)
+    config = json.loads(files["config.json"])
+    precision = choose_precision(
+        stage.settings.precision, job.gpus > 0, config.get("hidden_size", config.get("dim", 0))
+    )
+    accelerator = new_accelerator(precision, job.gpus > 0)
+    torch.manual_seed(derive_seed(stage.settings.seed, "head"))
+    model = build_model(files, stage.labels).to(accelerator.device)
+    del files
+    classifier, warnings = choose_step(model, stage.settings.step, data.train.tokens, data.train.tokens)
+    facts = {"precision": precision, "step": classifier.step, "workers": accelerator.num_processes}
+    writes = accelerator.is_main_process
+
+    def predict_test() -> None:
+        if job.test is not None and data.test is not None:
+            probabilities = predict(classifier, data.test, accelerator, pulse)
+            if writes:
+                checkpoints.save_test(store, key, job.test, probabilities)
+
+    if trained:
+        predict_test()
+        yield load_outcome(store, key)
+        return
+
+    start = checkpoints.load_snapshot(store, key, classifier.step)
+    # One thread writes while the next epoch trains or the test split is predicted, and is never two writes behind.
+    with ThreadPoolExecutor(1) as writer:
+        writing: Future[None] = writer.submit(lambda: None)
+        for snapshot in train(stage, classifier, data, accelerator, start, pulse):
+            snapshot = replace(snapshot, outcome=replace(snapshot.outcome, warnings=warnings, **facts))
+            writing.result()
+            if snapshot.outcome.done:
+                break
+            if writes:
+                writing = writer.submit(checkpoints.save_snapshot, store, key, snapshot)
+            yield snapshot.outcome
+        if writes and is_trained(store, key):  # another study on the same cache was first
+            writes = False
+        if writes:
+            store.discard(stage_entry(key, "result"))  # one whose weights are gone must not vouch for the new ones
+            finished = model_files(model.config, model.state_dict(), stage.labels)
+            writing = writer.submit(checkpoints.save_weights, store, key, finished)
+        predict_test()
+        writing.result()
+    if writes:
+        checkpoints.save_result(store, key, snapshot)
+    yield snapshot.outcome
