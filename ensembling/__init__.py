@@ -33,4 +33,4 @@ def predict_pairs(model: str | os.PathLike[str], pairs: Sequence[tuple[str, str]
 
     predictor = Predictor(read_export(Path(model)))
     rows = predictor.probabilities(pairs).tolist() if pairs else []
-    return [dict(zip(predictor.recipe.labels, row, strict=True)) for row in rows]
+    return [dict(zip(predictor.config.labels, row, strict=True)) for row in rows]

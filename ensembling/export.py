@@ -13,7 +13,7 @@ from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.store import check_format
 
 FORMAT = 1
-RECIPE = "ensemble.json"
+CONFIG_FILE = "ensemble.json"
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class EnsembleConfig:
     labels: list[str]  # the user's names, in the order of the members' outputs
     meanings: list[str]  # of those names
     operator: Operator
@@ -37,7 +37,7 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Bundle:
-    recipe: Recipe
+    config: EnsembleConfig
     files: Callable[[str], dict[str, bytes]]  # a member's config, weights and tokenizer
 
 
@@ -52,15 +52,15 @@ def write_export(bundle: Bundle, card: str, out: Path) -> None:
         raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from None
     try:
         draft, checksums = scratch / "model", {}
-        for name in bundle.recipe.members:
+        for name in bundle.config.members:
             (draft / "members" / name).mkdir(parents=True)
             files = bundle.files(name)
             checksums[name] = {file: hashlib.sha256(data).hexdigest() for file, data in files.items()}
             for file, data in files.items():
                 (draft / "members" / name / file).write_bytes(data)
         (draft / "README.md").write_text(card, encoding="utf-8")
-        (draft / RECIPE).write_text(
-            json.dumps({"format": FORMAT, **asdict(bundle.recipe), "files": checksums}, indent=1)
+        (draft / CONFIG_FILE).write_text(
+            json.dumps({"format": FORMAT, **asdict(bundle.config), "files": checksums}, indent=1)
         )
         draft.replace(out)
     except OSError as error:
@@ -71,12 +71,16 @@ def write_export(bundle: Bundle, card: str, out: Path) -> None:
 
 def read_export(folder: Path) -> Bundle:
     try:
-        stored = json.loads((folder / RECIPE).read_bytes())
+        stored = json.loads((folder / CONFIG_FILE).read_bytes())
         check_format(stored, FORMAT, str(folder))
         checksums, _ = stored.pop("files"), stored.pop("format")
-        recipe = Recipe(**stored | {"members": {name: Member(**each) for name, each in stored["members"].items()}})
+        config = EnsembleConfig(
+            **stored | {"members": {name: Member(**each) for name, each in stored["members"].items()}}
+        )
     except (OSError, ValueError, KeyError, TypeError):
-        raise InputError(f"{folder}: has no readable {RECIPE}. Give the --out folder of `nlichain export`.") from None
+        raise InputError(
+            f"{folder}: has no readable {CONFIG_FILE}. Give the --out folder of `nlichain export`."
+        ) from None
 
     def files(name: str) -> dict[str, bytes]:
         found = {}
@@ -87,4 +91,4 @@ def read_export(folder: Path) -> Bundle:
                 raise InputError(f"{path}: is missing or damaged. Copy the export again.")
         return found
 
-    return Bundle(recipe, files)
+    return Bundle(config, files)

@@ -13,7 +13,7 @@ _CHUNK = 100_000  # scores joined at a time: bounds memory, and stays in the CPU
 
 
 @dataclass(frozen=True)
-class Path:
+class GreedyPath:
     """Each round's pick and score under one operator."""
 
     operator: Operator
@@ -26,8 +26,8 @@ class Path:
         return Ensemble(self.operator, self.picks[: self.scores.index(max(self.scores)) + 1])
 
 
-def winner(paths: Sequence[Path]) -> Ensemble:
-    def rank(path: Path) -> tuple[float, int, int]:
+def winner(paths: Sequence[GreedyPath]) -> Ensemble:
+    def rank(path: GreedyPath) -> tuple[float, int, int]:
         return -max(path.scores), len(path.best.members), OPERATORS.index(path.operator)
 
     return min(paths, key=rank).best
@@ -46,12 +46,12 @@ class Greedy:
         self._actual = np.bincount(self._gold, minlength=len(self._probabilities))
         ends = self._actual.cumsum()
         self._blocks = [slice(end - count, end) for end, count in zip(ends, self._actual, strict=True)]
-        self._free: dict[Operator, Path] = {}
+        self._free: dict[Operator, GreedyPath] = {}
 
-    def paths(self, operators: Sequence[Operator] = OPERATORS, max_members: int | None = None) -> list[Path]:
+    def paths(self, operators: Sequence[Operator] = OPERATORS, max_members: int | None = None) -> list[GreedyPath]:
         return [self._path(operator, max_members) for operator in operators]
 
-    def _path(self, operator: Operator, max_members: int | None) -> Path:
+    def _path(self, operator: Operator, max_members: int | None) -> GreedyPath:
         if operator not in self._free:
             self._free[operator] = self._climb(operator, self._names, self._probabilities)
         free = self._free[operator]
@@ -62,7 +62,7 @@ class Greedy:
         names = sorted(distinct[:max_members])
         return self._climb(operator, names, self._probabilities[:, [self._names.index(name) for name in names]])
 
-    def _climb(self, operator: Operator, names: Sequence[str], probabilities: np.ndarray) -> Path:
+    def _climb(self, operator: Operator, names: Sequence[str], probabilities: np.ndarray) -> GreedyPath:
         scores = as_scores(operator, probabilities)
         total, member = np.zeros_like(scores[:, :1]), np.zeros(len(names), bool)
         picks, reached = [], []
@@ -79,7 +79,7 @@ class Greedy:
             total, member[tied[0]] = JOIN[operator](total, scores[:, tied]), True
             picks.append(names[tied[0]])
             reached.append(float(quality[tied[0]]))
-        return Path(operator, tuple(picks), tuple(reached))
+        return GreedyPath(operator, tuple(picks), tuple(reached))
 
     def _quality(self, joined: np.ndarray) -> np.ndarray:
         correct = np.empty((joined.shape[1], len(joined)))

@@ -39,5 +39,5 @@ class Ensemble:
         own = {name: as_scores(self.operator, probabilities[name]) for name in self.members}
         return reduce(JOIN[self.operator], (own[name] for name in self.picks))
 
-    def guess(self, probabilities: Mapping[str, np.ndarray]) -> np.ndarray:
+    def predict(self, probabilities: Mapping[str, np.ndarray]) -> np.ndarray:
         return self.scores(probabilities).argmax(1)

@@ -32,11 +32,11 @@ CHUNK = 4096  # pairs in memory at a time
 
 class Predictor:
     def __init__(self, bundle: Bundle) -> None:
-        self.recipe = recipe = bundle.recipe
+        self.config = config = bundle.config
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizers: dict[str, Any] = {}
         self._classifiers: dict[str, Classifier] = {}
-        for name, member in recipe.members.items():
+        for name, member in config.members.items():
             files = bundle.files(name)
             model = build_model(files).to(self._device).eval()
             if member.tokenizer not in self._tokenizers:
@@ -53,19 +53,19 @@ class Predictor:
     @torch.no_grad()
     def probabilities(self, texts: Sequence[tuple[str, str]]) -> np.ndarray:
         """[pairs, labels], combined and calibrated."""
-        recipe, found = self.recipe, {}
-        tokens = {member: self._tokens(member, texts) for member in set(recipe.members.values())}
-        for name, member in recipe.members.items():
-            found[name] = np.empty((len(texts), len(recipe.labels)))
+        config, found = self.config, {}
+        tokens = {member: self._tokens(member, texts) for member in set(config.members.values())}
+        for name, member in config.members.items():
+            found[name] = np.empty((len(texts), len(config.labels)))
             for rows in length_batches(tokens[member], SCORING_TOKENS[self._device]):
                 found[name][rows] = self._classifiers[name].logits(tokens[member], rows).softmax(-1).cpu().numpy()
-        scores = Ensemble(recipe.operator, tuple(recipe.picks)).scores(found)
-        return np.exp(log_probabilities(recipe.operator, scores, recipe.temperature))
+        scores = Ensemble(config.operator, tuple(config.picks)).scores(found)
+        return np.exp(log_probabilities(config.operator, scores, config.temperature))
 
     def predict(self, frame: Any) -> Any:
         """MLflow's entry: a data frame with `premise` and `hypothesis` gives one with `label` and the probabilities."""
         texts = list(zip(frame["premise"], frame["hypothesis"], strict=True))
-        labels = self.recipe.labels
+        labels = self.config.labels
         found = self.probabilities(texts) if texts else np.empty((0, len(labels)))
         return type(frame)({"label": [labels[at] for at in found.argmax(1)], **dict(zip(labels, found.T, strict=True))})
 
@@ -86,28 +86,28 @@ class Predicted:
 
 def predict_file(bundle: Bundle, path: Path, out: Path, given: Layout, mediqa: bool = False) -> Predicted:
     """Streams `path` into `out`, in input order."""
-    recipe = bundle.recipe
+    config = bundle.config
     if out.exists() and path.exists() and out.samefile(path):
         raise InputError(f"{out}: is the input file, and would be replaced. Choose another --out.")
-    columns, meanings = {**recipe.columns, **given.columns}, {**recipe.label_meanings, **given.labels}
+    columns, meanings = {**config.columns, **given.columns}, {**config.label_meanings, **given.labels}
     stream = PairStream(path, Layout(columns, meanings, optional=tuple(set(columns) - set(given.columns))))
     pairs, total = iter(stream), 0
     if not (chunk := list(islice(pairs, CHUNK))):  # before the models load, so that a wrong file is refused at once
         raise InputError(f"{path}: holds no pairs. Add rows below the header.")
-    index = {meaning: at for at, meaning in enumerate(recipe.meanings)}
+    index = {meaning: at for at, meaning in enumerate(config.meanings)}
     table, unknown = np.zeros((len(index), len(index)), int), Counter[str]()
     if NOT_ENTAILMENT in index:
         index = dict.fromkeys((NEUTRAL, CONTRADICTION), index[NOT_ENTAILMENT]) | index
     with replacing(out) as file:
         predictor, writer = Predictor(bundle), csv.writer(file, lineterminator="\n")
-        writer.writerow(["pair_id", "label"] if mediqa else ["id", "label", *map(as_text, recipe.labels)])
+        writer.writerow(["pair_id", "label"] if mediqa else ["id", "label", *map(as_text, config.labels)])
         while chunk:
             found = predictor.probabilities([(pair.premise, pair.hypothesis) for pair in chunk])
-            for pair, guess, row in zip(chunk, found.argmax(1).tolist(), found.tolist(), strict=True):
-                cells = [as_text(pair.id), as_text(recipe.labels[guess])]
+            for pair, prediction, row in zip(chunk, found.argmax(1).tolist(), found.tolist(), strict=True):
+                cells = [as_text(pair.id), as_text(config.labels[prediction])]
                 writer.writerow(cells if mediqa else [*cells, *(f"{value:.6f}" for value in row)])
                 if pair.label in index:
-                    table[index[pair.label], guess] += 1
+                    table[index[pair.label], prediction] += 1
                 elif pair.label is not None:
                     unknown[pair.label] += 1
             total, chunk = total + len(chunk), list(islice(pairs, CHUNK))

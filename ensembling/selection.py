@@ -11,7 +11,7 @@ from nlichain.ensembling.calibration import fit_temperature
 from nlichain.ensembling.operators import OPERATORS, Ensemble, Operator
 from nlichain.ensembling.pool import Pool, has_labels, read_pool
 from nlichain.ensembling.significance import METRICS, Comparison, compare, verdict
-from nlichain.ensembling.validation import held_out_guesses
+from nlichain.ensembling.validation import held_out_predictions
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import Metric, score
 
@@ -34,7 +34,7 @@ class Choice:
     single: str
     ensemble: Ensemble
     temperature: float
-    paths: tuple[greedy.Path, ...]
+    paths: tuple[greedy.GreedyPath, ...]
     pool: tuple[str, ...]  # the models that it chose from
 
 
@@ -119,7 +119,7 @@ def select_on(dev: Pool, options: Options) -> Selection:
     rule = greedy.Greedy(dev.probabilities, dev.gold, options.metric)
 
     def dev_score(ensemble: Ensemble) -> float:
-        return score(options.metric, dev.gold, ensemble.guess(dev.probabilities))
+        return score(options.metric, dev.gold, ensemble.predict(dev.probabilities))
 
     paths = rule.paths(operators, options.max_members)
     if options.members:
@@ -128,7 +128,7 @@ def select_on(dev: Pool, options: Options) -> Selection:
         ensemble = greedy.winner(paths)
     single = paths[0].picks[0]
     temperature = fit_temperature(ensemble.operator, ensemble.scores(dev.probabilities), dev.gold)
-    comparisons = {"dev": compare(dev, dev.probabilities[single].argmax(1), ensemble.guess(dev.probabilities))}
+    comparisons = {"dev": compare(dev, dev.probabilities[single].argmax(1), ensemble.predict(dev.probabilities))}
 
     free = len(greedy.winner(rule.paths(operators)).members)
     limits = [*sorted({1, options.max_members or 1, *(limit for limit in FRONTIER if limit < free)}), None]
@@ -136,17 +136,17 @@ def select_on(dev: Pool, options: Options) -> Selection:
     # Members that the user fixed may have been chosen on dev, and no fold can undo that.
     if options.cv and not options.members:
         if dev.groups.max() > 0:
-            held_out = held_out_guesses(dev, options.metric, operators, limits)
+            held_out = held_out_predictions(dev, options.metric, operators, limits)
             comparisons["cv"] = compare(dev, held_out[1], held_out[options.max_members])
         else:
             warnings.append("all dev pairs are in one group, so the selection cannot be cross-validated")
     frontier = []
     for limit in limits:
-        best, guesses = greedy.winner(rule.paths(operators, limit)), held_out.get(limit)
+        best, predictions = greedy.winner(rule.paths(operators, limit)), held_out.get(limit)
         cv = (
             None
-            if guesses is None
-            else score(options.metric, dev.gold[None].repeat(len(guesses), 0).ravel(), guesses.ravel())
+            if predictions is None
+            else score(options.metric, dev.gold[None].repeat(len(predictions), 0).ravel(), predictions.ravel())
         )
         frontier.append(FrontierPoint(limit, best, dev_score(best), cv))
     choice = Choice(single, ensemble, temperature, tuple(paths), tuple(dev.probabilities))
@@ -157,7 +157,7 @@ def scored_on(selection: Selection, test: Pool) -> Selection:
     choice, warnings = selection.choice, (*selection.warnings, *test.warnings)
     if lacking := sorted({choice.single, *choice.ensemble.members} - test.probabilities.keys()):
         return replace(selection, warnings=(*warnings, f"no test score: no test predictions from {', '.join(lacking)}"))
-    comparison = compare(test, test.probabilities[choice.single].argmax(1), choice.ensemble.guess(test.probabilities))
+    comparison = compare(test, test.probabilities[choice.single].argmax(1), choice.ensemble.predict(test.probabilities))
     return replace(selection, test=test, comparisons=selection.comparisons | {"test": comparison}, warnings=warnings)
 
 

@@ -64,12 +64,12 @@ def compare(pool: Pool, single: np.ndarray, ensemble: np.ndarray) -> Comparison:
     return Comparison(estimates(0), estimates(1), estimates(2), wins, losses, p_value)
 
 
-def _tally(pool: Pool, guesses: np.ndarray) -> np.ndarray:
+def _tally(pool: Pool, predictions: np.ndarray) -> np.ndarray:
     """[groups, (correct, predicted, actual), labels]"""
     counts = np.zeros((pool.groups.max() + 1, 3, len(pool.labels)))
-    for guess in guesses:
-        np.add.at(counts[:, 0], (pool.groups, guess), guess == pool.gold)
-        np.add.at(counts[:, 1], (pool.groups, guess), 1)
+    for prediction in predictions:
+        np.add.at(counts[:, 0], (pool.groups, prediction), prediction == pool.gold)
+        np.add.at(counts[:, 1], (pool.groups, prediction), 1)
         np.add.at(counts[:, 2], (pool.groups, pool.gold), 1)
     return counts
 

@@ -19,20 +19,20 @@ def folds(groups: np.ndarray, repeat: int) -> Iterator[np.ndarray]:
     return (fold_of == fold for fold in np.unique(fold_of))
 
 
-def held_out_guesses(
+def held_out_predictions(
     pool: Pool, metric: Metric, operators: Sequence[Operator], limits: Sequence[int | None]
 ) -> dict[int | None, np.ndarray]:
     """For each limit on members, [repeats, pairs]: the label from an ensemble selected without that pair's fold.
 
     A limit of 1 is the best single model.
     """
-    guesses = {limit: np.empty((REPEATS, len(pool.gold)), int) for limit in limits}
+    predictions = {limit: np.empty((REPEATS, len(pool.gold)), int) for limit in limits}
     for repeat in range(REPEATS):
         for held in folds(pool.groups, repeat):
             greedy = Greedy(pool.probabilities, pool.gold, metric, np.flatnonzero(~held))
-            for limit, found in guesses.items():
+            for limit, found in predictions.items():
                 ensemble = winner(greedy.paths(operators, limit))
-                found[repeat, held] = ensemble.guess(
+                found[repeat, held] = ensemble.predict(
                     {name: pool.probabilities[name][held] for name in ensemble.members}
                 )
-    return guesses
+    return predictions

@@ -48,27 +48,27 @@ def without_ray(monkeypatch):
     jobs = []
 
     class Here(Worker):
-        def _fetch(self, shelf, key):
-            return shelf[key]
+        def _fetch(self, object_refs, key):
+            return object_refs[key]
 
-        def _pulse(self, share):
+        def _heartbeat(self, share):
             pass
 
-    def run_stages(schedule, shares, shelf, tick):
-        while job := schedule.next_job(shares):
+    def run_stages(schedule, allocation, object_refs, tick):
+        while job := schedule.next_job(allocation):
             jobs.append(job)
             worker = Here(1)
-            worker.begin(job, shelf)
+            worker.begin(job, object_refs)
             if job.test:  # test labels never reach a worker
-                assert tokens_key(job.tokenizer, job.stage.settings.max_length, job.test) in shelf
-                assert gold_key(schedule.plan.corpus.test.digest, job.stage.labels) not in shelf
+                assert tokens_key(job.tokenizer, job.stage.settings.max_length, job.test) in object_refs
+                assert gold_key(schedule.plan.corpus.test.digest, job.stage.labels) not in object_refs
             try:
-                while schedule.hear(job.stage.key, worker.step()):
+                while schedule.on_result(job.stage.key, worker.step()):
                     tick({job.stage.key: 0.5})
             finally:
                 worker._epochs.close()
 
-    monkeypatch.setattr(training.Training, "_ray", contextmanager(lambda self: (yield run_stages)))
+    monkeypatch.setattr(training.StageRunner, "_ray", contextmanager(lambda self: (yield run_stages)))
     for module in (session, summary):
         monkeypatch.setattr(module, "mirrored", contextmanager(lambda *_: (yield Mock())))
     return jobs
@@ -172,4 +172,6 @@ def first_job(store, model, **settings):
 
     store.commit(encoder_entry("e", "weights"), model_files(model.config, model.state_dict(), ()))
     chosen = {"learning_rate": 1e-3, "batch_size": 8, "max_epochs": 3, "patience": 3, "max_length": 64, "seed": 0}
-    return Job(Stage("e", None, "train", "stop", LABELS, LABELS, Settings(**chosen | settings)), store.url, store.url)
+    return Job(
+        Stage("e", None, "train", "validation", LABELS, LABELS, Settings(**chosen | settings)), store.url, store.url
+    )

@@ -14,7 +14,7 @@ from nlichain.trainables.common.store import Store
 
 # Raise this when a change to training gives other results from the same settings.
 TRAINING_VERSION = 1
-TUNED_FAMILIES = ("bert", "roberta", "distilbert", "electra")
+PACKED_FAMILIES = ("bert", "roberta", "distilbert", "electra")
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
@@ -55,14 +55,15 @@ class Stage:
     encoder: str
     parent: str | None
     train: str  # hashes of the cleaned pairs
-    stop: str
+    validation: str
     labels: tuple[str, ...]
-    stop_labels: tuple[str, ...]
+    validation_labels: tuple[str, ...]
     settings: Settings
 
     @cached_property
     def key(self) -> str:
-        return digest({"version": TRAINING_VERSION, **asdict(self)})
+        hashed = {name.replace("validation", "stop"): value for name, value in asdict(self).items()}
+        return digest({"version": TRAINING_VERSION, **hashed})
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from nlichain.search.storage.directory import Prefix, Trial
-from nlichain.search.tuning.progress import Progress, Standing, flags, title
+from nlichain.search.tuning.progress import Progress, ProgressState, flags, title
 from nlichain.trainables.common.errors import printable
 
 PLAIN_EVERY_SECONDS = 30
@@ -48,8 +48,8 @@ class Display(Progress):
         for flag in flags(item) if item.status == "finished" else ():
             self.warn(f"{title(item)} {flag}")
 
-    def show(self, standing: Standing | None) -> None:
-        if standing is None:
+    def show(self, state: ProgressState | None) -> None:
+        if state is None:
             if self._live is not None:
                 self._live.stop()
             self._live = None
@@ -57,34 +57,34 @@ class Display(Progress):
             if self._live is None:
                 self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
                 self._live.start()
-            self._live.update(_panel(standing), refresh=True)
+            self._live.update(_panel(state), refresh=True)
         elif time.monotonic() > self._shown + PLAIN_EVERY_SECONDS:
             self._shown = time.monotonic()
-            self.say(_line(standing))
+            self.say(_line(state))
 
 
-def _line(standing: Standing) -> str:
-    stages, trials = standing.stages, standing.trials
-    endings = ", ".join(f"{count} {status}" for status, count in standing.endings.items() if status != "finished")
+def _line(state: ProgressState) -> str:
+    stages, trials = state.stages, state.trials
+    endings = ", ".join(f"{count} {status}" for status, count in state.endings.items() if status != "finished")
     parts = [
         f"Stages {stages[0]}/{stages[1]}",
         f"trials {trials[0]}/{trials[1]}" + (f" ({endings})" if endings else ""),
     ]
-    if standing.best:
-        parts.append(f"best so far {standing.best.outcome.best.score:.3f} ({standing.best.id})")
-    if not standing.running:
+    if state.best:
+        parts.append(f"best so far {state.best.outcome.best.score:.3f} ({state.best.id})")
+    if not state.running:
         parts.append("waiting for a worker")
-    elif standing.seconds_left is not None:
-        parts.append(f"about {_duration(standing.seconds_left)} left")
+    elif state.seconds_left is not None:
+        parts.append(f"about {_duration(state.seconds_left)} left")
     return ", ".join(parts)
 
 
-def _panel(standing: Standing) -> Group:
+def _panel(state: ProgressState) -> Group:
     running = Table.grid(padding=(0, 2))
-    for item, share in standing.running[:12]:
+    for item, share in state.running[:12]:
         epoch = f"epoch {len(item.outcome.epochs) + 1}"
         running.add_row(Text(printable(title(item)), no_wrap=True), epoch, ProgressBar(1, share, width=20))
-    return Group(Text(), running, Text(_line(standing), style="bold"))
+    return Group(Text(), running, Text(_line(state), style="bold"))
 
 
 def show_selection(summary: dict[str, Any]) -> None:

@@ -14,8 +14,8 @@ from pathlib import Path
 from nlichain.ensembling.selection import Options
 from nlichain.search.cli.display import Display, show_selection
 from nlichain.search.commands import select as summary
-from nlichain.search.report import Extras
-from nlichain.search.storage.directory import Record
+from nlichain.search.report import ReportOptions
+from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.lock import locked
 from nlichain.search.tracking.process import ui_command
 from nlichain.search.tracking.runs import mirrored
@@ -23,8 +23,8 @@ from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.store import Store
 
 
-def extras_of(arguments: Namespace) -> Extras:
-    return Extras(tuple(arguments.by), arguments.categories, arguments.with_text)
+def report_options(arguments: Namespace) -> ReportOptions:
+    return ReportOptions(tuple(arguments.by), arguments.categories, arguments.with_text)
 
 
 def show_report_path(folder: str | Path) -> None:
@@ -37,7 +37,9 @@ def select(arguments: Namespace) -> None:
         arguments.metric or "accuracy", not arguments.no_cv, arguments.max_members, members, arguments.operator
     )
     display = Display()
-    found = summary.select(arguments.dir, arguments.out, options, bool(arguments.metric), extras_of(arguments), display)
+    found = summary.select(
+        arguments.dir, arguments.out, options, bool(arguments.metric), report_options(arguments), display
+    )
     for warning in found["warnings"]:
         display.warn(warning)
     if arguments.json:
@@ -49,7 +51,7 @@ def select(arguments: Namespace) -> None:
 
 
 def report(arguments: Namespace) -> None:
-    summary.rebuild(arguments.dir, None, extras_of(arguments), Display())
+    summary.rebuild(arguments.dir, None, report_options(arguments), Display())
     show_report_path(arguments.dir)
 
 
@@ -65,19 +67,19 @@ def _listening(port: int) -> bool:
 
 
 def ui(arguments: Namespace) -> None:
-    record, display = Record.existing(arguments.dir), Display()
+    directory, display = StudyDirectory.existing(arguments.dir), Display()
     port = arguments.port or next(port for port in range(5000, 65536) if not _listening(port))
     if not 0 < port < 65536 or _listening(port):
         raise InputError(f"--port {port}: is taken, or is no port. Choose another.")
     # A running driver keeps MLflow up to date itself.
-    with suppress(InputError), locked(record), mirrored(record, record.manifest(), display) as mirror:
+    with suppress(InputError), locked(directory), mirrored(directory, directory.manifest(), display) as mirror:
         mirror.begin()
-        summary.mirror_published(record, mirror)
+        summary.mirror_published(directory, mirror)
     if (server := os.environ.get("MLFLOW_TRACKING_URI", "")).startswith("http"):
         print(f"MLflow UI: {server}")
         return
-    command, variables = ui_command(record.local_folder, port)
-    with (record.local_folder / "mlflow-ui.log").open("w") as log:
+    command, variables = ui_command(directory.local_folder, port)
+    with (directory.local_folder / "mlflow-ui.log").open("w") as log:
         process = subprocess.Popen(command, env=variables | dict(os.environ), stdout=log, stderr=log, process_group=0)
     try:
         while not _listening(port) and process.poll() is None:

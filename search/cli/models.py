@@ -6,31 +6,31 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from nlichain.ensembling.export import RECIPE, Bundle, read_export, write_export
+from nlichain.ensembling.export import CONFIG_FILE, Bundle, read_export, write_export
 from nlichain.search.cli.files import layout_of
 from nlichain.search.commands.export import bundle_of, model_card
-from nlichain.search.storage.directory import Record
+from nlichain.search.storage.directory import StudyDirectory
 from nlichain.trainables.common.errors import InputError, first_line, printable
 
 
 def export(arguments: Namespace) -> None:
-    record = Record.existing(arguments.dir)
-    bundle = bundle_of(record)
-    write_export(bundle, model_card(record, bundle.recipe), arguments.out)
-    print(f"Exported {', '.join(bundle.recipe.members)} to {arguments.out}")
+    directory = StudyDirectory.existing(arguments.dir)
+    bundle = bundle_of(directory)
+    write_export(bundle, model_card(directory, bundle.config), arguments.out)
+    print(f"Exported {', '.join(bundle.config.members)} to {arguments.out}")
     # Weights can hold patient text, so they go to a server only when the user says so.
     on_this_disk = os.environ.get("MLFLOW_TRACKING_URI", "sqlite:").startswith("sqlite:")
     if on_this_disk if arguments.log is None else arguments.log:
-        _log(record, arguments.out)
+        _log(directory, arguments.out)
 
 
-def _log(record: Record, export: Path) -> None:
+def _log(directory: StudyDirectory, export: Path) -> None:
     from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker, tracking_uri
 
-    manifest = record.manifest()
+    manifest = directory.manifest()
     try:
-        record.local_folder.mkdir(parents=True, exist_ok=True)
-        tracker = Tracker(record.local_folder, manifest.id, manifest.name)
+        directory.local_folder.mkdir(parents=True, exist_ok=True)
+        tracker = Tracker(directory.local_folder, manifest.id, manifest.name)
         if STUDY_RUN not in tracker.ids:
             tracker.update(Run(STUDY_RUN, manifest.name, "FINISHED"))
         uri = tracker.log_model(export)
@@ -40,7 +40,7 @@ def _log(record: Record, export: Path) -> None:
     named = (
         ""
         if "MLFLOW_TRACKING_URI" in os.environ
-        else f"MLFLOW_TRACKING_URI={shlex.quote(tracking_uri(record.local_folder))} "
+        else f"MLFLOW_TRACKING_URI={shlex.quote(tracking_uri(directory.local_folder))} "
     )
     print(
         f"Logged to MLflow. To serve it:\n"
@@ -49,11 +49,11 @@ def _log(record: Record, export: Path) -> None:
 
 
 def _bundle(location: str) -> Bundle:
-    if Path(location, RECIPE).exists():
+    if Path(location, CONFIG_FILE).exists():
         return read_export(Path(location))
-    if not (record := Record(location)).is_study:
+    if not (directory := StudyDirectory(location)).is_study:
         raise InputError(f"{location}: is neither an export nor a study folder. Check the path.")
-    return bundle_of(record)
+    return bundle_of(directory)
 
 
 def predict(arguments: Namespace) -> None:

@@ -4,7 +4,7 @@ import shlex
 from argparse import Namespace
 
 from nlichain.search.cli.display import Display, show_selection
-from nlichain.search.cli.folders import extras_of, show_report_path
+from nlichain.search.cli.folders import report_options, show_report_path
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.table import Table
 from nlichain.trainables.common.errors import printable
@@ -14,7 +14,7 @@ def run(arguments: Namespace) -> None:
     from nlichain.search.commands.run import run
 
     show_selection(
-        run(arguments.study, arguments.out, arguments.cache, arguments.address, Display(), extras_of(arguments))
+        run(arguments.study, arguments.out, arguments.cache, arguments.address, Display(), report_options(arguments))
     )
     show_report_path(arguments.out)
 

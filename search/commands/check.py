@@ -13,11 +13,11 @@ from nlichain.search.data.check import check_data
 from nlichain.search.data.splits import read_corpus
 from nlichain.search.execution import cluster
 from nlichain.search.report.data import data_tables
-from nlichain.search.storage.directory import Record
+from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.identity import manifest_for
-from nlichain.search.tuning.artifacts import Supplies
+from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.plan import Plan
-from nlichain.search.tuning.schedule import Shares
+from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.common.errors import InputError, StoreError
 from nlichain.trainables.common.store import Store
 
@@ -29,17 +29,17 @@ def check(location: Location, out: Location | None, cache: Location | None, addr
     file = read_study(location)
     study, corpus = file.study, read_corpus(file.study)
     stores = [_writable(Store(place)) for place in (out, cache) if place is not None]
-    known = manifest_for(Record(out), study, corpus).encoders if out is not None else {}
+    known = manifest_for(StudyDirectory(out), study, corpus).encoders if out is not None else {}
     with cluster.joined(address) as joined:
-        shares = cluster.share_out(study, cluster.cluster_machines() if joined else cluster.this_machine())
+        allocation = cluster.allocate(study, cluster.cluster_machines() if joined else cluster.this_machine())
         if joined:
-            cluster.require_shared(stores, shares, study.resources.capacity_timeout)
-    supplies = Supplies(file)
-    plan = Plan(study, corpus, supplies.encoders({}))
+            cluster.require_shared(stores, allocation, study.resources.capacity_timeout)
+    artifacts = ArtifactCache(file)
+    plan = Plan(study, corpus, artifacts.encoders({}))
     if out is not None:  # refuses an encoder that differs from the folder's
-        Supplies(file, Record(out)).encoders(plan.encoders | known)
-    data = check_data(corpus).model_copy(update={"cuts": supplies.cuts(plan)})
-    described = list(_describe(plan, shares, stores[0] if out is not None else None))
+        ArtifactCache(file, StudyDirectory(out)).encoders(plan.encoders | known)
+    data = check_data(corpus).model_copy(update={"cuts": artifacts.cuts(plan)})
+    described = list(_describe(plan, allocation, stores[0] if out is not None else None))
     described += describe_prompting(file, corpus) if study.prompting else []
     yield f"Study {study.name}: ready to run\n"
     for table in data_tables(data):
@@ -66,16 +66,16 @@ def _writable(store: Store) -> Store:
     return store
 
 
-def disk_bytes(plan: Plan, shares: Shares) -> int:
+def disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
     """At most: every trial finishes, on the largest encoder."""
     size = {name: 4 * encoder.parameters for name, encoder in plan.encoders.items()}
     trials, largest = plan.study.search.trials, max(size.values())
-    weights = sum(size.values()) + sum(size[node.cell.encoder] for node in plan.all_prefixes().values())
+    weights = sum(size.values()) + sum(size[node.config.encoder] for node in plan.all_prefixes().values())
     scored = sum(len(pairs) for pairs in plan.corpus.scored.values()) * (20 + 16 * len(plan.corpus.labels))
-    return weights + trials * (largest + scored) + min(shares.slots, trials) * SNAPSHOT_COPIES * largest
+    return weights + trials * (largest + scored) + min(allocation.slots, trials) * SNAPSHOT_COPIES * largest
 
 
-def _describe(plan: Plan, shares: Shares, store: Store | None) -> Iterator[str]:
+def _describe(plan: Plan, allocation: ResourceAllocation, store: Store | None) -> Iterator[str]:
     study, prefixes = plan.study, plan.all_prefixes()
     rates = study.search.learning_rate
     yield "\nEncoders"
@@ -83,17 +83,17 @@ def _describe(plan: Plan, shares: Shares, store: Store | None) -> Iterator[str]:
     yield f"\nChains: {', '.join(map(chain_name, study.all_chains))}"
     yield f"{len(prefixes)} intermediate stages, each trained once"
     for node in prefixes.values():
-        stops = "target dev" if plan.stops_on_target(node.cell.chain[-1]) else "a part of its own set"
+        stops = "target dev" if plan.stops_on_target(node.config.chain[-1]) else "a part of its own set"
         epochs = node.stage.settings.max_epochs
-        yield f"  {node.cell}: {len(node.train):,} pairs, up to {epochs} epochs, stops on {stops}"
-    yield f"{study.search.trials} trials of up to {study.training.max_epochs} epochs, {shares.describe()}"
+        yield f"  {node.config}: {len(node.train):,} pairs, up to {epochs} epochs, stops on {stops}"
+    yield f"{study.search.trials} trials of up to {study.training.max_epochs} epochs, {allocation.describe()}"
     searched = f"{rates.low:g} to {rates.high:g}" if isinstance(rates, Range) else ", ".join(f"{r:g}" for r in rates)
     yield f"  learning rate {searched}; batch size {', '.join(map(str, study.search.batch_size))}"
-    if study.search.trials < len(plan.cells):
-        yield f"Warning: {len(plan.cells)} combinations of encoder and chain need a trial each; raise search.trials"
+    if study.search.trials < len(plan.configs):
+        yield f"Warning: {len(plan.configs)} combinations of encoder and chain need a trial each; raise search.trials"
     pairs = sum(len(node.train) * node.stage.settings.max_epochs for node in prefixes.values())
     pairs += study.search.trials * len(plan.corpus.train) * study.training.max_epochs
-    needed = disk_bytes(plan, shares)
+    needed = disk_bytes(plan, allocation)
     yield f"At most {pairs:,} training pairs, and {needed / 1e9:.2f} GB of disk space"
     if store is not None and store.local and (free := shutil.disk_usage(_nearest_existing(store)).free) < needed:
         yield f"Warning: only {free / 1e9:.2f} GB are free at {store.url}"

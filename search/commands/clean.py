@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from nlichain.search.commands.session import Location
-from nlichain.search.storage.directory import SHARED_MARK, Record
+from nlichain.search.storage.directory import SHARED_MARK, StudyDirectory
 from nlichain.search.storage.lock import locked
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.stage import encoder_entry, stage_entry
@@ -11,10 +11,10 @@ from nlichain.trainables.stage import encoder_entry, stage_entry
 
 def clean(location: Location, dry_run: bool, say: Callable[[str], None]) -> None:
     """Results and predictions stay, and so does all that an unfinished study or another study's cache needs."""
-    record = Record.existing(location)
-    with locked(record):
-        store, choice = record.store, record.selection()
-        trials, curve = record.trials(), record.trials("curve")
+    directory = StudyDirectory.existing(location)
+    with locked(directory):
+        store, choice = directory.store, directory.selection()
+        trials, curve = directory.trials(), directory.trials("curve")
         if choice is None and trials:
             raise InputError(
                 f"{store.url}: has no selection yet, so no weights are known to be unused. Finish the run."
@@ -30,8 +30,8 @@ def clean(location: Location, dry_run: bool, say: Callable[[str], None]) -> None
         elif still_open:
             say("The study is unfinished, so its intermediate stages stay.")
         else:
-            kinds["intermediate stages"] = [stage_entry(prefix.stage, "weights") for prefix in record.prefixes()]
-            kinds["encoders"] = [encoder_entry(each.key, "weights") for each in record.manifest().encoders.values()]
+            kinds["intermediate stages"] = [stage_entry(prefix.stage, "weights") for prefix in directory.prefixes()]
+            kinds["encoders"] = [encoder_entry(each.key, "weights") for each in directory.manifest().encoders.values()]
         sizes = {entry: sum(store.sizes(entry).values()) for entries in kinds.values() for entry in entries}
         parts = [f"{sum(sizes[entry] for entry in entries) / 1e6:,.1f} MB of {kind}" for kind, entries in kinds.items()]
         say(f"This would free {sum(sizes.values()) / 1e6:,.1f} MB: {', '.join(parts)}.")

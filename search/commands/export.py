@@ -2,20 +2,20 @@
 
 from typing import Any
 
-from nlichain.ensembling.export import Bundle, Member, Recipe
+from nlichain.ensembling.export import Bundle, EnsembleConfig, Member
 from nlichain.search.config.schema import chain_name
-from nlichain.search.storage.directory import Record
+from nlichain.search.storage.directory import StudyDirectory
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import Damaged
 from nlichain.trainables.stage import encoder_entry, stage_entry
 
 
-def bundle_of(record: Record) -> Bundle:
-    store, manifest, choice = record.store, record.manifest(), record.selection()
+def bundle_of(directory: StudyDirectory) -> Bundle:
+    store, manifest, choice = directory.store, directory.manifest(), directory.selection()
     if choice is None:
         raise InputError(f"{store.url}: has no selection yet. Finish `nlichain run`, or run `nlichain select`.")
     picks = choice["ensemble"]["picks"]
-    trials = {trial.id: trial for trial in record.trials() if trial.id in picks}
+    trials = {trial.id: trial for trial in directory.trials() if trial.id in picks}
 
     def gone(names: list[str]) -> InputError:
         return InputError(
@@ -43,7 +43,9 @@ def bundle_of(record: Record) -> Bundle:
     columns = {role: name for role, name in target["columns"].items() if name and role != "group"}
     operator, temperature = choice["ensemble"]["operator"], choice["temperature"]
     return Bundle(
-        Recipe(manifest.labels, manifest.meanings, operator, picks, temperature, members, columns, target["labels"]),
+        EnsembleConfig(
+            manifest.labels, manifest.meanings, operator, picks, temperature, members, columns, target["labels"]
+        ),
         files,
     )
 
@@ -58,18 +60,18 @@ def _figure(figures: dict[str, Any], key: str) -> str:
     return "–" if value is None else f"{value:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
 
 
-def model_card(record: Record, recipe: Recipe) -> str:
-    manifest, summary = record.manifest(), record.store.read_json("summary.json") or {}
-    trials = [trial for trial in record.trials() if trial.id in recipe.members]
+def model_card(directory: StudyDirectory, config: EnsembleConfig) -> str:
+    manifest, summary = directory.manifest(), directory.store.read_json("summary.json") or {}
+    trials = [trial for trial in directory.trials() if trial.id in config.members]
     encoders = [manifest.encoders[name] for name in dict.fromkeys(trial.encoder for trial in trials)]
     lines = [
-        f"# {_code(manifest.name)}: the {recipe.operator} of {len(trials)} sentence-pair classifiers",
+        f"# {_code(manifest.name)}: the {config.operator} of {len(trials)} sentence-pair classifiers",
         "",
         "> **Weights can memorise their training text.** If this was trained on patient text, treat it as patient "
         "data: share it only as the data's own agreement allows. It is a research model, not a medical device.",
         "",
-        f"Made with nlichain. Labels: {', '.join(map(_code, recipe.labels))}. Confidences are calibrated on dev, with "
-        f"temperature {recipe.temperature:.3g}.",
+        f"Made with nlichain. Labels: {', '.join(map(_code, config.labels))}. Confidences are calibrated on dev, with "
+        f"temperature {config.temperature:.3g}.",
         "",
         "    nlichain predict THIS_FOLDER pairs.csv --out predictions.csv",
         "",
@@ -80,12 +82,12 @@ def model_card(record: Record, recipe: Recipe) -> str:
         "| Member | Weight | Encoder | Chain before the target | Learning rate | Batch | De-identification marks |",
         "|---|---|---|---|---|---|---|",
         *(
-            f"| {t.id} | {recipe.picks.count(t.id)} | {_code(t.encoder)} | {_code(chain_name(t.chain))} | "
+            f"| {t.id} | {config.picks.count(t.id)} | {_code(t.encoder)} | {_code(chain_name(t.chain))} | "
             f"{t.learning_rate:.2e} | {t.batch_size} | {'stripped' if t.strip_deid else 'kept'} |"
             for t in trials
         ),
     ]
-    if (figures := summary.get("ensemble")) and figures["members"].keys() == recipe.members.keys():
+    if (figures := summary.get("ensemble")) and figures["members"].keys() == config.members.keys():
         lines += [
             "",
             "## Figures",
@@ -95,8 +97,8 @@ def model_card(record: Record, recipe: Recipe) -> str:
         lines.append("|---|---|---|---|")
         for metric in dict.fromkeys((summary["metric"], "accuracy")):
             for name, own in (("Ensemble", figures), ("Best single model", summary["best_single"])):
-                cells = " | ".join(_figure(own, f"{split}_{metric}") for split in ("dev", "cv", "test"))
-                lines.append(f"| {name}, {metric} | {cells} |")
+                configs = " | ".join(_figure(own, f"{split}_{metric}") for split in ("dev", "cv", "test"))
+                lines.append(f"| {name}, {metric} | {configs} |")
         lines += ["", summary["verdict"]["sentence"]]
     lines += [
         "",

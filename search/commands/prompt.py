@@ -11,7 +11,7 @@ from nlichain.search.commands.session import Location, Session, opened
 from nlichain.search.config.loader import StudyFile, read_study
 from nlichain.search.config.schema import PromptedModel
 from nlichain.search.data.splits import Corpus
-from nlichain.search.report import Extras
+from nlichain.search.report import ReportOptions
 from nlichain.search.storage.predictions import overlaps
 from nlichain.search.storage.results import PROMPTED, UNPARSED, Answered, Prompted, Variant, sampled_rows
 from nlichain.search.tuning.plan import curve_order
@@ -119,7 +119,7 @@ def describe_prompting(file: StudyFile, corpus: Corpus) -> Iterator[str]:
 class _Run:
     def __init__(self, session: Session, questions: Questions) -> None:
         self.session, self.questions, self._told = session, questions, time.monotonic()
-        self.asker = Asker(session.record.store, questions.settings.max_cost, self._tick)
+        self.asker = Asker(session.directory.store, questions.settings.max_cost, self._tick)
 
     def _tick(self, done: int, total: int) -> None:
         if time.monotonic() > self._told + 15:
@@ -139,7 +139,7 @@ class _Run:
         questions, model = self.questions, self.questions.settings.reasoner
         if not questions.needs_rationales:
             return {}
-        generator, store = self.generator(model), self.session.record.store
+        generator, store = self.generator(model), self.session.directory.store
 
         def ask(prompts: list[str], attempt: int) -> list[Reply]:
             temperature, most = (
@@ -180,7 +180,7 @@ class _Run:
                 self.session.progress.warn(f"{count:,} of {len(replies):,} replies count as wrong: {reason}")
         for note in sorted(adapted):
             self.session.progress.warn(f"{model.name} refused a setting: {note}")
-        return variant.but(splits=splits, adapted=sorted(adapted))
+        return variant.replace(splits=splits, adapted=sorted(adapted))
 
 
 def _answered(replies: list[Reply], pairs: int, answers: list[str], reasoned: bool, price: Price | None) -> Answered:
@@ -188,11 +188,11 @@ def _answered(replies: list[Reply], pairs: int, answers: list[str], reasoned: bo
     unparsed = Counter(
         r.fault or "the reply names no label" for r, label in zip(replies, labels, strict=True) if label is None
     )
-    guesses = [UNPARSED if label is None else label for label in labels]
+    predictions = [UNPARSED if label is None else label for label in labels]
     known = all(reply.prompt_tokens is not None and reply.completion_tokens is not None for reply in replies)
     tokens = sum(reply.prompt_tokens or 0 for reply in replies), sum(reply.completion_tokens or 0 for reply in replies)
     return Answered(
-        guesses=[guesses[at : at + pairs] for at in range(0, len(guesses), pairs)],
+        predictions=[predictions[at : at + pairs] for at in range(0, len(predictions), pairs)],
         unparsed=dict(unparsed),
         prompt_tokens=tokens[0] if known else None,
         completion_tokens=tokens[1] if known else None,
@@ -203,7 +203,7 @@ def _answered(replies: list[Reply], pairs: int, answers: list[str], reasoned: bo
 
 def prompt(study: Location, out: Location, progress: Progress) -> dict[str, Any]:
     with opened(read_study(study), out, progress) as session:
-        questions, record = Questions(session.file, session.corpus), session.record
+        questions, directory = Questions(session.file, session.corpus), session.directory
         run, variants = _Run(session, questions), list[Variant]()
         generators = [run.generator(model) for model in questions.settings.models]
         for warning in session.begin().warnings():
@@ -213,8 +213,8 @@ def prompt(study: Location, out: Location, progress: Progress) -> dict[str, Any]
             side = Prompted(
                 test=session.manifest.test, split=session.corpus.reported, rows=questions.rows, variants=variants
             )
-            record.store.write(PROMPTED, side.model_dump_json().encode())
-            return publish(record, select_study(record), Extras(), session.mirror)
+            directory.store.write(PROMPTED, side.model_dump_json().encode())
+            return publish(directory, select_study(directory), ReportOptions(), session.mirror)
 
         try:
             reasons = run.reasons()
@@ -223,7 +223,7 @@ def prompt(study: Location, out: Location, progress: Progress) -> dict[str, Any]
                     variants.append(run.variant(model, generator, way, reasons))
                 generator.close()
         except (InputError, RunError):
-            if len(variants) > len((record.store.read_json(PROMPTED) or {}).get("variants", [])):
+            if len(variants) > len((directory.store.read_json(PROMPTED) or {}).get("variants", [])):
                 conclude()  # the ways that were answered in full
             raise
         return conclude()

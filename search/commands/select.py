@@ -8,10 +8,10 @@ from typing import Any
 
 from nlichain.ensembling.selection import Choice, Options, Selection, select_from
 from nlichain.search.commands.session import Location
-from nlichain.search.report import Extras, Findings, findings_of, render
+from nlichain.search.report import Findings, ReportOptions, findings_of, render
 from nlichain.search.report.errors import check_extras
 from nlichain.search.report.page import SHOWS_DATA
-from nlichain.search.storage.directory import FORMAT, SELECTION, Record, Trial
+from nlichain.search.storage.directory import FORMAT, SELECTION, StudyDirectory, Trial
 from nlichain.search.storage.lock import locked
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
@@ -25,11 +25,11 @@ OUR_TABLES = re.compile(
 )
 
 
-def stored_options(record: Record) -> Options:
+def stored_options(directory: StudyDirectory) -> Options:
     """Those of the last `select`, which `run` and `report` keep to until more trials finish."""
-    stored = record.selection()
-    if stored is None or len(stored["pool"]) != sum(trial.status == "finished" for trial in record.trials()):
-        return Options(record.manifest().metric)
+    stored = directory.selection()
+    if stored is None or len(stored["pool"]) != sum(trial.status == "finished" for trial in directory.trials()):
+        return Options(directory.manifest().metric)
     return Options(**stored["options"] | {"members": tuple(stored["options"]["members"])})
 
 
@@ -37,13 +37,15 @@ def _write_choice(store: Store, options: Options, choice: Choice) -> None:
     store.write_json(SELECTION, {"format": FORMAT, "options": asdict(options), **asdict(choice)})
 
 
-def select_study(record: Record, options: Options | None = None, out: Store | None = None) -> Selection | None:
+def select_study(
+    directory: StudyDirectory, options: Options | None = None, out: Store | None = None
+) -> Selection | None:
     """None where no trial has finished."""
-    if not set(record.store.names("predictions/dev")) - {"labels.csv"}:
+    if not set(directory.store.names("predictions/dev")) - {"labels.csv"}:
         return None
-    chosen = options or stored_options(record)
-    with record.predictions() as folder:
-        return select_from(folder, chosen, lambda choice: _write_choice(out or record.store, chosen, choice))
+    chosen = options or stored_options(directory)
+    with directory.predictions() as folder:
+        return select_from(folder, chosen, lambda choice: _write_choice(out or directory.store, chosen, choice))
 
 
 def _trial_row(trial: Trial, metric: str) -> dict[str, Any]:
@@ -64,13 +66,13 @@ def summarise(findings: Findings) -> dict[str, Any]:
         "trials": [_trial_row(trial, findings.metric) for trial in findings.trials if trial.status != "running"],
         "intermediate_stages_trained": sum(prefix.times_trained for prefix in findings.prefixes),
         **selected,
-        "prompting": findings.contest.prompt_rows() if findings.contest else [],
-        "curve": findings.contest.curve_rows() if findings.contest else [],
+        "prompting": findings.comparison.prompt_rows() if findings.comparison else [],
+        "curve": findings.comparison.curve_rows() if findings.comparison else [],
     }
 
 
-def _write(findings: Findings, extras: Extras, out: Store, mirror: Mirror | None) -> dict[str, Any]:
-    summary, files = summarise(findings), render(findings, extras)
+def _write(findings: Findings, shown: ReportOptions, out: Store, mirror: Mirror | None) -> dict[str, Any]:
+    summary, files = summarise(findings), render(findings, shown)
     out.write_json("summary.json", summary)
     for stale in {f"tables/{name}" for name in out.names("tables") if OUR_TABLES.fullmatch(name)} - files.keys():
         out.remove(stale)
@@ -78,7 +80,7 @@ def _write(findings: Findings, extras: Extras, out: Store, mirror: Mirror | None
         out.write(name, text.encode())
     if mirror is not None:
         # What the user asked to see of the data stays in the folder.
-        report = files["report.html"] if extras == Extras() else render(findings, Extras())["report.html"]
+        report = files["report.html"] if shown == ReportOptions() else render(findings, ReportOptions())["report.html"]
         _mirror(summary, report, out, mirror)
     return summary
 
@@ -90,59 +92,68 @@ def _mirror(summary: dict[str, Any], report: str, store: Store, mirror: Mirror) 
     mirror.concluded(summary, files)
 
 
-def mirror_published(record: Record, mirror: Mirror) -> None:
+def mirror_published(directory: StudyDirectory, mirror: Mirror) -> None:
     """Give MLflow the conclusions that the folder holds, and leave the folder's own as they are."""
-    if summary := record.store.read_json("summary.json"):
-        report = (record.store.read("report.html") or b"").decode()
-        _mirror(summary, "" if SHOWS_DATA in report else report, record.store, mirror)
+    if summary := directory.store.read_json("summary.json"):
+        report = (directory.store.read("report.html") or b"").decode()
+        _mirror(summary, "" if SHOWS_DATA in report else report, directory.store, mirror)
 
 
-def publish(record: Record, selection: Selection | None, extras: Extras, mirror: Mirror | None) -> dict[str, Any]:
-    return _write(findings_of(record, selection), extras, record.store, mirror)
+def publish(
+    directory: StudyDirectory, selection: Selection | None, shown: ReportOptions, mirror: Mirror | None
+) -> dict[str, Any]:
+    return _write(findings_of(directory, selection), shown, directory.store, mirror)
 
 
-def rebuild(location: Location, options: Options | None, extras: Extras, progress: Progress) -> dict[str, Any]:
+def rebuild(location: Location, options: Options | None, shown: ReportOptions, progress: Progress) -> dict[str, Any]:
     """Select again in a study folder, and bring its summary, its report and MLflow up to date."""
-    record = Record.existing(location)
-    check_extras(extras, record.manifest())
-    with locked(record), mirrored(record, record.manifest(), progress) as mirror:
-        selection = select_study(record, options)
+    directory = StudyDirectory.existing(location)
+    check_extras(shown, directory.manifest())
+    with locked(directory), mirrored(directory, directory.manifest(), progress) as mirror:
+        selection = select_study(directory, options)
         if selection is None and options is not None:
-            raise _nothing_finished(record)
+            raise _nothing_finished(directory)
         mirror.begin()
-        return publish(record, selection, extras, mirror)
+        return publish(directory, selection, shown, mirror)
 
 
-def _nothing_finished(record: Record) -> InputError:
-    return InputError(f"{record.store.url}: no trial has finished, so there is nothing to select from. Run the study.")
+def _nothing_finished(directory: StudyDirectory) -> InputError:
+    return InputError(
+        f"{directory.store.url}: no trial has finished, so there is nothing to select from. Run the study."
+    )
 
 
 def select(
-    location: Location, out: Location | None, options: Options, metric_given: bool, extras: Extras, progress: Progress
+    location: Location,
+    out: Location | None,
+    options: Options,
+    metric_given: bool,
+    shown: ReportOptions,
+    progress: Progress,
 ) -> dict[str, Any]:
     """Selection on a study folder or a predictions folder. A predictions folder is never written to."""
-    record, target = Record(location), None if out is None else Record(out)
-    if record.is_study and not metric_given:
-        options = replace(options, metric=record.manifest().metric)
-    if record.is_study and (target is None or target.store.url == record.store.url):
-        return rebuild(location, options, extras, progress)
+    directory, target = StudyDirectory(location), None if out is None else StudyDirectory(out)
+    if directory.is_study and not metric_given:
+        options = replace(options, metric=directory.manifest().metric)
+    if directory.is_study and (target is None or target.store.url == directory.store.url):
+        return rebuild(location, options, shown, progress)
     if target is not None and target.is_study:
         raise InputError(
             f"{target.store.url}: holds another study, whose results would be replaced. Choose another --out."
         )
-    check_extras(extras, record.manifest() if record.is_study else None)
+    check_extras(shown, directory.manifest() if directory.is_study else None)
     store = target.store if target else None
-    if record.is_study:
-        if (selection := select_study(record, options, store)) is None:
-            raise _nothing_finished(record)
-        findings = findings_of(record, selection)
+    if directory.is_study:
+        if (selection := select_study(directory, options, store)) is None:
+            raise _nothing_finished(directory)
+        findings = findings_of(directory, selection)
     else:
-        folder = Path(record.store.root)
+        folder = Path(directory.store.root)
         if not (folder / "dev").is_dir():
             raise InputError(
-                f"{record.store.url}: is neither a study folder nor a local predictions folder, which holds "
+                f"{directory.store.url}: is neither a study folder nor a local predictions folder, which holds "
                 "dev/labels.csv and a dev/<model>.csv for each model. Check the path."
             )
         selection = select_from(folder, options, lambda own: _write_choice(store, options, own) if store else None)
         findings = Findings(folder.name, options.metric, selection)
-    return summarise(findings) if store is None else _write(findings, extras, store, None)
+    return summarise(findings) if store is None else _write(findings, shown, store, None)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from nlichain.search.config.loader import StudyFile
 from nlichain.search.data.check import DataCheck, check_data, save_check, stored_check
 from nlichain.search.data.splits import Corpus, read_corpus
-from nlichain.search.storage.directory import Manifest, Record
+from nlichain.search.storage.directory import Manifest, StudyDirectory
 from nlichain.search.storage.identity import manifest_for
 from nlichain.search.storage.lock import locked
 from nlichain.search.storage.predictions import write_labels
@@ -24,33 +24,33 @@ Location = str | os.PathLike[str]
 class Session:
     file: StudyFile
     corpus: Corpus
-    record: Record
+    directory: StudyDirectory
     manifest: Manifest
     mirror: Mirror
     progress: Progress
 
     def begin(self, **changes: object) -> DataCheck:
         """Write the study down. Until now the folder is as it was, so a refusal leaves it whole."""
-        if self.record.is_study and self.record.manifest().test != self.manifest.test:
-            self.record.store.remove("predictions/test")
-        self.manifest = self.manifest.but(**changes)
-        self.record.save(self.manifest)
+        if self.directory.is_study and self.directory.manifest().test != self.manifest.test:
+            self.directory.store.remove("predictions/test")
+        self.manifest = self.manifest.replace(**changes)
+        self.directory.save(self.manifest)
         self.mirror.begin()
-        write_labels(self.record, self.corpus)
-        check = check_data(self.corpus, stored_check(self.record))
-        save_check(self.record, check)
+        write_labels(self.directory, self.corpus)
+        check = check_data(self.corpus, stored_check(self.directory))
+        save_check(self.directory, check)
         return check
 
 
 @contextmanager
 def opened(file: StudyFile, out: Location, progress: Progress) -> Iterator[Session]:
     keep_private()
-    record, corpus = Record(out), read_corpus(file.study)
+    directory, corpus = StudyDirectory(out), read_corpus(file.study)
     try:
-        with locked(record):
-            manifest = manifest_for(record, file.study, corpus)
-            with mirrored(record, manifest, progress) as mirror:
-                yield Session(file, corpus, record, manifest, mirror, progress)
+        with locked(directory):
+            manifest = manifest_for(directory, file.study, corpus)
+            with mirrored(directory, manifest, progress) as mirror:
+                yield Session(file, corpus, directory, manifest, mirror, progress)
     except StoreError as error:
         raise StoreError(
             f"{error}. What was finished is kept: once that is mended, run the same command again."

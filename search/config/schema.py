@@ -180,7 +180,7 @@ class Curve(Section):
     min_steps: Count = 25
 
 
-class Price(Section):
+class TokenPrices(Section):
     prompt: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     completion: Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -188,7 +188,7 @@ class Price(Section):
 class PromptedModel(ModelName):
     endpoint: str | None = None
     api_key_env: Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")] = "OPENAI_API_KEY"
-    price_per_million: Price | None = None
+    price_per_million: TokenPrices | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] = 0
     max_tokens: Count | None = None
     window: Size | None = None

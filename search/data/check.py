@@ -3,7 +3,7 @@
 from pydantic import BaseModel
 
 from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.directory import Record
+from nlichain.search.storage.directory import StudyDirectory
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.data.audit import Audit, audit
 
@@ -23,8 +23,8 @@ class DataCheck(BaseModel):
         return found
 
 
-def stored_check(record: Record) -> DataCheck | None:
-    stored = record.store.read_json(FILE)
+def stored_check(directory: StudyDirectory) -> DataCheck | None:
+    stored = directory.store.read_json(FILE)
     return stored and DataCheck.model_validate(stored)
 
 
@@ -37,5 +37,5 @@ def check_data(corpus: Corpus, known: DataCheck | None = None) -> DataCheck:
     return DataCheck(key=key, audit=found, cuts=known.cuts if known else {})
 
 
-def save_check(record: Record, check: DataCheck) -> None:
-    record.store.write_json(FILE, check.model_dump(mode="json"))
+def save_check(directory: StudyDirectory, check: DataCheck) -> None:
+    directory.store.write_json(FILE, check.model_dump(mode="json"))

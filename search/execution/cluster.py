@@ -22,7 +22,7 @@ from ray._private.utils import get_num_cpus
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nlichain.search.config.schema import Study
-from nlichain.search.tuning.schedule import Shares
+from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.common.environment import PRIVATE, QUIET, local_ray_home, variables
 from nlichain.trainables.common.errors import InputError, RunError, first_line
 from nlichain.trainables.common.store import Store
@@ -67,7 +67,7 @@ def cluster_machines() -> list[Machines]:
     return [Machines(node.get("CPU", 0), node.get("GPU", 0)) for node in nodes]
 
 
-def share_out(study: Study, machines: Sequence[Machines]) -> Shares:
+def allocate(study: Study, machines: Sequence[Machines]) -> ResourceAllocation:
     """What each stage gets. Refuses what these machines can never give, since Ray would wait for it for ever."""
     asked, machines = study.resources, [kind for kind in machines if kind.count]
     cpus, gpus = asked.cpus_per_trial, asked.gpus_per_trial
@@ -93,7 +93,7 @@ def share_out(study: Study, machines: Sequence[Machines]) -> Shares:
         raise InputError("`resources`: the workers of one stage cannot share a GPU. Set `gpus_per_trial: 1`.")
     if study.training.precision == "fp16" and not gpus:
         raise InputError("`training.precision`: fp16 needs a GPU, and would silently run as fp32. Use auto or bf16.")
-    return Shares(cpus, gpus, asked.workers_per_trial, prefix_workers, min(slots, MOST_SLOTS))
+    return ResourceAllocation(cpus, gpus, asked.workers_per_trial, prefix_workers, min(slots, MOST_SLOTS))
 
 
 def _init(address: str, **options: Any) -> None:
@@ -182,14 +182,14 @@ def _sees(url: str, name: str) -> str | None:
         return str(error)
 
 
-def require_shared(stores: Sequence[Store], shares: Shares, patience: float) -> None:
+def require_shared(stores: Sequence[Store], allocation: ResourceAllocation, patience: float) -> None:
     """Refuse a store that some node cannot see. On a cluster at rest, this starts the first worker."""
     nodes = [
         node
         for node in ray.nodes()
         if node["Alive"]
-        and node["Resources"].get("CPU", 0) >= shares.cpus
-        and node["Resources"].get("GPU", 0) >= shares.gpus
+        and node["Resources"].get("CPU", 0) >= allocation.cpus
+        and node["Resources"].get("GPU", 0) >= allocation.gpus
     ]
     places = [
         {"num_cpus": 0, "scheduling_strategy": NodeAffinitySchedulingStrategy(n["NodeID"], soft=True)} for n in nodes
@@ -200,7 +200,7 @@ def require_shared(stores: Sequence[Store], shares: Shares, patience: float) -> 
         try:
             looks = [
                 ray.remote(_sees).options(**place).remote(store.url, name)
-                for place in places or [{"num_cpus": shares.cpus, "num_gpus": shares.gpus}]
+                for place in places or [{"num_cpus": allocation.cpus, "num_gpus": allocation.gpus}]
             ]
             fault = next(filter(None, ray.get(looks, timeout=patience)), None)
         except ray.exceptions.GetTimeoutError:

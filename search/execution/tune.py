@@ -17,11 +17,11 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
 
-from nlichain.search.tuning.schedule import Schedule, Shares
+from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
 from nlichain.trainables.common.environment import variables
 from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.ray.trainable import StageTrainable
-from nlichain.trainables.ray.workers import last_pulse
+from nlichain.trainables.ray.workers import last_heartbeat
 from nlichain.trainables.stage import Failure
 
 TUNE_SETTINGS = {
@@ -34,16 +34,18 @@ TUNE_SETTINGS = {
 }
 
 
-class Pilot:
+class TuneDriver:
     """What Tune's hooks share. An error in one of them ends the run in order, and is raised afterwards."""
 
-    def __init__(self, schedule: Schedule, shares: Shares, tick: Callable[[dict[str, float]], None]) -> None:
-        self.schedule, self.shares, self.tick = schedule, shares, tick
+    def __init__(
+        self, schedule: Schedule, allocation: ResourceAllocation, tick: Callable[[dict[str, float]], None]
+    ) -> None:
+        self.schedule, self.allocation, self.tick = schedule, allocation, tick
         self.error: Exception | None = None
         limit = schedule.plan.study.search.time_limit
         self.deadline = time.monotonic() + (limit or float("inf"))
         self.keys: dict[str, str] = {}  # Tune's trial id -> stage key, while it flies
-        self._pulses: dict[str, tuple[float, float]] = {}  # Tune's trial id -> its last pulse, and when we saw it
+        self._heartbeats: dict[str, tuple[float, float]] = {}  # Tune's trial id -> its last pulse, and when we saw it
         self._stalled: set[str] = set()
         self._last_running = self._last_look = time.monotonic()
 
@@ -62,11 +64,11 @@ class Pilot:
             self.error = error
             return None
 
-    def hear(self, trial_id: str, news: Any) -> bool:
-        goes_on = bool(self.guarded(self.schedule.hear, self.keys[trial_id], news))
+    def on_result(self, trial_id: str, result: Any) -> bool:
+        goes_on = bool(self.guarded(self.schedule.on_result, self.keys[trial_id], result))
         if not goes_on:
             del self.keys[trial_id]
-            self._pulses.pop(trial_id, None)
+            self._heartbeats.pop(trial_id, None)
         return goes_on
 
     def loss(self, trial: TuneTrial) -> Failure:
@@ -98,32 +100,33 @@ class Pilot:
                 continue
             key, self._last_running = self.keys[trial.trial_id], now
             self.schedule.started.add(key)
-            pulse, shares[key] = last_pulse(key)
-            seen, since = self._pulses.get(trial.trial_id, (-1.0, now))
-            if pulse != seen:
-                self._pulses[trial.trial_id] = pulse, now
+            heartbeat, shares[key] = last_heartbeat(key)
+            seen, since = self._heartbeats.get(trial.trial_id, (-1.0, now))
+            if heartbeat != seen:
+                self._heartbeats[trial.trial_id] = heartbeat, now
             elif now - since > resources.stall_timeout and trial.trial_id not in self._stalled:
                 self._stalled.add(trial.trial_id)
                 ray.kill(trial.temporary_state.ray_actor)
         if now - self._last_running > resources.capacity_timeout:
             raise RunError(
-                f"No machine with {self.shares.cpus:g} CPUs and {self.shares.gpus:g} GPUs for each worker came within "
-                f"resources.capacity_timeout ({resources.capacity_timeout:g} s). See `ray status`, then run again."
+                f"No machine with {self.allocation.cpus:g} CPUs and {self.allocation.gpus:g} GPUs for each worker "
+                f"came within resources.capacity_timeout ({resources.capacity_timeout:g} s). "
+                "See `ray status`, then run again."
             )
         self.tick(shares)
 
 
 class _Offers(Searcher):
-    def __init__(self, pilot: Pilot) -> None:
+    def __init__(self, driver: TuneDriver) -> None:
         super().__init__()
-        self.pilot = pilot
+        self.driver = driver
 
     def suggest(self, trial_id: str) -> Any:
-        pilot = self.pilot
-        job = None if pilot.stopping else pilot.guarded(pilot.schedule.next_job, pilot.shares)
+        driver = self.driver
+        job = None if driver.stopping else driver.guarded(driver.schedule.next_job, driver.allocation)
         if job is None:  # None while nothing runs would make Tune spin for ever
-            return None if pilot.keys and not pilot.stopping else Searcher.FINISHED
-        pilot.keys[trial_id] = job.stage.key
+            return None if driver.keys and not driver.stopping else Searcher.FINISHED
+        driver.keys[trial_id] = job.stage.key
         return {"job": job}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -134,49 +137,56 @@ class _Offers(Searcher):
 
 
 class _Hooks(tune.Callback):
-    def __init__(self, pilot: Pilot) -> None:
-        self.pilot = pilot
+    def __init__(self, driver: TuneDriver) -> None:
+        self.driver = driver
 
     def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
         # Tune shows a scheduler every result but the last.
-        if trial.trial_id in self.pilot.keys and trial.last_result.get("last"):
-            self.pilot.hear(trial.trial_id, trial.last_result["news"])
+        if trial.trial_id in self.driver.keys and trial.last_result.get("last"):
+            self.driver.on_result(trial.trial_id, trial.last_result["result"])
 
     def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        if trial.trial_id in self.pilot.keys:
-            self.pilot.hear(trial.trial_id, self.pilot.loss(trial))
+        if trial.trial_id in self.driver.keys:
+            self.driver.on_result(trial.trial_id, self.driver.loss(trial))
 
     def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
-        self.pilot.guarded(self.pilot.watch, trials)
+        self.driver.guarded(self.driver.watch, trials)
 
 
 class _Pruning(FIFOScheduler):
-    def __init__(self, pilot: Pilot) -> None:
+    def __init__(self, driver: TuneDriver) -> None:
         super().__init__()
-        self.pilot = pilot
+        self.driver = driver
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        return TrialScheduler.CONTINUE if self.pilot.hear(trial.trial_id, result["news"]) else TrialScheduler.STOP
+        return (
+            TrialScheduler.CONTINUE if self.driver.on_result(trial.trial_id, result["result"]) else TrialScheduler.STOP
+        )
 
 
 class _Stopper(tune.Stopper):
-    def __init__(self, pilot: Pilot) -> None:
-        self.pilot = pilot
+    def __init__(self, driver: TuneDriver) -> None:
+        self.driver = driver
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        return self.pilot.stopping
+        return self.driver.stopping
 
 
 def run_stages(
-    schedule: Schedule, shares: Shares, tokens: dict[tuple[object, ...], Any], tick: Callable[[dict[str, float]], None]
+    schedule: Schedule,
+    allocation: ResourceAllocation,
+    tokens: dict[tuple[object, ...], Any],
+    tick: Callable[[dict[str, float]], None],
 ) -> None:
     """Run until the schedule has nothing left, or time is up."""
-    pilot = Pilot(schedule, shares, tick)
-    shelf = {key: ray.put(value) for key, value in tokens.items()}
-    settings = TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(shares.slots)}  # else machines scale up one by one
+    driver = TuneDriver(schedule, allocation, tick)
+    object_refs = {key: ray.put(value) for key, value in tokens.items()}
+    settings = TUNE_SETTINGS | {
+        "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots)
+    }  # else machines scale up one by one
     with (
         tempfile.TemporaryDirectory(prefix="nlichain-tune-") as scratch,
         variables(settings),
@@ -186,10 +196,10 @@ def run_stages(
     ):
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         tune.Tuner(
-            tune.with_parameters(StageTrainable, shelf=shelf),
+            tune.with_parameters(StageTrainable, object_refs=object_refs),
             tune_config=tune.TuneConfig(
-                search_alg=_Offers(pilot),
-                scheduler=_Pruning(pilot),
+                search_alg=_Offers(driver),
+                scheduler=_Pruning(driver),
                 num_samples=-1,
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
@@ -197,11 +207,11 @@ def run_stages(
             run_config=tune.RunConfig(
                 name="nlichain",
                 storage_path=scratch,
-                stop=_Stopper(pilot),
-                callbacks=[_Hooks(pilot)],
+                stop=_Stopper(driver),
+                callbacks=[_Hooks(driver)],
                 verbose=0,
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()
-    if pilot.error is not None:
-        raise pilot.error
+    if driver.error is not None:
+        raise driver.error

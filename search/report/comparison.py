@@ -8,34 +8,39 @@ from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.plots import COLOURS, MARKERS, Plot, drawing, log_axis, short
 from nlichain.search.report.table import Cell, Table
-from nlichain.search.storage.results import Contest, Point, spread
+from nlichain.search.storage.results import Point, PromptComparison, spread
 from nlichain.trainables.data.labels import ENTAILMENT
 
 THRESHOLDS = (0.5, 0.4, 0.3, 0.2, 0.1, 0.0)
 
 
-def contest_parts(findings: Findings) -> list[Table | Plot | str]:
-    contest = findings.contest
-    if contest is None:
+def comparison_parts(findings: Findings) -> list[Table | Plot | str]:
+    comparison = findings.comparison
+    if comparison is None:
         return [*_by_overlap(findings)]
-    sample = f"Every figure here is on the same {len(contest.rows[contest.split]):,} {contest.split} pairs."
+    sample = f"Every figure here is on the same {len(comparison.rows[comparison.split]):,} {comparison.split} pairs."
     parts: list[Table | Plot | str] = []
-    if contest.points:
-        dev = len(contest.gold["dev"])
+    if comparison.points:
+        dev = len(comparison.gold["dev"])
         stopped = (
             f"Fine-tuning also used {dev:,} dev labels to stop at its best epoch, which the sizes below do not count."
         )
-        if contest.split == "dev":
+        if comparison.split == "dev":
             stopped += " With no labelled test split it is scored on those same pairs, which flatters it."
-        parts += [f"{sample} {stopped}", _plot(findings, contest), _crossings(contest), _curve(findings, contest)]
+        parts += [
+            f"{sample} {stopped}",
+            _plot(findings, comparison),
+            _crossings(comparison),
+            _curve(findings, comparison),
+        ]
     else:
         parts.append(sample)
-    return [*parts, _prompts(findings, contest), _costs(contest), *_by_overlap(findings)]
+    return [*parts, _prompts(findings, comparison), _costs(comparison), *_by_overlap(findings)]
 
 
-def _lines(contest: Contest) -> dict[str, list[Point]]:
+def _lines(comparison: PromptComparison) -> dict[str, list[Point]]:
     lines: dict[str, list[Point]] = {}
-    for point in contest.points:
+    for point in comparison.points:
         lines.setdefault(f"{point.trials[0].encoder}, {chain_name(point.trials[0].chain)}", []).append(point)
     return lines
 
@@ -50,43 +55,43 @@ def overtakes(sizes: list[int], scores: list[float], line: float) -> tuple[int |
     return sizes[behind] if behind >= 0 else None, sizes[behind + 1] if behind + 1 < len(sizes) else None
 
 
-def _crossing(contest: Contest, points: list[Point], line: float) -> tuple[int | None, int | None]:
-    return overtakes([_size(point) for point in points], [mean(contest.tuned(point)) for point in points], line)
+def _crossing(comparison: PromptComparison, points: list[Point], line: float) -> tuple[int | None, int | None]:
+    return overtakes([_size(point) for point in points], [mean(comparison.fine_tuned(point)) for point in points], line)
 
 
-def _plot(findings: Findings, contest: Contest) -> Plot:
+def _plot(findings: Findings, comparison: PromptComparison) -> Plot:
     note = (
         "Bars span one standard deviation over seeds. A shaded band is the range in which fine-tuning overtakes a line."
     )
     plot = Plot(f"{findings.metric_name[0].upper()}{findings.metric_name[1:]} against the number of labels", note)
-    lines, gold = _lines(contest), contest.gold[contest.split][contest.rows[contest.split]]
+    lines, gold = _lines(comparison), comparison.gold[comparison.split][comparison.rows[comparison.split]]
     with drawing(plot, 3.6) as axes:
         for at, points in enumerate(lines.values()):
-            scores, first = [contest.tuned(point) for point in points], points[0].trials[0]
+            scores, first = [comparison.fine_tuned(point) for point in points], points[0].trials[0]
             style = {"color": COLOURS[at % len(COLOURS)], "marker": MARKERS[at % len(MARKERS)], "capsize": 3}
             label = f"{short(first.encoder)},\n{chain_name(first.chain)[:40]}"
             axes.errorbar([*map(_size, points)], [*map(mean, scores)], [*map(spread, scores)], label=label, **style)
-        for at, variant in enumerate(contest.best_variants(), len(lines)):
-            line, colour = mean(contest.prompted(variant)), COLOURS[at % len(COLOURS)]
+        for at, variant in enumerate(comparison.best_variants(), len(lines)):
+            line, colour = mean(comparison.prompted(variant)), COLOURS[at % len(COLOURS)]
             axes.axhline(line, color=colour, ls="--", label=f"{short(variant.model)},\n{variant.style}")
             ranges = [
-                (low, high) for low, high in (_crossing(contest, p, line) for p in lines.values()) if low and high
+                (low, high) for low, high in (_crossing(comparison, p, line) for p in lines.values()) if low and high
             ]
             if ranges:
                 axes.axvspan(*min(ranges), color=colour, alpha=0.1, lw=0)
-        majority = contest.scores([np.full(len(gold), np.bincount(gold).argmax())], contest.metric)[0]
+        majority = comparison.scores([np.full(len(gold), np.bincount(gold).argmax())], comparison.metric)[0]
         axes.axhline(majority, color="#999", ls=":", label="majority label")
-        log_axis(axes, [_size(point) for point in contest.points])
-        axes.set(xlabel="training labels", ylabel=f"{contest.split} {findings.metric_name}")
+        log_axis(axes, [_size(point) for point in comparison.points])
+        axes.set(xlabel="training labels", ylabel=f"{comparison.split} {findings.metric_name}")
     return plot
 
 
-def _crossings(contest: Contest) -> Table:
+def _crossings(comparison: PromptComparison) -> Table:
     rows: list[list[Cell]] = []
-    for variant in contest.best_variants():
-        line = mean(contest.prompted(variant))
-        for name, points in _lines(contest).items():
-            low, high = _crossing(contest, points, line)
+    for variant in comparison.best_variants():
+        line = mean(comparison.prompted(variant))
+        for name, points in _lines(comparison).items():
+            low, high = _crossing(comparison, points, line)
             said = (
                 f"not by {low:,}"
                 if high is None
@@ -101,49 +106,55 @@ def _crossings(contest: Contest) -> Table:
     )
 
 
-def _curve(findings: Findings, contest: Contest) -> Table:
+def _curve(findings: Findings, comparison: PromptComparison) -> Table:
     rows: list[list[Cell]] = [
         [
-            *(name, _size(point), len(point.trials), mean(contest.tuned(point)), spread(contest.tuned(point))),
+            *(
+                name,
+                _size(point),
+                len(point.trials),
+                mean(comparison.fine_tuned(point)),
+                spread(comparison.fine_tuned(point)),
+            ),
             f"{mean(sum(epoch.seconds for epoch in trial.outcome.epochs) for trial in point.trials):.1f}",
             f"{mean(trial.outcome.seconds_per_pair for trial in point.trials):.2g}",
         ]
-        for name, points in _lines(contest).items()
+        for name, points in _lines(comparison).items()
         for point in points
     ]
     header = ["model", "labels", "seeds", findings.metric_name, "SD", "seconds to train", "seconds a pair"]
     return Table("curve", "Fine-tuned models", header, rows)
 
 
-def _prompts(findings: Findings, contest: Contest) -> Table:
+def _prompts(findings: Findings, comparison: PromptComparison) -> Table:
     rows: list[list[Cell]] = []
-    best = contest.best_variants()
-    for variant in contest.variants:
-        scores, answered = contest.prompted(variant), variant.splits[contest.split]
+    best = comparison.best_variants()
+    for variant in comparison.variants:
+        scores, answered = comparison.prompted(variant), variant.splits[comparison.split]
         notes = [*(f"{count:,}: {reason}" for reason, count in answered.unparsed.items()), *variant.adapted]
-        dev = mean(contest.prompted(variant, "dev")) if "dev" in variant.splits else None
+        dev = mean(comparison.prompted(variant, "dev")) if "dev" in variant.splits else None
         style = variant.style + (" (chosen)" if variant in best and dev is not None else "")
         rows.append(
             [variant.model, style, dev, mean(scores), spread(scores), sum(answered.unparsed.values()), "; ".join(notes)]
         )
-    header = ["model", "prompt", "dev", contest.split, "SD", "unparsed", "notes"]
+    header = ["model", "prompt", "dev", comparison.split, "SD", "unparsed", "notes"]
     note = f"Mean {findings.metric_name} over the repeats. A reply that names no label counts as wrong."
     note += " Dev chooses each model's prompt."
-    if any(variant.shots and variant.chain_of_thought for variant in contest.variants):
+    if any(variant.shots and variant.chain_of_thought for variant in comparison.variants):
         note += " The examples' reasoning is model-labelled, unless rationales.yaml says that it was edited."
     return Table("prompting", "Prompted models", header, rows, note)
 
 
-def _costs(contest: Contest) -> Table:
+def _costs(comparison: PromptComparison) -> Table:
     rows: list[list[Cell]] = []
-    for variant in contest.variants:
-        answered = variant.splits[contest.split]
-        replies = len(answered.guesses) * len(answered.guesses[0])
+    for variant in comparison.variants:
+        answered = variant.splits[comparison.split]
+        replies = len(answered.predictions) * len(answered.predictions[0])
         tokens = [
             "unknown" if n is None else f"{n / replies:.1f}"
             for n in (answered.prompt_tokens, answered.completion_tokens)
         ]
-        cost = "unknown" if answered.cost is None else f"{answered.cost / len(answered.guesses):.4f}"
+        cost = "unknown" if answered.cost is None else f"{answered.cost / len(answered.predictions):.4f}"
         rows.append([variant.model, variant.style, *tokens, f"{answered.seconds / replies:.3f}", cost])
     header = ["model", "prompt", "prompt tokens", "reply tokens", "seconds a pair", "cost of one pass"]
     return Table(
@@ -157,27 +168,28 @@ def _costs(contest: Contest) -> Table:
 
 def _by_overlap(findings: Findings) -> list[Table]:
     """Accuracy on all positives and the negatives at or above each threshold, for pairs from `convert-qa`."""
-    contest, selection, manifest = findings.contest, findings.selection, findings.manifest
+    comparison, selection, manifest = findings.comparison, findings.selection, findings.manifest
     if (
         manifest is None
         or len(manifest.meanings) != 2
         or ENTAILMENT not in manifest.meanings
-        or not (contest or selection)
+        or not (comparison or selection)
     ):
         return []
     positive, systems = manifest.meanings.index(ENTAILMENT), dict[str, np.ndarray]()
     split = "test" if "test" in findings.gold else "dev"
     if not all(findings.slices.get(name, {}).get("rouge1") for name in ("dev", split)):
         return []
-    rows = np.array(contest.rows[split] if contest else range(len(findings.gold[split])))
-    if contest:
-        systems |= {f"{v.model}, {v.style}": np.array(v.splits[split].guesses) for v in contest.best_variants()}
+    rows = np.array(comparison.rows[split] if comparison else range(len(findings.gold[split])))
+    if comparison:
+        systems |= {f"{v.model}, {v.style}": np.array(v.splits[split].predictions) for v in comparison.best_variants()}
         systems |= {
-            f"{name}, {_size(own[-1]):,} labels": own[-1].guesses[:, rows] for name, own in _lines(contest).items()
+            f"{name}, {_size(own[-1]):,} labels": own[-1].predictions[:, rows]
+            for name, own in _lines(comparison).items()
         }
     if selection and (pool := selection.test if split == "test" else selection.dev):
         order = np.array([manifest.labels.index(label) for label in pool.labels])
-        systems["ensemble"] = order[selection.choice.ensemble.guess(pool.probabilities)][None, rows]
+        systems["ensemble"] = order[selection.choice.ensemble.predict(pool.probabilities)][None, rows]
     gold, overlap = findings.gold[split][rows], np.array(findings.slices[split]["rouge1"])[rows]
     dev_positive, dev_overlap = findings.gold["dev"] == positive, np.array(findings.slices["dev"]["rouge1"])
     table: list[list[Cell]] = []
@@ -186,7 +198,7 @@ def _by_overlap(findings: Findings) -> list[Table]:
         counts = [int((gold[kept] == positive).sum()), int((gold[kept] != positive).sum())]
         if counts[1] and fitted.any() and (not table or table[-1][1:3] != counts):
             says = _overlap_baseline(dev_overlap[fitted], dev_positive[fitted], overlap[kept])
-            scores = [float((guesses[:, kept] == gold[kept]).mean()) for guesses in systems.values()]
+            scores = [float((predictions[:, kept] == gold[kept]).mean()) for predictions in systems.values()]
             table.append([f"≥ {threshold:g}", *counts, float((says == (gold[kept] == positive)).mean()), *scores])
     header = ["negatives' ROUGE-1", "positives", "negatives", "overlap only", *systems]
     note = (

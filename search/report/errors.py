@@ -11,7 +11,7 @@ from nlichain.ensembling.pool import Pool
 from nlichain.ensembling.selection import Selection
 from nlichain.search.config.schema import Study, chain_name
 from nlichain.search.data.splits import Corpus, read_target
-from nlichain.search.report.findings import Extras, Findings
+from nlichain.search.report.findings import Findings, ReportOptions
 from nlichain.search.report.results import best_of, grouped
 from nlichain.search.report.table import Cell, Table
 from nlichain.search.storage.directory import Manifest
@@ -24,15 +24,15 @@ MOST_VALUES = 30  # of one column; rarer ones are counted together
 MOST_ERRORS_SHOWN = 20
 
 
-def error_tables(findings: Findings, selection: Selection, extras: Extras) -> Iterator[Table]:
-    corpus = _read_again(findings.manifest, extras)
-    categories = read_by_id(extras.categories) if extras.categories else {}
+def error_tables(findings: Findings, selection: Selection, options: ReportOptions) -> Iterator[Table]:
+    corpus = _read_again(findings.manifest, options)
+    categories = read_by_id(options.categories) if options.categories else {}
     pools = {split: pool for split, pool in (("dev", selection.dev), ("test", selection.test)) if pool}
-    if extras.categories and not any(key in categories for pool in pools.values() for key in pool.ids):
-        raise InputError(f"{extras.categories}: none of its ids is a dev or test id. Use the ids of labels.csv.")
+    if options.categories and not any(key in categories for pool in pools.values() for key in pool.ids):
+        raise InputError(f"{options.categories}: none of its ids is a dev or test id. Use the ids of labels.csv.")
     for split, pool in pools.items():
-        guesses = _guesses(findings, selection, pool)
-        table = confusion(pool.gold, guesses["ensemble"], len(pool.labels)).tolist()
+        predictions = _predictions(findings, selection, pool)
+        table = confusion(pool.gold, predictions["ensemble"], len(pool.labels)).tolist()
         rows = [
             [label, *counts, sum(counts) - counts[at]]
             for at, (label, counts) in enumerate(zip(pool.labels, table, strict=True))
@@ -44,64 +44,64 @@ def error_tables(findings: Findings, selection: Selection, extras: Extras) -> It
             rows,
         )
         if len(pool.labels) <= 4:
-            yield _by_label(split, pool, guesses)
+            yield _by_label(split, pool, predictions)
         kinds = dict(findings.slices.get(split, {}).get("features", {}))
         pairs = corpus.splits[split].pairs if corpus else []
         # Where both splits number their rows, an id that dev has is taken to mean dev's pair.
         own = {} if split == "test" and categories.keys() & set(pool.ids) & set(selection.dev.ids) else categories
-        for at, column in enumerate(extras.by):
+        for at, column in enumerate(options.by):
             kinds |= _by_value(column, [pair.extra[at] for pair in pairs])
         for column in next(iter(own.values()), {}):
             kinds |= _by_value(column, [own.get(key, {}).get(column, "") for key in pool.ids])
         if kinds:
-            yield _by_kind(split, pool, guesses, kinds)
-        if corpus and extras.with_text and split == "dev":
+            yield _by_kind(split, pool, predictions, kinds)
+        if corpus and options.with_text and split == "dev":
             yield _most_confident(selection, corpus)
 
 
-def check_extras(extras: Extras, manifest: Manifest | None) -> None:
+def check_extras(options: ReportOptions, manifest: Manifest | None) -> None:
     """Refuse a wrong flag before anything is trained or written."""
-    _read_again(manifest, extras)
-    if extras.categories:
-        read_by_id(extras.categories)
+    _read_again(manifest, options)
+    if options.categories:
+        read_by_id(options.categories)
 
 
-def _read_again(manifest: Manifest | None, extras: Extras) -> Corpus | None:
+def _read_again(manifest: Manifest | None, options: ReportOptions) -> Corpus | None:
     """The record holds no text, so these tables come from the data files themselves."""
-    if not extras.by and not extras.with_text:
+    if not options.by and not options.with_text:
         return None
     if manifest is None:
         raise InputError("--by and --with-text need a study folder. For a predictions folder use --categories FILE.")
-    corpus = read_target(Study.model_validate(manifest.settings), extras.by)
+    corpus = read_target(Study.model_validate(manifest.settings), options.by)
     if (corpus.dev_key, corpus.test_key) != (manifest.identity["target.dev"], manifest.test):
         raise InputError(f"{corpus.dev.source}, or the test split, has changed since the study ran. Restore it.")
-    for at, column in enumerate(extras.by):
+    for at, column in enumerate(options.by):
         if not any(pair.extra[at] for pairs in corpus.scored.values() for pair in pairs.pairs):
             raise InputError(f"--by {column}: {corpus.dev.source} has no such column, or it is empty. Check the name.")
     return corpus
 
 
-def _guesses(findings: Findings, selection: Selection, pool: Pool) -> dict[str, np.ndarray]:
+def _predictions(findings: Findings, selection: Selection, pool: Pool) -> dict[str, np.ndarray]:
     """The best trial of each chain under the best encoder, the best single model, and the ensemble."""
     single = selection.choice.single
     encoder = next((trial.encoder for trial in findings.finished if trial.id == single), None)
     chains = grouped((trial for trial in findings.finished if trial.encoder == encoder), lambda trial: trial.chain)
     names = {chain_name(chain): best_of(trials).id for chain, trials in chains.items()} if len(chains) > 1 else {}
-    guesses = {
+    predictions = {
         f"{title} ({name})": pool.probabilities[name].argmax(1)
         for title, name in (names | {"best single": single}).items()
         if name in pool.probabilities
     }
-    return guesses | {"ensemble": selection.choice.ensemble.guess(pool.probabilities)}
+    return predictions | {"ensemble": selection.choice.ensemble.predict(pool.probabilities)}
 
 
-def _by_label(split: str, pool: Pool, guesses: dict[str, np.ndarray]) -> Table:
+def _by_label(split: str, pool: Pool, predictions: dict[str, np.ndarray]) -> Table:
     mistakes = list(permutations(range(len(pool.labels)), 2))
-    tables = [confusion(pool.gold, guess, len(pool.labels)) for guess in guesses.values()]
+    tables = [confusion(pool.gold, prediction, len(pool.labels)) for prediction in predictions.values()]
     rows: list[list[Cell]] = [
         [pool.labels[true], pool.labels[said], *(int(table[true, said]) for table in tables)] for true, said in mistakes
     ]
-    return Table(f"errors-by-label-{split}", f"Errors by label on {split}", ["true", "predicted", *guesses], rows)
+    return Table(f"errors-by-label-{split}", f"Errors by label on {split}", ["true", "predicted", *predictions], rows)
 
 
 def _by_value(column: str, cells: list[str]) -> dict[str, list[int]]:
@@ -116,15 +116,15 @@ def _by_value(column: str, cells: list[str]) -> dict[str, list[int]]:
     return found
 
 
-def _by_kind(split: str, pool: Pool, guesses: dict[str, np.ndarray], kinds: dict[str, list[int]]) -> Table:
-    wrong = [guess != pool.gold for guess in guesses.values()]
+def _by_kind(split: str, pool: Pool, predictions: dict[str, np.ndarray], kinds: dict[str, list[int]]) -> Table:
+    wrong = [prediction != pool.gold for prediction in predictions.values()]
     rows: list[list[Cell]] = [
         [kind, len(at), *(int(errors[at].sum()) for errors in wrong), float(wrong[-1][at].mean()) if at else None]
         for kind, at in ({"all pairs": list(range(len(pool.gold)))} | kinds).items()
     ]
     rules = " ".join(f"{name.capitalize()}: {rule}." for name, (rule, _) in RULES.items() if name in kinds)
     note = rules and f"A pair counts where either side holds the following. {rules}"
-    header = ["kind", "pairs", *guesses, "ensemble's error rate"]
+    header = ["kind", "pairs", *predictions, "ensemble's error rate"]
     return Table(f"errors-by-kind-{split}", f"Errors by kind of pair on {split}", header, rows, note)
 
 
@@ -132,10 +132,10 @@ def _most_confident(selection: Selection, corpus: Corpus) -> Table:
     pool, ensemble, pairs = selection.dev, selection.choice.ensemble, corpus.dev.stripped().pairs
     scores = ensemble.scores(pool.probabilities)
     confidence = np.exp(log_probabilities(ensemble.operator, scores, selection.choice.temperature)).max(1)
-    guess = scores.argmax(1)
-    worst = [row for row in np.argsort(-confidence, kind="stable") if guess[row] != pool.gold[row]]
+    prediction = scores.argmax(1)
+    worst = [row for row in np.argsort(-confidence, kind="stable") if prediction[row] != pool.gold[row]]
     rows: list[list[Cell]] = [
-        [*pairs[row][:3], pool.labels[pool.gold[row]], pool.labels[guess[row]], float(confidence[row])]
+        [*pairs[row][:3], pool.labels[pool.gold[row]], pool.labels[prediction[row]], float(confidence[row])]
         for row in worst[:MOST_ERRORS_SHOWN]
     ]
     header = ["id", "premise", "hypothesis", "true", "predicted", "confidence"]

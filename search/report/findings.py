@@ -8,14 +8,14 @@ import numpy as np
 
 from nlichain.ensembling.selection import Selection
 from nlichain.search.data.check import DataCheck, stored_check
-from nlichain.search.storage.directory import Manifest, Prefix, Record, Trial
+from nlichain.search.storage.directory import Manifest, Prefix, StudyDirectory, Trial
 from nlichain.search.storage.predictions import SLICES
-from nlichain.search.storage.results import Contest, gold_labels, read_contest
+from nlichain.search.storage.results import PromptComparison, gold_labels, read_comparison
 from nlichain.trainables.common.metrics import Metric
 
 
 @dataclass(frozen=True)
-class Extras:
+class ReportOptions:
     """What the user asks to see of the data itself."""
 
     by: tuple[str, ...] = ()
@@ -36,7 +36,7 @@ class Findings:
     check: DataCheck | None = None
     slices: dict[str, Any] = field(default_factory=dict)
     gold: dict[str, np.ndarray] = field(default_factory=dict)  # by split, in the manifest's order of labels
-    contest: Contest | None = None
+    comparison: PromptComparison | None = None
 
     @property
     def finished(self) -> list[Trial]:
@@ -54,18 +54,18 @@ class Findings:
         return 1000 * sum(trial.outcome.seconds_per_pair for trial in self.trials if trial.id in names)
 
 
-def findings_of(record: Record, selection: Selection | None) -> Findings:
-    manifest = record.manifest()
-    gold = gold_labels(record, manifest)
+def findings_of(directory: StudyDirectory, selection: Selection | None) -> Findings:
+    manifest = directory.manifest()
+    gold = gold_labels(directory, manifest)
     return Findings(
         manifest.name,
         manifest.metric,
         selection,
         manifest,
-        record.trials(),
-        record.prefixes(),
-        stored_check(record),
-        record.store.read_json(SLICES) or {},
+        directory.trials(),
+        directory.prefixes(),
+        stored_check(directory),
+        directory.store.read_json(SLICES) or {},
         gold,
-        read_contest(record, manifest, gold),
+        read_comparison(directory, manifest, gold),
     )

@@ -9,10 +9,10 @@ from jinja2 import Environment, StrictUndefined
 from nlichain.ensembling.selection import Selection
 from nlichain.ensembling.validation import FOLDS, REPEATS
 from nlichain.search.report import plots, results
-from nlichain.search.report.comparison import contest_parts
+from nlichain.search.report.comparison import comparison_parts
 from nlichain.search.report.data import data_tables
 from nlichain.search.report.errors import error_tables
-from nlichain.search.report.findings import Extras, Findings
+from nlichain.search.report.findings import Findings, ReportOptions
 from nlichain.search.report.plots import Plot
 from nlichain.search.report.table import Table, shown
 from nlichain.search.tuning.progress import flags, title
@@ -21,12 +21,12 @@ SHOWS_DATA = "<!-- This report shows values from the data. -->"
 
 
 @dataclass(frozen=True)
-class Section:
+class Chapter:
     title: str
     parts: Sequence[Table | Plot | str]
 
 
-def _answer(findings: Findings, selection: Selection) -> Section:
+def _answer(findings: Findings, selection: Selection) -> Chapter:
     reading = (
         "Dev flatters the ensemble, because selection maximised it. Intervals come from resampling whole groups."
         + (
@@ -38,13 +38,13 @@ def _answer(findings: Findings, selection: Selection) -> Section:
         )
         + (" Test labels were read only after the selection was written down." if selection.test else "")
     )
-    return Section("", [results.headline(selection), reading, results.members(findings, selection)])
+    return Chapter("", [results.headline(selection), reading, results.members(findings, selection)])
 
 
-def _sections(findings: Findings, extras: Extras) -> list[Section]:
+def _sections(findings: Findings, options: ReportOptions) -> list[Chapter]:
     sections, selection = [], findings.selection
     if selection:
-        sections += [_answer(findings, selection), Section("Selection", [plots.greedy_paths(findings, selection)])]
+        sections += [_answer(findings, selection), Chapter("Selection", [plots.greedy_paths(findings, selection)])]
         if findings.finished:
             compared: list[Table | Plot] = [
                 plots.encoder_by_chain(findings),
@@ -52,15 +52,15 @@ def _sections(findings: Findings, extras: Extras) -> list[Section]:
                 plots.learning_rates(findings),
             ]
             sections.append(
-                Section("Search", [*compared, results.marks(findings), results.equal_weight(findings, selection)])
+                Chapter("Search", [*compared, results.marks(findings), results.equal_weight(findings, selection)])
             )
-        sections.append(Section("Cost", [plots.cost(findings, selection), results.frontier(findings, selection)]))
-        sections.append(Section("Errors", list(error_tables(findings, selection, extras))))
-    sections.append(Section("Prompt or fine-tune?", contest_parts(findings)))
+        sections.append(Chapter("Cost", [plots.cost(findings, selection), results.frontier(findings, selection)]))
+        sections.append(Chapter("Errors", list(error_tables(findings, selection, options))))
+    sections.append(Chapter("Prompt or fine-tune?", comparison_parts(findings)))
     if findings.check:
-        sections.append(Section("Data check", data_tables(findings.check)))
-    sections.append(Section("Everything that was trained", results.stages(findings)))
-    filled = [Section(s.title, [p for p in s.parts if not isinstance(p, Table) or p.rows]) for s in sections]
+        sections.append(Chapter("Data check", data_tables(findings.check)))
+    sections.append(Chapter("Everything that was trained", results.stages(findings)))
+    filled = [Chapter(s.title, [p for p in s.parts if not isinstance(p, Table) or p.rows]) for s in sections]
     return [section for section in filled if section.parts]
 
 
@@ -74,13 +74,13 @@ def _warnings(findings: Findings) -> list[str]:
     return found + (findings.check.warnings() if findings.check else [])
 
 
-def render(findings: Findings, extras: Extras) -> dict[str, str]:
+def render(findings: Findings, options: ReportOptions) -> dict[str, str]:
     """File name -> text: report.html, and tables/<name>.csv and .tex."""
-    sections = _sections(findings, extras)
+    sections = _sections(findings, options)
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files("nlichain.search.report").joinpath("report.html.j2").read_text("utf-8"))
     page = template.render(findings=findings, sections=sections, warnings=_warnings(findings), shown=shown)
-    written = {"report.html": page if extras == Extras() else f"{page}\n{SHOWS_DATA}\n"}
+    written = {"report.html": page if options == ReportOptions() else f"{page}\n{SHOWS_DATA}\n"}
     for table in (part for section in sections for part in section.parts if isinstance(part, Table) and part.exported):
         written |= {f"tables/{table.name}.csv": table.csv(), f"tables/{table.name}.tex": table.latex()}
     return written

@@ -146,9 +146,9 @@ def equal_weight(findings: Findings, selection: Selection) -> Table:
         chains = grouped((trial for trial in trials if len(trial.chain) == 1), lambda trial: trial.chain)
         picks, dev = tuple(best_of(own).id for own in chains.values()), selection.dev
         if picks:
-            guesses = [Ensemble(operator, picks).guess(dev.probabilities) for operator in OPERATORS]
+            predictions = [Ensemble(operator, picks).predict(dev.probabilities) for operator in OPERATORS]
             named = ", ".join(f"{pick} ({chain[0]})" for pick, chain in zip(picks, chains, strict=True))
-            rows.append([encoder, named, *(score(findings.metric, dev.gold, guess) for guess in guesses)])
+            rows.append([encoder, named, *(score(findings.metric, dev.gold, prediction) for prediction in predictions)])
     note = f"The best trial of each one-step chain, combined with equal weight. Dev {findings.metric_name}."
     return Table("equal-weight", "One-step chains, combined", ["encoder", "members", *OPERATORS], rows, note)
 

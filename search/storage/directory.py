@@ -10,7 +10,7 @@ from typing import Any, Literal, Self, TypeVar
 from platformdirs import user_state_path
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from nlichain.search.tuning.plan import Cell
+from nlichain.search.tuning.plan import ChainConfig
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.metrics import Metric
@@ -25,9 +25,9 @@ Status = Literal["running", "finished", "pruned", "failed"]
 
 
 class Stored(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
 
@@ -65,8 +65,8 @@ class StageRecord(Stored):
     outcome: Outcome = Outcome()
 
     @property
-    def cell(self) -> Cell:
-        return Cell(self.encoder, self.chain, self.strip_deid, self.prefix_seed)
+    def config(self) -> ChainConfig:
+        return ChainConfig(self.encoder, self.chain, self.strip_deid, self.prefix_seed)
 
 
 class Trial(StageRecord):
@@ -79,16 +79,16 @@ class Prefix(StageRecord):
     times_trained: int = 0  # by this study; 0 where a shared cache had it
 
 
-class Record:
+class StudyDirectory:
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.store = Store(location)
 
     @classmethod
-    def existing(cls, location: str | os.PathLike[str]) -> "Record":
-        record = cls(location)
-        if not record.is_study:
-            raise InputError(f"{record.store.url}: is not a study folder. Give the --out folder of `nlichain run`.")
-        return record
+    def existing(cls, location: str | os.PathLike[str]) -> "StudyDirectory":
+        directory = cls(location)
+        if not directory.is_study:
+            raise InputError(f"{directory.store.url}: is not a study folder. Give the --out folder of `nlichain run`.")
+        return directory
 
     @property
     def is_study(self) -> bool:
@@ -120,7 +120,7 @@ class Record:
 
     def prefixes(self) -> list[Prefix]:
         names = [name for name in self.store.names("prefixes") if name.endswith(".json")]
-        return sorted((self._read(Prefix, f"prefixes/{name}") for name in names), key=lambda prefix: prefix.cell)
+        return sorted((self._read(Prefix, f"prefixes/{name}") for name in names), key=lambda prefix: prefix.config)
 
     def save(self, item: Manifest | Trial | Prefix) -> None:
         if isinstance(item, Trial):

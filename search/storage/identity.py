@@ -5,14 +5,14 @@ from typing import Any
 
 from nlichain.search.config.schema import Study, chain_name
 from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.directory import Manifest, Record
+from nlichain.search.storage.directory import Manifest, StudyDirectory
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.stage import TRAINING_VERSION
 
 OURS = ("summary.json", "report.html", "predictions", "trials", "tables", "curve")
 
 
-def manifest_for(record: Record, study: Study, corpus: Corpus) -> Manifest:
+def manifest_for(directory: StudyDirectory, study: Study, corpus: Corpus) -> Manifest:
     """The folder's manifest, brought up to this study file. Nothing is written."""
     training = study.training.model_dump(exclude={"intermediate"})
     intermediate = study.training.intermediate.model_dump(exclude={"seeds"})
@@ -47,24 +47,24 @@ def manifest_for(record: Record, study: Study, corpus: Corpus) -> Manifest:
         space=space,
         settings=study.model_dump(mode="json", include={"name", "seed", "target", "encoders"}),
     )
-    if not record.is_study:
-        if taken := set(OURS) & set(record.store.names()):
+    if not directory.is_study:
+        if taken := set(OURS) & set(directory.store.names()):
             raise InputError(
-                f"{record.store.url}: is not a study folder, and its {min(taken)} would be replaced. "
+                f"{directory.store.url}: is not a study folder, and its {min(taken)} would be replaced. "
                 "Choose another --out."
             )
         return new
-    old, trials = record.manifest(), record.trials()
-    if not trials and not record.store.names("curve") and not record.store.names("prompting"):
-        return new.but(id=old.id)
+    old, trials = directory.manifest(), directory.trials()
+    if not trials and not directory.store.names("curve") and not directory.store.names("prompting"):
+        return new.replace(id=old.id)
     changed = [key for key, value in identity.items() if old.identity.get(key, value) != value]
     if trials:
         changed += [key for key, value in space.items() if not _holds(value, old.space[key])]
     if changed:
-        raise different_study(record, ", ".join(changed))
+        raise different_study(directory, ", ".join(changed))
     added = len(space["encoders"]) * len(space["chains"]) - len(old.space["encoders"]) * len(old.space["chains"])
     least = len(trials) + added if trials and added else 0
-    return new.but(
+    return new.replace(
         id=old.id,
         identity=old.identity | identity,
         encoders=old.encoders,
@@ -72,11 +72,11 @@ def manifest_for(record: Record, study: Study, corpus: Corpus) -> Manifest:
     )
 
 
-def different_study(record: Record, what: str) -> InputError:
+def different_study(directory: StudyDirectory, what: str) -> InputError:
     return InputError(
-        f"{record.store.url}: holds a different study: {what} changed. Choose another --out (with --cache "
-        f"{record.store.url} it reuses the stages that still apply), or undo the change. Trials, encoders and chains "
-        "may be added."
+        f"{directory.store.url}: holds a different study: {what} changed. Choose another --out (with --cache "
+        f"{directory.store.url} it reuses the stages that still apply), or undo the change. Trials, encoders and "
+        "chains may be added."
     )
 
 

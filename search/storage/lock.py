@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from nlichain.search.storage.directory import Record
+from nlichain.search.storage.directory import StudyDirectory
 from nlichain.trainables.common.errors import InputError, StoreError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.store import Store
@@ -20,23 +20,23 @@ LEASE_SECONDS = 60
 
 
 @contextmanager
-def locked(record: Record) -> Iterator[None]:
+def locked(directory: StudyDirectory) -> Iterator[None]:
     """The operating system's lock on this machine, and on S3 also a lease that other machines can see."""
     try:
-        record.local_folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(record.local_folder / ".lock")
+        directory.local_folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(directory.local_folder / ".lock")
         lock.acquire(timeout=0)
     except Timeout:
-        raise _in_use(record.store, "this machine") from None
+        raise _in_use(directory.store, "this machine") from None
     except OSError as error:
         raise InputError(
-            f"{record.local_folder}: cannot be written ({error.strerror}). Choose another --out."
+            f"{directory.local_folder}: cannot be written ({error.strerror}). Choose another --out."
         ) from None
     try:
-        if record.store.local:
+        if directory.store.local:
             yield
         else:
-            with _lease(record.store, digest([socket.gethostname(), str(record.local_folder)])):
+            with _lease(directory.store, digest([socket.gethostname(), str(directory.local_folder)])):
                 yield
     finally:
         lock.release()

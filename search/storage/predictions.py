@@ -2,7 +2,7 @@
 
 from nlichain.ensembling.pool import csv_bytes, probabilities_csv
 from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.directory import Record, Trial
+from nlichain.search.storage.directory import StudyDirectory, Trial
 from nlichain.search.tuning.plan import Node
 from nlichain.trainables.data.features import features
 from nlichain.trainables.data.pairs import PairSet
@@ -19,25 +19,25 @@ def overlaps(pairs: PairSet) -> list[float] | None:
         return None
 
 
-def write_labels(record: Record, corpus: Corpus) -> None:
+def write_labels(directory: StudyDirectory, corpus: Corpus) -> None:
     slices = {}
     for split, pairs in corpus.scored.items():
         slices[split] = {"features": features(pairs), "rouge1": overlaps(pairs)}
         if pairs.labelled:
             names = (corpus.train.names[pair.label or ""] for pair in pairs.pairs)
             rows = zip((pair.id for pair in pairs.pairs), names, pairs.group_numbers(), strict=True)
-            record.store.write(f"predictions/{split}/labels.csv", csv_bytes(["id", "label", "group"], rows))
+            directory.store.write(f"predictions/{split}/labels.csv", csv_bytes(["id", "label", "group"], rows))
         else:
-            record.store.remove(f"predictions/{split}/labels.csv")
-    record.store.write_json(SLICES, slices)
+            directory.store.remove(f"predictions/{split}/labels.csv")
+    directory.store.write_json(SLICES, slices)
 
 
-def write_predictions(record: Record, corpus: Corpus, trial: Trial, node: Node) -> None:
+def write_predictions(directory: StudyDirectory, corpus: Corpus, trial: Trial, node: Node) -> None:
     """Copy a finished trial's probabilities from its stage. Raises Damaged where the stage lacks them."""
     parts = {"test": f"test-{node.test.text_digest}"} if node.test else {}
     for split, part in (parts | {"dev": "result"}).items():
-        probabilities = load_probabilities(record.store, trial.stage, part)
+        probabilities = load_probabilities(directory.store, trial.stage, part)
         ids = [pair.id for pair in corpus.splits[split].pairs]
-        record.store.write(
+        directory.store.write(
             f"predictions/{split}/{trial.id}.csv", probabilities_csv(ids, corpus.label_names, probabilities)
         )

@@ -8,20 +8,23 @@ from statistics import mean, stdev
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from nlichain.search.config.schema import Study
-from nlichain.search.storage.directory import FORMAT, Manifest, Record, Stored, Trial
+from nlichain.search.storage.directory import FORMAT, Manifest, Stored, StudyDirectory, Trial
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.metrics import Metric, confusion, from_counts
 
-PROMPTED, TUNED = "prompting/results.json", "curve-results.json"
+PROMPTED, FINE_TUNED = "prompting/results.json", "curve-results.json"
 UNPARSED = -1
 
 
 class Answered(Stored):
     """One way of asking, on one split. Counts are totals over the repeats."""
 
-    guesses: list[list[int]]  # by repeat, then by row of the sample
+    predictions: list[list[int]] = Field(
+        validation_alias="guesses", serialization_alias="guesses"
+    )  # by repeat, then by row of the sample
     unparsed: dict[str, int]  # by reason
     prompt_tokens: int | None
     completion_tokens: int | None
@@ -43,19 +46,21 @@ class Variant(Stored):
         return ", ".join([f"{self.shots}-shot", *extras])
 
 
-class Side(Stored):
+class Results(Stored):
     format: int = FORMAT
     test: str | None  # the manifest's hash when these were made: results on another test split are left out
     split: str  # the one reported
     rows: dict[str, list[int]]  # the sample of each split
 
 
-class Prompted(Side):
+class Prompted(Results):
     variants: list[Variant]
 
 
-class Tuned(Side):
-    guesses: dict[str, list[int]]  # by trial, for every row of the reported split
+class FineTuned(Results):
+    predictions: dict[str, list[int]] = Field(
+        validation_alias="guesses", serialization_alias="guesses"
+    )  # by trial, for every row of the reported split
 
 
 def sampled_rows(study: Study, pairs: int) -> list[int]:
@@ -69,11 +74,11 @@ class Point:
     """The trials of one encoder, chain and size."""
 
     trials: list[Trial]
-    guesses: np.ndarray  # [seeds, every row]
+    predictions: np.ndarray  # [seeds, every row]
 
 
 @dataclass(frozen=True)
-class Contest:
+class PromptComparison:
     metric: Metric
     labels: int
     gold: dict[str, np.ndarray]
@@ -82,20 +87,20 @@ class Contest:
     variants: list[Variant]
     points: list[Point]
 
-    def scores(self, guesses: Any, metric: Metric, split: str | None = None) -> list[float]:
+    def scores(self, predictions: Any, metric: Metric, split: str | None = None) -> list[float]:
         """For each repeat of guesses on the sample. An unparsed reply is wrong, and no label's false alarm."""
         gold = self.gold[split or self.split][self.rows[split or self.split]]
         size, found = self.labels, []
-        for guess in np.asarray(guesses):
-            table = confusion(gold, np.where(guess == UNPARSED, size, guess), size + 1)[:size]
+        for prediction in np.asarray(predictions):
+            table = confusion(gold, np.where(prediction == UNPARSED, size, prediction), size + 1)[:size]
             found.append(float(from_counts(metric, table.diagonal(), table.sum(0)[:size], table.sum(1))))
         return found
 
     def prompted(self, variant: Variant, split: str | None = None) -> list[float]:
-        return self.scores(variant.splits[split or self.split].guesses, self.metric, split)
+        return self.scores(variant.splits[split or self.split].predictions, self.metric, split)
 
-    def tuned(self, point: Point) -> list[float]:
-        return self.scores(point.guesses[:, self.rows[self.split]], self.metric)
+    def fine_tuned(self, point: Point) -> list[float]:
+        return self.scores(point.predictions[:, self.rows[self.split]], self.metric)
 
     def best_variants(self) -> list[Variant]:
         """Each model's best way of asking, by dev."""
@@ -105,10 +110,10 @@ class Contest:
             best.append(own[0] if len(own) == 1 else max(own, key=lambda variant: mean(self.prompted(variant, "dev"))))
         return best
 
-    def _figures(self, guesses: Any) -> dict[str, Any]:
-        accuracies = self.scores(guesses, "accuracy")
+    def _figures(self, predictions: Any) -> dict[str, Any]:
+        accuracies = self.scores(predictions, "accuracy")
         figures = {"split": self.split, "pairs": len(self.rows[self.split]), "accuracy": mean(accuracies)}
-        return figures | {"sd": spread(accuracies), self.metric: mean(self.scores(guesses, self.metric))}
+        return figures | {"sd": spread(accuracies), self.metric: mean(self.scores(predictions, self.metric))}
 
     def prompt_rows(self) -> list[dict[str, Any]]:
         rows, best = [], self.best_variants()
@@ -116,10 +121,13 @@ class Contest:
             answered, dev = variant.splits[self.split], variant.splits.get("dev")
             rows.append(
                 variant.model_dump(exclude={"splits"})
-                | self._figures(answered.guesses)
-                | answered.model_dump(exclude={"guesses"})
+                | self._figures(answered.predictions)
+                | answered.model_dump(exclude={"predictions"})
                 | {"unparsed": sum(answered.unparsed.values()), "unparsed_reasons": answered.unparsed}
-                | {"dev_accuracy": dev and mean(self.scores(dev.guesses, "accuracy", "dev")), "best": variant in best}
+                | {
+                    "dev_accuracy": dev and mean(self.scores(dev.predictions, "accuracy", "dev")),
+                    "best": variant in best,
+                }
             )
         return rows
 
@@ -127,7 +135,7 @@ class Contest:
         return [
             point.trials[0].model_dump(mode="json", include={"encoder", "chain", "size"})
             | {"seeds": len(point.trials)}
-            | self._figures(point.guesses[:, self.rows[self.split]])
+            | self._figures(point.predictions[:, self.rows[self.split]])
             for point in self.points
         ]
 
@@ -136,32 +144,38 @@ def spread(values: Sequence[float]) -> float:
     return stdev(values) if len(values) > 1 else 0.0
 
 
-def gold_labels(record: Record, manifest: Manifest) -> dict[str, np.ndarray]:
+def gold_labels(directory: StudyDirectory, manifest: Manifest) -> dict[str, np.ndarray]:
     found = {}
     for split in ("dev", "test"):
-        if data := record.store.read(f"predictions/{split}/labels.csv"):
+        if data := directory.store.read(f"predictions/{split}/labels.csv"):
             found[split] = np.array(
                 [manifest.labels.index(row["label"]) for row in csv.DictReader(io.StringIO(data.decode()))]
             )
     return found
 
 
-def read_contest(record: Record, manifest: Manifest, gold: dict[str, np.ndarray]) -> Contest | None:
-    stored = {name: record.store.read_json(name) for name in (PROMPTED, TUNED)}
+def read_comparison(
+    directory: StudyDirectory, manifest: Manifest, gold: dict[str, np.ndarray]
+) -> PromptComparison | None:
+    stored = {name: directory.store.read_json(name) for name in (PROMPTED, FINE_TUNED)}
     split = "test" if "test" in gold else "dev"
     current = {
         name: side for name, side in stored.items() if side and (side["test"], side["split"]) == (manifest.test, split)
     }
     prompted = Prompted.model_validate(current[PROMPTED]) if PROMPTED in current else None
-    tuned = Tuned.model_validate(current[TUNED]) if TUNED in current else None
-    if (sample := prompted or tuned) is None:
+    fine_tuned = FineTuned.model_validate(current[FINE_TUNED]) if FINE_TUNED in current else None
+    if (sample := prompted or fine_tuned) is None:
         return None
     alike: dict[object, list[Trial]] = {}
-    for trial in record.trials("curve"):
-        if tuned and trial.id in tuned.guesses:
+    for trial in directory.trials("curve"):
+        if fine_tuned and trial.id in fine_tuned.predictions:
             alike.setdefault((trial.encoder, trial.chain, trial.size), []).append(trial)
-    points = [Point(trials, np.array([tuned.guesses[t.id] for t in trials])) for trials in alike.values() if tuned]
-    points.sort(key=lambda point: (point.trials[0].cell, point.trials[0].size))
-    return Contest(
+    points = [
+        Point(trials, np.array([fine_tuned.predictions[t.id] for t in trials]))
+        for trials in alike.values()
+        if fine_tuned
+    ]
+    points.sort(key=lambda point: (point.trials[0].config, point.trials[0].size))
+    return PromptComparison(
         manifest.metric, len(manifest.labels), gold, split, sample.rows, prompted.variants if prompted else [], points
     )

@@ -11,7 +11,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from nlichain.search.config.schema import chain_name
-from nlichain.search.storage.directory import Manifest, Record, StageRecord, Trial
+from nlichain.search.storage.directory import Manifest, StageRecord, StudyDirectory, Trial
 from nlichain.search.tracking.process import STUDY_RUN, Run
 from nlichain.search.tuning.progress import Progress
 
@@ -20,17 +20,17 @@ STATUS = {"running": "RUNNING", "finished": "FINISHED", "pruned": "FINISHED", "f
 
 
 class Mirror:
-    def __init__(self, record: Record, manifest: Manifest) -> None:
-        self._record, self._manifest, self._running = record, manifest, dict[str, Run]()
+    def __init__(self, directory: StudyDirectory, manifest: Manifest) -> None:
+        self._directory, self._manifest, self._running = directory, manifest, dict[str, Run]()
         self._begun = False
-        record.local_folder.mkdir(parents=True, exist_ok=True)
+        directory.local_folder.mkdir(parents=True, exist_ok=True)
         self._process = subprocess.Popen(
             [
                 sys.executable,
                 "-P",
                 "-m",
                 "nlichain.search.tracking.process",
-                record.local_folder,
+                directory.local_folder,
                 manifest.id,
                 manifest.name,
             ],
@@ -45,7 +45,7 @@ class Mirror:
         """Send the whole record. Until now the process has only been starting, while the driver checked its input."""
         self._begun = True
         self.send(self._study)
-        for item in (*self._record.prefixes(), *self._record.trials(), *self._record.trials("curve")):
+        for item in (*self._directory.prefixes(), *self._directory.trials(), *self._directory.trials("curve")):
             self.changed(item)
 
     def send(self, run: Run) -> None:
@@ -137,8 +137,8 @@ class Mirror:
 
 
 @contextmanager
-def mirrored(record: Record, manifest: Manifest, progress: Progress) -> Iterator[Mirror]:
-    mirror, status = Mirror(record, manifest), "KILLED"
+def mirrored(directory: StudyDirectory, manifest: Manifest, progress: Progress) -> Iterator[Mirror]:
+    mirror, status = Mirror(directory, manifest), "KILLED"
     try:
         yield mirror
     except Exception:

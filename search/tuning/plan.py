@@ -17,7 +17,7 @@ from nlichain.trainables.stage import Encoder, Settings, Stage
 OWN_STOP_SHARE, OWN_STOP_MOST = 0.1, 5000
 
 
-class Cell(NamedTuple):
+class ChainConfig(NamedTuple):
     """What a trial starts from."""
 
     encoder: str
@@ -33,18 +33,18 @@ class Cell(NamedTuple):
 class Node:
     """A stage, with the pairs that its hashes stand for."""
 
-    cell: Cell
+    config: ChainConfig
     stage: Stage
     train: PairSet
-    stop: PairSet
+    validation: PairSet
     test: PairSet | None = None
 
 
-def cells_of(study: Study) -> list[Cell]:
+def chain_configs(study: Study) -> list[ChainConfig]:
     """Every encoder and chain comes before any of them comes again with other marks or another prefix seed."""
     seeds = range(study.training.intermediate.seeds)
     return [
-        Cell(encoder.name, chain, strip, seed)
+        ChainConfig(encoder.name, chain, strip, seed)
         for seed, strip, encoder, chain in product(seeds, study.target.strip_deid, study.encoders, study.all_chains)
         if chain or seed == 0
     ]
@@ -58,9 +58,9 @@ def curve_order(train: PairSet, study_seed: int) -> list[int]:
 class Plan:
     def __init__(self, study: Study, corpus: Corpus, encoders: dict[str, Encoder]) -> None:
         self.study, self.corpus, self.encoders = study, corpus, encoders
-        self.cells = cells_of(study)
+        self.configs = chain_configs(study)
         self.cleaned: Callable[[bool], Corpus] = cache(corpus.cleaned)
-        self.prefixes: Callable[[Cell], tuple[Node, ...]] = cache(self._prefixes)
+        self.prefixes: Callable[[ChainConfig], tuple[Node, ...]] = cache(self._prefixes)
         self._own_split = cache(self._split)
         self._first = cache(self._take_first)
 
@@ -70,10 +70,10 @@ class Plan:
     def _step(self, encoder: str) -> Literal["tuned", "stock"]:
         return self.study.training.step if self.encoders[encoder].tunable else "stock"
 
-    def _settings(self, cell: Cell, learning_rate: float, batch_size: int, seed: int) -> Settings:
-        training, step = self.study.training, self._step(cell.encoder)
+    def _settings(self, config: ChainConfig, learning_rate: float, batch_size: int, seed: int) -> Settings:
+        training, step = self.study.training, self._step(config.encoder)
         return Settings(
-            learning_rate, batch_size, training.max_epochs, training.patience, self.max_length(cell.encoder), seed,
+            learning_rate, batch_size, training.max_epochs, training.patience, self.max_length(config.encoder), seed,
             self.study.metric, training.precision, step,
         )  # fmt: skip
 
@@ -85,45 +85,55 @@ class Plan:
         pairs = self.cleaned(strip).intermediates[name]
         return split_off(pairs, min(OWN_STOP_MOST, max(1, round(OWN_STOP_SHARE * len(pairs)))), self.study.seed)
 
-    def _prefixes(self, cell: Cell) -> tuple[Node, ...]:
+    def _prefixes(self, config: ChainConfig) -> tuple[Node, ...]:
         """The intermediate stages of a cell, in order."""
-        if not cell.chain:
+        if not config.chain:
             return ()
-        before, name = self.prefixes(cell._replace(chain=cell.chain[:-1])), cell.chain[-1]
-        corpus, own = self.cleaned(cell.strip_deid), self.study.training.intermediate
+        before, name = self.prefixes(config._replace(chain=config.chain[:-1])), config.chain[-1]
+        corpus, own = self.cleaned(config.strip_deid), self.study.training.intermediate
         labels = corpus.intermediates[name].labels
         if self.stops_on_target(name):
-            train, stop, stop_labels = corpus.intermediates[name], corpus.dev, corpus.labels
+            train, validation, validation_labels = corpus.intermediates[name], corpus.dev, corpus.labels
         else:
-            (train, stop), stop_labels = self._own_split(name, cell.strip_deid), labels
-        settings = self._settings(cell, own.learning_rate, own.batch_size, self.study.seed + cell.prefix_seed)
+            (train, validation), validation_labels = self._own_split(name, config.strip_deid), labels
+        settings = self._settings(config, own.learning_rate, own.batch_size, self.study.seed + config.prefix_seed)
         settings = replace(
             settings, max_epochs=own.max_epochs or settings.max_epochs, patience=own.patience or settings.patience
         )
         parent = before[-1].stage.key if before else None
-        stage = Stage(self.encoders[cell.encoder].key, parent, train.digest, stop.digest, labels, stop_labels, settings)
-        return (*before, Node(cell, stage, train, stop))
+        stage = Stage(
+            self.encoders[config.encoder].key,
+            parent,
+            train.digest,
+            validation.digest,
+            labels,
+            validation_labels,
+            settings,
+        )
+        return (*before, Node(config, stage, train, validation))
 
     def _take_first(self, size: int, strip: bool) -> PairSet:
         return self.cleaned(strip).train.take(curve_order(self.corpus.train, self.study.seed)[:size])
 
-    def target(self, cell: Cell, learning_rate: float, batch_size: int, seed: int, size: int | None = None) -> Node:
+    def target(
+        self, config: ChainConfig, learning_rate: float, batch_size: int, seed: int, size: int | None = None
+    ) -> Node:
         """A trial's own stage. A curve's trial trains on the first `size` pairs."""
-        corpus, before = self.cleaned(cell.strip_deid), self.prefixes(cell)
-        train, settings = corpus.train, self._settings(cell, learning_rate, batch_size, seed)
+        corpus, before = self.cleaned(config.strip_deid), self.prefixes(config)
+        train, settings = corpus.train, self._settings(config, learning_rate, batch_size, seed)
         if size is not None:
             train, settings = (
-                self._first(size, cell.strip_deid),
+                self._first(size, config.strip_deid),
                 replace(settings, min_steps=self.study.curve.min_steps),
             )
         parent, labels = before[-1].stage.key if before else None, corpus.labels
         stage = Stage(
-            self.encoders[cell.encoder].key, parent, train.digest, corpus.dev.digest, labels, labels, settings
+            self.encoders[config.encoder].key, parent, train.digest, corpus.dev.digest, labels, labels, settings
         )
-        return Node(cell, stage, train, corpus.dev, corpus.test)
+        return Node(config, stage, train, corpus.dev, corpus.test)
 
     def all_prefixes(self) -> dict[str, Node]:
-        return {node.stage.key: node for cell in self.cells for node in self.prefixes(cell)}
+        return {node.stage.key: node for config in self.configs for node in self.prefixes(config)}
 
     def describe_encoders(self) -> list[str]:
         return [

@@ -12,7 +12,7 @@ from nlichain.search.tuning.schedule import Schedule
 
 
 @dataclass(frozen=True)
-class Standing:
+class ProgressState:
     stages: tuple[int, int]  # intermediate: trained, of
     trials: tuple[int, int]  # ended, of
     endings: Counter[str]
@@ -31,7 +31,7 @@ class Progress:
     def changed(self, item: Trial | Prefix) -> None:
         pass
 
-    def show(self, standing: Standing | None) -> None:
+    def show(self, state: ProgressState | None) -> None:
         """None when training is over."""
 
 
@@ -53,11 +53,11 @@ class Forecast:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule, self._start = schedule, (0.0, 0.0)
 
-    def standing(self, shares: dict[str, float]) -> Standing:
+    def state(self, shares: dict[str, float]) -> ProgressState:
         schedule, plan = self._schedule, self._schedule.plan
         trials, needed = list(schedule.trials.values()), dict[str, Node]()
-        for cell in {trial.cell for trial in schedule.open_trials}:
-            needed |= {node.stage.key: node for node in schedule.untrained(cell)}
+        for config in {trial.config for trial in schedule.open_trials}:
+            needed |= {node.stage.key: node for node in schedule.untrained(config)}
         items: dict[str, StageRecord] = {**schedule.prefixes, **schedule.trials}
         nodes = needed | {trial.stage: schedule.node(trial) for trial in schedule.open_trials}
         ended = [trial for trial in trials if trial.status != "running"]
@@ -75,11 +75,11 @@ class Forecast:
         seconds = max(0, left) * (time.monotonic() - began) / (done - before) if began and done > before else None
         trained = sum(prefix.status == "finished" for prefix in schedule.prefixes.values())
         finished = [trial for trial in trials if trial.status == "finished"]
-        return Standing(
+        return ProgressState(
             stages=(trained, trained + len(needed)),
             trials=(len(ended), len(trials) + schedule.source.left),
             endings=Counter(trial.status for trial in ended),
             best=max(finished, key=lambda trial: trial.outcome.best.score, default=None),
-            running=[(items[key], share) for key, share in shares.items() if key in schedule.flying],
+            running=[(items[key], share) for key, share in shares.items() if key in schedule.in_flight],
             seconds_left=seconds,
         )

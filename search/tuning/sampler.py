@@ -11,7 +11,7 @@ from optuna.trial import TrialState
 
 from nlichain.search.config.schema import Range, Study
 from nlichain.search.storage.directory import Trial
-from nlichain.search.tuning.plan import Cell, cells_of
+from nlichain.search.tuning.plan import ChainConfig, chain_configs
 from nlichain.trainables.common.hashing import derive_seed
 
 FIRST_TRIALS_PER_CELL = 2  # unpruned attempts, where the first one fails
@@ -21,7 +21,7 @@ PRUNE_AFTER_TRIALS, PRUNE_FROM_EPOCH = 4, 2  # the first epoch is mostly warm-up
 
 class Sampler:
     def __init__(self, study: Study, budget: int, trials: Sequence[Trial]) -> None:
-        self._study, self.budget, self._cells = study, budget, cells_of(study)
+        self._study, self.budget, self._configs = study, budget, chain_configs(study)
         rates = study.search.learning_rate
         self._grid = None if isinstance(rates, Range) else list(product(rates, study.search.batch_size))
         self._space: dict[str, BaseDistribution] = {
@@ -44,11 +44,11 @@ class Sampler:
         self._told: Counter[str] = Counter()  # epochs
         for trial in trials:
             fixed = {"learning_rate": trial.learning_rate, "batch_size": trial.batch_size}
-            self._open[trial.id] = self._ask(self._cell_params(trial.cell) | fixed)
+            self._open[trial.id] = self._ask(self._cell_params(trial.config) | fixed)
             self.tell(trial)
 
-    def _cell_params(self, cell: Cell) -> dict[str, Any]:
-        return cell._asdict() | {"chain": self._study.all_chains.index(cell.chain)}
+    def _cell_params(self, config: ChainConfig) -> dict[str, Any]:
+        return config._asdict() | {"chain": self._study.all_chains.index(config.chain)}
 
     def _ask(self, fixed: dict[str, Any]) -> optuna.Trial:
         if fixed:
@@ -59,59 +59,62 @@ class Sampler:
     def left(self) -> int:
         return max(0, self.budget - len(self._trials))
 
-    def uncovered(self) -> list[Cell]:
+    def uncovered(self) -> list[ChainConfig]:
         """Cells that are still owed a trial that no pruner may stop."""
-        covered = {trial.cell for trial in self._trials.values() if trial.status != "failed" and trial.protected}
-        covered |= {trial.cell for trial in self._trials.values() if trial.status == "finished"}
-        tries = Counter(trial.cell for trial in self._trials.values() if trial.protected)
+        covered = {trial.config for trial in self._trials.values() if trial.status != "failed" and trial.protected}
+        covered |= {trial.config for trial in self._trials.values() if trial.status == "finished"}
+        tries = Counter(trial.config for trial in self._trials.values() if trial.protected)
         most = len(self._grid) if self._grid else FIRST_TRIALS_PER_CELL
-        return sorted((c for c in self._cells if c not in covered and tries[c] < most), key=tries.__getitem__)
+        return sorted((c for c in self._configs if c not in covered and tries[c] < most), key=tries.__getitem__)
 
     @property
     def urgent(self) -> bool:
         """Whether to ask at once: first trials show which prefixes are needed."""
-        return self.left > 0 and not {trial.cell for trial in self._trials.values()} >= set(self._cells)
+        return self.left > 0 and not {trial.config for trial in self._trials.values()} >= set(self._configs)
 
-    def ask(self, dead: Sequence[Cell] = ()) -> Trial:
+    def ask(self, dead: Sequence[ChainConfig] = ()) -> Trial:
         """The next trial. `dead` cells have a failed prefix."""
         number = max((int(key[1:]) for key in self._trials), default=-1) + 1
-        seed, owed = derive_seed(self._study.seed, number), [cell for cell in self.uncovered() if cell not in dead]
+        seed, owed = (
+            derive_seed(self._study.seed, number),
+            [config for config in self.uncovered() if config not in dead],
+        )
         self._optuna.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
-        untried = [cell for cell in self._cells if all(trial.cell != cell for trial in self._trials.values())]
+        untried = [config for config in self._configs if all(trial.config != config for trial in self._trials.values())]
         owed += untried  # even behind a failed prefix, so that the record says why it has no result
         if self._grid:
             fixed, seed = self._next_combination()
         else:
             fixed = self._cell_params(owed[0]) if owed else {}
         asked = self._ask(fixed)
-        alive = [cell for cell in self._cells if cell not in dead]
+        alive = [config for config in self._configs if config not in dead]
         if not fixed and alive and self._cell(asked.params) in dead:
             self._optuna.tell(asked, state=TrialState.FAIL)
             asked = self._ask(self._cell_params(alive[seed % len(alive)]))
-        cell, params = self._cell(asked.params), asked.params
+        config, params = self._cell(asked.params), asked.params
         trial = Trial(
             id=f"t{number:03d}",
-            **cell._asdict(),
+            **config._asdict(),
             learning_rate=params["learning_rate"],
             batch_size=params["batch_size"],
             seed=seed,
-            protected=cell in owed,
+            protected=config in owed,
         )
         self._open[trial.id], self._trials[trial.id] = asked, trial
         return trial
 
-    def _cell(self, params: dict[str, Any]) -> Cell:
+    def _cell(self, params: dict[str, Any]) -> ChainConfig:
         chain = self._study.all_chains[params["chain"]]
-        return Cell(params["encoder"], chain, params["strip_deid"], params["prefix_seed"] if chain else 0)
+        return ChainConfig(params["encoder"], chain, params["strip_deid"], params["prefix_seed"] if chain else 0)
 
     def _next_combination(self) -> tuple[dict[str, Any], int]:
         """The combination that has run least, in the cell that has run least. Its seed is its own and its repeat's."""
-        runs = Counter((trial.cell, trial.learning_rate, trial.batch_size) for trial in self._trials.values())
-        by_cell = Counter(trial.cell for trial in self._trials.values())
-        combinations = [(cell, rate, size) for rate, size in self._grid or () for cell in self._cells]
-        cell, rate, size = chosen = min(combinations, key=lambda each: (runs[each], by_cell[each[0]]))
+        runs = Counter((trial.config, trial.learning_rate, trial.batch_size) for trial in self._trials.values())
+        by_cell = Counter(trial.config for trial in self._trials.values())
+        combinations = [(config, rate, size) for rate, size in self._grid or () for config in self._configs]
+        config, rate, size = chosen = min(combinations, key=lambda each: (runs[each], by_cell[each[0]]))
         seed = derive_seed(self._study.seed, chosen, runs[chosen])
-        return self._cell_params(cell) | {"learning_rate": rate, "batch_size": size}, seed
+        return self._cell_params(config) | {"learning_rate": rate, "batch_size": size}, seed
 
     def tell(self, trial: Trial) -> None:
         """A trial's state, after any change. Its score is its best epoch; a failure has none."""
@@ -130,6 +133,6 @@ class Sampler:
     def should_prune(self, trial: Trial) -> bool:
         if not self._study.search.prune or trial.protected or trial.id not in self._open:
             return False
-        rivals = [other for other in self._trials.values() if other.cell == trial.cell and other.id != trial.id]
+        rivals = [other for other in self._trials.values() if other.config == trial.config and other.id != trial.id]
         assured = any(other.status == "finished" or (other.status == "running" and other.protected) for other in rivals)
         return assured and self._open[trial.id].should_prune()

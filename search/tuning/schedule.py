@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from nlichain.search.config.schema import chain_name
-from nlichain.search.storage.directory import Prefix, Record, Trial
-from nlichain.search.tuning.plan import Cell, Node, Plan
+from nlichain.search.storage.directory import Prefix, StudyDirectory, Trial
+from nlichain.search.tuning.plan import ChainConfig, Node, Plan
 from nlichain.trainables.common.errors import RunError, StoreError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.stage import Failure, Job, Outcome, forget, is_trained, load_outcome, stage_entry
@@ -20,13 +20,13 @@ class TrialSource(Protocol):
     def left(self) -> int: ...
     @property
     def urgent(self) -> bool: ...
-    def ask(self, dead: Sequence[Cell] = ()) -> Trial: ...
+    def ask(self, dead: Sequence[ChainConfig] = ()) -> Trial: ...
     def tell(self, trial: Trial) -> None: ...
     def should_prune(self, trial: Trial) -> bool: ...
 
 
 @dataclass(frozen=True)
-class Shares:
+class ResourceAllocation:
     """What one worker gets, how many a stage has, and how many the cluster can hold."""
 
     cpus: float
@@ -45,16 +45,16 @@ class Schedule:
     def __init__(
         self,
         plan: Plan,
-        record: Record,
+        directory: StudyDirectory,
         cache: Store,
         source: TrialSource,
         trials: Sequence[Trial],
         changed: Callable[[Trial | Prefix], None],
     ) -> None:
-        self.plan, self.record, self.cache, self.source, self._changed = plan, record, cache, source, changed
+        self.plan, self.directory, self.cache, self.source, self._changed = plan, directory, cache, source, changed
         self.trials = {trial.stage: trial for trial in trials}
-        self.prefixes = {prefix.stage: prefix for prefix in record.prefixes()}
-        self.flying: dict[str, Job] = {}  # offered to Tune, by stage key
+        self.prefixes = {prefix.stage: prefix for prefix in directory.prefixes()}
+        self.in_flight: dict[str, Job] = {}  # offered to Tune, by stage key
         self.started: set[str] = set()
         self.restore_encoder: Callable[[str], None] = lambda _: None
         self._nodes: dict[str, Node] = {}
@@ -66,7 +66,7 @@ class Schedule:
     def node(self, trial: Trial) -> Node:
         if trial.id not in self._nodes:
             self._nodes[trial.id] = self.plan.target(
-                trial.cell, trial.learning_rate, trial.batch_size, trial.seed, trial.size
+                trial.config, trial.learning_rate, trial.batch_size, trial.seed, trial.size
             )
         return self._nodes[trial.id]
 
@@ -79,7 +79,7 @@ class Schedule:
         return bool(self.open_trials) or self.source.left > 0
 
     def save(self, item: Trial | Prefix) -> None:
-        self.record.save(item)
+        self.directory.save(item)
         if isinstance(item, Trial):
             self.trials[item.stage] = item
             self.source.tell(item)
@@ -96,97 +96,99 @@ class Schedule:
                 # A prefix that is recorded as running was trained here, by a driver that died before it heard so.
                 times = known.times_trained + (known.status == "running") if known else 0
                 self.save(
-                    _prefix(node).but(status="finished", outcome=load_outcome(self.cache, key), times_trained=times)
+                    _prefix(node).replace(status="finished", outcome=load_outcome(self.cache, key), times_trained=times)
                 )
         return self._ready[key]
 
-    def untrained(self, cell: Cell) -> Sequence[Node]:
+    def untrained(self, config: ChainConfig) -> Sequence[Node]:
         """The prefixes that must still train before a trial of this cell can."""
-        nodes = self.plan.prefixes(cell)
+        nodes = self.plan.prefixes(config)
         ready = [at for at, node in enumerate(nodes) if self.is_ready(node)]
         return nodes[ready[-1] + 1 :] if ready else nodes
 
-    def next_job(self, shares: Shares) -> Job | None:
+    def next_job(self, allocation: ResourceAllocation) -> Job | None:
         """An untrained prefix whose parent is ready; else a parked trial whose prefix is; else a fresh trial."""
         self._sweep()
-        if sum(job.workers for job in self.flying.values()) >= shares.slots:
+        if sum(job.workers for job in self.in_flight.values()) >= allocation.slots:
             return None
         while self.source.urgent:
             self._ask()
         while (node := self._next_node()) is None:
-            parked = len(self.open_trials) - len(self.flying.keys() & self.trials.keys())
-            if self.source.left == 0 or parked >= len(self.plan.cells) + 2 * shares.slots:
+            parked = len(self.open_trials) - len(self.in_flight.keys() & self.trials.keys())
+            if self.source.left == 0 or parked >= len(self.plan.configs) + 2 * allocation.slots:
                 return None
             self._ask()
         key, is_trial = node.stage.key, node.stage.key in self.trials
-        workers = shares.trial_workers if is_trial else shares.prefix_workers
+        workers = allocation.trial_workers if is_trial else allocation.prefix_workers
         # Narrow stages would take every bundle as it comes free, and a wide one would starve.
-        waiting = [job.workers for other, job in self.flying.items() if other not in self.started]
-        if sum(job.workers for job in self.flying.values()) + workers > shares.slots or workers < max(
+        waiting = [job.workers for other, job in self.in_flight.items() if other not in self.started]
+        if sum(job.workers for job in self.in_flight.values()) + workers > allocation.slots or workers < max(
             waiting, default=0
         ):
             return None
         if not is_trial:
-            self.save(self.prefixes.get(key, _prefix(node)).but(status="running", reason=None, retry=False))
+            self.save(self.prefixes.get(key, _prefix(node)).replace(status="running", reason=None, retry=False))
         store, tokenizer = (
-            self.record.store if is_trial else self.cache,
-            self.plan.encoders[node.cell.encoder].tokenizer,
+            self.directory.store if is_trial else self.cache,
+            self.plan.encoders[node.config.encoder].tokenizer,
         )
         test = node.test.text_digest if node.test else None
-        self.flying[key] = Job(
-            node.stage, store.url, self.cache.url, tokenizer, test, shares.cpus, shares.gpus, workers
+        self.in_flight[key] = Job(
+            node.stage, store.url, self.cache.url, tokenizer, test, allocation.cpus, allocation.gpus, workers
         )
-        return self.flying[key]
+        return self.in_flight[key]
 
     def _ask(self) -> None:
-        dead = [cell for cell in self.plan.cells if any(n.stage.key in self._dead for n in self.plan.prefixes(cell))]
+        dead = [
+            config for config in self.plan.configs if any(n.stage.key in self._dead for n in self.plan.prefixes(config))
+        ]
         trial = self.source.ask(dead)
         stage = self.node(trial).stage
-        self.save(trial.but(stage=stage.key, parent=stage.parent))
+        self.save(trial.replace(stage=stage.key, parent=stage.parent))
 
     def _next_node(self) -> Node | None:
         chains, ready = [], []
         for trial in self.open_trials:
-            if trial.stage in self.flying:
+            if trial.stage in self.in_flight:
                 continue
-            needed = self.untrained(trial.cell)
-            if not needed or (trial.outcome.done and is_trained(self.record.store, trial.stage)):
+            needed = self.untrained(trial.config)
+            if not needed or (trial.outcome.done and is_trained(self.directory.store, trial.stage)):
                 ready.append(self.node(trial))
             elif failed := next((self.prefixes[n.stage.key] for n in needed if n.stage.key in self._dead), None):
                 reason = f"its intermediate stage {chain_name(failed.chain)} failed: {failed.reason}"
-                self.save(trial.but(status="failed", reason=reason, retry=failed.retry))
-            elif needed[0].stage.key not in self.flying:
+                self.save(trial.replace(status="failed", reason=reason, retry=failed.retry))
+            elif needed[0].stage.key not in self.in_flight:
                 chains.append(needed)
         if chains:  # the longest way to go starts first
             return max(chains, key=lambda nodes: sum(len(node.train) for node in nodes))[0]
         return ready[0] if ready else None
 
-    def hear(self, key: str, news: Outcome | Failure) -> bool:
+    def on_result(self, key: str, result: Outcome | Failure) -> bool:
         """Record an epoch or a failure. Returns whether the stage goes on."""
         item = self.trials.get(key) or self.prefixes[key]
-        if isinstance(news, Failure):
-            self._land(key)
-            self._fail(item, news)
+        if isinstance(result, Failure):
+            self._release(key)
+            self._fail(item, result)
             return False
         for kind in MOST_LOSSES:
             del self._losses[key, kind]
-        item = item.but(outcome=news)
-        if news.done:
+        item = item.replace(outcome=result)
+        if result.done:
             if isinstance(item, Prefix):
-                self._ready[key], item = True, item.but(times_trained=item.times_trained + 1)
-            item = item.but(status="finished")
+                self._ready[key], item = True, item.replace(times_trained=item.times_trained + 1)
+            item = item.replace(status="finished")
         elif isinstance(item, Trial):
             self.source.tell(item)
             if self.source.should_prune(item):
-                item = item.but(status="pruned")
+                item = item.replace(status="pruned")
                 self._abandoned.append(key)
         if item.status != "running":
-            self._land(key)
+            self._release(key)
         self.save(item)
         return item.status == "running"
 
-    def _land(self, key: str) -> None:
-        del self.flying[key]
+    def _release(self, key: str) -> None:
+        del self.in_flight[key]
         self.started.discard(key)
 
     def _fail(self, item: Trial | Prefix, failure: Failure) -> None:
@@ -198,7 +200,7 @@ class Schedule:
                 failure = Failure("damaged", f"{failure.reason} was missing or damaged")
             self._losses[item.stage, failure.kind] += 1
             if self._losses[item.stage, failure.kind] < MOST_LOSSES[failure.kind]:
-                self._changed(item.but(reason=f"interrupted, and will go on: {failure.reason}"))
+                self._changed(item.replace(reason=f"interrupted, and will go on: {failure.reason}"))
                 return
             if failure.kind == "damaged":
                 raise RunError(f"{failure.reason} each time. Check the store's disk, and that every node can see it.")
@@ -207,12 +209,12 @@ class Schedule:
             self._dead.add(item.stage)
         elif failure.kind == "result":
             self._abandoned.append(item.stage)
-        self.save(item.but(status="failed", reason=failure.reason, retry=failure.kind != "result"))
+        self.save(item.replace(status="failed", reason=failure.reason, retry=failure.kind != "result"))
 
     def _repair(self, entry: str) -> None:
         kind, key, _ = entry.split("/")
-        store = self.record.store if key in self.trials else self.cache
-        if key in self.flying or store.intact(entry):  # another stage reported it first
+        store = self.directory.store if key in self.trials else self.cache
+        if key in self.in_flight or store.intact(entry):  # another stage reported it first
             return
         if kind == "encoders":
             self.restore_encoder(key)
@@ -223,20 +225,20 @@ class Schedule:
     def _sweep(self) -> None:
         """Drop abandoned snapshots. The newest wait a turn, since their worker may still be writing one."""
         while len(self._abandoned) > 1:
-            self.record.store.remove(stage_entry(self._abandoned.pop(0), "snapshots"))
+            self.directory.store.remove(stage_entry(self._abandoned.pop(0), "snapshots"))
 
     def tidy(self) -> None:
         """Once no worker is left: drop every snapshot that nothing will resume from."""
-        stages = set(self.record.store.names("stages"))
+        stages = set(self.directory.store.names("stages"))
         for trial in self.trials.values():
             if trial.status in ("pruned", "failed") and not trial.retry and trial.stage in stages:
-                self.record.store.remove(f"stages/{trial.stage}")
+                self.directory.store.remove(f"stages/{trial.stage}")
 
 
 def _prefix(node: Node) -> Prefix:
     settings = node.stage.settings
     return Prefix(
-        **node.cell._asdict(),
+        **node.config._asdict(),
         learning_rate=settings.learning_rate,
         batch_size=settings.batch_size,
         seed=settings.seed,

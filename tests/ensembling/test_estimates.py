@@ -11,7 +11,7 @@ from nlichain.ensembling.calibration import fit_temperature
 from nlichain.ensembling.operators import OPERATORS
 from nlichain.ensembling.selection import Options, scored_on, select_on
 from nlichain.ensembling.significance import compare, verdict
-from nlichain.ensembling.validation import folds, held_out_guesses
+from nlichain.ensembling.validation import folds, held_out_predictions
 
 
 def noise(seed, models, pairs):
@@ -31,8 +31,8 @@ def test_with_no_true_gain_the_verdict_seldom_claims_one():
         dev = noise(seed, 8, 150)
         selection = scored_on(select_on(dev, Options(cv=False)), noise(1000 + seed, 8, 150))
         claims["test"] += selection.verdict[0] == "gain"
-        guesses = held_out_guesses(dev, "accuracy", OPERATORS[seed % 3 :][:1], [1, None])
-        claims["cv"] += verdict(compare(dev, guesses[1], guesses[None]), "accuracy", "")[0] == "gain"
+        predictions = held_out_predictions(dev, "accuracy", OPERATORS[seed % 3 :][:1], [1, None])
+        claims["cv"] += verdict(compare(dev, predictions[1], predictions[None]), "accuracy", "")[0] == "gain"
     assert max(claims.values()) <= 18, claims
 
 
@@ -52,13 +52,13 @@ def test_a_group_lies_in_one_fold_and_each_row_is_held_out_once():
     assert not any(set(groups[held]) & set(groups[~held]) for held in masks)
 
 
-def guessers(pool, draw, shares):
+def predictors(pool, draw, shares):
     return [np.where(draw.random(len(pool.gold)) < share, pool.gold, (pool.gold + 1) % 3) for share in shares]
 
 
 def test_intervals_and_mcnemar_match_statsmodels_and_scipy():
     pool = noise(0, 1, 2000)
-    single, ensemble = guessers(pool, np.random.default_rng(1), (0.78, 0.81))
+    single, ensemble = predictors(pool, np.random.default_rng(1), (0.78, 0.81))
     found, right = compare(pool, single, ensemble), [single == pool.gold, ensemble == pool.gold]
     assert found.mcnemar_p == pytest.approx(mcnemar(stats.contingency.crosstab(*right).count, exact=True).pvalue)
     assert found.single["accuracy"].interval == pytest.approx(proportion_confint(right[0].sum(), 2000), abs=0.002)
@@ -70,9 +70,11 @@ def test_intervals_and_mcnemar_match_statsmodels_and_scipy():
 def test_intervals_resample_whole_groups():
     groups, draw = np.repeat(np.arange(200), 10), np.random.default_rng(0)
     pool = pool_of(np.ones((1, 2000, 3)) / 3, draw.integers(0, 3, 2000), groups)
-    (guess,) = guessers(pool, draw, [draw.choice([0.3, 1.0], 200)[groups]])
-    clustered = OLS((guess == pool.gold) * 1.0, np.ones(2000)).fit(cov_type="cluster", cov_kwds={"groups": groups})
-    assert compare(pool, guess, guess).single["accuracy"].interval == pytest.approx(clustered.conf_int()[0], abs=0.006)
+    (prediction,) = predictors(pool, draw, [draw.choice([0.3, 1.0], 200)[groups]])
+    clustered = OLS((prediction == pool.gold) * 1.0, np.ones(2000)).fit(cov_type="cluster", cov_kwds={"groups": groups})
+    assert compare(pool, prediction, prediction).single["accuracy"].interval == pytest.approx(
+        clustered.conf_int()[0], abs=0.006
+    )
 
 
 def test_the_temperature_undoes_overconfidence():

@@ -12,21 +12,21 @@ def plain_rule(models, gold, metric, limit):
     """The rule as docs/selection.md words it, in plain Python."""
 
     def judge(operator, picks):
-        guesses, loss = [], 0.0
+        predictions, loss = [], 0.0
         for row, true in enumerate(gold):
             columns = list(zip(*(models[name][row] for name in picks), strict=True))
             join = {"sum": sum, "max": max, "product": lambda values: sum(map(math.log, values))}[operator]
             scores = [join(column) for column in columns]
-            guesses.append(scores.index(max(scores)))
+            predictions.append(scores.index(max(scores)))
             weights = [math.exp(score - max(scores)) for score in scores] if operator == "product" else scores
             loss -= math.log(weights[true] / sum(weights))
-        return quality(tuple(guesses)), round(loss / len(gold), 12)
+        return quality(tuple(predictions)), round(loss / len(gold), 12)
 
-    def quality(guesses, known={}):  # noqa: B006
-        key = (guesses, tuple(gold), metric)
+    def quality(predictions, known={}):  # noqa: B006
+        key = (predictions, tuple(gold), metric)
         if key not in known:
-            accuracy = sum(a == b for a, b in zip(guesses, gold, strict=True)) / len(gold)
-            known[key] = accuracy if metric == "accuracy" else round(f1_score(gold, guesses, average="macro"), 12)
+            accuracy = sum(a == b for a, b in zip(predictions, gold, strict=True)) / len(gold)
+            known[key] = accuracy if metric == "accuracy" else round(f1_score(gold, predictions, average="macro"), 12)
         return known[key]
 
     results = []

@@ -16,11 +16,11 @@ def from_counts(metric: Metric, correct: np.ndarray, predicted: np.ndarray, actu
     return np.round((2 * correct / np.maximum(seen, 1e-9)).sum(-1) / (seen > 0).sum(-1), 12)
 
 
-def confusion(gold: np.ndarray, guess: np.ndarray, labels: int) -> np.ndarray:
+def confusion(gold: np.ndarray, prediction: np.ndarray, labels: int) -> np.ndarray:
     """Counts by true label (rows) and predicted label (columns)."""
-    return np.bincount(gold * labels + guess, minlength=labels * labels).reshape(labels, labels)
+    return np.bincount(gold * labels + prediction, minlength=labels * labels).reshape(labels, labels)
 
 
-def score(metric: Metric, gold: np.ndarray, guess: np.ndarray) -> float:
-    table = confusion(gold, guess, int(max(gold.max(), guess.max())) + 1)
+def score(metric: Metric, gold: np.ndarray, prediction: np.ndarray) -> float:
+    table = confusion(gold, prediction, int(max(gold.max(), prediction.max())) + 1)
     return float(from_counts(metric, table.diagonal(), table.sum(0), table.sum(1)))

@@ -14,7 +14,7 @@ import transformers
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.models.hub import encoder_key, stated_licence
-from nlichain.trainables.stage import TUNED_FAMILIES, Encoder
+from nlichain.trainables.stage import PACKED_FAMILIES, Encoder
 
 Files = dict[str, bytes]
 Model = Any  # a Transformers model with a sequence-classification head
@@ -54,7 +54,7 @@ def import_encoder(name: str, folder: Path, commit: str | None, lowercase: bool 
         commit=commit,
         tokenizer=digest({file: data.decode("latin-1") for file, data in vocabulary.items()}),
         family=config.model_type,
-        tunable=is_tunable(config),
+        tunable=is_packable(config),
         lowercase=lowers,
         parameters=model.num_parameters(),
         positions=max(getattr(config, "max_position_embeddings", 0), 0) - (0 if reserved is None else reserved + 1)
@@ -64,9 +64,9 @@ def import_encoder(name: str, folder: Path, commit: str | None, lowercase: bool 
     return encoder, model_files(config, weights, ()), vocabulary
 
 
-def is_tunable(config: Any) -> bool:
+def is_packable(config: Any) -> bool:
     return (
-        config.model_type in TUNED_FAMILIES
+        config.model_type in PACKED_FAMILIES
         and getattr(config, "position_embedding_type", "absolute") == "absolute"
         and not getattr(config, "is_decoder", False)
     )

@@ -30,21 +30,21 @@ class Layer(NamedTuple):
     key: nn.Linear
     value: nn.Linear
     attention_dropout: float
-    mix: nn.Linear
-    mix_dropout: float
-    mix_norm: nn.LayerNorm
-    widen: nn.Linear
+    out_proj: nn.Linear
+    out_dropout: float
+    attention_norm: nn.LayerNorm
+    up_proj: nn.Linear
     activation: Callable[[Tensor], Tensor]
-    narrow: nn.Linear
-    narrow_dropout: float
-    narrow_norm: nn.LayerNorm
+    down_proj: nn.Linear
+    down_dropout: float
+    output_norm: nn.LayerNorm
 
 
 def _bert_layer(layer: Any) -> Layer:
-    own, mix, wide, out = layer.attention.self, layer.attention.output, layer.intermediate, layer.output
+    own, out_proj, wide, out = layer.attention.self, layer.attention.output, layer.intermediate, layer.output
     return Layer(
         own.query, own.key, own.value, own.dropout.p,
-        mix.dense, mix.dropout.p, mix.LayerNorm,
+        out_proj.dense, out_proj.dropout.p, out_proj.LayerNorm,
         wide.dense, wide.intermediate_act_fn, out.dense, out.dropout.p, out.LayerNorm,
     )  # fmt: skip
 
@@ -101,8 +101,8 @@ class Packed(Classifier):
         self._decay *= factor
 
     @torch.no_grad()
-    def settle(self) -> None:
-        super().settle()
+    def finalize(self) -> None:
+        super().finalize()
         if self.words is not None:
             table = self.body.embeddings.word_embeddings.weight
             torch.mul(self._start, self._decay, out=table)
@@ -178,11 +178,11 @@ class Packed(Classifier):
         return first, (attended.transpose(0, 1) + bias).reshape(pairs, width)
 
     def _feed_forward(self, layer: Layer, hidden: Tensor, attended: Tensor) -> Tensor:
-        mixed = linear(attended, layer.mix.weight, layer.mix.bias)
-        hidden = layer.mix_norm(self._drop(mixed, layer.mix_dropout, hidden))
-        wide = layer.activation(linear(hidden, layer.widen.weight, layer.widen.bias))
-        narrow = linear(wide, layer.narrow.weight, layer.narrow.bias)
-        return layer.narrow_norm(self._drop(narrow, layer.narrow_dropout, hidden))
+        mixed = linear(attended, layer.out_proj.weight, layer.out_proj.bias)
+        hidden = layer.attention_norm(self._drop(mixed, layer.out_dropout, hidden))
+        wide = layer.activation(linear(hidden, layer.up_proj.weight, layer.up_proj.bias))
+        down_proj = linear(wide, layer.down_proj.weight, layer.down_proj.bias)
+        return layer.output_norm(self._drop(down_proj, layer.down_dropout, hidden))
 
     def _classify(self, first: Tensor) -> Tensor:
         model = self.model

@@ -47,6 +47,6 @@ class Classifier:
     def decay(self, factor: float) -> None:
         """Hear of one step's weight decay, for weights that the optimizer does not hold."""
 
-    def settle(self) -> None:
+    def finalize(self) -> None:
         """Make `model` whole, and ready to predict or to be saved."""
         self.model.eval()

@@ -5,7 +5,7 @@ from typing import Any
 
 from ray import tune
 
-from nlichain.trainables.ray.workers import Shelf, Worker, WorkerGroup
+from nlichain.trainables.ray.workers import ObjectRefs, Worker, WorkerGroup
 from nlichain.trainables.stage import Failure, Job
 
 
@@ -18,8 +18,8 @@ class StageTrainable(tune.Trainable):
         bundle = {"CPU": job.cpus, "GPU": job.gpus}
         return tune.PlacementGroupFactory([bundle] if job.workers == 1 else [{}, *[bundle] * job.workers])
 
-    def setup(self, config: dict[str, Any], shelf: Shelf) -> None:
-        self._shelf, self._begun, self._suspect = shelf, False, False
+    def setup(self, config: dict[str, Any], object_refs: ObjectRefs) -> None:
+        self._object_refs, self._begun, self._suspect = object_refs, False, False
         self._worker: Worker | WorkerGroup | None = None
 
     def step(self) -> dict[str, Any]:
@@ -27,14 +27,14 @@ class StageTrainable(tune.Trainable):
         if self._worker is None:
             self._worker = Worker(job.cpus) if job.workers == 1 else WorkerGroup(job)
         if not self._begun:
-            self._worker.begin(job, self._shelf)
+            self._worker.begin(job, self._object_refs)
             self._begun = True
-        news = self._worker.step()
-        self._suspect = isinstance(news, Failure) and news.kind == "error" and job.gpus > 0 and job.workers == 1
-        if isinstance(news, Failure) and job.workers > 1:
+        result = self._worker.step()
+        self._suspect = isinstance(result, Failure) and result.kind == "error" and job.gpus > 0 and job.workers == 1
+        if isinstance(result, Failure) and job.workers > 1:
             self._worker = None
-        last = isinstance(news, Failure) or news.done
-        return {"news": news, "last": last, "done": last}  # Tune also sets `done` when it stops a trial itself
+        last = isinstance(result, Failure) or result.done
+        return {"result": result, "last": last, "done": last}  # Tune also sets `done` when it stops a trial itself
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         if self._suspect:  # a CUDA error can poison the process; the next stage is then retried on a fresh one

@@ -19,17 +19,17 @@ from nlichain.trainables.common.store import Damaged
 from nlichain.trainables.stage import Failure, Job, Outcome
 from nlichain.trainables.training.batches import Examples, StageData, Tokens, gold_key, tokens_key
 
-PULSES = b"nlichain-pulses"
-Shelf = dict[tuple[object, ...], Any]  # tokens and labels in Ray's object store, by what they are
+HEARTBEATS = b"nlichain-pulses"
+ObjectRefs = dict[tuple[object, ...], Any]  # tokens and labels in Ray's object store, by what they are
 
 
-def _pulse_key(stage: str) -> bytes:
+def _heartbeat_key(stage: str) -> bytes:
     return f"{ray.get_runtime_context().get_job_id()}/{stage}".encode()
 
 
-def last_pulse(stage: str) -> tuple[float, float]:
+def last_heartbeat(stage: str) -> tuple[float, float]:
     """When a stage last showed life, by its worker's clock, and how much of its epoch was done."""
-    when, share = (internal_kv._internal_kv_get(_pulse_key(stage), namespace=PULSES) or b"0 0").split()
+    when, share = (internal_kv._internal_kv_get(_heartbeat_key(stage), namespace=HEARTBEATS) or b"0 0").split()
     return float(when), float(share)
 
 
@@ -42,7 +42,7 @@ class Worker:
 
         self._run_stage, self._devices = chain.run_stage, devices
         self._epochs: Generator[Outcome, None, None] | None = None
-        self._key, self._pulsed, self._shares_gpu = "", 0.0, False
+        self._key, self._last_heartbeat, self._shares_gpu = "", 0.0, False
         devices.prepare_process(cpus)
 
     def place(self) -> tuple[str, list[str], str]:
@@ -61,27 +61,29 @@ class Worker:
         rank, size = int(variables["RANK"]), int(variables["WORLD_SIZE"])
         torch.distributed.init_process_group("nccl" if gpu else "gloo", meeting, rank=rank, world_size=size)
 
-    def _fetch(self, shelf: Shelf, key: tuple[object, ...]) -> Any:
-        return ray.get(shelf[key])
+    def _fetch(self, object_refs: ObjectRefs, key: tuple[object, ...]) -> Any:
+        return ray.get(object_refs[key])
 
-    def _pulse(self, share: float) -> None:
-        if time.time() > self._pulsed + 1:
-            self._pulsed = time.time()
-            internal_kv._internal_kv_put(_pulse_key(self._key), f"{self._pulsed} {share}".encode(), namespace=PULSES)
+    def _heartbeat(self, share: float) -> None:
+        if time.time() > self._last_heartbeat + 1:
+            self._last_heartbeat = time.time()
+            internal_kv._internal_kv_put(
+                _heartbeat_key(self._key), f"{self._last_heartbeat} {share}".encode(), namespace=HEARTBEATS
+            )
 
-    def begin(self, job: Job, shelf: Shelf) -> None:
+    def begin(self, job: Job, object_refs: ObjectRefs) -> None:
         def tokens(pairs: str) -> Tokens:
-            return self._fetch(shelf, tokens_key(job.tokenizer, stage.settings.max_length, pairs))
+            return self._fetch(object_refs, tokens_key(job.tokenizer, stage.settings.max_length, pairs))
 
         def examples(pairs: str, labels: tuple[str, ...]) -> Examples:
-            return Examples(tokens(pairs), self._fetch(shelf, gold_key(pairs, labels)))
+            return Examples(tokens(pairs), self._fetch(object_refs, gold_key(pairs, labels)))
 
-        stage, self._key, self._pulsed = job.stage, job.stage.key, 0.0
+        stage, self._key, self._last_heartbeat = job.stage, job.stage.key, 0.0
         self._shares_gpu = 0 < job.gpus < 1
-        self._pulse(0)
+        self._heartbeat(0)
         test = tokens(job.test) if job.test else None
-        data = StageData(examples(stage.train, stage.labels), examples(stage.stop, stage.stop_labels), test)
-        self._epochs = self._run_stage(job, data, self._pulse)
+        data = StageData(examples(stage.train, stage.labels), examples(stage.validation, stage.validation_labels), test)
+        self._epochs = self._run_stage(job, data, self._heartbeat)
 
     def step(self) -> Outcome | Failure:
         from torch.distributed import DistError
@@ -150,8 +152,8 @@ class WorkerGroup:
             joins.append(actor.join.remote(variables, meeting, job.gpus > 0))
         ray.get(joins)
 
-    def begin(self, job: Job, shelf: Shelf) -> None:
-        ray.get([actor.begin.remote(job, shelf) for actor in self._actors])
+    def begin(self, job: Job, object_refs: ObjectRefs) -> None:
+        ray.get([actor.begin.remote(job, object_refs) for actor in self._actors])
 
     def step(self) -> Outcome | Failure:
         steps = [actor.step.remote() for actor in self._actors]

@@ -38,7 +38,7 @@ class Examples(NamedTuple):
 
 class StageData(NamedTuple):
     train: Examples
-    stop: Examples
+    validation: Examples
     test: Tokens | None = None  # never with labels
 
 

@@ -8,7 +8,7 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
 
-from nlichain.trainables.models.encoders import Model, is_tunable
+from nlichain.trainables.models.encoders import Model, is_packable
 from nlichain.trainables.models.packed import Packed, agrees_with_stock
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.stage import Precision
@@ -46,7 +46,7 @@ def _on_every_worker(holds: bool, device: torch.device) -> bool:
 
 def choose_step(model: Model, step: str, sample: Tokens, train: Tokens | None) -> tuple[Classifier, tuple[str, ...]]:
     """The tuned step where it applies, and any warning. On a GPU it must first match the stock model."""
-    if step == "stock" or not is_tunable(model.config):
+    if step == "stock" or not is_packable(model.config):
         return Classifier(model), ()
     if model.device.type != "cpu" and not _on_every_worker(agrees_with_stock(model, sample), model.device):
         return Classifier(model), ("the tuned step differs from the stock model on this GPU, so the stock step ran",)

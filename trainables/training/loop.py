@@ -24,7 +24,7 @@ WEIGHT_DECAY = 0.01
 MAX_GRADIENT_NORM = 1.0
 DIVERGED_AT = 20  # times the loss of a uniform guess
 SCORING_TOKENS = {"cpu": 2048, "cuda": 16384}
-Pulse = Callable[[float], None]  # hears that work goes on, and how much of the epoch is done
+Heartbeat = Callable[[float], None]  # hears that work goes on, and how much of the epoch is done
 
 
 class Diverged(Exception):
@@ -48,7 +48,7 @@ def train(
     data: StageData,
     accelerator: Accelerator,
     start: Snapshot | None,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
 ) -> Iterator[Snapshot]:
     """Train until patience or the epochs run out. By the last yield, `classifier` holds the best epoch."""
     settings, last = stage.settings, start
@@ -65,16 +65,18 @@ def train(
         for index, rows in enumerate(batches):
             rate = settings.learning_rate * schedule(number * len(batches) + index, len(batches), settings.max_epochs)
             total += stepper.step(rows, rate)
-            pulse((index + 1) / len(batches))
+            heartbeat((index + 1) / len(batches))
         pairs = sum(map(len, batches))
         loss = accelerator.reduce(total, "sum").item() / pairs  # the epoch's only wait for the device
         trained = time.perf_counter()
 
-        probabilities = _project(stage, predict(classifier, data.stop.tokens, accelerator, pulse))
+        probabilities = _project(stage, predict(classifier, data.validation.tokens, accelerator, heartbeat))
         if not loss < DIVERGED_AT * math.log(len(stage.labels)) or not np.isfinite(probabilities).all():
             raise Diverged(f"diverged in epoch {number + 1} (loss {loss:.3g}); lower the learning rate")
-        guess, gold = probabilities.argmax(1), data.stop.gold
-        epoch = Epoch(loss, score(settings.metric, gold, guess), score("accuracy", gold, guess), trained - began, pairs)
+        prediction, gold = probabilities.argmax(1), data.validation.gold
+        epoch = Epoch(
+            loss, score(settings.metric, gold, prediction), score("accuracy", gold, prediction), trained - began, pairs
+        )
         cost = (time.perf_counter() - trained) * accelerator.num_processes / len(gold)
         outcome = replace(outcome, epochs=(*outcome.epochs, epoch))
 
@@ -84,14 +86,14 @@ def train(
         latest = classifier.state()
         if last is None or outcome.best_index == number:
             best, best_probabilities = latest, probabilities
-            outcome = replace(outcome, one_label=len(set(guess.tolist())) == 1)
+            outcome = replace(outcome, one_label=len(set(prediction.tolist())) == 1)
         else:
             best, best_probabilities = last.best, last.probabilities
         last = Snapshot(outcome, latest, {} if done else stepper.state(), best, best_probabilities)
         if not done:
             yield last
     classifier.restore(last.best)
-    classifier.settle()
+    classifier.finalize()
     yield last
 
 
@@ -176,9 +178,9 @@ class Stepper:
 
 
 @torch.no_grad()
-def predict(classifier: Classifier, tokens: Tokens, accelerator: Accelerator, pulse: Pulse) -> np.ndarray:
+def predict(classifier: Classifier, tokens: Tokens, accelerator: Accelerator, heartbeat: Heartbeat) -> np.ndarray:
     """Probabilities in row order. Each row is scored by one worker, and every worker gets them all."""
-    classifier.settle()
+    classifier.finalize()
     device, budget = classifier.device, SCORING_TOKENS.get(classifier.device.type, 2048)
     while True:
         found = torch.zeros(len(tokens), classifier.model.config.num_labels, device=device)
@@ -186,7 +188,7 @@ def predict(classifier: Classifier, tokens: Tokens, accelerator: Accelerator, pu
             for rows in length_batches(tokens, budget, accelerator.process_index, accelerator.num_processes):
                 with accelerator.autocast():
                     found[to_device(rows, device)] = classifier.logits(tokens, rows).float().softmax(-1)
-                pulse(1.0)
+                heartbeat(1.0)
             return accelerator.reduce(found, "sum").cpu().numpy()
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error) or budget <= tokens.lengths.max():
@@ -197,5 +199,5 @@ def predict(classifier: Classifier, tokens: Tokens, accelerator: Accelerator, pu
 
 def _project(stage: Stage, probabilities: np.ndarray) -> np.ndarray:
     """From the stage's labels to those of the pairs that stop it."""
-    columns = project(stage.labels, stage.stop_labels)
-    return probabilities @ np.eye(len(stage.stop_labels), dtype=np.float32)[list(columns or ())]
+    columns = project(stage.labels, stage.validation_labels)
+    return probabilities @ np.eye(len(stage.validation_labels), dtype=np.float32)[list(columns or ())]

@@ -14,10 +14,10 @@ from nlichain.trainables.stage import Job, Outcome, encoder_entry, is_trained, l
 from nlichain.trainables.training import checkpoints
 from nlichain.trainables.training.batches import StageData
 from nlichain.trainables.training.devices import choose_precision, choose_step, new_accelerator
-from nlichain.trainables.training.loop import Pulse, predict, train
+from nlichain.trainables.training.loop import Heartbeat, predict, train
 
 
-def run_stage(job: Job, data: StageData, pulse: Pulse = lambda _: None) -> Generator[Outcome, None, None]:
+def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) -> Generator[Outcome, None, None]:
     """Yields after each epoch. The last outcome is `done`, and comes once the stage is whole in the store.
 
     A stage that is already trained only adds the test predictions that it lacks. Raises Damaged, naming the entry,
@@ -47,7 +47,7 @@ def run_stage(job: Job, data: StageData, pulse: Pulse = lambda _: None) -> Gener
 
     def predict_test() -> None:
         if job.test is not None and data.test is not None:
-            probabilities = predict(classifier, data.test, accelerator, pulse)
+            probabilities = predict(classifier, data.test, accelerator, heartbeat)
             if writes:
                 checkpoints.save_test(store, key, job.test, probabilities)
 
@@ -60,7 +60,7 @@ def run_stage(job: Job, data: StageData, pulse: Pulse = lambda _: None) -> Gener
     # One thread writes while the next epoch trains or the test split is predicted, and is never two writes behind.
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] = writer.submit(lambda: None)
-        for snapshot in train(stage, classifier, data, accelerator, start, pulse):
+        for snapshot in train(stage, classifier, data, accelerator, start, heartbeat):
             snapshot = replace(snapshot, outcome=replace(snapshot.outcome, warnings=warnings, **facts))
             writing.result()
             if snapshot.outcome.done:

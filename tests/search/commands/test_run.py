@@ -9,7 +9,7 @@ import torch
 from kit import rows_of, summary_of
 
 from nlichain.search import InputError, RunError, run_study
-from nlichain.search.storage.directory import Record
+from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.lock import locked
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.models import packed
@@ -159,19 +159,21 @@ def test_a_store_that_fails_stops_the_run_with_the_cause_and_the_study_resumes(
 
 def test_a_new_test_split_is_predicted_without_training_and_needs_no_labels(study, tmp_path):
     before = run_study(study(), tmp_path / "out")
-    outcomes = [trial.outcome for trial in Record(tmp_path / "out").trials()]
+    outcomes = [trial.outcome for trial in StudyDirectory(tmp_path / "out").trials()]
     rewrite(tmp_path / "second.jsonl", lambda pair: pair | {"label": -1})
     after = run_study(study(target={"test": "second.jsonl"}), tmp_path / "out")
-    assert [trial.outcome for trial in Record(tmp_path / "out").trials()] == outcomes  # with each epoch's seconds
+    assert [
+        trial.outcome for trial in StudyDirectory(tmp_path / "out").trials()
+    ] == outcomes  # with each epoch's seconds
     assert (after["ensemble"]["members"], after["ensemble"]["test_accuracy"]) == (before["ensemble"]["members"], None)
     assert len(rows_of(tmp_path / "out/predictions/test/t000.csv")) == 48
 
 
 def test_a_second_driver_is_refused(study, tmp_path, bucket, monkeypatch):
     for out in (tmp_path / "out", f"{bucket}/out"):
-        with locked(Record(out)), pytest.raises(InputError, match="already running"):
+        with locked(StudyDirectory(out)), pytest.raises(InputError, match="already running"):
             run_study(study(), out)
-    with locked(Record(f"{bucket}/out")):
+    with locked(StudyDirectory(f"{bucket}/out")):
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
         with pytest.raises(InputError, match="clears within"):
             run_study(study(), f"{bucket}/out")

@@ -9,7 +9,7 @@ from kit import NLICHAIN
 
 from nlichain.search.config import schema
 from nlichain.search.config.loader import read_study
-from nlichain.search.execution.cluster import Machines, share_out
+from nlichain.search.execution.cluster import Machines, allocate
 
 ROOT = Path(__file__).parents[3]
 LEAST = "target:\n  train: a.csv\n  dev: 0.2\nencoders: bert\n"
@@ -94,9 +94,9 @@ def test_check_prints_the_plan_and_writes_nothing(study, cli, tmp_path):
 
 def test_resources_come_from_the_machines_that_can_start(study):
     machines = [Machines(0, 0), Machines(4, 1, 8)]
-    shares = share_out(read_study(study(resources={"gpus_per_trial": None})).study, machines)
-    assert (shares.gpus, shares.slots) == (1, 8)
-    assert share_out(read_study(study(resources={"gpus_per_trial": 0.25})).study, machines).slots == 32
+    allocation = allocate(read_study(study(resources={"gpus_per_trial": None})).study, machines)
+    assert (allocation.gpus, allocation.slots) == (1, 8)
+    assert allocate(read_study(study(resources={"gpus_per_trial": 0.25})).study, machines).slots == 32
 
 
 @pytest.mark.parametrize("name", ["sick", "mednli", "radqnli", "covid-qa"])

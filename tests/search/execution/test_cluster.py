@@ -18,8 +18,8 @@ from nlichain.search import RunError, run_study
 from nlichain.search.config.loader import read_study
 from nlichain.search.execution import cluster
 from nlichain.search.execution import tune as searcher
-from nlichain.search.storage.directory import Record
-from nlichain.search.tuning.schedule import Shares
+from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.common.environment import local_ray_home, variables
 
 
@@ -46,7 +46,7 @@ def training_on(node):
 
 
 def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bucket):
-    (ray, (doomed, other)), record = nodes, Record(f"{bucket}/out")
+    (ray, (doomed, other)), directory = nodes, StudyDirectory(f"{bucket}/out")
     training, resources = {"max_epochs": 20, "patience": 20}, {"stall_timeout": "45s"}
     file = study(
         target={"train": "first.jsonl"}, chains=[[]], search={"trials": 3}, training=training, resources=resources
@@ -56,7 +56,7 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
         "run",
         file,
         "--out",
-        record.store.url,
+        directory.store.url,
         "--cache",
         f"{bucket}/cache",
         "--address",
@@ -64,7 +64,7 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
     ]
     with started(*command, stderr=subprocess.PIPE) as driver:
         eventually(
-            lambda: sum(bool(trial.outcome.epochs) for trial in record.trials()) == 3 or driver.poll() is not None
+            lambda: sum(bool(trial.outcome.epochs) for trial in directory.trials()) == 3 or driver.poll() is not None
         )
         eventually(lambda: training_on(other))[0].send_signal(signal.SIGSTOP)
         eventually(lambda: training_on(doomed))
@@ -72,10 +72,10 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
         said = driver.communicate(timeout=300)[1]
     assert driver.returncode == 0, said
     assert ("its machine was lost" in said, "it stalled" in said) == (True, True), said
-    assert [(t["status"], t["epochs"]) for t in record.store.read_json("summary.json")["trials"]] == [
+    assert [(t["status"], t["epochs"]) for t in directory.store.read_json("summary.json")["trials"]] == [
         ("finished", 20)
     ] * 3
-    assert record.store.read("report.html")
+    assert directory.store.read("report.html")
 
     # Each process has a working folder of its own, so this path is a folder that the other nodes cannot see.
     unseen = [*NLICHAIN, "run", file, "--out", "/proc/self/cwd/out", "--address", ray.address]
@@ -85,9 +85,9 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
 
 def test_wide_prefixes_and_a_time_limit(study, tmp_path, monkeypatch):
     """The limit strikes once three trials have ended, however long this machine takes over them."""
-    record = Record(tmp_path / "out")
+    directory = StudyDirectory(tmp_path / "out")
     clock = SimpleNamespace(
-        monotonic=lambda: time.monotonic() + 7200 * (len(record.store.names("predictions/dev")) > 3)
+        monotonic=lambda: time.monotonic() + 7200 * (len(directory.store.names("predictions/dev")) > 3)
     )
     monkeypatch.setattr(searcher, "time", clock)
     search, resources = (
@@ -98,11 +98,11 @@ def test_wide_prefixes_and_a_time_limit(study, tmp_path, monkeypatch):
         found = run_study(study(chains=[["first"]], search=search, resources=resources), tmp_path / "out")
     assert 3 <= len(found["trials"]) < 10
     assert found["ensemble"]["members"]
-    assert ([prefix.outcome.workers for prefix in record.prefixes()], found["trials"][0]["workers"]) == ([2], 1)
+    assert ([prefix.outcome.workers for prefix in directory.prefixes()], found["trials"][0]["workers"]) == ([2], 1)
 
 
 def test_capacity_that_never_comes_ends_the_run(study, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "share_out", lambda *_: Shares(64, 0, 1, 1, 1))
+    monkeypatch.setattr(cluster, "allocate", lambda *_: ResourceAllocation(64, 0, 1, 1, 1))
     with pytest.raises(RunError, match="No machine with 64 CPUs"):
         run_study(study(resources={"capacity_timeout": "2s"}), tmp_path / "out")
 
@@ -117,7 +117,9 @@ def test_a_head_without_a_gpu_neither_trains_nor_refuses(study, tmp_path, monkey
     monkeypatch.setattr(cluster, "local_ray_home", launched)
     file = study(resources={"gpus_per_trial": None, "capacity_timeout": "2s"})
     with cluster.local_ray(cluster.Machines(2, 0)):
-        assert cluster.share_out(read_study(file).study, cluster.cluster_machines()) == Shares(1, 1, 1, 1, slots=8)
+        assert cluster.allocate(read_study(file).study, cluster.cluster_machines()) == ResourceAllocation(
+            1, 1, 1, 1, slots=8
+        )
         with pytest.raises(RunError, match="No worker came"):
             run_study(file, tmp_path / "out")
 

@@ -9,30 +9,30 @@ from kit import random_examples, tiny_model, without_dropout
 from nlichain.trainables.models import kernels, packed
 from nlichain.trainables.models.packed import Packed, agrees_with_stock
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.stage import TUNED_FAMILIES
+from nlichain.trainables.stage import PACKED_FAMILIES
 from nlichain.trainables.training import devices
 from nlichain.trainables.training.loop import Stepper
 
 
-@pytest.mark.parametrize("family", TUNED_FAMILIES)
+@pytest.mark.parametrize("family", PACKED_FAMILIES)
 @pytest.mark.parametrize("kernel", ["numpy", "torch", "fused attention"])
 def test_logits_and_gradients_equal_the_stock_models(family, kernel, monkeypatch):
     monkeypatch.setitem(packed.GROUP_COST, "cpu", 2000)  # several groups
     monkeypatch.setattr(kernels, "_mkl_on_amd", lambda: kernel == "numpy")
     (tokens, gold), rows = random_examples(40), np.arange(39, 15, -1)
     stock = without_dropout(tiny_model(family)).train()
-    tuned = Packed(copy.deepcopy(stock))
-    tuned.fused_attention = kernel == "fused attention"
-    expected, found = Classifier(stock).logits(tokens, rows), tuned.logits(tokens, rows)
+    fast = Packed(copy.deepcopy(stock))
+    fast.fused_attention = kernel == "fused attention"
+    expected, found = Classifier(stock).logits(tokens, rows), fast.logits(tokens, rows)
     for logits in (expected, found):
         F.cross_entropy(logits, torch.from_numpy(gold[rows])).backward()
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
-    for (name, ours), theirs in zip(tuned.model.named_parameters(), stock.parameters(), strict=True):
+    for (name, ours), theirs in zip(fast.model.named_parameters(), stock.parameters(), strict=True):
         gradient = torch.zeros_like(ours) if ours.grad is None else ours.grad
         torch.testing.assert_close(gradient, theirs.grad, atol=1e-5, rtol=0, msg=name)
 
 
-@pytest.mark.parametrize("family", TUNED_FAMILIES)
+@pytest.mark.parametrize("family", PACKED_FAMILIES)
 def test_dropout_falls_where_the_stock_model_has_it(family):
     """The same noise everywhere gives the logits the same mean and spread."""
     tokens, rows, model = random_examples(1, longest=12).tokens, np.zeros(6000, int), tiny_model(family)
@@ -62,11 +62,11 @@ def test_holding_only_the_used_embedding_rows_trains_the_same_model():
         classifier.begin_epoch(0)
         for rows in np.arange(32).reshape(4, 8):
             stepper.step(rows, 1e-3)
-        classifier.settle()
-    stock, tuned = (model.get_input_embeddings().weight.detach() for model in models)
-    torch.testing.assert_close(tuned, stock, atol=2e-5, rtol=0)
-    torch.testing.assert_close(tuned[150:], stock[150:], atol=1e-7, rtol=1e-6)
-    assert not torch.equal(tuned[150:], start[150:])  # unused rows decayed too
+        classifier.finalize()
+    stock, fast = (model.get_input_embeddings().weight.detach() for model in models)
+    torch.testing.assert_close(fast, stock, atol=2e-5, rtol=0)
+    torch.testing.assert_close(fast[150:], stock[150:], atol=1e-7, rtol=1e-6)
+    assert not torch.equal(fast[150:], start[150:])  # unused rows decayed too
 
 
 def test_bf16_stays_close_to_fp32():

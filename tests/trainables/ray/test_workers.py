@@ -27,21 +27,23 @@ def test_two_and_three_workers_train_and_score_as_one_does(tmp_path):
     *_, expected = run_stage(alone, data)
 
     @ray.remote(num_cpus=0)
-    def train(job, shelf):
+    def train(job, object_refs):
         group = WorkerGroup(job)
-        group.begin(job, shelf)
-        while not getattr(news := group.step(), "done", True):
+        group.begin(job, object_refs)
+        while not getattr(result := group.step(), "done", True):
             pass
-        return news
+        return result
 
     with local_ray(Machines(3, 0)):
-        shelf = {tokens_key("", 64, name): ray.put(getattr(data, name).tokens) for name in ("train", "stop")}
-        shelf |= {gold_key(name, LABELS): ray.put(getattr(data, name).gold) for name in ("train", "stop")}
+        object_refs = {
+            tokens_key("", 64, name): ray.put(getattr(data, name).tokens) for name in ("train", "validation")
+        }
+        object_refs |= {gold_key(name, LABELS): ray.put(getattr(data, name).gold) for name in ("train", "validation")}
         for workers in (2, 3):
             store, bundles = Store(tmp_path / str(workers)), ray.util.placement_group([{"CPU": 1}] * workers)
             place = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(bundles)
             job = replace(first_job(store, model), workers=workers)
-            found = ray.get(train.options(scheduling_strategy=place).remote(job, shelf))
+            found = ray.get(train.options(scheduling_strategy=place).remote(job, object_refs))
             ray.util.remove_placement_group(bundles)
             assert found.workers == workers
             assert [e.loss for e in found.epochs] == pytest.approx([e.loss for e in expected.epochs], abs=1e-4)

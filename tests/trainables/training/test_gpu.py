@@ -11,7 +11,7 @@ from kit import first_job, random_examples, tiny_model, without_dropout
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.models import packed
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.stage import TUNED_FAMILIES
+from nlichain.trainables.stage import PACKED_FAMILIES
 from nlichain.trainables.training import devices
 from nlichain.trainables.training.batches import StageData
 from nlichain.trainables.training.loop import Stepper
@@ -20,15 +20,15 @@ from nlichain.trainables.training.run_stage import run_stage
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 
 
-@pytest.mark.parametrize("family", TUNED_FAMILIES)
+@pytest.mark.parametrize("family", PACKED_FAMILIES)
 def test_logits_and_gradients_equal_the_stock_models(family):
     tokens, stock = random_examples(24).tokens, without_dropout(tiny_model(family)).cuda().train()
-    tuned = packed.Packed(copy.deepcopy(stock))
-    found = [each.logits(tokens, np.arange(24)) for each in (tuned, Classifier(stock))]
+    fast = packed.Packed(copy.deepcopy(stock))
+    found = [each.logits(tokens, np.arange(24)) for each in (fast, Classifier(stock))]
     for logits in found:
         logits.square().mean().backward()
     torch.testing.assert_close(*found, atol=1e-4, rtol=0)
-    for ours, theirs in zip(tuned.model.parameters(), stock.parameters(), strict=True):
+    for ours, theirs in zip(fast.model.parameters(), stock.parameters(), strict=True):
         torch.testing.assert_close(
             torch.zeros_like(ours) if ours.grad is None else ours.grad, theirs.grad, atol=1e-4, rtol=0
         )

@@ -79,9 +79,9 @@ def test_patience_stops_training_and_the_best_epoch_is_kept(tmp_path, step):
     *_, outcome = run_stage(job, DATA)
     assert len(outcome.epochs) == outcome.best_index + 3 < 40
     model = build_model(store.load(stage_entry(job.stage.key, "weights"))).eval()
-    again = Classifier(model).logits(DATA.stop.tokens, np.arange(22)).softmax(-1).detach().numpy()
+    again = Classifier(model).logits(DATA.validation.tokens, np.arange(22)).softmax(-1).detach().numpy()
     np.testing.assert_allclose(load_probabilities(store, job.stage.key, "result"), again, atol=1e-5)
-    assert (again.argmax(1) == DATA.stop.gold).mean() == outcome.best.accuracy
+    assert (again.argmax(1) == DATA.validation.gold).mean() == outcome.best.accuracy
 
 
 def test_the_head_carries_over_only_between_the_same_labels(tmp_path):
