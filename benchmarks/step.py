@@ -127,19 +127,20 @@ def on_gpu(model: str, rows: Rows, scratch: Path) -> float:
 
     from nlichain.trainables import stage
     from nlichain.trainables.common.store import Store
-    from nlichain.trainables.models import encoders
-    from nlichain.trainables.models import hub as sources
+    from nlichain.trainables.hyperparameters import Hyperparameters
+    from nlichain.trainables.models import encoders, hub
+    from nlichain.trainables.models.tokens import tokenize
     from nlichain.trainables.training import batches
-    from nlichain.trainables.training import run_stage as chain
+    from nlichain.trainables.training.run_stage import run_stage
 
     store = Store(tempfile.mkdtemp(dir=scratch))
-    encoder, weights, vocabulary = encoders.import_encoder(model, *sources.find_folder(model), None)
+    encoder, weights, vocabulary = encoders.import_encoder(model, *hub.find_folder(model), None)
     store.commit(stage.encoder_entry(encoder.key, "weights"), weights)
-    tokens = batches.tokenize(encoders.load_tokenizer(vocabulary), [(row[0], row[1]) for row in rows], MAX_LENGTH)
+    tokens = tokenize(encoders.load_tokenizer(vocabulary), [(row[0], row[1]) for row in rows], MAX_LENGTH)
     examples = batches.Examples(tokens, np.array([LABELS.index(row[2]) for row in rows]))
-    settings = stage.Settings(RATE, BATCH, 2, 2, MAX_LENGTH, 0)
+    settings = Hyperparameters(RATE, BATCH, 2, 2, MAX_LENGTH, 0)
     job = stage.Job(stage.Stage(encoder.key, None, "", "", LABELS, LABELS, settings), store.url, store.url, gpus=1)
-    *_, outcome = chain.run_stage(job, batches.StageData(examples, examples))
+    *_, outcome = run_stage(job, batches.StageData(examples, examples))
     return outcome.epochs[-1].seconds
 
 

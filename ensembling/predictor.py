@@ -14,7 +14,7 @@ import torch
 from nlichain.ensembling.export import Bundle, Member, read_export
 from nlichain.ensembling.operators import Ensemble, log_probabilities
 from nlichain.ensembling.pool import as_text
-from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.metrics import from_counts
 from nlichain.trainables.data.columns import Layout
 from nlichain.trainables.data.files import replacing
@@ -23,9 +23,9 @@ from nlichain.trainables.data.marks import strip_marks
 from nlichain.trainables.data.reader import PairStream, clean_text
 from nlichain.trainables.models.encoders import build_model, load_tokenizer
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.training.batches import Tokens, length_batches, tokenize
-from nlichain.trainables.training.devices import choose_step
-from nlichain.trainables.training.loop import SCORING_TOKENS
+from nlichain.trainables.models.tokens import Tokens, tokenize
+from nlichain.trainables.training.devices import choose_step, is_out_of_memory
+from nlichain.trainables.training.prediction import predict
 
 CHUNK = 4096  # pairs in memory at a time
 
@@ -33,12 +33,12 @@ CHUNK = 4096  # pairs in memory at a time
 class Predictor:
     def __init__(self, bundle: Bundle) -> None:
         self.config = config = bundle.config
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizers: dict[str, Any] = {}
         self._classifiers: dict[str, Classifier] = {}
         for name, member in config.members.items():
             files = bundle.files(name)
-            model = build_model(files).to(self._device).eval()
+            model = build_model(files).to(device).eval()
             if member.tokenizer not in self._tokenizers:
                 del files["model.safetensors"]
                 self._tokenizers[member.tokenizer] = load_tokenizer(files)
@@ -50,15 +50,20 @@ class Predictor:
         cleaned = [(strip_marks(a), strip_marks(b)) for a, b in cleaned] if member.strip_deid else cleaned
         return tokenize(self._tokenizers[member.tokenizer], cleaned, member.max_length)
 
-    @torch.no_grad()
     def probabilities(self, texts: Sequence[tuple[str, str]]) -> np.ndarray:
         """[pairs, labels], combined and calibrated."""
         config, found = self.config, {}
         tokens = {member: self._tokens(member, texts) for member in set(config.members.values())}
-        for name, member in config.members.items():
-            found[name] = np.empty((len(texts), len(config.labels)))
-            for rows in length_batches(tokens[member], SCORING_TOKENS[self._device]):
-                found[name][rows] = self._classifiers[name].logits(tokens[member], rows).softmax(-1).cpu().numpy()
+        try:
+            for name, member in config.members.items():
+                found[name] = predict(self._classifiers[name], tokens[member]).cpu().double().numpy()
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise RunError(
+                "Ran out of memory, even one pair at a time. Free some, or export fewer members after "
+                "`nlichain select DIR --max-members N`."
+            ) from None
         scores = Ensemble(config.operator, tuple(config.picks)).scores(found)
         return np.exp(log_probabilities(config.operator, scores, config.temperature))
 

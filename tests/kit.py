@@ -59,8 +59,8 @@ def without_ray(monkeypatch):
             jobs.append(job)
             worker = Here(1)
             worker.begin(job, object_refs)
-            if job.test:  # test labels never reach a worker
-                assert tokens_key(job.tokenizer, job.stage.settings.max_length, job.test) in object_refs
+            if job.predict:  # test labels never reach a worker
+                assert tokens_key(job.tokenizer, job.stage.settings.max_length, job.predict["test"]) in object_refs
                 assert gold_key(schedule.plan.corpus.test.digest, job.stage.labels) not in object_refs
             try:
                 while schedule.on_result(job.stage.key, worker.step()):
@@ -157,7 +157,8 @@ def without_dropout(model):
 
 
 def random_examples(count, seed=0, longest=60):
-    from nlichain.trainables.training.batches import Examples, Tokens
+    from nlichain.trainables.models.tokens import Tokens
+    from nlichain.trainables.training.batches import Examples
 
     draw = np.random.default_rng(seed)
     lengths = draw.integers(3, longest, count)
@@ -167,11 +168,14 @@ def random_examples(count, seed=0, longest=60):
 
 def first_job(store, model, **settings):
     """A job that starts from `model`, which is put in the store as an encoder."""
+    from nlichain.trainables.hyperparameters import Hyperparameters
     from nlichain.trainables.models.encoders import model_files
-    from nlichain.trainables.stage import Job, Settings, Stage, encoder_entry
+    from nlichain.trainables.stage import Job, Stage, encoder_entry
 
     store.commit(encoder_entry("e", "weights"), model_files(model.config, model.state_dict(), ()))
     chosen = {"learning_rate": 1e-3, "batch_size": 8, "max_epochs": 3, "patience": 3, "max_length": 64, "seed": 0}
     return Job(
-        Stage("e", None, "train", "validation", LABELS, LABELS, Settings(**chosen | settings)), store.url, store.url
+        Stage("e", None, "train", "validation", LABELS, LABELS, Hyperparameters(**chosen | settings)),
+        store.url,
+        store.url,
     )

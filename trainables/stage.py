@@ -2,20 +2,26 @@
 
 import io
 import json
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from nlichain.trainables.common.hashing import digest
-from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.common.store import Store
+from nlichain.trainables.hyperparameters import Hyperparameters
 
 # Raise this when a change to training gives other results from the same settings.
 TRAINING_VERSION = 1
-PACKED_FAMILIES = ("bert", "roberta", "distilbert", "electra")
-Precision = Literal["auto", "bf16", "fp16", "fp32"]
+# Format 1's fields. Nothing is ever added here.
+_ALWAYS_HASHED = {
+    *("encoder", "parent", "train", "validation", "labels", "validation_labels", "settings"),
+    *("learning_rate", "batch_size", "max_epochs", "patience", "max_length", "seed"),
+    *("metric", "precision", "step", "min_steps"),
+}
+_HASHED_AS = {"validation": "stop", "validation_labels": "stop_labels"}
 
 
 @dataclass(frozen=True)
@@ -27,7 +33,7 @@ class Encoder:
     commit: str | None  # on the hub
     tokenizer: str  # a hash; encoders that share it share tokens
     family: str
-    tunable: bool  # whether the tuned step covers it
+    tunable: bool  # whether the packed step covers it
     lowercase: bool
     parameters: int
     positions: int  # the most tokens that it takes
@@ -35,22 +41,8 @@ class Encoder:
 
 
 @dataclass(frozen=True)
-class Settings:
-    learning_rate: float
-    batch_size: int
-    max_epochs: int
-    patience: int
-    max_length: int
-    seed: int
-    metric: Metric = "accuracy"
-    precision: Precision = "auto"
-    step: Literal["tuned", "stock"] = "tuned"
-    min_steps: int = 0  # an epoch repeats a small set until it has this many steps
-
-
-@dataclass(frozen=True)
 class Stage:
-    """Everything that determines one fine-tuning. Every field is in the key, so a new field changes stored keys."""
+    """Everything that determines one fine-tuning. A field added later needs the default that trains as before."""
 
     encoder: str
     parent: str | None
@@ -58,12 +50,21 @@ class Stage:
     validation: str
     labels: tuple[str, ...]
     validation_labels: tuple[str, ...]
-    settings: Settings
+    settings: Hyperparameters
 
     @cached_property
     def key(self) -> str:
-        hashed = {name.replace("validation", "stop"): value for name, value in asdict(self).items()}
-        return digest({"version": TRAINING_VERSION, **hashed})
+        return digest({"version": TRAINING_VERSION, **_hashed(self)})
+
+
+def _hashed(record: Any) -> dict[str, Any]:
+    """A field that came after format 1 is left out while it has its default, so that stored stages keep their keys."""
+    values = {each: getattr(record, each.name) for each in fields(record)}
+    return {
+        _HASHED_AS.get(each.name, each.name): _hashed(value) if is_dataclass(value) else value
+        for each, value in values.items()
+        if each.name in _ALWAYS_HASHED or value != each.default
+    }
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Job:
     store: str  # for this stage
     cache: str  # for its parent and its encoder
     tokenizer: str = ""
-    test: str | None = None  # a hash of the test text to predict
+    predict: Mapping[str, str] = field(default_factory=dict)  # a set's name -> the hash of its text
     cpus: float = 1
     gpus: float = 0
     workers: int = 1
@@ -83,7 +84,7 @@ class Job:
 @dataclass(frozen=True)
 class Epoch:
     loss: float
-    score: float  # the study's metric on the pairs that stop the stage
+    score: float  # the study's metric on the validation pairs
     accuracy: float
     seconds: float  # training alone, without scoring and saving
     pairs: int
@@ -120,17 +121,23 @@ class Outcome:
 class Failure:
     """Why a stage stopped short.
 
-    `result` is the settings' fault, and `error` is not known to be. `lost` and `preempted` are retried. `damaged`
-    gives the entry to make again as its reason. `store` stops the run.
+    `diverged` and `memory` are the settings' fault, and `error` is not known to be. `lost` and `preempted` are
+    retried, and so is `damaged` once its entry is made again. `store` stops the run.
     """
 
-    kind: Literal["result", "error", "lost", "preempted", "damaged", "store"]
+    kind: Literal["diverged", "memory", "error", "lost", "preempted", "damaged", "store"]
     reason: str
+    entry: str | None = None  # of the store, where that is damaged
 
 
 def stage_entry(key: str, part: str) -> str:
-    """`part` is `result`, `weights`, `test-<hash>` or `snapshots/<epoch>`."""
+    """`part` is `result`, `weights`, `snapshots/<epoch>` or a `predictions_part`."""
     return f"stages/{key}/{part}"
+
+
+def predictions_part(name: str, text: str) -> str:
+    """Where a stage keeps its probabilities on the set with this name and this hash of its text."""
+    return f"{name}-{text}"
 
 
 def encoder_entry(key: str, part: Literal["weights", "tokenizer"]) -> str:

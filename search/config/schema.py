@@ -21,7 +21,7 @@ from pydantic import (
 
 from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.stage import Precision
+from nlichain.trainables.hyperparameters import Precision
 
 T = TypeVar("T")
 

@@ -13,8 +13,9 @@ from nlichain.search.tuning.plan import Node, Plan
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.models.hub import encoder_key, find_folder
+from nlichain.trainables.models.tokens import Tokens, tokenize
 from nlichain.trainables.stage import Encoder, encoder_entry
-from nlichain.trainables.training.batches import Tokens, gold_key, tokenize, tokens_key
+from nlichain.trainables.training.batches import gold_key, tokens_key
 
 
 class ArtifactCache:

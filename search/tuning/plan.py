@@ -12,7 +12,8 @@ from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.splits import nested_order, split_off
-from nlichain.trainables.stage import Encoder, Settings, Stage
+from nlichain.trainables.hyperparameters import Hyperparameters
+from nlichain.trainables.stage import Encoder, Stage
 
 OWN_STOP_SHARE, OWN_STOP_MOST = 0.1, 5000
 
@@ -70,9 +71,9 @@ class Plan:
     def _step(self, encoder: str) -> Literal["tuned", "stock"]:
         return self.study.training.step if self.encoders[encoder].tunable else "stock"
 
-    def _settings(self, config: ChainConfig, learning_rate: float, batch_size: int, seed: int) -> Settings:
+    def _settings(self, config: ChainConfig, learning_rate: float, batch_size: int, seed: int) -> Hyperparameters:
         training, step = self.study.training, self._step(config.encoder)
-        return Settings(
+        return Hyperparameters(
             learning_rate, batch_size, training.max_epochs, training.patience, self.max_length(config.encoder), seed,
             self.study.metric, training.precision, step,
         )  # fmt: skip

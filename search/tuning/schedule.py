@@ -132,7 +132,7 @@ class Schedule:
             self.directory.store if is_trial else self.cache,
             self.plan.encoders[node.config.encoder].tokenizer,
         )
-        test = node.test.text_digest if node.test else None
+        test = {"test": node.test.text_digest} if node.test else {}
         self.in_flight[key] = Job(
             node.stage, store.url, self.cache.url, tokenizer, test, allocation.cpus, allocation.gpus, workers
         )
@@ -196,8 +196,7 @@ class Schedule:
             raise StoreError(failure.reason)
         if failure.kind in MOST_LOSSES:  # no result: the stage stays open, and Optuna hears nothing
             if failure.kind == "damaged":
-                self._repair(failure.reason)
-                failure = Failure("damaged", f"{failure.reason} was missing or damaged")
+                self._repair(failure.entry or "")
             self._losses[item.stage, failure.kind] += 1
             if self._losses[item.stage, failure.kind] < MOST_LOSSES[failure.kind]:
                 self._changed(item.replace(reason=f"interrupted, and will go on: {failure.reason}"))
@@ -207,9 +206,11 @@ class Schedule:
             failure = Failure("lost", f"{failure.reason}, {MOST_LOSSES[failure.kind]} times in a row")
         if isinstance(item, Prefix):
             self._dead.add(item.stage)
-        elif failure.kind == "result":
+        elif failure.kind in ("diverged", "memory"):
             self._abandoned.append(item.stage)
-        self.save(item.replace(status="failed", reason=failure.reason, retry=failure.kind != "result"))
+        self.save(
+            item.replace(status="failed", reason=failure.reason, retry=failure.kind not in ("diverged", "memory"))
+        )
 
     def _repair(self, entry: str) -> None:
         kind, key, _ = entry.split("/")

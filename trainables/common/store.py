@@ -159,8 +159,9 @@ class Store:
         try:
             marker = json.loads(data)
             check_format(marker, FORMAT, f"{self.url}/{entry}")
-            return {key: marker[key] for key in ("format", "attempt", "files")}
-        except (ValueError, KeyError, TypeError):
+            files = {name: {key: file[key] for key in ("bytes", "sha256")} for name, file in marker["files"].items()}
+            return {"format": marker["format"], "attempt": marker["attempt"], "files": files} if files else None
+        except (ValueError, KeyError, TypeError, AttributeError):
             return None
 
     def has(self, entry: str) -> bool:

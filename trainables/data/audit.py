@@ -12,6 +12,7 @@ from nlichain.trainables.data.marks import strip_marks
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.splits import sample, split_off
 
+AUDIT_VERSION = 1  # raise it when a check changes, so that stored ones are made again
 ONE_SIDED_MOST = 20_000  # pairs to fit or score on
 # Shares of rows from which an overlap is worth a warning. The table shows every overlap.
 NOTICED = {"pair": 1e-9, "premise": 0.01, "group": 1e-9}
@@ -102,9 +103,14 @@ class _Keys:
         self.groups = np.fromiter((hash(pair.group) for pair in pairs.pairs), np.int64) if grouped else None
 
 
+def named_sets(splits: Mapping[str, PairSet], intermediates: Mapping[str, PairSet]) -> dict[str, PairSet]:
+    """Every set, under the name by which a check's tables and warnings know it."""
+    return {**splits, **{f"{name} (intermediate)": pairs for name, pairs in intermediates.items()}}
+
+
 def audit(splits: Mapping[str, PairSet], intermediates: Mapping[str, PairSet], unscored: str = "") -> Audit:
     """The first split is the one to fit on. The labels of the split named `unscored` score nothing."""
-    sets = {**splits, **{f"{name} (intermediate)": pairs for name, pairs in intermediates.items()}}
+    sets = named_sets(splits, intermediates)
     keys = {name: _Keys(pairs) for name, pairs in sets.items()}
     overlaps = []
     for first, second in combinations(sets, 2):

@@ -13,8 +13,9 @@ import transformers
 
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.models.families import is_packable
 from nlichain.trainables.models.hub import encoder_key, stated_licence
-from nlichain.trainables.stage import PACKED_FAMILIES, Encoder
+from nlichain.trainables.stage import Encoder
 
 Files = dict[str, bytes]
 Model = Any  # a Transformers model with a sequence-classification head
@@ -62,14 +63,6 @@ def import_encoder(name: str, folder: Path, commit: str | None, lowercase: bool 
         licence=stated_licence(folder),
     )
     return encoder, model_files(config, weights, ()), vocabulary
-
-
-def is_packable(config: Any) -> bool:
-    return (
-        config.model_type in PACKED_FAMILIES
-        and getattr(config, "position_embedding_type", "absolute") == "absolute"
-        and not getattr(config, "is_decoder", False)
-    )
 
 
 def _read_config(folder: Path) -> Any:

@@ -1,4 +1,4 @@
-"""The tuned step: the stock model's own weights and mathematics, without the work that changes nothing.
+"""The packed step: the stock model's own weights and mathematics, without the work that changes nothing.
 
 - All tokens of a batch form one flat matrix. Only attention sees padding, in a few groups of similar length.
 - The classifier reads the first token alone, so the last layer computes that token alone.
@@ -7,68 +7,47 @@
   every step, so AdamW would only decay them, and that is done once, by the product of the factors.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nlichain.trainables.hyperparameters import Step
 from nlichain.trainables.models.encoders import Model
+from nlichain.trainables.models.families import ADAPTERS
+from nlichain.trainables.models.families.adapter import Layer
 from nlichain.trainables.models.kernels import Dropout, linear
 from nlichain.trainables.models.padding import Group, Padding, group_bounds, to_device
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.training.batches import Tokens
+from nlichain.trainables.models.tokens import Tokens
 
 # Attention cells that cost about as much as the calls for one more group.
 GROUP_COST = {"cpu": 20_000, "cuda": 4_000_000}
 
 
-class Layer(NamedTuple):
-    query: nn.Linear
-    key: nn.Linear
-    value: nn.Linear
-    attention_dropout: float
-    out_proj: nn.Linear
-    out_dropout: float
-    attention_norm: nn.LayerNorm
-    up_proj: nn.Linear
-    activation: Callable[[Tensor], Tensor]
-    down_proj: nn.Linear
-    down_dropout: float
-    output_norm: nn.LayerNorm
+class PackedBatch(NamedTuple):
+    """Pairs end to end, longest first."""
 
-
-def _bert_layer(layer: Any) -> Layer:
-    own, out_proj, wide, out = layer.attention.self, layer.attention.output, layer.intermediate, layer.output
-    return Layer(
-        own.query, own.key, own.value, own.dropout.p,
-        out_proj.dense, out_proj.dropout.p, out_proj.LayerNorm,
-        wide.dense, wide.intermediate_act_fn, out.dense, out.dropout.p, out.LayerNorm,
-    )  # fmt: skip
-
-
-def _distilbert_layer(layer: Any) -> Layer:
-    own, wide = layer.attention, layer.ffn
-    return Layer(
-        own.q_lin, own.k_lin, own.v_lin, own.dropout.p,
-        own.out_lin, 0.0, layer.sa_layer_norm,
-        wide.lin1, wide.activation, wide.lin2, wide.dropout.p, layer.output_layer_norm,
-    )  # fmt: skip
+    ids: Tensor
+    positions: Tensor
+    types: Tensor
+    into_groups: Padding  # of queries, keys and values
+    out_of_groups: Padding
+    into_pairs: Padding  # for the last layer
+    first: Tensor  # where each pair begins
+    unsort: Tensor  # back to the order of the rows that were asked for
 
 
 class Packed(Classifier):
-    step = "tuned"
+    step: Step = "tuned"
 
     def __init__(self, model: Model, train: Tokens | None = None) -> None:
         super().__init__(model)
-        self.family, self.body = model.config.model_type, model.base_model
+        self.adapter = ADAPTERS[model.config.model_type](model)
+        self.layers, self.table = self.adapter.layers(), model.get_input_embeddings()
         self.heads: int = model.config.num_attention_heads
-        if self.family == "distilbert":
-            self.layers = [_distilbert_layer(layer) for layer in self.body.transformer.layer]
-        else:
-            self.layers = [_bert_layer(layer) for layer in self.body.encoder.layer]
         self.fused_attention = self.device.type != "cpu"  # the CPU's fused kernel has no dropout
         self.dropout = Dropout()
         self.words: Tensor | None = None
@@ -76,10 +55,11 @@ class Packed(Classifier):
             self._hold_used_rows(train)
 
     def _hold_used_rows(self, train: Tokens) -> None:
-        table = self.body.embeddings.word_embeddings.weight.requires_grad_(False)
+        table = self.table.weight.requires_grad_(False)
         used = np.flatnonzero(np.bincount(train.ids, minlength=len(table)))
-        self._row_of = np.full(len(table), -1)
-        self._row_of[used] = np.arange(len(used))
+        row_of = np.full(len(table), -1)
+        row_of[used] = np.arange(len(used))
+        self._row_of = to_device(row_of, self.device)
         self._used, self._start, self._decay = to_device(used, self.device), table.clone(), 1.0
         self.words = nn.Parameter(table[self._used])
 
@@ -104,41 +84,42 @@ class Packed(Classifier):
     def finalize(self) -> None:
         super().finalize()
         if self.words is not None:
-            table = self.body.embeddings.word_embeddings.weight
+            table = self.table.weight
             torch.mul(self._start, self._decay, out=table)
             table[self._used] = self.words
 
-    def logits(self, tokens: Tokens, rows: np.ndarray) -> Tensor:
-        order = np.argsort(-tokens.lengths[rows], kind="stable")
+    def batch(self, tokens: Tokens, rows: np.ndarray) -> PackedBatch:
+        order, device = np.argsort(-tokens.lengths[rows], kind="stable"), self.device
         lengths = tokens.lengths[rows[order]]
-        hidden = self._embed(tokens, rows[order])
-        bounds = group_bounds(lengths, GROUP_COST.get(self.device.type, np.inf) / self.heads)
-        into, out_of = (Padding(lengths, bounds, parts, self.heads, self.device) for parts in (3, 1))
+        index, positions = tokens.gather(rows[order])
+        types = self._types(tokens, index)
+        bounds = group_bounds(lengths, GROUP_COST.get(device.type, np.inf) / self.heads)
+        return PackedBatch(
+            ids=to_device(tokens.ids[index].astype(np.int64), device),
+            positions=to_device(positions, device),
+            types=to_device(np.zeros(len(index), np.int64) if types is None else types.astype(np.int64), device),
+            into_groups=Padding(lengths, bounds, 3, self.heads, device),
+            out_of_groups=Padding(lengths, bounds, 1, self.heads, device),
+            into_pairs=Padding(lengths, [0, len(rows)], 1, 1, device),
+            first=to_device(np.cumsum(lengths) - lengths, device),
+            unsort=to_device(np.argsort(order), device),
+        )
+
+    def forward(self, batch: PackedBatch) -> Tensor:
+        if self.words is not None and self.model.training:
+            words = F.embedding(self._row_of.index_select(0, batch.ids), self.words)
+        else:
+            words = self.table(batch.ids)
+        hidden = self.adapter.embed(words, batch.positions, batch.types, self._drop)
         for layer in self.layers[:-1]:
-            hidden = self._feed_forward(layer, hidden, self._attend(layer, hidden, into, out_of))
-        first, attended = self._attend_from_first(self.layers[-1], hidden, lengths)
+            attended = self._attend(layer, hidden, batch.into_groups, batch.out_of_groups)
+            hidden = self._feed_forward(layer, hidden, attended)
+        first, attended = self._attend_from_first(self.layers[-1], hidden, batch)
         first = self._feed_forward(self.layers[-1], first, attended)
-        return self._classify(first).index_select(0, to_device(np.argsort(order), self.device))
+        return self.adapter.classify(first).index_select(0, batch.unsort)
 
     def _drop(self, values: Tensor, rate: float, onto: Tensor | None = None) -> Tensor:
         return self.dropout(values, rate if self.model.training else 0.0, onto)
-
-    def _embed(self, tokens: Tokens, rows: np.ndarray) -> Tensor:
-        tables = self.body.embeddings
-        index, positions = tokens.gather(rows)
-        ids = tokens.ids[index].astype(np.int64)
-        if self.words is not None and self.model.training:
-            hidden = F.embedding(to_device(self._row_of[ids], self.device), self.words)
-        else:
-            hidden = tables.word_embeddings(to_device(ids, self.device))
-        if self.family != "distilbert":
-            marked = tokens.types is not None and tables.token_type_embeddings.num_embeddings > 1
-            types = tokens.types[index].astype(np.int64) if marked else np.zeros_like(ids)  # type: ignore[index]
-            hidden = hidden + tables.token_type_embeddings(to_device(types, self.device))
-        offset = tables.padding_idx + 1 if self.family == "roberta" else 0
-        hidden = hidden + tables.position_embeddings(to_device(positions + offset, self.device))
-        hidden = self._drop(tables.LayerNorm(hidden), tables.dropout.p)
-        return self.body.embeddings_project(hidden) if hasattr(self.body, "embeddings_project") else hidden
 
     def _attend(self, layer: Layer, hidden: Tensor, into: Padding, out_of: Padding) -> Tensor:
         parts = layer.query, layer.key, layer.value
@@ -160,15 +141,15 @@ class Packed(Classifier):
         weights = torch.add(mask, query @ key.mT, alpha=size**-0.5).softmax(-1)
         return (self._drop(weights, layer.attention_dropout) @ value).view(-1, size)
 
-    def _attend_from_first(self, layer: Layer, hidden: Tensor, lengths: np.ndarray) -> tuple[Tensor, Tensor]:
+    def _attend_from_first(self, layer: Layer, hidden: Tensor, batch: PackedBatch) -> tuple[Tensor, Tensor]:
         """With one query a pair, the key weights move onto the query and the value weights after the average.
 
         No token then needs a key or a value. The key's bias adds the same to every score, and drops out of softmax.
         """
-        pairs, width, size = len(lengths), hidden.shape[1], hidden.shape[1] // self.heads
-        padding = Padding(lengths, [0, pairs], 1, 1, self.device)
+        pairs, width, size = len(batch.first), hidden.shape[1], hidden.shape[1] // self.heads
+        padding = batch.into_pairs
         padded = padding.pad(hidden).view(pairs, -1, width)
-        first = hidden.index_select(0, to_device(np.cumsum(lengths) - lengths, self.device))
+        first = hidden.index_select(0, batch.first)
         query = layer.query(first).view(pairs, self.heads, size).transpose(0, 1)
         probe = (query @ layer.key.weight.view(self.heads, size, width)).transpose(0, 1)
         weights = torch.add(padding.groups[0].mask[:, 0], probe @ padded.mT, alpha=size**-0.5).softmax(-1)
@@ -178,30 +159,22 @@ class Packed(Classifier):
         return first, (attended.transpose(0, 1) + bias).reshape(pairs, width)
 
     def _feed_forward(self, layer: Layer, hidden: Tensor, attended: Tensor) -> Tensor:
-        mixed = linear(attended, layer.out_proj.weight, layer.out_proj.bias)
-        hidden = layer.attention_norm(self._drop(mixed, layer.out_dropout, hidden))
-        wide = layer.activation(linear(hidden, layer.up_proj.weight, layer.up_proj.bias))
-        down_proj = linear(wide, layer.down_proj.weight, layer.down_proj.bias)
-        return layer.output_norm(self._drop(down_proj, layer.down_dropout, hidden))
-
-    def _classify(self, first: Tensor) -> Tensor:
-        model = self.model
-        if self.family == "bert":
-            return model.classifier(model.dropout(self.body.pooler(first[:, None])))
-        if self.family == "distilbert":
-            return model.classifier(model.dropout(model.pre_classifier(first).relu()))
-        return model.classifier(first[:, None])
+        projected = linear(attended, layer.out_proj.weight, layer.out_proj.bias)
+        hidden = layer.attention_norm(self._drop(projected, layer.out_dropout, hidden))
+        up = layer.activation(linear(hidden, layer.up_proj.weight, layer.up_proj.bias))
+        down = linear(up, layer.down_proj.weight, layer.down_proj.bias)
+        return layer.output_norm(self._drop(down, layer.down_dropout, hidden))
 
 
 @torch.no_grad()
 def agrees_with_stock(model: Model, tokens: Tokens) -> bool:
-    """Whether the tuned step gives this model's logits on this device, on one batch."""
+    """Whether the packed step gives this model's logits on this device, on one batch."""
     model.eval()
     rows = np.arange(min(len(tokens), 8))
     try:
-        tuned = Packed(model).logits(tokens, rows)
+        found = Packed(model).logits(tokens, rows)
     except torch.OutOfMemoryError:
         raise
     except (RuntimeError, AttributeError):  # a kernel that this GPU lacks, or a model laid out in another way
         return False
-    return torch.allclose(tuned, Classifier(model).logits(tokens, rows), atol=2e-3, rtol=1e-3)
+    return torch.allclose(found, Classifier(model).logits(tokens, rows), atol=2e-3, rtol=1e-3)

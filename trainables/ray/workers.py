@@ -16,10 +16,11 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.common.errors import StoreError, first_line
 from nlichain.trainables.common.store import Damaged
+from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Failure, Job, Outcome
-from nlichain.trainables.training.batches import Examples, StageData, Tokens, gold_key, tokens_key
+from nlichain.trainables.training.batches import Examples, StageData, gold_key, tokens_key
 
-HEARTBEATS = b"nlichain-pulses"
+HEARTBEATS = b"nlichain-heartbeats"
 ObjectRefs = dict[tuple[object, ...], Any]  # tokens and labels in Ray's object store, by what they are
 
 
@@ -37,10 +38,9 @@ class Worker:
     def __init__(self, cpus: float) -> None:
         keep_private()
         gc.set_threshold(100_000, 20, 100)  # the imports make a million objects, none of them garbage
-        from nlichain.trainables.training import devices  # torch, which a group's coordinator never needs
-        from nlichain.trainables.training import run_stage as chain
+        from nlichain.trainables.training import devices, run_stage  # torch, which a group's coordinator never needs
 
-        self._run_stage, self._devices = chain.run_stage, devices
+        self._run_stage, self._devices = run_stage.run_stage, devices
         self._epochs: Generator[Outcome, None, None] | None = None
         self._key, self._last_heartbeat, self._shares_gpu = "", 0.0, False
         devices.prepare_process(cpus)
@@ -81,8 +81,11 @@ class Worker:
         stage, self._key, self._last_heartbeat = job.stage, job.stage.key, 0.0
         self._shares_gpu = 0 < job.gpus < 1
         self._heartbeat(0)
-        test = tokens(job.test) if job.test else None
-        data = StageData(examples(stage.train, stage.labels), examples(stage.validation, stage.validation_labels), test)
+        data = StageData(
+            examples(stage.train, stage.labels),
+            examples(stage.validation, stage.validation_labels),
+            {name: tokens(text) for name, text in job.predict.items()},
+        )
         self._epochs = self._run_stage(job, data, self._heartbeat)
 
     def step(self) -> Outcome | Failure:
@@ -94,16 +97,16 @@ class Worker:
         try:
             return next(self._epochs)
         except Diverged as error:
-            return Failure("result", str(error))
+            return Failure("diverged", str(error))
         except Damaged as error:
-            return Failure("damaged", error.entry)
+            return Failure("damaged", str(error), error.entry)
         except StoreError as error:
             return Failure("store", str(error))
         except Exception as error:
             if self._devices.is_out_of_memory(error):
                 if self._shares_gpu:  # a neighbour may have held it
                     return Failure("lost", "ran out of memory on a shared GPU; raise resources.gpus_per_trial")
-                return Failure("result", "ran out of memory, even one pair at a time; lower training.max_length")
+                return Failure("memory", "ran out of memory, even one pair at a time; lower training.max_length")
             if isinstance(error, DistError) or "gloo" in str(error):
                 return Failure("lost", "a worker of its group was lost")
             return Failure("error", f"{type(error).__name__}: {first_line(error)}")

@@ -1,34 +1,13 @@
-"""Tokens, and the order in which they are trained on and scored. Imports no torch."""
+"""A stage's pairs, and the order in which they are trained on and scored. Imports no torch."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from nlichain.trainables.common.hashing import derive_seed
-from nlichain.trainables.stage import Settings
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """All pairs of a set, end to end. Flat arrays are shared through Ray's object store without a copy."""
-
-    ids: np.ndarray
-    types: np.ndarray | None  # None where the tokenizer marks no segments
-    lengths: np.ndarray
-    starts: np.ndarray
-    cut: int  # pairs that lost tokens to the length limit
-
-    def __len__(self) -> int:
-        return len(self.lengths)
-
-    def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For every token of these pairs, its index in `ids` and its position in its pair."""
-        lengths = self.lengths[rows]
-        positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        return np.repeat(self.starts[rows], lengths) + positions, positions
+from nlichain.trainables.hyperparameters import Hyperparameters
+from nlichain.trainables.models.tokens import Tokens
 
 
 class Examples(NamedTuple):
@@ -39,7 +18,7 @@ class Examples(NamedTuple):
 class StageData(NamedTuple):
     train: Examples
     validation: Examples
-    test: Tokens | None = None  # never with labels
+    unlabelled: Mapping[str, Tokens] = {}  # the sets to predict, by name
 
 
 def tokens_key(tokenizer: str, max_length: int, pairs: str) -> tuple[object, ...]:
@@ -51,29 +30,7 @@ def gold_key(pairs: str, labels: tuple[str, ...]) -> tuple[object, ...]:
     return pairs, labels
 
 
-def tokenize(tokenizer: Any, texts: Sequence[tuple[str, str]], max_length: int) -> Tokens:
-    """The longer side of a long pair loses tokens first, so both keep some."""
-    ids, types, lengths, cut = [], [], [], 0
-    options = {"split_special_tokens": True, "return_attention_mask": False}  # "[SEP]" in a note is text
-    for start in range(0, len(texts), 2048):
-        chunk = texts[start : start + 2048]
-        encoded = tokenizer(*_sides(chunk), truncation="longest_first", max_length=max_length, **options)
-        sizes = [len(row) for row in encoded["input_ids"]]
-        if full := [text for text, size in zip(chunk, sizes, strict=True) if size == max_length]:
-            cut += sum(len(row) > max_length for row in tokenizer(*_sides(full), **options)["input_ids"])
-        lengths += sizes
-        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32))
-        if "token_type_ids" in encoded:
-            types.append(np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8))
-    counts = np.array(lengths)
-    return Tokens(np.concatenate(ids), np.concatenate(types) if types else None, counts, counts.cumsum() - counts, cut)
-
-
-def _sides(texts: Sequence[tuple[str, str]]) -> tuple[list[str], list[str]]:
-    return [text[0] for text in texts], [text[1] for text in texts]
-
-
-def epoch_batches(pairs: int, settings: Settings, epoch: int) -> list[np.ndarray]:
+def epoch_batches(pairs: int, settings: Hyperparameters, epoch: int) -> list[np.ndarray]:
     """One epoch's batches, drawn at random. Every worker draws the same ones."""
     generator, size = np.random.default_rng(derive_seed(settings.seed, epoch, "order")), settings.batch_size
     batches: list[np.ndarray] = []

@@ -47,11 +47,12 @@ def load_snapshot(store: Store, key: str, step: str) -> Snapshot | None:
 
 
 def save_weights(store: Store, key: str, files: Mapping[str, bytes]) -> None:
+    store.discard(stage_entry(key, "result"))  # one whose weights were lost must not vouch for these
     store.replace(stage_entry(key, "weights"), files)
 
 
-def save_test(store: Store, key: str, test: str, probabilities: np.ndarray) -> None:
-    store.replace(stage_entry(key, f"test-{test}"), {"probabilities.npy": array_bytes(probabilities)})
+def save_predictions(store: Store, key: str, part: str, probabilities: np.ndarray) -> None:
+    store.replace(stage_entry(key, part), {"probabilities.npy": array_bytes(probabilities)})
 
 
 def save_result(store: Store, key: str, snapshot: Snapshot) -> None:

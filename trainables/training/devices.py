@@ -8,11 +8,12 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
 
-from nlichain.trainables.models.encoders import Model, is_packable
+from nlichain.trainables.hyperparameters import Precision
+from nlichain.trainables.models.encoders import Model
+from nlichain.trainables.models.families import is_packable
 from nlichain.trainables.models.packed import Packed, agrees_with_stock
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.stage import Precision
-from nlichain.trainables.training.batches import Tokens
+from nlichain.trainables.models.tokens import Tokens
 
 BF16_PAYS_FROM_WIDTH = 256  # on a CPU, narrower models lose more to the casts than their matmuls gain
 
@@ -45,7 +46,7 @@ def _on_every_worker(holds: bool, device: torch.device) -> bool:
 
 
 def choose_step(model: Model, step: str, sample: Tokens, train: Tokens | None) -> tuple[Classifier, tuple[str, ...]]:
-    """The tuned step where it applies, and any warning. On a GPU it must first match the stock model."""
+    """The packed step where it applies, and any warning. On a GPU it must first match the stock model."""
     if step == "stock" or not is_packable(model.config):
         return Classifier(model), ()
     if model.device.type != "cpu" and not _on_every_worker(agrees_with_stock(model, sample), model.device):

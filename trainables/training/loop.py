@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,15 +16,15 @@ from nlichain.trainables.common.metrics import score
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.models.padding import to_device
 from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Epoch, Outcome, Stage
-from nlichain.trainables.training.batches import Examples, StageData, Tokens, epoch_batches, length_batches
+from nlichain.trainables.training.batches import Examples, StageData, epoch_batches
 from nlichain.trainables.training.devices import free_memory, is_out_of_memory
+from nlichain.trainables.training.prediction import Heartbeat, predict
 
 WEIGHT_DECAY = 0.01
 MAX_GRADIENT_NORM = 1.0
 DIVERGED_AT = 20  # times the loss of a uniform guess
-SCORING_TOKENS = {"cpu": 2048, "cuda": 16384}
-Heartbeat = Callable[[float], None]  # hears that work goes on, and how much of the epoch is done
 
 
 class Diverged(Exception):
@@ -39,7 +39,7 @@ class Snapshot:
     latest: dict[str, Tensor]
     optimizer: dict[str, Tensor]
     best: dict[str, Tensor]
-    probabilities: np.ndarray  # of the best epoch, on the pairs that stop the stage
+    probabilities: np.ndarray  # of the best epoch, on the validation pairs
 
 
 def train(
@@ -70,9 +70,9 @@ def train(
         loss = accelerator.reduce(total, "sum").item() / pairs  # the epoch's only wait for the device
         trained = time.perf_counter()
 
-        probabilities = _project(stage, predict(classifier, data.validation.tokens, accelerator, heartbeat))
+        probabilities = _project(stage, predict_together(classifier, data.validation.tokens, accelerator, heartbeat))
         if not loss < DIVERGED_AT * math.log(len(stage.labels)) or not np.isfinite(probabilities).all():
-            raise Diverged(f"diverged in epoch {number + 1} (loss {loss:.3g}); lower the learning rate")
+            raise Diverged(f"diverged in epoch {number + 1} (loss {loss:.3g})")
         prediction, gold = probabilities.argmax(1), data.validation.gold
         epoch = Epoch(
             loss, score(settings.metric, gold, prediction), score("accuracy", gold, prediction), trained - began, pairs
@@ -177,27 +177,16 @@ class Stepper:
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
 
 
-@torch.no_grad()
-def predict(classifier: Classifier, tokens: Tokens, accelerator: Accelerator, heartbeat: Heartbeat) -> np.ndarray:
+def predict_together(
+    classifier: Classifier, tokens: Tokens, accelerator: Accelerator, heartbeat: Heartbeat
+) -> np.ndarray:
     """Probabilities in row order. Each row is scored by one worker, and every worker gets them all."""
-    classifier.finalize()
-    device, budget = classifier.device, SCORING_TOKENS.get(classifier.device.type, 2048)
-    while True:
-        found = torch.zeros(len(tokens), classifier.model.config.num_labels, device=device)
-        try:
-            for rows in length_batches(tokens, budget, accelerator.process_index, accelerator.num_processes):
-                with accelerator.autocast():
-                    found[to_device(rows, device)] = classifier.logits(tokens, rows).float().softmax(-1)
-                heartbeat(1.0)
-            return accelerator.reduce(found, "sum").cpu().numpy()
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error) or budget <= tokens.lengths.max():
-                raise
-        budget //= 2
-        free_memory()
+    with accelerator.autocast():
+        found = predict(classifier, tokens, heartbeat, accelerator.process_index, accelerator.num_processes)
+    return accelerator.reduce(found, "sum").cpu().numpy()
 
 
 def _project(stage: Stage, probabilities: np.ndarray) -> np.ndarray:
-    """From the stage's labels to those of the pairs that stop it."""
+    """From the stage's labels to those of its validation pairs."""
     columns = project(stage.labels, stage.validation_labels)
     return probabilities @ np.eye(len(stage.validation_labels), dtype=np.float32)[list(columns or ())]

@@ -10,22 +10,33 @@ import torch
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.models.encoders import build_model, model_files
-from nlichain.trainables.stage import Job, Outcome, encoder_entry, is_trained, load_outcome, stage_entry
+from nlichain.trainables.stage import (
+    Job,
+    Outcome,
+    encoder_entry,
+    is_trained,
+    load_outcome,
+    predictions_part,
+    stage_entry,
+)
 from nlichain.trainables.training import checkpoints
 from nlichain.trainables.training.batches import StageData
 from nlichain.trainables.training.devices import choose_precision, choose_step, new_accelerator
-from nlichain.trainables.training.loop import Heartbeat, predict, train
+from nlichain.trainables.training.loop import predict_together, train
+from nlichain.trainables.training.prediction import Heartbeat
 
 
 def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) -> Generator[Outcome, None, None]:
     """Yields after each epoch. The last outcome is `done`, and comes once the stage is whole in the store.
 
-    A stage that is already trained only adds the test predictions that it lacks. Raises Damaged, naming the entry,
+    A stage that is already trained only adds the predictions that it lacks. Raises Damaged, naming the entry,
     where what it must start from is not whole.
     """
     stage, key, store = job.stage, job.stage.key, Store(job.store)
     trained = is_trained(store, key)
-    if trained and (job.test is None or store.intact(stage_entry(key, f"test-{job.test}"))):
+    parts = {name: predictions_part(name, text) for name, text in job.predict.items()}
+    lacking = {name: part for name, part in parts.items() if not (trained and store.intact(stage_entry(key, part)))}
+    if trained and not lacking:
         yield load_outcome(store, key)
         return
     if trained:
@@ -45,19 +56,19 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
     facts = {"precision": precision, "step": classifier.step, "workers": accelerator.num_processes}
     writes = accelerator.is_main_process
 
-    def predict_test() -> None:
-        if job.test is not None and data.test is not None:
-            probabilities = predict(classifier, data.test, accelerator, heartbeat)
+    def predict_sets() -> None:
+        for name, part in lacking.items():
+            probabilities = predict_together(classifier, data.unlabelled[name], accelerator, heartbeat)
             if writes:
-                checkpoints.save_test(store, key, job.test, probabilities)
+                checkpoints.save_predictions(store, key, part, probabilities)
 
     if trained:
-        predict_test()
+        predict_sets()
         yield load_outcome(store, key)
         return
 
     start = checkpoints.load_snapshot(store, key, classifier.step)
-    # One thread writes while the next epoch trains or the test split is predicted, and is never two writes behind.
+    # One thread writes while the next epoch trains or the sets are predicted, and is never two writes behind.
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] = writer.submit(lambda: None)
         for snapshot in train(stage, classifier, data, accelerator, start, heartbeat):
@@ -71,10 +82,9 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
         if writes and is_trained(store, key):  # another study on the same cache was first
             writes = False
         if writes:
-            store.discard(stage_entry(key, "result"))  # one whose weights are gone must not vouch for the new ones
             finished = model_files(model.config, model.state_dict(), stage.labels)
             writing = writer.submit(checkpoints.save_weights, store, key, finished)
-        predict_test()
+        predict_sets()
         writing.result()
     if writes:
         checkpoints.save_result(store, key, snapshot)

@@ -20,7 +20,7 @@ SEARCHED = {"trials": 14, "learning_rate": {"low": 1e-4, "high": 1e-2}, "batch_s
 
 
 def prefixes(jobs):
-    return [job for job in jobs if job.test is None]
+    return [job for job in jobs if not job.predict]
 
 
 def rewrite(path, change):

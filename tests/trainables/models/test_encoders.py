@@ -6,7 +6,7 @@ import transformers as hf
 
 from nlichain.trainables import InputError
 from nlichain.trainables.models.encoders import build_model, import_encoder, load_tokenizer
-from nlichain.trainables.training.batches import tokenize
+from nlichain.trainables.models.tokens import tokenize
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 

@@ -7,14 +7,14 @@ import torch.nn.functional as F
 from kit import random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.models import kernels, packed
+from nlichain.trainables.models.families import ADAPTERS
 from nlichain.trainables.models.packed import Packed, agrees_with_stock
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.stage import PACKED_FAMILIES
 from nlichain.trainables.training import devices
 from nlichain.trainables.training.loop import Stepper
 
 
-@pytest.mark.parametrize("family", PACKED_FAMILIES)
+@pytest.mark.parametrize("family", ADAPTERS)
 @pytest.mark.parametrize("kernel", ["numpy", "torch", "fused attention"])
 def test_logits_and_gradients_equal_the_stock_models(family, kernel, monkeypatch):
     monkeypatch.setitem(packed.GROUP_COST, "cpu", 2000)  # several groups
@@ -32,7 +32,7 @@ def test_logits_and_gradients_equal_the_stock_models(family, kernel, monkeypatch
         torch.testing.assert_close(gradient, theirs.grad, atol=1e-5, rtol=0, msg=name)
 
 
-@pytest.mark.parametrize("family", PACKED_FAMILIES)
+@pytest.mark.parametrize("family", ADAPTERS)
 def test_dropout_falls_where_the_stock_model_has_it(family):
     """The same noise everywhere gives the logits the same mean and spread."""
     tokens, rows, model = random_examples(1, longest=12).tokens, np.zeros(6000, int), tiny_model(family)
@@ -98,3 +98,12 @@ def test_other_families_take_the_stock_path():
 def test_a_cpu_uses_bf16_only_where_it_pays(hardware, width, chosen, monkeypatch):
     monkeypatch.setattr(devices, "cpu_has_bf16", lambda: hardware)
     assert devices.choose_precision("auto", False, width) == chosen
+
+
+@pytest.mark.parametrize("kind", [Classifier, Packed])
+def test_a_batch_is_built_apart_from_the_model_that_runs_it(kind):
+    tokens, rows = random_examples(12).tokens, np.array([7, 2, 9, 0])
+    builder, other = kind(tiny_model("bert").train()), kind(tiny_model("bert", intermediate_size=16).eval())
+    batch = builder.batch(tokens, rows)
+    for _ in range(2):
+        assert torch.equal(other.forward(batch), other.logits(tokens, rows))

@@ -10,8 +10,8 @@ from kit import first_job, random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.models import packed
+from nlichain.trainables.models.families import ADAPTERS
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.stage import PACKED_FAMILIES
 from nlichain.trainables.training import devices
 from nlichain.trainables.training.batches import StageData
 from nlichain.trainables.training.loop import Stepper
@@ -20,7 +20,7 @@ from nlichain.trainables.training.run_stage import run_stage
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 
 
-@pytest.mark.parametrize("family", PACKED_FAMILIES)
+@pytest.mark.parametrize("family", ADAPTERS)
 def test_logits_and_gradients_equal_the_stock_models(family):
     tokens, stock = random_examples(24).tokens, without_dropout(tiny_model(family)).cuda().train()
     fast = packed.Packed(copy.deepcopy(stock))
@@ -65,7 +65,7 @@ def test_a_stage_learns_in_mixed_precision_and_an_abandoned_one_frees_the_device
     assert torch.cuda.memory_allocated() <= before
 
 
-def test_a_wrong_tuned_step_falls_back_with_a_warning(monkeypatch):
+def test_a_wrong_packed_step_falls_back_with_a_warning(monkeypatch):
     monkeypatch.setattr(packed, "linear", lambda rows, weight, bias: rows @ weight.T)
     tokens = random_examples(8).tokens
     classifier, warnings = devices.choose_step(tiny_model("bert").cuda(), "tuned", tokens, tokens)

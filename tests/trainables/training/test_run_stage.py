@@ -11,20 +11,23 @@ from kit import LABELS, first_job, random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.common.errors import StoreError
 from nlichain.trainables.common.store import Damaged, Store
+from nlichain.trainables.hyperparameters import Hyperparameters
 from nlichain.trainables.models.encoders import build_model
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.stage import Settings, Stage, load_probabilities, stage_entry
+from nlichain.trainables.stage import Stage, load_probabilities, stage_entry
 from nlichain.trainables.training import devices, loop
 from nlichain.trainables.training import run_stage as chain
 from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.run_stage import run_stage
 
-DATA = StageData(random_examples(24, longest=12), random_examples(22, 1, 12), random_examples(9, 2, 12).tokens)
+DATA = StageData(
+    random_examples(24, longest=12), random_examples(22, 1, 12), {"test": random_examples(9, 2, 12).tokens}
+)
 
 
 def two_stages(store):
     first = first_job(store, tiny_model("bert", num_hidden_layers=2), max_epochs=2)
-    return first, replace(first, stage=replace(first.stage, parent=first.stage.key), test="text")
+    return first, replace(first, stage=replace(first.stage, parent=first.stage.key), predict={"test": "text"})
 
 
 def run_chain(store, jobs):
@@ -84,6 +87,18 @@ def test_patience_stops_training_and_the_best_epoch_is_kept(tmp_path, step):
     assert (again.argmax(1) == DATA.validation.gold).mean() == outcome.best.accuracy
 
 
+def test_a_stage_predicts_any_number_of_named_sets_and_a_trained_one_adds_only_those_it_lacks(tmp_path):
+    store, sets = Store(tmp_path), {"a": DATA.validation.tokens, "b": DATA.train.tokens, "c": DATA.validation.tokens}
+    job, data = first_job(store, tiny_model("bert"), max_epochs=1), DATA._replace(unlabelled=sets)
+    *_, first = run_stage(replace(job, predict={"a": "1", "b": "2"}), data)
+    before = store.sizes("stages")
+    assert list(run_stage(replace(job, predict={"a": "1", "b": "2", "c": "3"}), data)) == [first]
+    assert before.items() < store.sizes("stages").items()
+    found = {part: load_probabilities(store, job.stage.key, part) for part in ("result", "a-1", "b-2", "c-3")}
+    assert found["b-2"].shape == (24, 3)
+    np.testing.assert_allclose([found["a-1"], found["c-3"]], [found["result"]] * 2, atol=1e-6)
+
+
 def test_the_head_carries_over_only_between_the_same_labels(tmp_path):
     store = Store(tmp_path)
     job = first_job(store, tiny_model("bert"), max_epochs=1)
@@ -96,7 +111,7 @@ def test_the_head_carries_over_only_between_the_same_labels(tmp_path):
 
 
 def test_three_labels_stop_on_two_by_adding_neutral_and_contradiction():
-    stage = Stage("", None, "", "", LABELS, ("entailment", "not_entailment"), Settings(1, 1, 1, 1, 8, 0))
+    stage = Stage("", None, "", "", LABELS, ("entailment", "not_entailment"), Hyperparameters(1, 1, 1, 1, 8, 0))
     np.testing.assert_allclose(loop._project(stage, np.array([[0.3, 0.4, 0.3]])), [[0.4, 0.6]])
 
 
@@ -132,16 +147,5 @@ def test_warm_up_ends_within_an_epoch_and_decay_ends_near_zero():
 
 
 def test_a_tiny_set_is_repeated_until_an_epoch_has_enough_steps():
-    batches = epoch_batches(10, Settings(1, 16, 1, 1, 8, 0, min_steps=25), 0)
+    batches = epoch_batches(10, Hyperparameters(1, 16, 1, 1, 8, 0, min_steps=25), 0)
     assert [sorted(batch) for batch in batches] == [list(range(10))] * 25
-
-
-def test_the_first_marker_wins_in_a_folder_and_on_s3(tmp_path, bucket):
-    for store in (Store(tmp_path / "odd [name]"), Store(f"{bucket}/prefix")):
-        assert store.commit("a/b", {"file": b"first"})
-        assert not store.commit("a/b", {"file": b"second"})
-        assert store.load("a/b") == {"file": b"first"}
-        assert len(store.sizes("a")) == 2
-        store.discard("a/b")
-        assert not store.has("a/b")
-        assert store.sizes("a") == {}
