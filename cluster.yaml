@@ -52,10 +52,12 @@ available_node_types:
 
 # Only the source is copied, so that no data in the checkout goes along. Run `ray up` in the checkout's root.
 file_mounts:
+  ~/nlichain/api: ./api
   ~/nlichain/search: ./search
   ~/nlichain/trainables: ./trainables
   ~/nlichain/ensembling: ./ensembling
   ~/nlichain/pyproject.toml: ./pyproject.toml
+  ~/nlichain/hatch_build.py: ./hatch_build.py
   ~/nlichain/constraints.txt: ./constraints.txt
   ~/nlichain/README.md: ./README.md
 rsync_exclude: ["**/__pycache__"]

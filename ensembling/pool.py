@@ -4,7 +4,7 @@ import csv
 import io
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -128,15 +128,20 @@ def _number(sheet: _Sheet, label: str, row: int) -> float:
         ) from None
 
 
-def read_pool(folder: Path, labels: tuple[str, ...] | None = None) -> Pool:
-    """One split of a predictions folder. `labels` are the columns that another split has already fixed."""
-    truth = _read_sheet(folder / "labels.csv", "`id,label`")
+def read_pool(
+    folder: Path, labels: tuple[str, ...] | None = None, leave_out: Collection[str] = (), gold: Path | None = None
+) -> Pool:
+    """One split of a predictions folder. `labels` are the columns that another split has already fixed.
+
+    `leave_out` names models, and `gold` takes the place of labels.csv.
+    """
+    truth = _read_sheet(gold or folder / "labels.csv", "`id,label`")
     if "label" not in truth.columns:
         raise InputError(f"{truth.path}: has no column `label`. Its columns are id, label and optionally group.")
     paths = sorted(
         (path for path in folder.glob("[!.]*.[cC][sS][vV]") if path.name != "labels.csv"), key=lambda path: path.stem
     )
-    models = {path: _read_model(path, truth) for path in paths}
+    models = {path: _read_model(path, truth) for path in paths if path.stem not in leave_out}
     if labels is None and not models:
         raise InputError(f"{folder}: holds no model's predictions. Add a <model>.csv beside labels.csv.")
     labels = labels or Counter(own for own, _ in models.values()).most_common(1)[0][0]
@@ -159,10 +164,10 @@ def read_pool(folder: Path, labels: tuple[str, ...] | None = None) -> Pool:
     return Pool(truth.ids, labels, _gold(truth, labels, meanings), numbered, probabilities, tuple(left_out))
 
 
-def has_labels(folder: Path) -> bool:
-    if not (folder / "labels.csv").exists():
+def has_labels(path: Path) -> bool:
+    if not path.exists():
         return False
-    cells = _read_sheet(folder / "labels.csv", "`id,label`").columns.get("label", ["?"])
+    cells = _read_sheet(path, "`id,label`").columns.get("label", ["?"])
     return not {label_name(cell) for cell in set(cells)} <= NO_LABEL
 
 

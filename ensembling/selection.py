@@ -1,6 +1,6 @@
 """Selection from start to end: choose on dev, estimate honestly, and only then look at test."""
 
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
@@ -103,14 +103,15 @@ class Selection:
         }
 
 
-def select_from(folder: Path, options: Options, written: Callable[[Choice], None] = lambda _: None) -> Selection:
-    """Select on a predictions folder. `written` gets the choice before any test file is opened."""
-    dev = read_pool(folder / "dev")
-    selection = select_on(dev, options)
-    written(selection.choice)
-    if not has_labels(folder / "test"):
+def select_from(
+    folder: Path, options: Options, leave_out: Collection[str] = (), test_labels: Path | None = None
+) -> Selection:
+    """Select on a predictions folder. The choice is made before any test file is opened."""
+    selection = select_on(read_pool(folder / "dev", leave_out=leave_out), options)
+    test_labels = test_labels or folder / "test/labels.csv"
+    if not has_labels(test_labels):
         return selection
-    return scored_on(selection, read_pool(folder / "test", dev.labels))
+    return scored_on(selection, read_pool(folder / "test", selection.dev.labels, leave_out, test_labels))
 
 
 def select_on(dev: Pool, options: Options) -> Selection:

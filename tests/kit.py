@@ -40,8 +40,7 @@ def small_study(folder, encoder, **changes):
 
 
 def without_ray(monkeypatch):
-    from nlichain.search.commands import select as summary
-    from nlichain.search.commands import session, training
+    from nlichain.search.commands.steps import conclusions, session, training
     from nlichain.trainables.ray.workers import Worker
     from nlichain.trainables.training.batches import gold_key, tokens_key
 
@@ -69,7 +68,7 @@ def without_ray(monkeypatch):
                 worker._epochs.close()
 
     monkeypatch.setattr(training.StageRunner, "_ray", contextmanager(lambda self: (yield run_stages)))
-    for module in (session, summary):
+    for module in (session, conclusions):
         monkeypatch.setattr(module, "mirrored", contextmanager(lambda *_: (yield Mock())))
     return jobs
 
@@ -179,3 +178,55 @@ def first_job(store, model, **settings):
         store.url,
         store.url,
     )
+
+
+def files_in(folder):
+    return {path.relative_to(folder): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def rewrite(path, change):
+    """Pass each pair of a JSON Lines file through `change`."""
+    path.write_text("".join(json.dumps(change(json.loads(line))) + "\n" for line in path.read_text().splitlines()))
+
+
+def new_schedule(file, out, plan=None):
+    """A schedule as `run` makes it, for encoders that need not exist."""
+    from nlichain.search.config.loader import read_study
+    from nlichain.search.data.splits import read_corpus
+    from nlichain.search.storage.directory import StudyDirectory
+    from nlichain.search.tuning.plan import Plan
+    from nlichain.search.tuning.samplers.search import SearchSampler
+    from nlichain.search.tuning.schedule import Schedule
+    from nlichain.trainables.stage import Encoder
+
+    study, directory = read_study(file).study, StudyDirectory(out)
+    encoders = {e.name: Encoder(e.name, e.name, None, "", "bert", True, True, 1, 64, None) for e in study.encoders}
+    made, trials = (plan or Plan)(study, read_corpus(study), encoders), directory.trials()
+    sampler = SearchSampler(study, study.search.trials, trials)
+    return Schedule(made, directory, directory.store, sampler, trials, lambda _: None, lambda _: None)
+
+
+def scored(*scores, done=True):
+    from nlichain.trainables.stage import Epoch, Outcome
+
+    return Outcome(tuple(Epoch(1, score, score, 1, 1) for score in scores), done=done)
+
+
+def simulate(schedule, result_of, slots=2, seed=0):
+    """Runs a schedule with no training: stages end in a random order, as `result_of(stage, record)` says.
+
+    Returns the stages that ran.
+    """
+    from nlichain.search.tuning.schedule import ResourceAllocation
+
+    draw, ran = np.random.default_rng(seed), []
+    while True:
+        ran += [job.stage for job in iter(lambda: schedule.next_job(ResourceAllocation(1, 0, 1, 1, slots)), None)]
+        assert len(ran) < 1000, "it never ends"
+        if not schedule.in_flight:
+            assert schedule.trials_to_run == 0
+            return ran
+        schedule.started |= schedule.in_flight.keys()
+        key = str(draw.choice(list(schedule.in_flight)))
+        item = schedule.trials.owner(key) or schedule.graph.prefixes.get(key)
+        schedule.on_result(key, result_of(schedule.in_flight[key].stage, item))

@@ -2,9 +2,10 @@
 
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
@@ -115,6 +116,30 @@ class Outcome:
     def from_json(cls, value: dict[str, Any]) -> "Outcome":
         epochs = tuple(Epoch(**epoch) for epoch in value["epochs"])
         return replace(cls(**value), epochs=epochs, warnings=tuple(value["warnings"]))
+
+
+def mean_outcome(outcomes: Sequence[Outcome]) -> Outcome:
+    """Stages that train side by side, as one: mean scores and summed costs, over the epochs that all have reached."""
+    if len(outcomes) <= 1:
+        return outcomes[0] if outcomes else Outcome()
+    epochs = [
+        Epoch(
+            loss=fmean(epoch.loss for epoch in alike),
+            score=fmean(epoch.score for epoch in alike),
+            accuracy=fmean(epoch.accuracy for epoch in alike),
+            seconds=sum(epoch.seconds for epoch in alike),
+            pairs=sum(epoch.pairs for epoch in alike),
+        )
+        for alike in zip(*(outcome.epochs for outcome in outcomes), strict=False)
+    ]
+    return replace(
+        outcomes[0],
+        epochs=tuple(epochs),
+        done=all(outcome.done for outcome in outcomes),
+        one_label=any(outcome.one_label for outcome in outcomes),
+        seconds_per_pair=sum(outcome.seconds_per_pair for outcome in outcomes),
+        warnings=tuple(dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)),
+    )
 
 
 @dataclass(frozen=True)

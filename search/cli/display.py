@@ -10,8 +10,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from nlichain.search.storage.directory import Prefix, Trial
-from nlichain.search.tuning.progress import Progress, ProgressState, flags, title
+from nlichain.search.storage.records import Prefix, Trial
+from nlichain.search.tuning.progress import Progress, ProgressState
 from nlichain.trainables.common.errors import printable
 
 PLAIN_EVERY_SECONDS = 30
@@ -40,13 +40,13 @@ class Display(Progress):
     def changed(self, item: Trial | Prefix) -> None:
         epochs = len(item.outcome.epochs)
         if item.reason:
-            self.say(f"{title(item)}: {'failed: ' if item.status == 'failed' else ''}{item.reason}")
+            self.say(f"{item.title}: {'failed: ' if item.status == 'failed' else ''}{item.reason}")
         elif item.status != "running":
             cached = isinstance(item, Prefix) and item.times_trained == 0
             ending = "found in the cache" if cached else f"{item.status} after epoch {epochs}"
-            self.say(f"{title(item)}: {ending}, dev {item.outcome.best.score:.3f}")
-        for flag in flags(item) if item.status == "finished" else ():
-            self.warn(f"{title(item)} {flag}")
+            self.say(f"{item.title}: {ending}, dev {item.outcome.best.score:.3f}")
+        for flag in item.flags if item.status == "finished" else ():
+            self.warn(f"{item.title} {flag}")
 
     def show(self, state: ProgressState | None) -> None:
         if state is None:
@@ -83,7 +83,7 @@ def _panel(state: ProgressState) -> Group:
     running = Table.grid(padding=(0, 2))
     for item, share in state.running[:12]:
         epoch = f"epoch {len(item.outcome.epochs) + 1}"
-        running.add_row(Text(printable(title(item)), no_wrap=True), epoch, ProgressBar(1, share, width=20))
+        running.add_row(Text(printable(item.title), no_wrap=True), epoch, ProgressBar(1, share, width=20))
     return Group(Text(), running, Text(_line(state), style="bold"))
 
 

@@ -7,12 +7,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from nlichain.search.commands.inspect import check_sets, read_sets
 from nlichain.trainables.common.errors import InputError, printable
 from nlichain.trainables.data.columns import ROLES, Layout
-from nlichain.trainables.data.labels import is_number
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.data.reader import read_pairs
-from nlichain.trainables.data.tables import SUFFIXES
 
 
 def layout_of(arguments: Namespace) -> Layout:
@@ -29,28 +27,13 @@ def layout_of(arguments: Namespace) -> Layout:
     return Layout(columns, parsed("--label", arguments.label))
 
 
-def _data_files(paths: list[Path]) -> list[Path]:
-    """A folder stands for its data files: train first, then dev, then test."""
-    found = []
-    for path in paths:
-        inside = (
-            [file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES] if path.is_dir() else [path]
-        )
-        if not inside:
-            raise InputError(f"{path}: holds no data file ({', '.join(SUFFIXES)}). Name one.")
-        found += sorted(inside, key=lambda file: ("train" not in file.name.lower(), "test" in file.name.lower()))
-    return list(dict.fromkeys(found))
-
-
 def _counts(pairs: PairSet) -> dict[str, Any]:
     labels = {pairs.names[label]: count for label, count in pairs.label_counts.items()}
     return {"pairs": len(pairs), "labels": labels, "skipped": pairs.skipped}
 
 
 def inspect(arguments: Namespace) -> None:
-    paths, layout = _data_files(arguments.files), layout_of(arguments)
-    distinct = len({path.name for path in paths}) == len(paths)
-    sets = {path.name if distinct else str(path): read_pairs(path, layout) for path in paths}
+    sets = read_sets(arguments.files, layout_of(arguments))
     if arguments.pairs or (arguments.json and len(sets) == 1):
         for name, pairs in sets.items():
             skipped = [f"{count} rows skipped: {reason}" for reason, count in pairs.skipped.items()]
@@ -64,17 +47,12 @@ def inspect(arguments: Namespace) -> None:
                     json.dumps({"id": pair.id, "premise": pair.premise, "hypothesis": pair.hypothesis, "label": label})
                 )
         return
-    from nlichain.search.data.check import DataCheck
     from nlichain.search.report.data import data_tables
-    from nlichain.trainables.data.audit import audit
 
-    check = DataCheck(key="", audit=audit(sets, {}))
+    check, warnings = check_sets(sets)
     if arguments.json:
         print(json.dumps({"files": {name: _counts(pairs) for name, pairs in sets.items()}, **asdict(check.audit)}))
         return
-    warnings = check.warnings()
-    if any(is_number(label) for pairs in sets.values() for label in pairs.labels):
-        warnings.append("labels are bare numbers; a study needs `labels:` to say what each means")
     for line in (*(table.text() for table in data_tables(check)), *(f"Warning: {text}" for text in warnings)):
         print(printable(line))
 
@@ -84,7 +62,7 @@ def convert_qa(arguments: Namespace) -> None:
     from nlichain.trainables.data.qa import convert
 
     if not 0 <= arguments.threshold <= 1:
-        raise InputError(f"--threshold {arguments.threshold}: ROUGE-1 lies between 0 and 1. The paper uses 0.2.")
+        raise InputError(f"--threshold {arguments.threshold}: ROUGE-1 lies between 0 and 1. The default is 0.2.")
     raw, kept, counts = convert(Path(arguments.file), arguments.out, arguments.threshold)
     rows = [[name, value, kept.figures()[name]] for name, value in raw.figures().items()]
     print(Table("", f"Wrote {arguments.out}", ["measure", "raw", f"ROUGE-1 ≥ {arguments.threshold:g}"], rows).text())

@@ -2,24 +2,13 @@
 
 import json
 import os
-import signal
-import socket
-import subprocess
-import time
 import webbrowser
 from argparse import Namespace
-from contextlib import suppress
 from pathlib import Path
 
-from nlichain.ensembling.selection import Options
 from nlichain.search.cli.display import Display, show_selection
-from nlichain.search.commands import select as summary
-from nlichain.search.report import ReportOptions
+from nlichain.search.report.options import ReportOptions
 from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.lock import locked
-from nlichain.search.tracking.process import ui_command
-from nlichain.search.tracking.runs import mirrored
-from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.store import Store
 
 
@@ -32,16 +21,12 @@ def show_report_path(folder: str | Path) -> None:
 
 
 def select(arguments: Namespace) -> None:
+    from nlichain.search.commands.select import select
+
     members = tuple(name.strip() for names in arguments.members for name in names.split(",") if name.strip())
-    options = Options(
-        arguments.metric or "accuracy", not arguments.no_cv, arguments.max_members, members, arguments.operator
-    )
-    display = Display()
-    found = summary.select(
-        arguments.dir, arguments.out, options, bool(arguments.metric), report_options(arguments), display
-    )
-    for warning in found["warnings"]:
-        display.warn(warning)
+    flags = {"cv": not arguments.no_cv, "max_members": arguments.max_members, "members": members}
+    flags |= {"operator": arguments.operator} | ({"metric": arguments.metric} if arguments.metric else {})
+    found = select(arguments.dir, arguments.out, flags, report_options(arguments), Display())
     if arguments.json:
         print(json.dumps(found, indent=1))
         return
@@ -51,7 +36,9 @@ def select(arguments: Namespace) -> None:
 
 
 def report(arguments: Namespace) -> None:
-    summary.rebuild(arguments.dir, None, report_options(arguments), Display())
+    from nlichain.search.commands.report import report
+
+    report(arguments.dir, report_options(arguments), Display())
     show_report_path(arguments.dir)
 
 
@@ -61,38 +48,17 @@ def clean(arguments: Namespace) -> None:
     clean(arguments.dir, arguments.dry_run, lambda line: print(line, flush=True))
 
 
-def _listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
 def ui(arguments: Namespace) -> None:
-    directory, display = StudyDirectory.existing(arguments.dir), Display()
-    port = arguments.port or next(port for port in range(5000, 65536) if not _listening(port))
-    if not 0 < port < 65536 or _listening(port):
-        raise InputError(f"--port {port}: is taken, or is no port. Choose another.")
-    # A running driver keeps MLflow up to date itself.
-    with suppress(InputError), locked(directory), mirrored(directory, directory.manifest(), display) as mirror:
-        mirror.begin()
-        summary.mirror_published(directory, mirror)
+    from nlichain.search.commands.ui import catch_up, choose_port, serve
+
+    def ready(address: str) -> None:
+        print(f"MLflow UI: {address} (Ctrl-C stops it)", flush=True)
+        if not arguments.no_browser and (os.environ.get("DISPLAY") or os.uname().sysname == "Darwin"):
+            webbrowser.open(address)
+
+    directory, port = StudyDirectory.existing(arguments.dir), choose_port(arguments.port)
+    catch_up(directory, Display())
     if (server := os.environ.get("MLFLOW_TRACKING_URI", "")).startswith("http"):
         print(f"MLflow UI: {server}")
-        return
-    command, variables = ui_command(directory.local_folder, port)
-    with (directory.local_folder / "mlflow-ui.log").open("w") as log:
-        process = subprocess.Popen(command, env=variables | dict(os.environ), stdout=log, stderr=log, process_group=0)
-    try:
-        while not _listening(port) and process.poll() is None:
-            time.sleep(0.2)
-        if process.poll() is None:
-            address = f"http://127.0.0.1:{port}"
-            print(f"MLflow UI: {address} (Ctrl-C stops it)", flush=True)
-            if not arguments.no_browser and (os.environ.get("DISPLAY") or os.uname().sysname == "Darwin"):
-                webbrowser.open(address)
-        process.wait()
-        raise RunError(f"The MLflow UI stopped. See {log.name}.")
-    except KeyboardInterrupt:
-        pass
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGTERM)
+    else:
+        serve(directory, port, ready)

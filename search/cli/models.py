@@ -6,18 +6,17 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from nlichain.ensembling.export import CONFIG_FILE, Bundle, read_export, write_export
+from nlichain.search.cli.display import Display
 from nlichain.search.cli.files import layout_of
-from nlichain.search.commands.export import bundle_of, model_card
 from nlichain.search.storage.directory import StudyDirectory
-from nlichain.trainables.common.errors import InputError, first_line, printable
+from nlichain.trainables.common.errors import first_line, printable
 
 
 def export(arguments: Namespace) -> None:
+    from nlichain.search.commands.export import export
+
     directory = StudyDirectory.existing(arguments.dir)
-    bundle = bundle_of(directory)
-    write_export(bundle, model_card(directory, bundle.config), arguments.out)
-    print(f"Exported {', '.join(bundle.config.members)} to {arguments.out}")
+    print(f"Exported {', '.join(export(directory, arguments.out, Display()).members)} to {arguments.out}")
     # Weights can hold patient text, so they go to a server only when the user says so.
     on_this_disk = os.environ.get("MLFLOW_TRACKING_URI", "sqlite:").startswith("sqlite:")
     if on_this_disk if arguments.log is None else arguments.log:
@@ -25,15 +24,11 @@ def export(arguments: Namespace) -> None:
 
 
 def _log(directory: StudyDirectory, export: Path) -> None:
-    from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker, tracking_uri
+    from nlichain.search.commands.export import log_model
+    from nlichain.search.tracking.process import tracking_uri
 
-    manifest = directory.manifest()
     try:
-        directory.local_folder.mkdir(parents=True, exist_ok=True)
-        tracker = Tracker(directory.local_folder, manifest.id, manifest.name)
-        if STUDY_RUN not in tracker.ids:
-            tracker.update(Run(STUDY_RUN, manifest.name, "FINISHED"))
-        uri = tracker.log_model(export)
+        uri = log_model(directory, export)
     except Exception as error:  # the export stands, whatever is wrong with MLflow
         print(f"Warning: the export is whole, but MLflow did not take it: {first_line(error)}", file=sys.stderr)
         return
@@ -48,19 +43,11 @@ def _log(directory: StudyDirectory, export: Path) -> None:
     )
 
 
-def _bundle(location: str) -> Bundle:
-    if Path(location, CONFIG_FILE).exists():
-        return read_export(Path(location))
-    if not (directory := StudyDirectory(location)).is_study:
-        raise InputError(f"{location}: is neither an export nor a study folder. Check the path.")
-    return bundle_of(directory)
-
-
 def predict(arguments: Namespace) -> None:
-    bundle, layout = _bundle(arguments.model), layout_of(arguments)
-    from nlichain.ensembling.predictor import predict_file
+    from nlichain.search.commands.predict import predict
 
-    found = predict_file(bundle, Path(arguments.file), arguments.out, layout, arguments.format == "mediqa")
+    mediqa = arguments.format == "mediqa"
+    found = predict(arguments.model, Path(arguments.file), arguments.out, layout_of(arguments), mediqa)
     for note in found.notes:
         print(printable(f"Warning: {arguments.file}: {note}"), file=sys.stderr)
     print(f"Wrote {found.pairs:,} predictions to {arguments.out}", file=sys.stderr)

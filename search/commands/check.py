@@ -1,24 +1,20 @@
 """`check`: everything that can be known before training, and the size of the job."""
 
-import os
 import shutil
 from collections.abc import Iterator
-from pathlib import Path
 
 from nlichain.search.commands.prompt import describe_prompting
-from nlichain.search.commands.session import Location
 from nlichain.search.config.loader import read_study
-from nlichain.search.config.schema import Range, chain_name
+from nlichain.search.config.schema import chain_name
 from nlichain.search.data.check import check_data
 from nlichain.search.data.splits import read_corpus
 from nlichain.search.execution import cluster
 from nlichain.search.report.data import data_tables
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.identity import manifest_for
+from nlichain.search.storage.directory import Location, StudyDirectory
+from nlichain.search.storage.identity import different_study, reconcile, require_free
 from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.schedule import ResourceAllocation
-from nlichain.trainables.common.errors import InputError, StoreError
 from nlichain.trainables.common.store import Store
 
 SNAPSHOT_COPIES = 8  # weights, best weights and two moments; twice while a snapshot replaces the last
@@ -28,42 +24,27 @@ def check(location: Location, out: Location | None, cache: Location | None, addr
     """The lines to print. Nothing is yielded before everything has passed."""
     file = read_study(location)
     study, corpus = file.study, read_corpus(file.study)
-    stores = [_writable(Store(place)) for place in (out, cache) if place is not None]
-    known = manifest_for(StudyDirectory(out), study, corpus).encoders if out is not None else {}
-    with cluster.joined(address) as joined:
-        allocation = cluster.allocate(study, cluster.cluster_machines() if joined else cluster.this_machine())
-        if joined:
-            cluster.require_shared(stores, allocation, study.resources.capacity_timeout)
+    stores = {flag: Store(place) for flag, place in (("--out", out), ("--cache", cache)) if place is not None}
+    for flag, store in stores.items():
+        store.require_writable(flag)
+    directory, held = None if out is None else StudyDirectory(out), None
+    if directory:
+        require_free(directory)
+        held = reconcile(directory, file, corpus)
+    with cluster.allocated(study, address, list(stores.values()), lambda _: None) as allocation:
+        pass
     artifacts = ArtifactCache(file)
-    plan = Plan(study, corpus, artifacts.encoders({}))
-    if out is not None:  # refuses an encoder that differs from the folder's
-        ArtifactCache(file, StudyDirectory(out)).encoders(plan.encoders | known)
-    data = check_data(corpus).model_copy(update={"cuts": artifacts.cuts(plan)})
-    described = list(_describe(plan, allocation, stores[0] if out is not None else None))
+    plan = Plan(study, corpus, artifacts.encoders(held.manifest.encoders if held else {}))
+    if directory and held and (changes := plan.changes_under(held.trials)):
+        raise different_study(directory, ", ".join(changes))
+    data = artifacts.with_cuts(check_data(corpus), plan, directory)
+    described = list(_describe(plan, allocation, stores.get("--out")))
     described += describe_prompting(file, corpus) if study.prompting else []
     yield f"Study {study.name}: ready to run\n"
     for table in data_tables(data):
         yield table.text()
     yield from (f"Warning: {warning}" for warning in data.warnings())
     yield from described
-
-
-def _nearest_existing(store: Store) -> Path:
-    return next(path for path in (Path(store.root), *Path(store.root).parents) if path.exists())
-
-
-def _writable(store: Store) -> Store:
-    try:
-        if store.local:
-            nearest = _nearest_existing(store)
-            if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-                raise StoreError(f"Cannot write {store.url}: {nearest} is not a folder that you may write to")
-        else:
-            store.write("probe", b"")
-            store.remove("probe")
-    except StoreError as error:
-        raise InputError(f"{error}. Check the path and your credentials.") from None
-    return store
 
 
 def disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
@@ -77,7 +58,6 @@ def disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
 
 def _describe(plan: Plan, allocation: ResourceAllocation, store: Store | None) -> Iterator[str]:
     study, prefixes = plan.study, plan.all_prefixes()
-    rates = study.search.learning_rate
     yield "\nEncoders"
     yield from (f"  {line}" for line in plan.describe_encoders())
     yield f"\nChains: {', '.join(map(chain_name, study.all_chains))}"
@@ -87,13 +67,12 @@ def _describe(plan: Plan, allocation: ResourceAllocation, store: Store | None) -
         epochs = node.stage.settings.max_epochs
         yield f"  {node.config}: {len(node.train):,} pairs, up to {epochs} epochs, stops on {stops}"
     yield f"{study.search.trials} trials of up to {study.training.max_epochs} epochs, {allocation.describe()}"
-    searched = f"{rates.low:g} to {rates.high:g}" if isinstance(rates, Range) else ", ".join(f"{r:g}" for r in rates)
-    yield f"  learning rate {searched}; batch size {', '.join(map(str, study.search.batch_size))}"
+    yield f"  {plan.space.describe()}"
     if study.search.trials < len(plan.configs):
         yield f"Warning: {len(plan.configs)} combinations of encoder and chain need a trial each; raise search.trials"
     pairs = sum(len(node.train) * node.stage.settings.max_epochs for node in prefixes.values())
     pairs += study.search.trials * len(plan.corpus.train) * study.training.max_epochs
     needed = disk_bytes(plan, allocation)
     yield f"At most {pairs:,} training pairs, and {needed / 1e9:.2f} GB of disk space"
-    if store is not None and store.local and (free := shutil.disk_usage(_nearest_existing(store)).free) < needed:
+    if store is not None and store.local and (free := shutil.disk_usage(store.nearest_folder).free) < needed:
         yield f"Warning: only {free / 1e9:.2f} GB are free at {store.url}"

@@ -2,8 +2,11 @@
 
 import json
 import random
+import tempfile
 from pathlib import Path
 
+from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.storage.identity import require_free
 from nlichain.trainables.common.errors import InputError
 
 FINDINGS = ["fever", "cough", "rash", "nausea", "dizziness", "fatigue", "wheezing", "swelling", "headache", "bleeding"]
@@ -69,15 +72,22 @@ def write_demo(out: Path) -> Path:
     folder = out / "generated"
     if (folder / "study.yaml").exists():
         return folder / "study.yaml"
-    if (out / "study.json").exists():
+    directory = StudyDirectory(out)
+    if directory.is_study or directory.has_study_files:
         raise InputError(f"{out}: holds a different study. Choose another --out.")
+    require_free(directory)
+    if folder.exists():
+        raise InputError(f"{folder}: is not the demo's, and would be replaced. Choose another --out.")
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for seed, (split, count) in enumerate({"train": 120, "dev": 200, "test": 400}.items()):
-            write_pairs(folder / f"notes-{split}.jsonl", generated_pairs(count, seed))
-        write_pairs(folder / "everyday.jsonl", generated_pairs(2000, 3, clinical=False, noise=0))
-        write_encoder(folder / "generated-encoder")
-        (folder / "study.yaml").write_text(STUDY)
+        out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".demo-", dir=out) as scratch:  # it appears whole or not at all
+            (draft := Path(scratch, "generated")).mkdir()
+            for seed, (split, count) in enumerate({"train": 120, "dev": 200, "test": 400}.items()):
+                write_pairs(draft / f"notes-{split}.jsonl", generated_pairs(count, seed))
+            write_pairs(draft / "everyday.jsonl", generated_pairs(2000, 3, clinical=False, noise=0))
+            write_encoder(draft / "generated-encoder")
+            (draft / "study.yaml").write_text(STUDY)
+            draft.rename(folder)
     except OSError as error:
         raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from None
     return folder / "study.yaml"

@@ -6,14 +6,21 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from nlichain.search.commands.select import publish, select_study
-from nlichain.search.commands.session import Location, Session, opened
+from nlichain.search.commands.steps.conclusions import conclude
+from nlichain.search.commands.steps.session import Session, opened
 from nlichain.search.config.loader import StudyFile, read_study
 from nlichain.search.config.schema import PromptedModel
-from nlichain.search.data.splits import Corpus
-from nlichain.search.report import ReportOptions
-from nlichain.search.storage.predictions import overlaps
-from nlichain.search.storage.results import PROMPTED, UNPARSED, Answered, Prompted, Variant, sampled_rows
+from nlichain.search.data.splits import Corpus, overlaps
+from nlichain.search.storage.directory import Location
+from nlichain.search.storage.results import (
+    PROMPTED,
+    UNPARSED,
+    Answered,
+    Prompted,
+    Variant,
+    sampled_rows,
+    stored_results,
+)
 from nlichain.search.tuning.plan import curve_order
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError, RunError
@@ -206,15 +213,14 @@ def prompt(study: Location, out: Location, progress: Progress) -> dict[str, Any]
         questions, directory = Questions(session.file, session.corpus), session.directory
         run, variants = _Run(session, questions), list[Variant]()
         generators = [run.generator(model) for model in questions.settings.models]
-        for warning in session.begin().warnings():
-            progress.warn(warning)
+        session.begin(session.check_data())
 
-        def conclude() -> dict[str, Any]:
-            side = Prompted(
+        def store_and_conclude() -> dict[str, Any]:
+            results = Prompted(
                 test=session.manifest.test, split=session.corpus.reported, rows=questions.rows, variants=variants
             )
-            directory.store.write(PROMPTED, side.model_dump_json().encode())
-            return publish(directory, select_study(directory), ReportOptions(), session.mirror)
+            directory.store.write(PROMPTED, results.model_dump_json().encode())
+            return conclude(session)
 
         try:
             reasons = run.reasons()
@@ -223,7 +229,8 @@ def prompt(study: Location, out: Location, progress: Progress) -> dict[str, Any]
                     variants.append(run.variant(model, generator, way, reasons))
                 generator.close()
         except (InputError, RunError):
-            if len(variants) > len((directory.store.read_json(PROMPTED) or {}).get("variants", [])):
-                conclude()  # the ways that were answered in full
+            earlier, _ = stored_results(directory)
+            if len(variants) > len(earlier.variants if earlier else ()):
+                store_and_conclude()  # the ways that were answered in full
             raise
-        return conclude()
+        return store_and_conclude()

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar, get_type_hints
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -15,13 +15,14 @@ from pydantic import (
     Field,
     Tag,
     ValidationInfo,
+    create_model,
     field_validator,
     model_validator,
 )
 
 from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.hyperparameters import Precision
+from nlichain.trainables.hyperparameters import SEARCHABLE, Hyperparameters, Precision, Step
 
 T = TypeVar("T")
 
@@ -123,24 +124,50 @@ class EncoderChoice(ModelName):
     lowercase: bool | None = None
 
 
-class Range(Section):
-    low: Rate
-    high: Rate
+class Range(Section, Generic[T]):
+    low: T
+    high: T
 
     @model_validator(mode="after")
     def _rises(self) -> Self:
-        if self.low > self.high:
+        if self.low > self.high:  # type: ignore[operator]
             raise ValueError("low is above high; swap them")
         return self
 
 
-class Search(Section):
+def _value(name: str) -> Any:
+    """The type of one value of a searchable hyperparameter."""
+    kind, limits = get_type_hints(Hyperparameters)[name], dict[str, Any](SEARCHABLE[name].limits)
+    return Annotated[kind, Field(**limits, allow_inf_nan=False) if kind is float else Field(**limits)]
+
+
+def _dimension(name: str) -> Any:
+    """The type of its key under `search:`."""
+    value = _value(name)
+    if SEARCHABLE[name].scale is None:
+        return Several[value]  # type: ignore[valid-type]
+    return Annotated[
+        Annotated[Range[value], Tag("range")] | Annotated[Several[value], Tag("list")],  # type: ignore[valid-type]
+        Discriminator(lambda given: "range" if isinstance(given, dict | Range) else "list"),
+    ]
+
+
+def _section(keys: dict[str, Any]) -> Any:
+    return create_model("Keys", __base__=Section, **keys)
+
+
+_Searched: Any = _section(
+    {name: (_dimension(name) | None, Field(each.space, validate_default=True)) for name, each in SEARCHABLE.items()}
+)
+_Fixed: Any = _section(
+    {name: (_value(name), getattr(Hyperparameters, name)) for name in SEARCHABLE if hasattr(Hyperparameters, name)}
+)
+
+
+class Search(_Searched):
+    """Also has a key for each searchable hyperparameter."""
+
     trials: Count = 24
-    learning_rate: Annotated[
-        Annotated[Range, Tag("range")] | Annotated[Several[Rate], Tag("list")],
-        Discriminator(lambda value: "range" if isinstance(value, dict | Range) else "list"),
-    ] = Range(low=1e-5, high=5e-5)
-    batch_size: Several[Count] = [16]
     prune: bool = True
     time_limit: Duration | None = None
 
@@ -154,12 +181,14 @@ class IntermediateTraining(Section):
     seeds: Annotated[int, Field(ge=1, le=100)] = 1
 
 
-class Training(Section):
+class Training(_Fixed):
+    """Also has a key for each searchable hyperparameter with a default. A key reaches the one of its name."""
+
     max_epochs: Count = 80
     patience: Count = 4
     max_length: Annotated[int, Field(ge=8)] = 256
     precision: Annotated[Precision, _lower] = "auto"
-    step: Annotated[Literal["tuned", "stock"], _lower] = "tuned"
+    step: Annotated[Step, _lower] = "tuned"
     intermediate: IntermediateTraining = IntermediateTraining()
 
 

@@ -1,19 +1,21 @@
-"""A study's data check, kept in the record so that the report can show it without the pairs."""
+"""A study's data check. It is stored, so that the report can show it without the pairs."""
+
+from dataclasses import replace
 
 from pydantic import BaseModel
 
 from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.trainables.common.hashing import digest
-from nlichain.trainables.data.audit import Audit, audit
-
-FILE = "data-check.json"
+from nlichain.trainables.common.hashing import digest, digest_rows
+from nlichain.trainables.data.audit import AUDIT_VERSION, Audit, audit, named_sets
+from nlichain.trainables.data.pairs import PairSet
 
 
 class DataCheck(BaseModel):
-    key: str
+    key: str  # a hash of all that the audit was made from
     audit: Audit
+    target_key: str = ""  # the same, of the target's splits alone
     cuts: dict[str, dict[str, int]] = {}  # encoder -> set -> pairs
+    cuts_key: str = ""
 
     def warnings(self) -> list[str]:
         found = self.audit.warnings()
@@ -23,19 +25,32 @@ class DataCheck(BaseModel):
         return found
 
 
-def stored_check(directory: StudyDirectory) -> DataCheck | None:
-    stored = directory.store.read_json(FILE)
-    return stored and DataCheck.model_validate(stored)
+def _key(sets: dict[str, PairSet]) -> str:
+    def of(pairs: PairSet) -> object:
+        groups = digest_rows((pair.group,) for pair in pairs.pairs)  # as written: they are compared between sets
+        return pairs.digest, groups, pairs.names, pairs.skipped, pairs.notes
+
+    return digest([AUDIT_VERSION, [(name, of(pairs)) for name, pairs in sets.items()]])
 
 
 def check_data(corpus: Corpus, known: DataCheck | None = None) -> DataCheck:
-    sets = [*corpus.splits.items(), *corpus.intermediates.items()]
-    key = digest([(name, pairs.digest, pairs.skipped, pairs.notes) for name, pairs in sets])
+    """The cuts of `known` are carried over as they are: they have a key of their own."""
+    target_key = _key(corpus.splits)
+    key = digest([target_key, _key(named_sets({}, corpus.intermediates))])
     if known is not None and known.key == key:
         return known
-    found = audit(corpus.splits, corpus.intermediates, unscored="test")
-    return DataCheck(key=key, audit=found, cuts=known.cuts if known else {})
+    new = DataCheck(key=key, audit=audit(corpus.splits, corpus.intermediates, unscored="test"), target_key=target_key)
+    return new.model_copy(update={"cuts": known.cuts, "cuts_key": known.cuts_key}) if known else new
 
 
-def save_check(directory: StudyDirectory, check: DataCheck) -> None:
-    directory.store.write_json(FILE, check.model_dump(mode="json"))
+def check_target_again(target: Corpus, known: DataCheck) -> DataCheck:
+    """For a target whose text is as it was, and whose labels or groups may not be. The intermediates' rows stay."""
+    if known.target_key == _key(target.splits):
+        return known
+    new, splits = check_data(target), target.splits
+    both = replace(
+        new.audit,
+        profiles=(*new.audit.profiles, *(each for each in known.audit.profiles if each.name not in splits)),
+        overlaps=(*new.audit.overlaps, *(each for each in known.audit.overlaps if each.other not in splits)),
+    )
+    return known.model_copy(update={"key": "", "audit": both, "target_key": new.target_key})

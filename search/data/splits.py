@@ -58,9 +58,9 @@ class Corpus:
         return Corpus(self.train.stripped(), self.dev.stripped(), self.test and self.test.stripped(), intermediates)
 
 
-def read_target(study: Study, keep: tuple[str, ...] = (OVERLAP_COLUMN,)) -> Corpus:
-    """The target's splits, marks and all, with the columns in `keep`."""
-    target, layout = study.target, replace(study.target.layout, keep=keep)
+def read_target(study: Study, keep: tuple[str, ...] = ()) -> Corpus:
+    """The target's splits, marks and all. A pair's `extra` holds the columns in `keep`, then its ROUGE-1."""
+    target, layout = study.target, replace(study.target.layout, keep=(*keep, OVERLAP_COLUMN))
     train = read_pairs(target.train, layout)
     require_labels(train, "target")
     whole, splits = len(train), {}
@@ -86,9 +86,9 @@ def read_target(study: Study, keep: tuple[str, ...] = (OVERLAP_COLUMN,)) -> Corp
     return Corpus(train, with_unique_ids(splits["dev"]), test and with_unique_ids(test), {})
 
 
-def read_corpus(study: Study) -> Corpus:
+def read_corpus(study: Study, keep: tuple[str, ...] = ()) -> Corpus:
     """The target, and the intermediate sets that some chain uses."""
-    corpus, intermediates = read_target(study), {}
+    corpus, intermediates = read_target(study, keep), {}
     for name in dict.fromkeys(name for chain in study.all_chains for name in chain):
         source = study.intermediates[name]
         pairs = read_pairs(source.train, source.layout)
@@ -96,6 +96,14 @@ def read_corpus(study: Study) -> Corpus:
         intermediates[name] = sample(pairs, source.limit, study.seed)
         _require_two_labels(intermediates[name])
     return replace(corpus, intermediates=intermediates)
+
+
+def overlaps(pairs: PairSet) -> list[float] | None:
+    """Each pair's ROUGE-1, where `convert-qa` wrote it."""
+    try:
+        return [float(pair.extra[-1]) for pair in pairs.pairs]
+    except (ValueError, IndexError):
+        return None
 
 
 def _require_two_labels(pairs: PairSet) -> None:

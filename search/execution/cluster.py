@@ -3,45 +3,36 @@
 import logging
 import math
 import os
-import signal
 import socket
-import subprocess
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
-import psutil
 import ray
 import yaml
 from ray._private import ray_constants
-from ray._private.utils import get_num_cpus
+from ray._private import utils as ray_utils
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nlichain.search.config.schema import Study
+from nlichain.search.execution.janitor import janitor
+from nlichain.search.execution.resources import MOST_SLOTS, Machines, allocate
+from nlichain.search.execution.signals import signals_deferred
 from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.common.environment import PRIVATE, QUIET, local_ray_home, variables
 from nlichain.trainables.common.errors import InputError, RunError, first_line
 from nlichain.trainables.common.store import Store
-
-MOST_SLOTS = 1024  # where a node type has no limit
-
-
-@dataclass(frozen=True)
-class Machines:
-    cpus: float
-    gpus: float
-    count: int = 1
 
 
 def this_machine() -> list[Machines]:
     import torch
 
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    return [Machines(min(get_num_cpus(), allowed), torch.cuda.device_count())]
+    return [Machines(min(ray_utils.get_num_cpus(), allowed), torch.cuda.device_count())]
 
 
 def cluster_machines() -> list[Machines]:
@@ -67,82 +58,59 @@ def cluster_machines() -> list[Machines]:
     return [Machines(node.get("CPU", 0), node.get("GPU", 0)) for node in nodes]
 
 
-def allocate(study: Study, machines: Sequence[Machines]) -> ResourceAllocation:
-    """What each stage gets. Refuses what these machines can never give, since Ray would wait for it for ever."""
-    asked, machines = study.resources, [kind for kind in machines if kind.count]
-    cpus, gpus = asked.cpus_per_trial, asked.gpus_per_trial
-    if gpus is None:
-        gpus = 1 if any(kind.gpus for kind in machines) else 0
-    prefix_workers = asked.workers_per_intermediate or asked.workers_per_trial
-    widest = max(asked.workers_per_trial, prefix_workers if any(study.all_chains) else 1)
-    slots = sum(
-        kind.count * int(min(kind.cpus / cpus, kind.gpus / gpus if gpus else math.inf) + 1e-9) for kind in machines
-    )
-    if slots < widest:
-        have = ", ".join(f"{kind.count} × ({kind.cpus:g} CPUs, {kind.gpus:g} GPUs)" for kind in machines)
-        raise InputError(
-            f"`resources`: a stage asks for {widest} × ({cpus:g} CPUs, {gpus:g} GPUs), and the most that there can "
-            f"ever be is {have}. Lower gpus_per_trial, cpus_per_trial or workers_per_trial, or use a larger cluster."
-        )
-    if gpus > 1:
-        raise InputError(
-            "`resources.gpus_per_trial` counts per worker, and one worker uses one GPU. "
-            "Set it to 1, and raise `workers_per_trial`."
-        )
-    if 0 < gpus < 1 < widest:
-        raise InputError("`resources`: the workers of one stage cannot share a GPU. Set `gpus_per_trial: 1`.")
-    if study.training.precision == "fp16" and not gpus:
-        raise InputError("`training.precision`: fp16 needs a GPU, and would silently run as fp32. Use auto or bf16.")
-    return ResourceAllocation(cpus, gpus, asked.workers_per_trial, prefix_workers, min(slots, MOST_SLOTS))
+@contextmanager
+def allocated(
+    study: Study, address: str | None, stores: Sequence[Store], say: Callable[[str], None]
+) -> Iterator[ResourceAllocation]:
+    """What each stage gets, on the cluster to join or else on this machine. Refuses a store that a node cannot see."""
+    with joined(address) as on_cluster:
+        allocation = allocate(study, cluster_machines() if on_cluster else this_machine())
+        if on_cluster:
+            say("Checking that the cluster's workers can see the store")
+            require_shared(stores, allocation, study.resources.capacity_timeout)
+        yield allocation
 
 
-def _init(address: str, **options: Any) -> None:
-    handler = signal.getsignal(signal.SIGTERM)
-    ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
-    if handler is signal.default_int_handler:  # the command's own, which Ray has replaced
-        signal.signal(signal.SIGTERM, handler)
+@contextmanager
+def running() -> Iterator[None]:
+    """The Ray that is joined, or else a private one for the length of the block."""
+    with nullcontext() if ray.is_initialized() else local_ray(*this_machine()):
+        yield
 
 
 @contextmanager
 def local_ray(machine: Machines) -> Iterator[None]:
     """A Ray of our own, on loopback."""
-    with local_ray_home() as private, ExitStack() as stack:
+    with local_ray_home() as private, janitor(private["HOME"]):
         # Ray read this variable when it was imported, which may have been before we could set it.
-        stack.callback(setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER)
-        ray_constants.ENABLE_RAY_CLUSTER = private["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] != "0"
-        stack.callback(ray.shutdown)
-        with variables(private), warnings.catch_warnings(action="ignore"):
-            _init(
-                "local",
-                num_cpus=int(machine.cpus),
-                num_gpus=int(machine.gpus),
-                include_dashboard=False,
-                _temp_dir=str(Path(private["HOME"], "ray")),
-            )
-        with _janitor(private["HOME"]):
+        on_cluster = private["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] != "0"
+        options = {"num_cpus": int(machine.cpus), "num_gpus": int(machine.gpus), "include_dashboard": False}
+        with (
+            patch.object(ray_constants, "ENABLE_RAY_CLUSTER", on_cluster),
+            _connected("local", private, _temp_dir=str(Path(private["HOME"], "ray")), **options),
+        ):
             yield
 
 
 @contextmanager
-def _janitor(folder: str) -> Iterator[None]:
-    """If the driver is killed, Ray's folder would stay, and its agents would spend a minute reporting the death."""
-    agents = []
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if "agent" in " ".join(child.cmdline()[:3]).lower() and "raylet" in psutil.Process(child.ppid()).name():
-                agents.append(str(child.pid))
-    script = 'read line || { kill -9 "$@"; sleep 2; rm -rf "$0"; }'
-    janitor = subprocess.Popen(
-        ["sh", "-c", script, folder, *agents],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+def _connected(address: str, environment: dict[str, str], **options: Any) -> Iterator[None]:
+    """Signals wait while Ray starts and stops, since either leaves processes behind if it is cut short.
+
+    Ray would also take SIGTERM over, in Python and in C++, and end the driver without a word.
+    """
     try:
+        with (
+            signals_deferred(),
+            patch.object(ray_utils, "set_sigterm_handler", lambda _: None),
+            patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+            variables(environment),
+            warnings.catch_warnings(action="ignore"),
+        ):
+            ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
         yield
     finally:
-        janitor.communicate(b"\n")
+        with signals_deferred():
+            ray.shutdown()
 
 
 @contextmanager
@@ -154,15 +122,13 @@ def joined(address: str | None) -> Iterator[bool]:
     if address.startswith("ray://"):
         raise InputError("--address: Ray Client addresses are not supported. Run on the head with --address auto.")
     _require_listener(address)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            _init(address, runtime_env={"env_vars": {name: os.environ[name] for name in PRIVATE | QUIET}})
-    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        raise InputError(f"--address {address}: cannot join ({first_line(error)}). Check `ray status`.") from None
-    try:
+    shared = {"env_vars": {name: os.environ[name] for name in PRIVATE | QUIET}}
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(_connected(address, {}, runtime_env=shared))
+        except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            raise InputError(f"--address {address}: cannot join ({first_line(error)}). Check `ray status`.") from None
         yield True
-    finally:
-        ray.shutdown()
 
 
 def _require_listener(address: str) -> None:

@@ -44,8 +44,10 @@ class TuneDriver:
         self.error: Exception | None = None
         limit = schedule.plan.study.search.time_limit
         self.deadline = time.monotonic() + (limit or float("inf"))
-        self.keys: dict[str, str] = {}  # Tune's trial id -> stage key, while it flies
-        self._heartbeats: dict[str, tuple[float, float]] = {}  # Tune's trial id -> its last pulse, and when we saw it
+        self.keys: dict[str, str] = {}  # Tune's trial id -> stage key, while it is in flight
+        self._heartbeats: dict[
+            str, tuple[float, float]
+        ] = {}  # Tune's trial id -> its last heartbeat, and when we saw it
         self._stalled: set[str] = set()
         self._last_running = self._last_look = time.monotonic()
 
@@ -178,12 +180,12 @@ class _Stopper(tune.Stopper):
 def run_stages(
     schedule: Schedule,
     allocation: ResourceAllocation,
-    tokens: dict[tuple[object, ...], Any],
+    arrays: dict[tuple[object, ...], Any],
     tick: Callable[[dict[str, float]], None],
 ) -> None:
     """Run until the schedule has nothing left, or time is up."""
     driver = TuneDriver(schedule, allocation, tick)
-    object_refs = {key: ray.put(value) for key, value in tokens.items()}
+    object_refs = {key: ray.put(value) for key, value in arrays.items()}
     settings = TUNE_SETTINGS | {
         "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots)
     }  # else machines scale up one by one

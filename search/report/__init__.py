@@ -1,6 +1,1 @@
-"""One self-contained page, and its tables as CSV and LaTeX."""
-
-from nlichain.search.report.findings import Findings, ReportOptions, findings_of
-from nlichain.search.report.page import render
-
-__all__ = ["Findings", "ReportOptions", "findings_of", "render"]
+"""The conclusions: summary.json, one self-contained page with its tables as CSV and LaTeX, and the model card."""

@@ -1,4 +1,4 @@
-"""Where the errors are: the first paper's Tables 12 and 13, for any study."""
+"""Where the errors are: Tables 12 and 13 of Cengiz, Sert and Yuret (2019), for any study."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,27 +9,23 @@ import numpy as np
 from nlichain.ensembling.operators import log_probabilities
 from nlichain.ensembling.pool import Pool
 from nlichain.ensembling.selection import Selection
-from nlichain.search.config.schema import Study, chain_name
-from nlichain.search.data.splits import Corpus, read_target
-from nlichain.search.report.findings import Findings, ReportOptions
+from nlichain.search.config.schema import chain_name
+from nlichain.search.data.splits import Corpus
+from nlichain.search.report.findings import Findings
+from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.results import best_of, grouped
 from nlichain.search.report.table import Cell, Table
-from nlichain.search.storage.directory import Manifest
-from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import confusion
 from nlichain.trainables.data.features import RULES
-from nlichain.trainables.data.tables import read_by_id
 
 MOST_VALUES = 30  # of one column; rarer ones are counted together
 MOST_ERRORS_SHOWN = 20
 
 
 def error_tables(findings: Findings, selection: Selection, options: ReportOptions) -> Iterator[Table]:
-    corpus = _read_again(findings.manifest, options)
-    categories = read_by_id(options.categories) if options.categories else {}
+    corpus, categories = findings.corpus, options.category_rows
     pools = {split: pool for split, pool in (("dev", selection.dev), ("test", selection.test)) if pool}
-    if options.categories and not any(key in categories for pool in pools.values() for key in pool.ids):
-        raise InputError(f"{options.categories}: none of its ids is a dev or test id. Use the ids of labels.csv.")
+    options.check_categories(key for pool in pools.values() for key in pool.ids)
     for split, pool in pools.items():
         predictions = _predictions(findings, selection, pool)
         table = confusion(pool.gold, predictions["ensemble"], len(pool.labels)).tolist()
@@ -45,7 +41,7 @@ def error_tables(findings: Findings, selection: Selection, options: ReportOption
         )
         if len(pool.labels) <= 4:
             yield _by_label(split, pool, predictions)
-        kinds = dict(findings.slices.get(split, {}).get("features", {}))
+        kinds = dict(findings.slices[split].features) if split in findings.slices else {}
         pairs = corpus.splits[split].pairs if corpus else []
         # Where both splits number their rows, an id that dev has is taken to mean dev's pair.
         own = {} if split == "test" and categories.keys() & set(pool.ids) & set(selection.dev.ids) else categories
@@ -57,28 +53,6 @@ def error_tables(findings: Findings, selection: Selection, options: ReportOption
             yield _by_kind(split, pool, predictions, kinds)
         if corpus and options.with_text and split == "dev":
             yield _most_confident(selection, corpus)
-
-
-def check_extras(options: ReportOptions, manifest: Manifest | None) -> None:
-    """Refuse a wrong flag before anything is trained or written."""
-    _read_again(manifest, options)
-    if options.categories:
-        read_by_id(options.categories)
-
-
-def _read_again(manifest: Manifest | None, options: ReportOptions) -> Corpus | None:
-    """The record holds no text, so these tables come from the data files themselves."""
-    if not options.by and not options.with_text:
-        return None
-    if manifest is None:
-        raise InputError("--by and --with-text need a study folder. For a predictions folder use --categories FILE.")
-    corpus = read_target(Study.model_validate(manifest.settings), options.by)
-    if (corpus.dev_key, corpus.test_key) != (manifest.identity["target.dev"], manifest.test):
-        raise InputError(f"{corpus.dev.source}, or the test split, has changed since the study ran. Restore it.")
-    for at, column in enumerate(options.by):
-        if not any(pair.extra[at] for pairs in corpus.scored.values() for pair in pairs.pairs):
-            raise InputError(f"--by {column}: {corpus.dev.source} has no such column, or it is empty. Check the name.")
-    return corpus
 
 
 def _predictions(findings: Findings, selection: Selection, pool: Pool) -> dict[str, np.ndarray]:

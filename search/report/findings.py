@@ -1,26 +1,19 @@
 """What a report is made from."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from nlichain.ensembling.selection import Selection
-from nlichain.search.data.check import DataCheck, stored_check
-from nlichain.search.storage.directory import Manifest, Prefix, StudyDirectory, Trial
-from nlichain.search.storage.predictions import SLICES
-from nlichain.search.storage.results import PromptComparison, gold_labels, read_comparison
+from nlichain.search.data.check import DataCheck
+from nlichain.search.data.splits import Corpus
+from nlichain.search.report.comparison import PromptComparison, read_comparison
+from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.storage.inputs import Inputs, Slice
+from nlichain.search.storage.predictions import SPLITS
+from nlichain.search.storage.records import Manifest, Prefix, Trial
+from nlichain.search.tuning.samplers.failures import suspended
 from nlichain.trainables.common.metrics import Metric
-
-
-@dataclass(frozen=True)
-class ReportOptions:
-    """What the user asks to see of the data itself."""
-
-    by: tuple[str, ...] = ()
-    categories: Path | None = None
-    with_text: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,9 +27,33 @@ class Findings:
     trials: list[Trial] = field(default_factory=list)
     prefixes: list[Prefix] = field(default_factory=list)
     check: DataCheck | None = None
-    slices: dict[str, Any] = field(default_factory=dict)
+    slices: dict[str, Slice] = field(default_factory=dict)
     gold: dict[str, np.ndarray] = field(default_factory=dict)  # by split, in the manifest's order of labels
     comparison: PromptComparison | None = None
+    corpus: Corpus | None = None
+    data_warnings: list[str] = field(default_factory=list)
+
+    @property
+    def warnings(self) -> list[str]:
+        """What anyone who uses the figures should know. These reach summary.json and the terminal too."""
+        return [*self.data_warnings, *self._dropped(), *(self.selection.warnings if self.selection else ())]
+
+    def _dropped(self) -> list[str]:
+        said = []
+        several = len({trial.encoder for trial in self.trials}) > 1
+        for encoder in sorted(suspended(self.trials)) if several else ():
+            own = [trial for trial in self.trials if trial.encoder == encoder]
+            if all(trial.status == "failed" for trial in own):
+                reasons = " / ".join(list(dict.fromkeys(trial.reason or "" for trial in own))[-3:])
+                said.append(
+                    f"{encoder} was dropped from the search, because all {len(own)} of its trials failed: {reasons}"
+                )
+        return said + [
+            f"{prefix.config} was dropped from the search, with any chain that goes on from it, because that "
+            f"intermediate stage failed: {prefix.reason}"
+            for prefix in self.prefixes
+            if prefix.status == "failed"
+        ]
 
     @property
     def finished(self) -> list[Trial]:
@@ -54,18 +71,24 @@ class Findings:
         return 1000 * sum(trial.outcome.seconds_per_pair for trial in self.trials if trial.id in names)
 
 
-def findings_of(directory: StudyDirectory, selection: Selection | None) -> Findings:
-    manifest = directory.manifest()
-    gold = gold_labels(directory, manifest)
+def findings_of(
+    directory: StudyDirectory, inputs: Inputs, trials: list[Trial], selection: Selection | None
+) -> Findings:
+    manifest, labelled = inputs.manifest, {split: inputs.label_rows(directory, split) for split in SPLITS}
+    gold = {
+        split: np.array([manifest.labels.index(row[1]) for row in rows]) for split, rows in labelled.items() if rows
+    }
     return Findings(
         manifest.name,
         manifest.metric,
         selection,
         manifest,
-        directory.trials(),
+        trials,
         directory.prefixes(),
-        stored_check(directory),
-        directory.store.read_json(SLICES) or {},
+        inputs.check,
+        inputs.slices(directory),
         gold,
         read_comparison(directory, manifest, gold),
+        inputs.corpus,
+        inputs.warnings,
     )

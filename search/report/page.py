@@ -9,13 +9,13 @@ from jinja2 import Environment, StrictUndefined
 from nlichain.ensembling.selection import Selection
 from nlichain.ensembling.validation import FOLDS, REPEATS
 from nlichain.search.report import plots, results
-from nlichain.search.report.comparison import comparison_parts
 from nlichain.search.report.data import data_tables
 from nlichain.search.report.errors import error_tables
-from nlichain.search.report.findings import Findings, ReportOptions
+from nlichain.search.report.findings import Findings
+from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.plots import Plot
+from nlichain.search.report.prompting import comparison_parts
 from nlichain.search.report.table import Table, shown
-from nlichain.search.tuning.progress import flags, title
 
 SHOWS_DATA = "<!-- This report shows values from the data. -->"
 
@@ -36,7 +36,7 @@ def _answer(findings: Findings, selection: Selection) -> Chapter:
             if "cv" in selection.comparisons
             else ""
         )
-        + (" Test labels were read only after the selection was written down." if selection.test else "")
+        + (" Test labels were scored only after the selection was made." if selection.test else "")
     )
     return Chapter("", [results.headline(selection), reading, results.members(findings, selection)])
 
@@ -49,7 +49,7 @@ def _sections(findings: Findings, options: ReportOptions) -> list[Chapter]:
             compared: list[Table | Plot] = [
                 plots.encoder_by_chain(findings),
                 results.encoder_by_chain(findings),
-                plots.learning_rates(findings),
+                *plots.params(findings),
             ]
             sections.append(
                 Chapter("Search", [*compared, results.marks(findings), results.equal_weight(findings, selection)])
@@ -65,12 +65,11 @@ def _sections(findings: Findings, options: ReportOptions) -> list[Chapter]:
 
 
 def _warnings(findings: Findings) -> list[str]:
-    found = [f"{title(prefix)}: {flag}" for prefix in findings.prefixes for flag in flags(prefix)]
+    found = findings.warnings + [f"{prefix.title}: {flag}" for prefix in findings.prefixes for flag in prefix.flags]
     if failed := sum(trial.status == "failed" for trial in findings.trials):
         found.append(f"{failed} of {len(findings.trials)} trials failed; the last table gives the reasons")
     if unfinished := sum(trial.status == "running" for trial in findings.trials):
         found.append(f"{unfinished} trials are unfinished; run the study again to finish them")
-    found += findings.selection.warnings if findings.selection else []
     return found + (findings.check.warnings() if findings.check else [])
 
 

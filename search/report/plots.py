@@ -14,6 +14,8 @@ from nlichain.ensembling.selection import Selection
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.results import best_of, grouped
+from nlichain.search.storage.records import Trial
+from nlichain.trainables.hyperparameters import SEARCHABLE
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]  # safe for colour blindness
 MARKERS = "os^Dv<>"
@@ -128,22 +130,30 @@ def encoder_by_chain(findings: Findings) -> Plot:
     return plot
 
 
-def learning_rates(findings: Findings) -> Plot:
+def params(findings: Findings) -> list[Plot]:
+    """Score against each searched hyperparameter that can be a range."""
     trials = [trial for trial in findings.trials if trial.status in ("finished", "pruned")]
-    encoders = list(dict.fromkeys(trial.encoder for trial in trials))
-    plot = Plot(
-        f"Learning rate against {findings.metric_name}", "Hollow marks are pruned trials, at their best epoch so far."
-    )
+    having = {
+        name: [trial for trial in trials if name in trial.params] for name in SEARCHABLE if SEARCHABLE[name].scale
+    }
+    return [_param(findings, name, own) for name, own in having.items() if own]
+
+
+def _param(findings: Findings, name: str, trials: list[Trial]) -> Plot:
+    encoders, title = list(dict.fromkeys(trial.encoder for trial in trials)), SEARCHABLE[name].title
+    note = "Hollow marks are pruned trials, at their best epoch so far."
+    plot = Plot(f"{title.capitalize()} against {findings.metric_name}", note)
     with drawing(plot) as axes:
         for at, (chain, own) in enumerate(sorted(grouped(trials, lambda trial: trial.chain).items())):
             colour = COLOURS[at % len(COLOURS)]
             axes.plot([], [], "o", color=colour, label=chain_name(chain).lstrip("_")[:40])
             for (encoder, status), alike in grouped(own, lambda trial: (trial.encoder, trial.status)).items():
-                points = [trial.learning_rate for trial in alike], [trial.outcome.best.score for trial in alike]
+                points = [trial.params[name] for trial in alike], [trial.outcome.best.score for trial in alike]
                 marker = MARKERS[encoders.index(encoder) % len(MARKERS)]
                 axes.plot(*points, marker, color=colour, mfc=colour if status == "finished" else "none")
         for at, encoder in enumerate(encoders if len(encoders) > 1 else []):
             axes.plot([], [], MARKERS[at % len(MARKERS)], color="#777", label=short(encoder))
-        log_axis(axes, [trial.learning_rate for trial in trials])
-        axes.set(xlabel="learning rate", ylabel=f"dev {findings.metric_name}")
+        if SEARCHABLE[name].scale == "log":
+            log_axis(axes, [float(trial.params[name]) for trial in trials])
+        axes.set(xlabel=title, ylabel=f"dev {findings.metric_name}")
     return plot

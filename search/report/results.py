@@ -1,4 +1,4 @@
-"""Tables of the selection and the trials, the first paper's Tables 7 to 11 among them."""
+"""Tables of the selection and the trials, with Tables 7 to 11 of Cengiz, Sert and Yuret (2019) among them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -10,9 +10,9 @@ from nlichain.ensembling.selection import Selection
 from nlichain.ensembling.significance import Estimate
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
+from nlichain.search.report.params import ParamColumns
 from nlichain.search.report.table import Cell, Table
-from nlichain.search.storage.directory import StageRecord, Trial
-from nlichain.search.tuning.progress import flags
+from nlichain.search.storage.records import TrainingRecord, Trial
 from nlichain.trainables.common.metrics import score
 
 K = TypeVar("K", bound=Hashable)
@@ -51,19 +51,20 @@ def headline(selection: Selection) -> Table:
     return Table("headline", "Scores, with 95% intervals", header, rows)
 
 
-def _settings(item: StageRecord) -> list[Cell]:
+def _settings(item: TrainingRecord, columns: ParamColumns) -> list[Cell]:
     chain = chain_name(item.chain) + ("" if item.strip_deid else " (marks kept)")
-    return [item.encoder, chain, f"{item.learning_rate:.2e}", item.batch_size]
+    return [item.encoder, chain, *columns.cells(item)]
 
 
 def members(findings: Findings, selection: Selection) -> Table:
     dev, trials = selection.dev, {trial.id: trial for trial in findings.trials}
-    settings = ["encoder", "chain", "learning rate", "batch"] if trials.keys() >= set(dev.probabilities) else []
+    columns = ParamColumns(findings.trials)
+    settings = ["encoder", "chain", *columns.header] if trials.keys() >= set(dev.probabilities) else []
     rows = [
         [
             name,
             times,
-            *(_settings(trials[name]) if settings else []),
+            *(_settings(trials[name], columns) if settings else []),
             score(selection.options.metric, dev.gold, dev.probabilities[name].argmax(1)),
         ]
         for name, times in sorted(selection.choice.ensemble.members.items(), key=lambda member: -member[1])
@@ -98,8 +99,7 @@ def encoder_by_chain(findings: Findings) -> Table:
     rows: list[list[Cell]] = []
     for (encoder, chain), trials in grouped(findings.finished, lambda trial: (trial.encoder, trial.chain)).items():
         best = best_of(trials)
-        same = (best.learning_rate, best.batch_size, best.strip_deid)
-        repeats = [trial for trial in trials if (trial.learning_rate, trial.batch_size, trial.strip_deid) == same]
+        repeats = [trial for trial in trials if (trial.params, trial.strip_deid) == (best.params, best.strip_deid)]
         scores, starts = [trial.outcome.best.score for trial in repeats], len({trial.parent for trial in repeats})
         prefix = "none" if not chain else "shared" if starts == 1 else f"{starts} different"
         spread = stdev(scores) if len(scores) > 1 else None
@@ -153,16 +153,17 @@ def equal_weight(findings: Findings, selection: Selection) -> Table:
     return Table("equal-weight", "One-step chains, combined", ["encoder", "members", *OPERATORS], rows, note)
 
 
-def _progress(item: StageRecord) -> list[Cell]:
+def _progress(item: TrainingRecord) -> list[Cell]:
     epochs, status = item.outcome.epochs, "unfinished" if item.status == "running" else item.status
-    notes = "; ".join(filter(None, [item.reason, *flags(item)]))
+    notes = "; ".join(filter(None, [item.reason, *item.flags]))
     return [len(epochs), item.outcome.best.score if epochs else None, status + (f": {notes}" if notes else "")]
 
 
 def stages(findings: Findings) -> list[Table]:
-    header = ["encoder", "chain", "learning rate", "batch", "epochs", "best dev", "status"]
-    prefixes = [[*_settings(prefix), *_progress(prefix), prefix.times_trained] for prefix in findings.prefixes]
-    trials = [[trial.id, *_settings(trial), *_progress(trial)] for trial in findings.trials]
+    columns = ParamColumns([*findings.prefixes, *findings.trials])
+    header = ["encoder", "chain", *columns.header, "epochs", "best dev", "status"]
+    prefixes = [[*_settings(prefix, columns), *_progress(prefix), prefix.times_trained] for prefix in findings.prefixes]
+    trials = [[trial.id, *_settings(trial, columns), *_progress(trial)] for trial in findings.trials]
     note = "Scored on target dev, or on a part of its own set where it stops on that. Trained 0 times: from the cache."
     return [
         Table("stages", "Intermediate stages", [*header, "times trained"], prefixes, note),

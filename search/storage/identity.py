@@ -1,75 +1,80 @@
-"""Whether a study file is the study that a folder holds. A study may grow; it may not change."""
+"""Whether a study file is the study that a folder holds.
+
+A study may grow, but nothing may change under a trial. Failed trials bind nothing: they give way to the change.
+"""
 
 import uuid
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from nlichain.search.config.schema import Study, chain_name
+from pydantic import BaseModel
+
+from nlichain.search.config.loader import StudyFile
+from nlichain.search.config.schema import Study
+from nlichain.search.config.space import SearchSpace
 from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.directory import Manifest, StudyDirectory
+from nlichain.search.storage.directory import DATA_CHECK, SLICES, StudyDirectory
+from nlichain.search.storage.records import Manifest, Trial
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.stage import TRAINING_VERSION
+from nlichain.trainables.models.hub import encoder_key
+from nlichain.trainables.stage import TRAINING_VERSION, Encoder
 
-OURS = ("summary.json", "report.html", "predictions", "trials", "tables", "curve")
+# What a study writes under a name that a user's own file could have.
+OURS = {
+    *("summary.json", "selection.json", "report.html", "curve-results.json", DATA_CHECK, SLICES),
+    *("predictions", "trials", "prefixes", "tables", "curve", "prompting"),
+}
+ENCODER = "the encoder "
 
 
-def manifest_for(directory: StudyDirectory, study: Study, corpus: Corpus) -> Manifest:
-    """The folder's manifest, brought up to this study file. Nothing is written."""
-    training = study.training.model_dump(exclude={"intermediate"})
-    intermediate = study.training.intermediate.model_dump(exclude={"seeds"})
-    identity = {
-        "target.train": corpus.train.digest,
-        "target.dev": corpus.dev_key,
-        "the labels' names": corpus.label_names,
-        "seed": study.seed,
-        "metric": study.metric,
-        "the version of nlichain's training code": TRAINING_VERSION,
-        **{f"training.{key}": value for key, value in training.items()},
-    }
-    if corpus.intermediates:
-        identity |= {f"training.intermediate.{key}": value for key, value in intermediate.items()}
-        identity |= {f"intermediates.{name}": pairs.digest for name, pairs in corpus.intermediates.items()}
-    space = {
-        "encoders": [encoder.name for encoder in study.encoders],
-        "chains": [chain_name(chain) for chain in study.all_chains],
-        "target.strip_deid": study.target.strip_deid,
-        "training.intermediate.seeds": list(range(study.training.intermediate.seeds)),
-        "search.batch_size": study.search.batch_size,
-        "search.learning_rate": study.search.model_dump()["learning_rate"],
-    }
-    new = Manifest(
-        id=uuid.uuid4().hex,
-        name=study.name,
-        metric=study.metric,
-        labels=corpus.label_names,
-        meanings=list(corpus.labels),
-        test=corpus.test_key,
-        identity=identity,
-        space=space,
-        settings=study.model_dump(mode="json", include={"name", "seed", "target", "encoders"}),
-    )
-    if not directory.is_study:
-        if taken := set(OURS) & set(directory.store.names()):
-            raise InputError(
-                f"{directory.store.url}: is not a study folder, and its {min(taken)} would be replaced. "
-                "Choose another --out."
-            )
-        return new
-    old, trials = directory.manifest(), directory.trials()
-    if not trials and not directory.store.names("curve") and not directory.store.names("prompting"):
-        return new.replace(id=old.id)
-    changed = [key for key, value in identity.items() if old.identity.get(key, value) != value]
-    if trials:
-        changed += [key for key, value in space.items() if not _holds(value, old.space[key])]
-    if changed:
-        raise different_study(directory, ", ".join(changed))
-    added = len(space["encoders"]) * len(space["chains"]) - len(old.space["encoders"]) * len(old.space["chains"])
-    least = len(trials) + added if trials and added else 0
-    return new.replace(
+class Reconciled(NamedTuple):
+    manifest: Manifest  # the folder's, brought up to the study file
+    trials: list[Trial]  # of the search
+    obsolete: list[Trial]  # failed, under settings that the study no longer has
+    new_test: bool  # whether the stored test predictions may be of other pairs
+
+
+def require_free(directory: StudyDirectory) -> None:
+    """Refuse a folder that holds no study, and something that a study would replace."""
+    if not directory.is_study and not directory.has_study_files and (taken := OURS & set(directory.store.names())):
+        raise InputError(
+            f"{directory.store.url}: is not a study folder, and its {min(taken)} would be replaced. "
+            "Choose another --out."
+        )
+
+
+def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Reconciled:
+    """Refuses a different study. Nothing is written."""
+    study, space = file.study, SearchSpace.of(file.study)
+    new, trials, curve = _manifest(study, corpus, space), directory.trials(), directory.trials("curve")
+    old = directory.manifest() if directory.is_study else new  # a lost one's place is taken by the stages' keys
+    before = _settings(study, defaults=True) | old.identity
+    changed = [key for key, value in new.identity.items() if before.get(key, value) != value]
+    changed += [ENCODER + name for name in _changed_encoders(file, old.encoders)]
+
+    def causes(trial: Trial) -> list[str]:
+        outside = space.excludes(trial.config, trial.params) if trial.size is None else []
+        return [key for key in changed if _concerns(key, trial)] + outside
+
+    refused = [key for trial in (*trials, *curve) if trial.status != "failed" for key in causes(trial)]
+    if directory.store.names("prompting"):
+        refused += [key for key in changed if not key.startswith(("training.", "intermediates.", ENCODER))]
+    if refused:
+        raise different_study(directory, ", ".join(dict.fromkeys(refused)))
+    # Where nothing worked, any change is a new attempt, and gets the whole budget.
+    afresh = all(trial.status == "failed" for trial in trials) and (bool(changed) or new.space != old.space)
+    obsolete = [trial for trial in (*trials, *curve) if causes(trial) or (afresh and trial.size is None)]
+    kept = [trial for trial in trials if trial not in obsolete]
+    added = len(_starts(new) - _starts(old))
+    manifest = new.replace(
         id=old.id,
-        identity=old.identity | identity,
-        encoders=old.encoders,
-        least_trials=max(least, old.least_trials),
+        identity=old.identity | new.identity,
+        encoders={name: each for name, each in old.encoders.items() if ENCODER + name not in changed},
+        least_trials=max(len(kept) + added if added else 0, old.least_trials) if kept else 0,
+        test_corrections=old.test_corrections if old.test == new.test else (),
     )
+    new_test = old is new or old.test != new.test
+    return Reconciled(manifest if kept or curve else manifest.replace(encoders={}), kept, obsolete, new_test)
 
 
 def different_study(directory: StudyDirectory, what: str) -> InputError:
@@ -80,8 +85,64 @@ def different_study(directory: StudyDirectory, what: str) -> InputError:
     )
 
 
-def _holds(new: Any, old: Any) -> bool:
-    """Whether every value that the old dimension allowed is still allowed."""
-    if isinstance(new, dict):
-        return all(new["low"] <= value <= new["high"] for value in (old.values() if isinstance(old, dict) else old))
-    return isinstance(old, list) and set(old) <= set(new)
+def _manifest(study: Study, corpus: Corpus, space: SearchSpace) -> Manifest:
+    identity = {
+        "target.train": corpus.train.digest,
+        "target.dev": corpus.dev_key,
+        "the labels' names": corpus.label_names,
+        "the version of nlichain's training code": TRAINING_VERSION,
+        **_settings(study),
+        **{f"intermediates.{name}": pairs.digest for name, pairs in corpus.intermediates.items()},
+    }
+    return Manifest(
+        id=uuid.uuid4().hex,
+        name=study.name,
+        metric=study.metric,
+        labels=corpus.label_names,
+        meanings=list(corpus.labels),
+        test=corpus.test_key,
+        identity=identity,
+        space=space.to_json(),
+        settings=study.model_dump(mode="json", include={"name", "seed", "target", "encoders"}),
+    )
+
+
+def _settings(study: Study, defaults: bool = False) -> dict[str, Any]:
+    """The keys that decide results. A key's default is also its value in every folder from before it existed."""
+    sections: list[tuple[str, BaseModel, set[str]]] = [
+        ("", study, {"seed", "metric"}),
+        ("training.", study.training, type(study.training).model_fields.keys() - {"intermediate"}),
+    ]
+    if any(study.all_chains):
+        own = study.training.intermediate
+        sections.append(("training.intermediate.", own, type(own).model_fields.keys() - {"seeds"}))
+    return {
+        prefix + name: field.default if defaults else getattr(section, name)
+        for prefix, section, names in sections
+        for name, field in type(section).model_fields.items()
+        if name in names
+    }
+
+
+def _changed_encoders(file: StudyFile, known: dict[str, Encoder]) -> list[str]:
+    """One from the hub stays at the revision that the study first saw, so only a folder can have been edited."""
+    changed = []
+    for choice in file.study.encoders:
+        if encoder := known.get(choice.name):
+            source = Path(file.locate(choice.name))
+            edited = source.is_dir() and encoder_key(source, encoder.lowercase) != encoder.key
+            if edited or choice.lowercase not in (None, encoder.lowercase):
+                changed.append(choice.name)
+    return changed
+
+
+def _concerns(key: str, trial: Trial) -> bool:
+    if key.startswith("training.intermediate."):
+        return bool(trial.chain)
+    if key.startswith("intermediates."):
+        return key.removeprefix("intermediates.") in trial.chain
+    return key == ENCODER + trial.encoder or not key.startswith(ENCODER)
+
+
+def _starts(manifest: Manifest) -> set[tuple[str, str]]:
+    return {(encoder, chain) for encoder in manifest.space["encoders"] for chain in manifest.space["chains"]}

@@ -22,22 +22,27 @@ LEASE_SECONDS = 60
 @contextmanager
 def locked(directory: StudyDirectory) -> Iterator[None]:
     """The operating system's lock on this machine, and on S3 also a lease that other machines can see."""
+    path = directory.local_folder / ".lock"
     try:
-        directory.local_folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(directory.local_folder / ".lock")
+        created = [each for each in (path, *path.parents) if not each.exists()]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(path)
         lock.acquire(timeout=0)
     except Timeout:
         raise _in_use(directory.store, "this machine") from None
     except OSError as error:
-        raise InputError(
-            f"{directory.local_folder}: cannot be written ({error.strerror}). Choose another --out."
-        ) from None
+        raise InputError(f"{path.parent}: cannot be written ({error.strerror}). Choose another --out.") from None
     try:
         if directory.store.local:
             yield
         else:
             with _lease(directory.store, digest([socket.gethostname(), str(directory.local_folder)])):
                 yield
+    except InputError:  # a refused command leaves nothing behind
+        with suppress(OSError):
+            for each in created:
+                each.unlink() if each == path else each.rmdir()
+        raise
     finally:
         lock.release()
 

@@ -1,43 +1,66 @@
-"""A study's predictions folder, and the facts about each scored pair that the report needs. None of it is text."""
+"""A study's predictions folder: each finished trial's probabilities, and the labels that score them. No text."""
 
-from nlichain.ensembling.pool import csv_bytes, probabilities_csv
+import csv
+import io
+from collections.abc import Collection, Sequence
+
+from nlichain.ensembling.pool import csv_bytes
 from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.directory import StudyDirectory, Trial
-from nlichain.search.tuning.plan import Node
-from nlichain.trainables.data.features import features
-from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.stage import load_probabilities
+from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.storage.records import TRIAL_ID, Manifest
 
-SLICES = "slices.json"
+SPLITS = ("dev", "test")
+LABELS_HEADER = ["id", "label", "group"]
 
 
-def overlaps(pairs: PairSet) -> list[float] | None:
-    """Each pair's ROUGE-1, where `convert-qa` wrote it."""
+def predictions_file(split: str, name: str) -> str:
+    return f"predictions/{split}/{name}.csv"
+
+
+def predicted(directory: StudyDirectory, split: str) -> set[str]:
+    """The trials that have a file. Any other is another tool's: it joins the selection, and is never touched."""
+    stems = (
+        name.removesuffix(".csv") for name in directory.store.names(f"predictions/{split}") if name.endswith(".csv")
+    )
+    return set(filter(TRIAL_ID.fullmatch, stems))
+
+
+def remove_predictions(directory: StudyDirectory, ids: Collection[str], splits: Sequence[str] = SPLITS) -> None:
+    for split in splits:
+        for name in ids:
+            directory.store.remove(predictions_file(split, name))
+
+
+def whole_rows(data: bytes, header: Sequence[str]) -> list[list[str]] | None:
+    """The rows of a file that we wrote. None if it is garbled, or cut within a row."""
     try:
-        return [float(pair.extra[0]) for pair in pairs.pairs]
-    except (ValueError, IndexError):
+        first, *rows = csv.reader(io.StringIO(data.decode(), newline=""))
+    except (ValueError, csv.Error):
         return None
+    whole = first == list(header) and data.endswith(b"\n") and all(len(row) == len(header) for row in rows)
+    return rows if whole else None
+
+
+def label_rows(corpus: Corpus, split: str) -> list[list[str]] | None:
+    """None where there is no such split, or it has no labels."""
+    if (pairs := corpus.scored.get(split)) is None or not pairs.labelled:
+        return None
+    grouped = zip(pairs.pairs, pairs.group_numbers(), strict=True)
+    return [[pair.id, corpus.train.names[pair.label or ""], str(group)] for pair, group in grouped]
+
+
+def stored_label_rows(directory: StudyDirectory, manifest: Manifest, split: str) -> list[list[str]] | None:
+    name = predictions_file(split, "labels")
+    if (data := directory.store.read(name)) is None:
+        return None
+    if not (rows := whole_rows(data, LABELS_HEADER)) or not {row[1] for row in rows} <= set(manifest.labels):
+        raise directory.damaged(name, directory.run_again)
+    return rows
 
 
 def write_labels(directory: StudyDirectory, corpus: Corpus) -> None:
-    slices = {}
-    for split, pairs in corpus.scored.items():
-        slices[split] = {"features": features(pairs), "rouge1": overlaps(pairs)}
-        if pairs.labelled:
-            names = (corpus.train.names[pair.label or ""] for pair in pairs.pairs)
-            rows = zip((pair.id for pair in pairs.pairs), names, pairs.group_numbers(), strict=True)
-            directory.store.write(f"predictions/{split}/labels.csv", csv_bytes(["id", "label", "group"], rows))
+    for split in SPLITS:
+        if rows := label_rows(corpus, split):
+            directory.store.write(predictions_file(split, "labels"), csv_bytes(LABELS_HEADER, rows))
         else:
-            directory.store.remove(f"predictions/{split}/labels.csv")
-    directory.store.write_json(SLICES, slices)
-
-
-def write_predictions(directory: StudyDirectory, corpus: Corpus, trial: Trial, node: Node) -> None:
-    """Copy a finished trial's probabilities from its stage. Raises Damaged where the stage lacks them."""
-    parts = {"test": f"test-{node.test.text_digest}"} if node.test else {}
-    for split, part in (parts | {"dev": "result"}).items():
-        probabilities = load_probabilities(directory.store, trial.stage, part)
-        ids = [pair.id for pair in corpus.splits[split].pairs]
-        directory.store.write(
-            f"predictions/{split}/{trial.id}.csv", probabilities_csv(ids, corpus.label_names, probabilities)
-        )
+            directory.store.remove(predictions_file(split, "labels"))

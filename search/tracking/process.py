@@ -51,6 +51,8 @@ def _database(folder: Path) -> None:
     database, artifacts = folder / "mlflow.db", (folder / "mlartifacts").as_uri()
     try:
         with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection, connection:
+            if connection.execute("PRAGMA quick_check").fetchone() != ("ok",):
+                raise sqlite3.DatabaseError("damaged")
             for (old,) in connection.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
                 if old.endswith("/mlartifacts") and old != artifacts:
                     for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
@@ -84,6 +86,7 @@ class Tracker:
         self._runs = {run.data.tags["nlichain.key"]: run for run in self._search(experiments)}
         self.ids = {key: run.info.run_id for key, run in self._runs.items()}
         self._states = {key: run.data.tags.get("nlichain.state") for key, run in self._runs.items()}
+        self._stages = {key: run.data.tags.get("nlichain.stage") for key, run in self._runs.items()}
         if self._runs:
             self._experiment = next(iter(self._runs.values())).info.experiment_id
         elif (known := self.client.get_experiment_by_name(name)) and known.lifecycle_stage == "active":
@@ -104,12 +107,22 @@ class Tracker:
             if not (token := page.token):
                 return
 
+    def _has_files(self, run: Run) -> bool:
+        sizes = (
+            {each.path: each.file_size for each in self.client.list_artifacts(self.ids[run.key])} if run.files else {}
+        )
+        return all(sizes.get(name) == len(text.encode()) for name, text in run.files.items())
+
     def update(self, run: Run) -> None:
         from mlflow.entities import Metric, Param, RunTag
 
         state, client = digest(asdict(run)), self.client
-        if self._states.get(run.key) == state:
+        if self._states.get(run.key) == state and self._has_files(run):
             return
+        if self._stages.get(run.key) not in (None, run.tags.get("nlichain.stage")):  # another trial has taken this id
+            client.delete_run(self.ids.pop(run.key))
+            self._runs.pop(run.key, None)
+        self._stages[run.key] = run.tags.get("nlichain.stage")
         logged: dict[str, int] = {}
         if run.key in self.ids:
             logged = {name: len(client.get_metric_history(self.ids[run.key], name)) for name in run.curves}

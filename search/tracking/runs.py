@@ -5,15 +5,15 @@ import os
 import select
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 from nlichain.search.config.schema import chain_name
-from nlichain.search.storage.directory import Manifest, StageRecord, StudyDirectory, Trial
+from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.storage.records import Manifest, TrainingRecord, Trial
 from nlichain.search.tracking.process import STUDY_RUN, Run
-from nlichain.search.tuning.progress import Progress
 
 PATIENCE_SECONDS = 20  # at the end, without a sign of progress
 STATUS = {"running": "RUNNING", "finished": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
@@ -60,19 +60,21 @@ class Mirror:
             self._process.stdin.write(f"{line}\n".encode())
             self._process.stdin.flush()
 
-    def changed(self, item: StageRecord) -> None:
+    def changed(self, item: TrainingRecord) -> None:
         chain, outcome, metric = chain_name(item.chain), item.outcome, self._manifest.metric
-        tags = {"nlichain.status": item.status, "nlichain.stage": item.stage, "nlichain.reason": item.reason or ""}
+        tags = {
+            "nlichain.status": item.status,
+            "nlichain.stage": " ".join(item.keys),
+            "nlichain.reason": item.reason or "",
+        }
         tags |= {
             "nlichain.parent_stage": item.parent or "",
             "nlichain.lineage": " → ".join([item.encoder, *item.chain]),
         }
-        params = item.model_dump(
-            include={"encoder", "strip_deid", "prefix_seed", "learning_rate", "batch_size", "seed"}
-        )
+        params = item.model_dump(include={"encoder", "strip_deid", "prefix_seed", "seed"}) | item.params
         params["chain"] = chain
         if not isinstance(item, Trial):
-            key, name, tags["nlichain.kind"] = item.stage, f"stage {chain}", "intermediate"
+            key, name, tags["nlichain.kind"] = item.keys[0], f"stage {chain}", "intermediate"
         elif item.size is None:
             key, name = item.id, f"{item.id} {chain}"
             tags |= {"nlichain.kind": "trial", "nlichain.trial": item.id}
@@ -137,7 +139,7 @@ class Mirror:
 
 
 @contextmanager
-def mirrored(directory: StudyDirectory, manifest: Manifest, progress: Progress) -> Iterator[Mirror]:
+def mirrored(directory: StudyDirectory, manifest: Manifest, warn: Callable[[str], None]) -> Iterator[Mirror]:
     mirror, status = Mirror(directory, manifest), "KILLED"
     try:
         yield mirror
@@ -146,6 +148,4 @@ def mirrored(directory: StudyDirectory, manifest: Manifest, progress: Progress) 
         raise
     finally:
         if fault := mirror.close(status):
-            progress.warn(
-                f"MLflow is behind ({fault}). Nothing is lost: `nlichain report` or `run` brings it up to date."
-            )
+            warn(f"MLflow is behind ({fault}). Nothing is lost: `nlichain report` or `run` brings it up to date.")

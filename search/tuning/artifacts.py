@@ -1,73 +1,83 @@
 """Encoders and tokens: what the driver prepares, so that workers need neither the hub nor the user's disk."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nlichain.search.config.loader import StudyFile
+from nlichain.search.data.check import DataCheck
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.identity import different_study
 from nlichain.search.tuning.plan import Node, Plan
-from nlichain.trainables.common.store import Store
+from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.store import Damaged, Store
+from nlichain.trainables.data.audit import named_sets
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.models.hub import encoder_key, find_folder
+from nlichain.trainables.models.hub import find_folder
 from nlichain.trainables.models.tokens import Tokens, tokenize
 from nlichain.trainables.stage import Encoder, encoder_entry
 from nlichain.trainables.training.batches import gold_key, tokens_key
 
+Files = dict[str, bytes]
+
 
 class ArtifactCache:
-    """Without a record nothing is stored, as `check` needs."""
+    """Only the two `store_` methods write, so a study can be checked, or refused, and leave nothing behind."""
 
-    def __init__(self, file: StudyFile, directory: StudyDirectory | None = None, cache: Store | None = None) -> None:
-        self._file, self._directory, self._cache = file, directory, cache
-        self._vocabularies: dict[str, dict[str, bytes]] = {}
+    def __init__(self, file: StudyFile) -> None:
+        self._file, self._choices = file, {choice.name: choice for choice in file.study.encoders}
+        self._vocabularies: dict[str, Files] = {}  # by the tokenizer's hash
         self._tokenizers: dict[str, Any] = {}
         self._tokens: dict[tuple[object, ...], Tokens] = {}
+        self._last: tuple[Encoder, Files] | None = None  # weights are large, so only one encoder's wait to be stored
 
     def encoders(self, known: dict[str, Encoder]) -> dict[str, Encoder]:
-        """Each encoder at the revision that the study first saw. Only new ones are loaded."""
-        found = {}
-        for choice in self._file.study.encoders:
-            encoder, source = known.get(choice.name), self._file.locate(choice.name)
-            if encoder is None:
-                encoder = self._import(choice.name, None, choice.lowercase)
-            elif self._directory is not None:
-                edited = Path(source).is_dir() and encoder_key(Path(source), encoder.lowercase) != encoder.key
-                if edited or choice.lowercase not in (None, encoder.lowercase):
-                    raise different_study(self._directory, f"the encoder {choice.name}")
-            found[choice.name] = encoder
-        return found
+        """Each encoder at the revision that the study first saw. New ones are loaded, which proves them."""
+        return {name: known.get(name) or self._import(name, None)[0] for name in self._choices}
 
-    def _import(self, name: str, commit: str | None, lowercase: bool | None) -> Encoder:
+    def _import(self, name: str, commit: str | None) -> tuple[Encoder, Files]:
         folder, commit = find_folder(self._file.locate(name), commit)
         from nlichain.trainables.models.encoders import import_encoder
 
-        encoder, weights, vocabulary = import_encoder(name, folder, commit, lowercase)
-        self._vocabularies[encoder.tokenizer] = vocabulary
-        if self._directory is not None and self._cache is not None:
-            for store, entry, files in (
-                (self._cache, encoder_entry(encoder.key, "weights"), weights),
-                (self._directory.store, encoder_entry(encoder.key, "tokenizer"), vocabulary),
-            ):
-                if not store.intact(entry):
-                    store.replace(entry, files)
-        return encoder
+        self._last = None
+        encoder, weights, vocabulary = import_encoder(name, folder, commit, self._choices[name].lowercase)
+        self._vocabularies[encoder.tokenizer], self._last = vocabulary, (encoder, weights)
+        return self._last
 
-    def restore(self, encoder: Encoder) -> None:
-        """Fetch an encoder again, after `clean` or damage."""
-        choice = next(choice for choice in self._file.study.encoders if choice.name == encoder.name)
-        if self._import(encoder.name, encoder.commit, choice.lowercase).key != encoder.key and self._directory:
-            raise different_study(self._directory, f"the encoder {encoder.name}")
+    def _import_again(self, encoder: Encoder, directory: StudyDirectory) -> tuple[Files, Files]:
+        """Its weights and its vocabulary."""
+        found, weights = (
+            self._last if self._last and self._last[0] == encoder else self._import(encoder.name, encoder.commit)
+        )
+        if found.key != encoder.key:
+            raise different_study(directory, f"the encoder {encoder.name}")
+        return weights, self._vocabularies[found.tokenizer]
 
-    def ensure(self, encoder: Encoder) -> None:
-        assert self._directory is not None and self._cache is not None
-        tokenizer = encoder_entry(encoder.key, "tokenizer")
-        if not self._cache.has(encoder_entry(encoder.key, "weights")) or not self._directory.store.intact(tokenizer):
-            self.restore(encoder)
-        self._vocabularies.setdefault(encoder.tokenizer, self._directory.store.load(tokenizer))
+    def load_vocabularies(self, encoders: Iterable[Encoder], directory: StudyDirectory) -> None:
+        for encoder in encoders:
+            if encoder.tokenizer not in self._vocabularies:
+                try:
+                    vocabulary = directory.store.load(encoder_entry(encoder.key, "tokenizer"))
+                except Damaged:
+                    vocabulary = self._import_again(encoder, directory)[1]
+                self._vocabularies[encoder.tokenizer] = vocabulary
+
+    def store_tokenizers(self, encoders: Iterable[Encoder], directory: StudyDirectory) -> None:
+        for encoder in encoders:
+            entry = encoder_entry(encoder.key, "tokenizer")
+            try:
+                self._vocabularies[encoder.tokenizer] = directory.store.load(entry)
+            except Damaged:
+                self.load_vocabularies([encoder], directory)
+                directory.store.replace(entry, self._vocabularies[encoder.tokenizer])
+
+    def store_weights(self, encoder: Encoder, directory: StudyDirectory, cache: Store) -> None:
+        """For a new encoder, and after `clean` or damage."""
+        cache.replace(encoder_entry(encoder.key, "weights"), self._import_again(encoder, directory)[0])
+
+    def drop_weights(self) -> None:
+        self._last = None
 
     def tokens(self, plan: Plan, name: str, pairs: PairSet) -> Tokens:
         """Each text is tokenised once for each tokenizer."""
@@ -82,24 +92,28 @@ class ArtifactCache:
             self._tokens[key] = tokenize(self._tokenizers[tokenizer], texts, length)
         return self._tokens[key]
 
-    def object_refs(self, plan: Plan, nodes: Iterable[Node]) -> dict[tuple[object, ...], Any]:
-        """What the workers of these stages will ask for. Test labels are not among it."""
-        object_refs: dict[tuple[object, ...], Any] = {}
+    def arrays(self, plan: Plan, nodes: Iterable[Node]) -> dict[tuple[object, ...], Any]:
+        """What the workers of these stages will ask for. The labels of the sets that they predict are not among it."""
+        arrays: dict[tuple[object, ...], Any] = {}
         for node in nodes:
             stage, name = node.stage, node.config.encoder
             tokenizer, length = plan.encoders[name].tokenizer, stage.settings.max_length
             for pairs, labels in ((node.train, stage.labels), (node.validation, stage.validation_labels)):
-                object_refs[tokens_key(tokenizer, length, pairs.digest)] = self.tokens(plan, name, pairs)
-                if (key := gold_key(pairs.digest, labels)) not in object_refs:
-                    object_refs[key] = np.array([labels.index(pair.label or "") for pair in pairs.pairs])
-            if node.test:
-                object_refs[tokens_key(tokenizer, length, node.test.text_digest)] = self.tokens(plan, name, node.test)
-        return object_refs
+                arrays[tokens_key(tokenizer, length, pairs.digest)] = self.tokens(plan, name, pairs)
+                if (key := gold_key(pairs.digest, labels)) not in arrays:
+                    arrays[key] = np.array([labels.index(pair.label or "") for pair in pairs.pairs])
+            for pairs in node.predict.values():
+                arrays[tokens_key(tokenizer, length, pairs.text_digest)] = self.tokens(plan, name, pairs)
+        return arrays
 
-    def cuts(self, plan: Plan) -> dict[str, dict[str, int]]:
-        """Encoder -> set -> pairs that lose tokens to `max_length`."""
+    def with_cuts(self, check: DataCheck, plan: Plan, directory: StudyDirectory | None) -> DataCheck:
+        """The check, with the pairs of each set that lose tokens to `max_length` under each encoder."""
         corpus = plan.cleaned(all(plan.study.target.strip_deid))
-        sets = corpus.splits | {f"{name} (intermediate)": pairs for name, pairs in corpus.intermediates.items()}
-        return {
-            name: {part: self.tokens(plan, name, pairs).cut for part, pairs in sets.items()} for name in plan.encoders
-        }
+        sets = named_sets(corpus.splits, corpus.intermediates)
+        limits = {name: (encoder.tokenizer, plan.max_length(name)) for name, encoder in plan.encoders.items()}
+        if (key := digest([limits, {name: pairs.text_digest for name, pairs in sets.items()}])) == check.cuts_key:
+            return check
+        if directory is not None:
+            self.load_vocabularies(plan.encoders.values(), directory)
+        cuts = {name: {part: self.tokens(plan, name, pairs).cut for part, pairs in sets.items()} for name in limits}
+        return check.model_copy(update={"cuts": cuts, "cuts_key": key})

@@ -1,33 +1,23 @@
 """The tree of stages that a study file stands for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cache
-from itertools import product
-from typing import Literal, NamedTuple
+from typing import Any
 
-from nlichain.search.config.schema import Study, chain_name
+from nlichain.search.config.schema import Study
+from nlichain.search.config.space import ChainConfig, Params, SearchSpace
 from nlichain.search.data.splits import Corpus
+from nlichain.search.storage.records import StageRecord, Trial
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.splits import nested_order, split_off
-from nlichain.trainables.hyperparameters import Hyperparameters
+from nlichain.trainables.hyperparameters import Hyperparameters, Step
 from nlichain.trainables.stage import Encoder, Stage
 
-OWN_STOP_SHARE, OWN_STOP_MOST = 0.1, 5000
-
-
-class ChainConfig(NamedTuple):
-    """What a trial starts from."""
-
-    encoder: str
-    chain: tuple[str, ...]
-    strip_deid: bool = True
-    prefix_seed: int = 0  # which of `intermediate.seeds`
-
-    def __str__(self) -> str:
-        return f"{self.encoder}, {chain_name(self.chain)}"
+OWN_VALIDATION_SHARE, OWN_VALIDATION_MOST = 0.1, 5000
+_HYPERPARAMETERS = {each.name for each in fields(Hyperparameters)}
 
 
 @dataclass(frozen=True)
@@ -38,17 +28,7 @@ class Node:
     stage: Stage
     train: PairSet
     validation: PairSet
-    test: PairSet | None = None
-
-
-def chain_configs(study: Study) -> list[ChainConfig]:
-    """Every encoder and chain comes before any of them comes again with other marks or another prefix seed."""
-    seeds = range(study.training.intermediate.seeds)
-    return [
-        ChainConfig(encoder.name, chain, strip, seed)
-        for seed, strip, encoder, chain in product(seeds, study.target.strip_deid, study.encoders, study.all_chains)
-        if chain or seed == 0
-    ]
+    predict: Mapping[str, PairSet] = field(default_factory=dict)  # by name; their labels never reach the stage
 
 
 def curve_order(train: PairSet, study_seed: int) -> list[int]:
@@ -59,24 +39,25 @@ def curve_order(train: PairSet, study_seed: int) -> list[int]:
 class Plan:
     def __init__(self, study: Study, corpus: Corpus, encoders: dict[str, Encoder]) -> None:
         self.study, self.corpus, self.encoders = study, corpus, encoders
-        self.configs = chain_configs(study)
+        self.space = SearchSpace.of(study)
+        self.configs = self.space.configs
         self.cleaned: Callable[[bool], Corpus] = cache(corpus.cleaned)
         self.prefixes: Callable[[ChainConfig], tuple[Node, ...]] = cache(self._prefixes)
         self._own_split = cache(self._split)
         self._first = cache(self._take_first)
+        self._targets = cache(lambda config, params, seed, size: self.targets(config, dict(params), seed, size))
 
     def max_length(self, encoder: str) -> int:
         return min(self.study.training.max_length, self.encoders[encoder].positions)
 
-    def _step(self, encoder: str) -> Literal["tuned", "stock"]:
+    def _step(self, encoder: str) -> Step:
         return self.study.training.step if self.encoders[encoder].tunable else "stock"
 
-    def _settings(self, config: ChainConfig, learning_rate: float, batch_size: int, seed: int) -> Hyperparameters:
-        training, step = self.study.training, self._step(config.encoder)
-        return Hyperparameters(
-            learning_rate, batch_size, training.max_epochs, training.patience, self.max_length(config.encoder), seed,
-            self.study.metric, training.precision, step,
-        )  # fmt: skip
+    def _settings(self, encoder: str, seed: int, own: Mapping[str, Any]) -> Hyperparameters:
+        """The study's `training:`, under what the encoder allows and what this stage has of its own."""
+        shared = self.study.training.model_dump(include=_HYPERPARAMETERS)
+        shared |= {"metric": self.study.metric, "max_length": self.max_length(encoder), "step": self._step(encoder)}
+        return Hyperparameters(**shared | dict(own), seed=seed)
 
     def stops_on_target(self, name: str) -> bool:
         corresponds = project(self.corpus.intermediates[name].labels, self.corpus.labels) is not None
@@ -84,54 +65,65 @@ class Plan:
 
     def _split(self, name: str, strip: bool) -> tuple[PairSet, PairSet]:
         pairs = self.cleaned(strip).intermediates[name]
-        return split_off(pairs, min(OWN_STOP_MOST, max(1, round(OWN_STOP_SHARE * len(pairs)))), self.study.seed)
+        size = min(OWN_VALIDATION_MOST, max(1, round(OWN_VALIDATION_SHARE * len(pairs))))
+        return split_off(pairs, size, self.study.seed)
 
     def _prefixes(self, config: ChainConfig) -> tuple[Node, ...]:
-        """The intermediate stages of a cell, in order."""
+        """The intermediate stages of a chain, in order."""
         if not config.chain:
             return ()
         before, name = self.prefixes(config._replace(chain=config.chain[:-1])), config.chain[-1]
-        corpus, own = self.cleaned(config.strip_deid), self.study.training.intermediate
+        corpus = self.cleaned(config.strip_deid)
         labels = corpus.intermediates[name].labels
         if self.stops_on_target(name):
             train, validation, validation_labels = corpus.intermediates[name], corpus.dev, corpus.labels
         else:
             (train, validation), validation_labels = self._own_split(name, config.strip_deid), labels
-        settings = self._settings(config, own.learning_rate, own.batch_size, self.study.seed + config.prefix_seed)
-        settings = replace(
-            settings, max_epochs=own.max_epochs or settings.max_epochs, patience=own.patience or settings.patience
-        )
-        parent = before[-1].stage.key if before else None
-        stage = Stage(
-            self.encoders[config.encoder].key,
-            parent,
-            train.digest,
-            validation.digest,
-            labels,
-            validation_labels,
-            settings,
-        )
+        own = self.study.training.intermediate.model_dump(include=_HYPERPARAMETERS, exclude_none=True)
+        settings = self._settings(config.encoder, self.study.seed + config.prefix_seed, own)
+        encoder, parent = self.encoders[config.encoder].key, before[-1].stage.key if before else None
+        stage = Stage(encoder, parent, train.digest, validation.digest, labels, validation_labels, settings)
         return (*before, Node(config, stage, train, validation))
 
     def _take_first(self, size: int, strip: bool) -> PairSet:
         return self.cleaned(strip).train.take(curve_order(self.corpus.train, self.study.seed)[:size])
 
-    def target(
-        self, config: ChainConfig, learning_rate: float, batch_size: int, seed: int, size: int | None = None
-    ) -> Node:
-        """A trial's own stage. A curve's trial trains on the first `size` pairs."""
+    def targets(self, config: ChainConfig, params: Params, seed: int, size: int | None = None) -> tuple[Node, ...]:
+        """A trial's own stages, which all start from its prefix. A curve's trial trains on the first `size` pairs."""
         corpus, before = self.cleaned(config.strip_deid), self.prefixes(config)
-        train, settings = corpus.train, self._settings(config, learning_rate, batch_size, seed)
-        if size is not None:
-            train, settings = (
-                self._first(size, config.strip_deid),
-                replace(settings, min_steps=self.study.curve.min_steps),
-            )
-        parent, labels = before[-1].stage.key if before else None, corpus.labels
-        stage = Stage(
-            self.encoders[config.encoder].key, parent, train.digest, corpus.dev.digest, labels, labels, settings
-        )
-        return Node(config, stage, train, corpus.dev, corpus.test)
+        train = corpus.train if size is None else self._first(size, config.strip_deid)
+        own = params if size is None else params | {"min_steps": self.study.curve.min_steps}
+        encoder, parent = self.encoders[config.encoder].key, before[-1].stage.key if before else None
+        settings = self._settings(config.encoder, seed, own)
+        stage = Stage(encoder, parent, train.digest, corpus.dev.digest, corpus.labels, corpus.labels, settings)
+        return (Node(config, stage, train, corpus.dev, {"test": corpus.test} if corpus.test else {}),)
+
+    def nodes(self, trial: Trial) -> tuple[Node, ...]:
+        return self._targets(trial.config, tuple(trial.params.items()), trial.seed, trial.size)
+
+    def matches(self, trial: Trial) -> bool:
+        """Whether the stages that a trial has on record are those that its settings stand for today."""
+        return trial.keys == tuple(node.stage.key for node in self.nodes(trial))
+
+    def with_stages(self, trial: Trial) -> Trial:
+        """The trial at the start of its stages."""
+        nodes = self.nodes(trial)
+        stages = tuple(StageRecord(key=node.stage.key) for node in nodes)
+        return trial.replace(stages=stages, parent=nodes[0].stage.parent)
+
+    def changes_under(self, trials: Sequence[Trial]) -> list[str]:
+        """What gives other stages than these trials have, although every setting and every set's hash is as it was."""
+        binding = [trial for trial in trials if trial.status != "failed"]
+        unmatched = {trial.config for trial in binding} - {trial.config for trial in binding if self.matches(trial)}
+        causes = [
+            f"intermediates.{name}.columns.group (it decides which pairs stop that stage)"
+            for config in sorted(unmatched)
+            for name in config.chain
+            if not self.stops_on_target(name)
+        ]
+        if unmatched and (not causes or any(not config.chain for config in unmatched)):
+            return ["its data, encoders or settings"]
+        return list(dict.fromkeys(causes))
 
     def all_prefixes(self) -> dict[str, Node]:
         return {node.stage.key: node for config in self.configs for node in self.prefixes(config)}

@@ -92,6 +92,22 @@ class Store:
         finally:
             draft.unlink(missing_ok=True)
 
+    @property
+    def nearest_folder(self) -> Path:
+        """Of a local store: itself if it exists, else what exists of its path."""
+        return next(path for path in (Path(self.root), *Path(self.root).parents) if path.exists())
+
+    def require_writable(self, flag: str) -> None:
+        """Refuse a store that cannot be written, and leave nothing in it."""
+        try:
+            if not self.local:
+                self.write(probe := f"probe-{uuid.uuid4().hex}", b"")
+                self.remove(probe)
+            elif not (nearest := self.nearest_folder).is_dir() or not os.access(nearest, os.W_OK):
+                raise StoreError(f"Cannot write {self.url}: {nearest} is not a folder that you may write to")
+        except StoreError as error:
+            raise InputError(f"{error}. Check the path and your credentials, or choose another {flag}.") from None
+
     def read_json(self, name: str) -> Any:
         data = self.read(name)
         try:

@@ -68,7 +68,7 @@ class _Rouge1:
 
 @dataclass
 class Statistics:
-    """The second paper's Table 1. Tokens are words between spaces."""
+    """Table 1 of Wu and others (2023). Tokens are words between spaces."""
 
     labels: Counter[str] = field(default_factory=Counter)
     questions: Counter[str] = field(default_factory=Counter)

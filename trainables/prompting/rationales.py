@@ -59,7 +59,12 @@ def rationales_for(
     An example for which none ever reaches it gets an empty one. `ask` takes prompts and the attempt's number.
     """
     entries = {(entry.premise, entry.hypothesis): entry for entry in _read(store)}
-    missing = new = [pair for pair in examples if (pair.premise, pair.hypothesis) not in entries]
+    # One that argues for a label that has been corrected since is of no use.
+    missing = new = [
+        pair
+        for pair in examples
+        if (entry := entries.get((pair.premise, pair.hypothesis))) is None or entry.label not in ("", pair.label)
+    ]
     written: dict[Pair, str] = {}
     for attempt in range(ATTEMPTS):
         gold = [prompter.meanings.index(pair.label or "") for pair in missing]

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import asdict, dataclass
-from typing import Protocol
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Protocol
 
-from nlichain.trainables.common.errors import RunError
+from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.store import FORMAT, Store
 
@@ -93,7 +93,7 @@ class Asker:
 
         for at, stored in enumerate(map(self._store.read_json, names)):
             if stored is not None:
-                note(at, Reply(**{key: value for key, value in stored.items() if key != "format"}))
+                note(at, self._reply(stored, names[at]))
         # By length, so that a local model's batches hold little padding.
         missing = sorted(set(range(len(requests))) - replies.keys(), key=lambda at: (len(requests[at].prompt), at))
         size = generator.batch_size
@@ -117,6 +117,14 @@ class Asker:
                 generator.close()
                 raise
         return [replies[at] for at in range(len(requests))]
+
+    def _reply(self, stored: Any, name: str) -> Reply:
+        try:
+            return Reply(**{each.name: stored[each.name] for each in fields(Reply)})
+        except (KeyError, TypeError):
+            raise InputError(
+                f"{self._store.url}/{name}: is not as nlichain wrote it. Delete it, to ask again."
+            ) from None
 
 
 def _cost(price: Price | None, request: Request, reply: Reply) -> float:

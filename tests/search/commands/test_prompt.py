@@ -10,7 +10,7 @@ import yaml
 from kit import NLICHAIN, eventually, rows_of, started, summary_of
 
 from nlichain.search import run_curve, run_prompts
-from nlichain.search.report.comparison import overtakes
+from nlichain.search.report.prompting import overtakes
 from nlichain.trainables.prompting import endpoint
 
 pytestmark = pytest.mark.usefixtures("here")

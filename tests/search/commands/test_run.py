@@ -1,19 +1,17 @@
 """Whole studies, with their stages trained in this process."""
 
-import json
 import shutil
 from collections import Counter
 
 import pytest
 import torch
-from kit import rows_of, summary_of
+from kit import rewrite, rows_of, summary_of
 
 from nlichain.search import InputError, RunError, run_study
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.lock import locked
 from nlichain.trainables.common.store import Store
-from nlichain.trainables.models import packed
-from nlichain.trainables.models import stock as classifier
+from nlichain.trainables.models import packed, stock
 
 pytestmark = pytest.mark.usefixtures("here")
 SEARCHED = {"trials": 14, "learning_rate": {"low": 1e-4, "high": 1e-2}, "batch_size": [8, 16], "prune": True}
@@ -21,10 +19,6 @@ SEARCHED = {"trials": 14, "learning_rate": {"low": 1e-4, "high": 1e-2}, "batch_s
 
 def prefixes(jobs):
     return [job for job in jobs if not job.predict]
-
-
-def rewrite(path, change):
-    path.write_text("".join(json.dumps(change(json.loads(line))) + "\n" for line in path.read_text().splitlines()))
 
 
 def test_each_prefix_trains_once_and_every_chain_gets_an_unpruned_trial(study, here, tmp_path):
@@ -119,8 +113,8 @@ def test_divergence_and_lack_of_memory_fail_a_trial_and_not_the_study(study, cli
 
 
 def test_a_stage_that_predicts_one_label_is_flagged(study, cli, tmp_path, monkeypatch):
-    real = classifier.Classifier.logits
-    monkeypatch.setattr(classifier.Classifier, "logits", lambda *a: real(*a) * 0.01 + torch.tensor([1.0, 0, 0]))
+    real = stock.Classifier.logits
+    monkeypatch.setattr(stock.Classifier, "logits", lambda *a: real(*a) * 0.01 + torch.tensor([1.0, 0, 0]))
     said = cli("run", study(search={"trials": 2}, training={"step": "stock"}), "--out", tmp_path / "out")[2]
     assert "first predicts one label for every pair" in said
     assert "first: predicts one label for every pair" in (tmp_path / "out/report.html").read_text()
@@ -181,7 +175,7 @@ def test_a_second_driver_is_refused(study, tmp_path, bucket, monkeypatch):
     assert len(run_study(study(search={"trials": 1}), f"{bucket}/out")["trials"]) == 1
 
 
-def test_the_papers_tables_and_text_only_on_request(study, cli, tmp_path):
+def test_the_reports_tables_and_text_only_on_request(study, cli, tmp_path):
     out, search = tmp_path / "out", {"trials": 12, "learning_rate": [0.005]}
     training = {"max_epochs": 1, "intermediate": {"seeds": 2, "max_epochs": 1}}
     rewrite(

@@ -9,7 +9,7 @@ from kit import NLICHAIN
 
 from nlichain.search.config import schema
 from nlichain.search.config.loader import read_study
-from nlichain.search.execution.cluster import Machines, allocate
+from nlichain.search.execution.resources import Machines, allocate
 
 ROOT = Path(__file__).parents[3]
 LEAST = "target:\n  train: a.csv\n  dev: 0.2\nencoders: bert\n"

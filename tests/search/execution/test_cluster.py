@@ -16,8 +16,7 @@ from ray.cluster_utils import Cluster
 
 from nlichain.search import RunError, run_study
 from nlichain.search.config.loader import read_study
-from nlichain.search.execution import cluster
-from nlichain.search.execution import tune as searcher
+from nlichain.search.execution import cluster, tune
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.common.environment import local_ray_home, variables
@@ -89,7 +88,7 @@ def test_wide_prefixes_and_a_time_limit(study, tmp_path, monkeypatch):
     clock = SimpleNamespace(
         monotonic=lambda: time.monotonic() + 7200 * (len(directory.store.names("predictions/dev")) > 3)
     )
-    monkeypatch.setattr(searcher, "time", clock)
+    monkeypatch.setattr(tune, "time", clock)
     search, resources = (
         {"trials": 500, "time_limit": "1h"},
         {"workers_per_intermediate": 2, "stall_timeout": "9h", "capacity_timeout": "9h"},

@@ -10,9 +10,8 @@ import psutil
 from kit import NLICHAIN, eventually, mlflow_runs, started, summary_of, without_ray
 
 from nlichain.search import run_study
-from nlichain.search.commands import select as summary
-from nlichain.search.commands import session
-from nlichain.search.tracking import runs as mirror
+from nlichain.search.commands.steps import conclusions, session
+from nlichain.search.tracking.runs import mirrored
 
 
 def epochs_done(out):
@@ -52,10 +51,10 @@ def test_a_study_killed_three_times_ends_as_an_undisturbed_one(study, tmp_path, 
 
 
 def test_an_mlflow_that_stalls_stops_nothing_and_catches_up_later(study, here, cli, tmp_path, monkeypatch):
-    for module in (session, summary):
-        monkeypatch.setattr(module, "mirrored", mirror.mirrored)
+    for module in (session, conclusions):
+        monkeypatch.setattr(module, "mirrored", mirrored)
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:
-        patch.setattr(mirror, "PATIENCE_SECONDS", 8)
+        patch.setattr("nlichain.search.tracking.runs.PATIENCE_SECONDS", 8)
         patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
         status, _, said = cli("run", study(), "--out", tmp_path / "out")
     assert (status, "MLflow is behind" in said, len(here)) == (0, True, 5)

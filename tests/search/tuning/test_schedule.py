@@ -1,47 +1,35 @@
 """The order of stages, and what losses mean, with no training."""
 
-import pytest
+from dataclasses import replace
 
-from nlichain.search.config.loader import read_study
-from nlichain.search.data.splits import read_corpus
+import pytest
+from kit import new_schedule, scored, simulate
+
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.tuning.plan import Plan
-from nlichain.search.tuning.sampler import Sampler
-from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
-from nlichain.trainables.stage import Encoder, Epoch, Failure, Outcome
-
-DONE = Outcome((Epoch(1, 0.5, 0.5, 1, 1),), done=True)
+from nlichain.search.tuning.schedule import ResourceAllocation
+from nlichain.trainables.stage import Failure
 
 
 @pytest.fixture
-def schedule(study, tmp_path, encoder):
-    settings = read_study(study(chains=[[], ["first"], ["first", "second"]], search={"trials": 6})).study
-    encoders = {str(encoder): Encoder("", "key", None, "", "bert", True, True, 1, 64, None)}
-    directory = StudyDirectory(tmp_path / "out")
-    return Schedule(
-        Plan(settings, read_corpus(settings), encoders),
-        directory,
-        directory.store,
-        Sampler(settings, 6, []),
-        [],
-        lambda _: None,
-    )
+def schedule(study, tmp_path):
+    return new_schedule(study(chains=[[], ["first"], ["first", "second"]], search={"trials": 6}), tmp_path / "out")
 
 
 def offered(schedule, allocation):
     keys = [job.stage.key for job in iter(lambda: schedule.next_job(allocation), None)]
     return {
-        key: ("trial", *schedule.trials[key].chain) if key in schedule.trials else schedule.prefixes[key].chain
+        key: ("trial", *trial.chain) if (trial := schedule.trials.owner(key)) else schedule.graph.prefixes[key].chain
         for key in keys
     }
 
 
-def test_a_prefix_is_offered_once_and_its_trials_as_soon_as_it_is_ready(schedule):
+def test_a_prefix_is_offered_once_and_its_trials_as_soon_as_it_is_ready(schedule, tmp_path):
     allocation = ResourceAllocation(1, 0, 1, 1, slots=16)
     first = offered(schedule, allocation)
     assert list(first.values()) == [("first",), ("trial",), ("trial",)]
-    assert len(schedule.directory.trials()) == 6  # recorded before they start
-    schedule.on_result(next(iter(first)), DONE)
+    assert len(StudyDirectory(tmp_path / "out").trials()) == 6  # recorded before they start
+    schedule.on_result(next(iter(first)), scored(0.5))
     assert list(offered(schedule, allocation).values()) == [("first", "second"), ("trial", "first"), ("trial", "first")]
 
 
@@ -52,12 +40,56 @@ def test_narrow_trials_wait_until_a_wide_prefix_has_its_workers(schedule):
     assert (schedule.in_flight[wide].workers, list(offered(schedule, allocation).values())) == (3, [("trial",)])
 
 
-@pytest.mark.parametrize(("kind", "status"), [("preempted", "running"), ("lost", "failed")])
-def test_a_lost_trial_is_retried_a_bounded_number_of_times_and_never_scored(schedule, kind, status):
+@pytest.mark.parametrize(
+    ("kind", "epochs", "status"),
+    [
+        ("preempted", [0, 0, 0], "running"),
+        ("lost", [0, 0, 0], "failed"),
+        ("lost", [1, 1, 1], "failed"),  # it dies each time that it saves the epoch that it has just reported
+        ("lost", [2, 1, 2], "failed"),
+        ("lost", [1, 2, 3], "running"),
+    ],
+)
+def test_a_lost_trial_is_retried_a_bounded_number_of_times_without_progress(schedule, kind, epochs, status):
     allocation = ResourceAllocation(1, 0, 1, 1, slots=2)
     key = list(offered(schedule, allocation))[1]
-    for attempt in range(3):
+    for attempt, reported in enumerate(epochs):
         assert attempt == 0 or list(offered(schedule, allocation)) == [key]
+        if reported:
+            assert schedule.on_result(key, scored(*[0.5] * reported, done=False))
         schedule.on_result(key, Failure(kind, "gone"))
-    assert (schedule.trials[key].status, schedule.trials[key].retry) == (status, status == "failed")
-    assert all(trial.value is None for trial in schedule.source._optuna.trials)
+    assert (schedule.trials.owner(key).status, schedule.trials.owner(key).retry) == (status, status == "failed")
+
+
+def test_an_open_trial_whose_keys_are_not_the_plans_starts_again(study, tmp_path):
+    file = study(chains=[["first"]], search={"trials": 2})
+    offered(new_schedule(file, tmp_path / "out"), ResourceAllocation(1, 0, 1, 1, slots=4))
+    changed = new_schedule(study(chains=[["first"]], search={"trials": 2}, training={"patience": 9}), tmp_path / "out")
+    assert len(simulate(changed, lambda *_: scored(0.5))) == 3
+    assert [trial.status for trial in StudyDirectory(tmp_path / "out").trials()] == ["finished"] * 2
+
+
+class ThreeStages(Plan):
+    def targets(self, config, params, seed, size=None):
+        (node,) = super().targets(config, params, seed, size)
+        settings = [replace(node.stage.settings, seed=3 * seed + at) for at in range(3)]
+        return tuple(replace(node, stage=replace(node.stage, settings=each)) for each in settings)
+
+
+def test_a_trials_stages_run_side_by_side_and_it_ends_with_the_last(study, tmp_path):
+    schedule = new_schedule(study(chains=[[]], search={"trials": 1}), tmp_path / "out", ThreeStages)
+    keys = list(offered(schedule, ResourceAllocation(1, 0, 1, 1, slots=8)))
+    for key, score in zip(keys, (0.5, 0.6, 1.0), strict=True):
+        assert schedule.trials.owner(key).status == "running"
+        schedule.on_result(key, scored(0.1, score))
+    (trial,) = StudyDirectory(tmp_path / "out").trials()
+    assert (trial.keys, trial.status, trial.outcome.best.score) == (tuple(keys), "finished", pytest.approx(0.7))
+
+
+def test_one_failed_stage_fails_its_trial_and_stops_the_others(study, tmp_path):
+    schedule = new_schedule(study(chains=[[]], search={"trials": 1}), tmp_path / "out", ThreeStages)
+    first, second = offered(schedule, ResourceAllocation(1, 0, 1, 1, slots=2))
+    schedule.on_result(first, Failure("diverged", "diverged"))
+    assert not schedule.on_result(second, scored(0.5, done=False))
+    assert (offered(schedule, ResourceAllocation(1, 0, 1, 1, slots=2)), schedule.in_flight) == ({}, {})
+    assert schedule.trials.owner(first).status == "failed"

@@ -16,7 +16,6 @@ from nlichain.trainables.models.encoders import build_model
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.stage import Stage, load_probabilities, stage_entry
 from nlichain.trainables.training import devices, loop
-from nlichain.trainables.training import run_stage as chain
 from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.run_stage import run_stage
 
@@ -65,7 +64,10 @@ def test_a_chain_survives_a_store_that_fails_at_each_write_in_turn(tmp_path, mon
 
 def test_a_stage_goes_on_from_its_last_epoch_and_an_abandoned_one_frees_its_model(tmp_path, monkeypatch):
     models = []
-    monkeypatch.setattr(chain, "build_model", lambda *a: models.append(weakref.ref(m := build_model(*a))) or m)
+    monkeypatch.setattr(
+        "nlichain.trainables.training.run_stage.build_model",
+        lambda *a: models.append(weakref.ref(m := build_model(*a))) or m,
+    )
     job = first_job(Store(tmp_path), tiny_model("bert"), max_epochs=5, patience=5)
     epochs = run_stage(job, DATA)
     next(epochs), next(epochs), epochs.close(), gc.collect()

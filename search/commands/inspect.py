@@ -1,0 +1,45 @@
+"""`inspect`: data files outside any study, as the reader and the data check see them."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.data.columns import Layout
+from nlichain.trainables.data.labels import is_number
+from nlichain.trainables.data.pairs import PairSet
+from nlichain.trainables.data.reader import read_pairs
+from nlichain.trainables.data.tables import SUFFIXES
+
+if TYPE_CHECKING:
+    from nlichain.search.data.check import DataCheck
+
+
+def read_sets(paths: list[Path], layout: Layout) -> dict[str, PairSet]:
+    files = _data_files(paths)
+    distinct = len({path.name for path in files}) == len(files)
+    return {path.name if distinct else str(path): read_pairs(path, layout) for path in files}
+
+
+def check_sets(sets: dict[str, PairSet]) -> tuple["DataCheck", list[str]]:
+    """The check, and its warnings. Counting a file's pairs needs none of these imports."""
+    from nlichain.search.data.check import DataCheck
+    from nlichain.trainables.data.audit import audit
+
+    check = DataCheck(key="", audit=audit(sets, {}))
+    numbers = any(is_number(label) for pairs in sets.values() for label in pairs.labels)
+    return check, check.warnings() + [
+        "labels are bare numbers; a study needs `labels:` to say what each means"
+    ] * numbers
+
+
+def _data_files(paths: list[Path]) -> list[Path]:
+    """A folder stands for its data files: train first, then dev, then test."""
+    found = []
+    for path in paths:
+        inside = (
+            [file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES] if path.is_dir() else [path]
+        )
+        if not inside:
+            raise InputError(f"{path}: holds no data file ({', '.join(SUFFIXES)}). Name one.")
+        found += sorted(inside, key=lambda file: ("train" not in file.name.lower(), "test" in file.name.lower()))
+    return list(dict.fromkeys(found))

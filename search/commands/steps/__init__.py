@@ -1,0 +1,1 @@
+"""The steps that several commands share: opening a study, training its stages, and drawing its conclusions."""

@@ -1,0 +1,92 @@
+"""What `run`, `curve` and `prompt` have in common: a study file, its pairs, and its folder, held alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from nlichain.search.config.loader import StudyFile
+from nlichain.search.data.check import DataCheck, check_data
+from nlichain.search.data.splits import Corpus, read_corpus
+from nlichain.search.storage.directory import DamagedFile, Location, StudyDirectory
+from nlichain.search.storage.identity import reconcile, require_free
+from nlichain.search.storage.inputs import Inputs, stored_check, with_corrections
+from nlichain.search.storage.lock import locked
+from nlichain.search.storage.predictions import SPLITS, predicted, remove_predictions
+from nlichain.search.storage.records import Manifest, Trial
+from nlichain.search.storage.results import stored_results
+from nlichain.search.storage.selection import SELECTION, stored_selection
+from nlichain.search.tracking.runs import Mirror, mirrored
+from nlichain.search.tuning.progress import Progress
+from nlichain.trainables.common.environment import keep_private
+from nlichain.trainables.common.errors import StoreError
+
+
+@dataclass
+class Session:
+    file: StudyFile
+    corpus: Corpus
+    directory: StudyDirectory
+    manifest: Manifest
+    trials: list[Trial]  # of the search, as the session found them
+    obsolete: list[Trial]
+    new_test: bool
+    mirror: Mirror
+    progress: Progress
+    check: DataCheck | None = None
+
+    @property
+    def inputs(self) -> Inputs:
+        return Inputs(self.manifest, self.corpus, self.check)
+
+    def check_data(self) -> DataCheck:
+        with suppress(DamagedFile):
+            return check_data(self.corpus, stored_check(self.directory))
+        return check_data(self.corpus)
+
+    def begin(self, check: DataCheck) -> None:
+        """Write the study down. Until now the folder is as it was, so a refusal leaves it whole."""
+        directory, self.check = self.directory, check
+        if self.new_test:
+            remove_predictions(directory, {"labels", *predicted(directory, "test")}, ["test"])
+        else:
+            self.manifest = with_corrections(directory, self.manifest, self.corpus)
+        for trial in self.obsolete:
+            directory.remove(trial)
+        if self.obsolete:
+            self.progress.say(f"{len(self.obsolete)} failed trials give way to the changed study")
+        self._remove_orphans()
+        self.inputs.save(directory)
+        self.mirror.begin()
+        for warning in check.warnings():
+            self.progress.warn(warning)
+
+    def _remove_orphans(self) -> None:
+        """What speaks of a trial whose record is gone must go too, before another trial takes its id."""
+        directory, known = self.directory, {trial.id for trial in self.trials}
+        orphans = {name for split in SPLITS for name in predicted(directory, split)} - known
+        with suppress(DamagedFile):
+            if (choice := stored_selection(directory)) and choice.trials - known:
+                orphans |= choice.trials - known
+                directory.store.remove(SELECTION)
+        remove_predictions(directory, orphans)
+        if orphans:
+            self.progress.warn(f"no record is left of {', '.join(sorted(orphans))}, so the selection is made anew")
+
+
+@contextmanager
+def opened(file: StudyFile, out: Location, progress: Progress, keep: tuple[str, ...] = ()) -> Iterator[Session]:
+    """`keep` names further columns of the target to read."""
+    keep_private()
+    directory, corpus = StudyDirectory(out), read_corpus(file.study, keep)
+    try:
+        with locked(directory):
+            require_free(directory)
+            found = reconcile(directory, file, corpus)
+            for read in (StudyDirectory.prefixes, stored_results):  # damage is refused now, and not after training
+                read(directory)
+            with mirrored(directory, found.manifest, progress.warn) as mirror:
+                yield Session(file, corpus, directory, *found, mirror, progress)
+    except StoreError as error:
+        raise StoreError(
+            f"{error}. What was finished is kept: once that is mended, run the same command again."
+        ) from None

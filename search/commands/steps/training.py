@@ -1,0 +1,121 @@
+"""Takes a session from its study file to trained stages: encoders, resources, tokens, Ray."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import chain
+
+from nlichain.search.commands.steps.session import Session
+from nlichain.search.storage.directory import SHARED_MARK, Location
+from nlichain.search.storage.identity import different_study
+from nlichain.search.storage.records import Prefix, Trial
+from nlichain.search.tuning.artifacts import ArtifactCache
+from nlichain.search.tuning.forecast import Forecast
+from nlichain.search.tuning.lifecycle import TrialSource
+from nlichain.search.tuning.plan import Plan
+from nlichain.search.tuning.recovery import write_predictions
+from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
+from nlichain.trainables.common.store import FORMAT, Store
+from nlichain.trainables.stage import encoder_entry
+
+
+class StageRunner:
+    """Ray and torch are imported only once there is something to train."""
+
+    plan: Plan  # from `begin` on
+
+    def __init__(self, session: Session, cache: Location | None, address: str | None, stack: ExitStack) -> None:
+        self._session, self._address, self._stack = session, address, stack
+        self._cache = session.directory.store if cache is None else Store(cache)
+        self._allocation: ResourceAllocation | None = None
+        self.artifacts = ArtifactCache(session.file)
+
+    def begin(self, will_train: bool) -> None:
+        """Refuse all that can be refused, and only then write the study down."""
+        session, directory = self._session, self._session.directory
+        if shared := self._cache.url != directory.store.url:
+            self._cache.require_writable("--cache")
+        if will_train:
+            self._allocate()  # before any encoder downloads
+        encoders = self.artifacts.encoders(session.manifest.encoders)
+        self.plan = Plan(session.file.study, session.corpus, encoders)
+        if changes := self.plan.changes_under(session.trials):
+            raise different_study(directory, ", ".join(changes))
+        check = self.artifacts.with_cuts(session.check_data(), self.plan, directory)
+        if shared and self._cache.read(SHARED_MARK) is None:
+            self._cache.write_json(SHARED_MARK, {"format": FORMAT})
+        planned = self.plan.all_prefixes()
+        for prefix in directory.prefixes():
+            if prefix.status != "finished" and prefix.key not in planned:
+                directory.remove(prefix)
+        session.manifest = session.manifest.replace(encoders=session.manifest.encoders | encoders)
+        session.begin(check)
+
+    def _allocate(self) -> ResourceAllocation:
+        if self._allocation is None:
+            from nlichain.search.execution import cluster
+
+            session = self._session
+            stores = [session.directory.store, self._cache]
+            allocated = cluster.allocated(session.file.study, self._address, stores, session.progress.say)
+            self._allocation = self._stack.enter_context(allocated)
+        return self._allocation
+
+    def run(self, source: TrialSource, trials: Sequence[Trial], sizes: Sequence[int | None] = (None,)) -> list[Trial]:
+        """Run these trials' open stages, and the source's new trials. Returns them all."""
+        session, directory, plan = self._session, self._session.directory, self.plan
+
+        def on_change(item: Trial | Prefix) -> None:
+            if isinstance(item, Trial) and item.status == "finished" and item.size is None:
+                write_predictions(plan, directory, item)
+            session.mirror.changed(item)
+            session.progress.changed(item)
+
+        def restore_encoder(key: str) -> None:
+            encoder = next(encoder for encoder in plan.encoders.values() if encoder.key == key)
+            self.artifacts.store_weights(encoder, directory, self._cache)
+            self.artifacts.drop_weights()
+
+        schedule = Schedule(plan, directory, self._cache, source, trials, on_change, restore_encoder)
+        for config in dict.fromkeys(trial.config for trial in trials):
+            schedule.graph.untrained(config)  # makes a lost record of a prefix again
+        if schedule.trials_to_run:
+            self._train(schedule, sizes)
+        schedule.trials.tidy()
+        return sorted(schedule.trials.by_id.values(), key=lambda trial: trial.number)
+
+    def _train(self, schedule: Schedule, sizes: Sequence[int | None]) -> None:
+        plan, directory, progress = self.plan, self._session.directory, self._session.progress
+        allocation = self._allocate()
+        for encoder in reversed(plan.encoders.values()):  # the last one may still be in memory
+            if not self._cache.has(encoder_entry(encoder.key, "weights")):
+                self.artifacts.store_weights(encoder, directory, self._cache)
+        self.artifacts.drop_weights()
+        self.artifacts.store_tokenizers(plan.encoders.values(), directory)
+        targets = (plan.targets(config, plan.space.typical, 0, size) for config in plan.configs for size in sizes)
+        arrays = self.artifacts.arrays(plan, [*plan.all_prefixes().values(), *chain.from_iterable(targets)])
+        for line in plan.describe_encoders():
+            progress.say(line)
+        progress.say(f"{schedule.trials_to_run} trials to run, {allocation.describe()}")
+        forecast = Forecast(schedule)
+        try:
+            with self._ray() as run_stages:
+                run_stages(schedule, allocation, arrays, lambda shares: progress.show(forecast.state(shares)))
+        finally:
+            progress.show(None)
+        if schedule.trials_to_run:
+            progress.say("search.time_limit is up. Run the same command again to go on.")
+
+    @contextmanager
+    def _ray(self) -> Iterator[Callable[..., None]]:
+        from nlichain.search.execution import cluster, tune
+
+        with cluster.running():
+            yield tune.run_stages
+
+
+def why_none_finished(trials: list[Trial]) -> str:
+    if any(trial.status == "running" for trial in trials):
+        return "No trial finished within search.time_limit. Raise it, or run the same command again to go on."
+    causes = [f"  {count} × {reason}" for reason, count in Counter(trial.reason for trial in trials).most_common(10)]
+    return "\n".join(["Every trial failed:", *causes, "Mend the cause and run again. The same --out will do."])

@@ -1,0 +1,46 @@
+"""Ends what is left of a private Ray, and removes its folder, however the driver ends.
+
+Ray's agents outlive a Ray that is stopped while it starts, or whose driver is killed, by a minute or for good. The
+janitor is a process that waits for the driver's pipe to close, and knows Ray's processes by their private HOME.
+"""
+
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+
+@contextmanager
+def janitor(home: str) -> Iterator[None]:
+    process = subprocess.Popen(
+        [sys.executable, "-P", __file__, home],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # out of Ctrl-C's reach
+    )
+    try:
+        yield
+    finally:
+        process.communicate()
+
+
+def _sweep(home: str) -> None:
+    import psutil
+
+    for _ in range(100):  # again until none is left: a dying Ray may still start one
+        left = [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("HOME") == home]
+        if not left:
+            break
+        for process in left:
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.1)
+    shutil.rmtree(home, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    sys.stdin.read()
+    _sweep(sys.argv[1])

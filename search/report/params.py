@@ -1,0 +1,22 @@
+"""Searched hyperparameters as columns of a table."""
+
+from collections.abc import Iterable
+
+from nlichain.search.report.table import Cell
+from nlichain.search.storage.records import TrainingRecord
+from nlichain.trainables.hyperparameters import SEARCHABLE
+
+
+class ParamColumns:
+    """One for each hyperparameter that any of these records has."""
+
+    def __init__(self, items: Iterable[TrainingRecord]) -> None:
+        present = {name for item in items for name in item.params}
+        self._names = [name for name in SEARCHABLE if name in present]
+        self.header = [SEARCHABLE[name].title for name in self._names]
+
+    def cells(self, item: TrainingRecord) -> list[Cell]:
+        values = {name: item.params.get(name) for name in self._names}
+        return [
+            f"{value:{SEARCHABLE[name].form}}" if isinstance(value, float) else value for name, value in values.items()
+        ]

@@ -1,0 +1,30 @@
+"""summary.json."""
+
+from typing import Any
+
+from nlichain.search.report.findings import Findings
+from nlichain.search.storage.records import FORMAT, Trial
+
+
+def summarise(findings: Findings) -> dict[str, Any]:
+    selected = findings.selection.summary() if findings.selection else {"best_single": None, "ensemble": None}
+    return {
+        "format": FORMAT,
+        "name": findings.name,
+        "trials": [_trial_row(trial, findings.metric) for trial in findings.trials if trial.status != "running"],
+        "intermediate_stages_trained": sum(prefix.times_trained for prefix in findings.prefixes),
+        **selected,
+        "warnings": findings.warnings,
+        "prompting": findings.comparison.prompt_rows() if findings.comparison else [],
+        "curve": findings.comparison.curve_rows() if findings.comparison else [],
+    }
+
+
+def _trial_row(trial: Trial, metric: str) -> dict[str, Any]:
+    outcome = trial.outcome
+    best = outcome.best if outcome.epochs and trial.status != "failed" else None
+    row: dict[str, Any] = {"id": trial.id, "encoder": trial.encoder, "chain": list(trial.chain), **trial.params}
+    row |= {"seed": trial.seed, "workers": outcome.workers, "status": trial.status}
+    row |= {"dev_accuracy": best and best.accuracy, f"dev_{metric}": best and best.score, "epochs": len(outcome.epochs)}
+    row |= trial.model_dump(include={"strip_deid", "prefix_seed", "reason"})
+    return row | {"precision": outcome.precision or None, "step": outcome.step or None}

@@ -1,0 +1,109 @@
+"""What a study's folder keeps of its data, and whether the data files still say the same."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import RootModel, ValidationError
+
+from nlichain.search.config.schema import Study
+from nlichain.search.data.check import DataCheck, check_target_again
+from nlichain.search.data.splits import Corpus, overlaps, read_target
+from nlichain.search.storage.directory import DATA_CHECK, MANIFEST, SLICES, DamagedFile, StudyDirectory
+from nlichain.search.storage.outputs import stored_summary
+from nlichain.search.storage.predictions import label_rows, stored_label_rows, write_labels
+from nlichain.search.storage.records import Correction, Manifest, Stored
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.data.features import features
+
+
+class Slice(Stored):
+    """Facts about the pairs of one scored split, for the report."""
+
+    features: dict[str, list[int]]  # kind of pair -> rows
+    rouge1: list[float] | None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    manifest: Manifest
+    corpus: Corpus | None  # None where the data files are out of reach, or are no longer the study's
+    check: DataCheck | None
+    missing: str = ""  # why there is no corpus
+    changed: bool = False  # whether that is because they have changed
+    new_warnings: tuple[str, ...] = ()  # of the data check, since it was stored
+
+    @property
+    def warnings(self) -> list[str]:
+        """For whoever reads the figures."""
+        return [each.describe() for each in self.manifest.test_corrections] + [self.missing] * self.changed
+
+    def label_rows(self, directory: StudyDirectory, split: str) -> list[list[str]] | None:
+        return label_rows(self.corpus, split) if self.corpus else stored_label_rows(directory, self.manifest, split)
+
+    def slices(self, directory: StudyDirectory) -> dict[str, Slice]:
+        if self.corpus is None:
+            stored = directory.read(RootModel[dict[str, Slice]], SLICES, directory.run_again)
+            return stored.root if stored else {}
+        scored = self.corpus.scored
+        return {split: Slice(features=features(pairs), rouge1=overlaps(pairs)) for split, pairs in scored.items()}
+
+    def save(self, directory: StudyDirectory) -> None:
+        if self.corpus is not None:
+            directory.save(self.manifest)
+            write_labels(directory, self.corpus)
+            directory.store.write_json(
+                SLICES, {split: each.to_json() for split, each in self.slices(directory).items()}
+            )
+            if self.check is not None:
+                directory.store.write_json(DATA_CHECK, self.check.model_dump(mode="json"))
+
+
+def stored_check(directory: StudyDirectory) -> DataCheck | None:
+    return directory.read(DataCheck, DATA_CHECK, directory.run_again)
+
+
+def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs:
+    """For a command without a study file. The target is read again, so that corrected test labels count."""
+    manifest, check = directory.manifest(), stored_check(directory)
+    try:
+        corpus = read_target(Study.model_validate(manifest.settings), keep)
+    except ValidationError:
+        raise directory.damaged(MANIFEST) from None
+    except InputError as error:
+        return Inputs(manifest, None, check, str(error))
+    same = {
+        "train": corpus.train.digest == manifest.identity["target.train"] and corpus.label_names == manifest.labels,
+        "dev": corpus.dev_key == manifest.identity["target.dev"],
+        "test": corpus.test_key == manifest.test,
+    }
+    if changed := [split for split, holds in same.items() if not holds]:
+        sources = ", ".join(dict.fromkeys(Path(corpus.splits[split].source).name for split in changed))
+        remedy = "Run the study again" if changed == ["test"] else "Run it with a new --out"
+        said = f"{sources} changed after the study ran, and the figures are of the earlier version."
+        return Inputs(manifest, None, check, f"{said} {remedy}, or restore it.", changed=True)
+    manifest = with_corrections(directory, manifest, corpus)
+    if check is None:
+        return Inputs(manifest, corpus, None)
+    again, known = check_target_again(corpus, check), check.warnings()
+    return Inputs(manifest, corpus, again, new_warnings=tuple(each for each in again.warnings() if each not in known))
+
+
+def with_corrections(directory: StudyDirectory, manifest: Manifest, corpus: Corpus) -> Manifest:
+    """The manifest, with a note of any difference between the stored test labels and those of the same pairs now."""
+    old, new = None, label_rows(corpus, "test")
+    with suppress(DamagedFile):
+        old = stored_label_rows(directory, manifest, "test")
+    if not old or not new or old == new or [row[0] for row in old] != [row[0] for row in new]:
+        return manifest
+    if manifest.test_corrections and manifest.test_corrections[-1].key == digest(new):
+        return manifest  # noted by a command that was stopped before it stored them
+    correction = Correction(
+        key=digest(new),
+        pairs=len(new),
+        labels=sum(was[1] != now[1] for was, now in zip(old, new, strict=True)),
+        groups=[row[2] for row in old] != [row[2] for row in new],
+        accuracy_before=((stored_summary(directory) or {}).get("ensemble") or {}).get("test_accuracy"),
+    )
+    return manifest.replace(test_corrections=(*manifest.test_corrections, correction))

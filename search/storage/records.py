@@ -1,0 +1,152 @@
+"""The records of a study folder: its manifest, its trials and its prefixes. docs/formats.md describes them."""
+
+import re
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from nlichain.search.config.schema import chain_name
+from nlichain.search.config.space import ChainConfig
+from nlichain.trainables.common.metrics import Metric
+from nlichain.trainables.hyperparameters import SEARCHABLE
+from nlichain.trainables.stage import Encoder, Outcome, mean_outcome
+
+FORMAT = 1
+TRIAL_ID = re.compile(r"[tc]\d{3,}")  # of the search, and of the curve
+Status = Literal["running", "finished", "pruned", "failed"]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+
+class Correction(Stored):
+    """A change to the labels or groups of the test split, after the study had stored them."""
+
+    key: str  # a hash of what they became
+    pairs: int
+    labels: int  # that changed
+    groups: bool
+    accuracy_before: float | None  # the ensemble's
+
+    def describe(self) -> str:
+        changed = [f"{self.labels:,} of {self.pairs:,} test labels"] * bool(self.labels)
+        changed += ["the test split's groups"] * self.groups
+        before = self.accuracy_before
+        return (
+            f"{' and '.join(changed)} changed after the study had stored them, and the figures follow the new ones"
+            + (f"; before, the ensemble's test accuracy was {before:.3f}" if before is not None else "")
+        )
+
+
+class Manifest(Stored):
+    format: int = FORMAT
+    id: str
+    name: str
+    metric: Metric
+    labels: list[str]  # as the user names them, in the order of the models' outputs
+    meanings: list[str]  # of those names
+    identity: dict[str, Any]  # what may not change under a trial
+    space: dict[str, Any]
+    encoders: dict[str, Encoder] = {}
+    least_trials: int = 0  # raised when an encoder or a chain is added, so that it gets a trial
+    test: str | None = None  # a hash of the test split's ids and text
+    test_corrections: tuple[Correction, ...] = ()
+    settings: dict[str, Any]  # the study file as last read, with absolute paths
+
+
+class StageRecord(Stored):
+    key: str
+    outcome: Outcome = Outcome()
+
+
+class TrainingRecord(Stored):
+    """A trial or a prefix. On disk its params stand beside its other keys, and so does a lone stage."""
+
+    encoder: str
+    chain: tuple[str, ...]
+    strip_deid: bool = True
+    prefix_seed: int = 0
+    params: dict[str, bool | int | float | str]
+    seed: int
+    stages: tuple[StageRecord, ...] = ()  # side by side, from one parent
+    parent: str | None = None
+    status: Status = "running"
+    reason: str | None = None
+    retry: bool = False  # the failure was not the settings' fault, so the next run tries again
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_json(cls, value: Any) -> Any:
+        if not isinstance(value, dict) or "params" in value:
+            return value
+        params = {name: value[name] for name, each in SEARCHABLE.items() if name in value or each.space is not None}
+        stages = value.get("stages") or [{"key": value["stage"], "outcome": value["outcome"]}]
+        return value | {"params": params, "stages": stages}
+
+    def to_json(self) -> dict[str, Any]:
+        value = super().to_json()
+        value |= value.pop("params")
+        if len(self.stages) == 1:
+            (stage,) = value.pop("stages")
+            value |= {"stage": stage["key"], "outcome": stage["outcome"]}
+        return value
+
+    @property
+    def config(self) -> ChainConfig:
+        return ChainConfig(self.encoder, self.chain, self.strip_deid, self.prefix_seed)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(stage.key for stage in self.stages)
+
+    @property
+    def outcome(self) -> Outcome:
+        return mean_outcome([stage.outcome for stage in self.stages])
+
+    def with_outcome(self, key: str, outcome: Outcome) -> Self:
+        stages = (stage.replace(outcome=outcome) if stage.key == key else stage for stage in self.stages)
+        return self.replace(stages=tuple(stages))
+
+    @property
+    def title(self) -> str:
+        return f"stage {self._start}"
+
+    @property
+    def _start(self) -> str:
+        return f"{self.encoder.rstrip('/').rsplit('/')[-1]}, {chain_name(self.chain)}"
+
+    @property
+    def flags(self) -> list[str]:
+        """What is wrong with it, although it finished."""
+        collapsed = self.outcome.one_label and self.status == "finished"
+        return ["predicts one label for every pair"] * collapsed + list(self.outcome.warnings)
+
+
+class Trial(TrainingRecord):
+    id: str = Field(pattern=f"^{TRIAL_ID.pattern}$")
+    protected: bool = False  # from pruning
+    finished_before: bool = False  # it runs again for its weights or its predictions
+    size: int | None = None  # training pairs, in a trial of the curve
+
+    @property
+    def number(self) -> int:
+        return int(self.id[1:])
+
+    @property
+    def title(self) -> str:
+        return f"{self.id} {self._start}" + (f", {self.size} pairs" if self.size else "")
+
+
+class Prefix(TrainingRecord):
+    times_trained: int = 0  # by this study; 0 where a shared cache had it
+
+    @property
+    def key(self) -> str:
+        return self.stages[0].key

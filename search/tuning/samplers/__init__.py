@@ -1,0 +1,1 @@
+"""Which trial comes next. Each sampler is rebuilt from the record on every run."""

@@ -1,0 +1,35 @@
+"""Where every dimension is a list: each combination runs once before any runs again with another seed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+
+from nlichain.search.config.space import ChainConfig, Params, SearchSpace
+from nlichain.search.storage.records import Trial
+from nlichain.trainables.common.hashing import derive_seed
+
+
+class GridSampler:
+    def __init__(self, space: SearchSpace, seed: int) -> None:
+        self._space, self._seed, self._trials = space, seed, dict[str, Trial]()
+
+    def propose(
+        self, number: int, allowed: Sequence[ChainConfig], owed: Sequence[ChainConfig], params: Params | None = None
+    ) -> tuple[ChainConfig, Params, int]:
+        """The combination that has run least, on the chain that has run least, which serves the owed ones too."""
+        trials = self._trials.values()
+        runs = Counter((trial.config, *self._space.completed(trial.params).values()) for trial in trials)
+        by_config, seeds = Counter(trial.config for trial in trials), {trial.seed for trial in trials}
+        combinations = [
+            (config, *each.values()) for each in ([params] if params else self._space.grid or ()) for config in allowed
+        ]
+        config, *values = chosen = min(combinations, key=lambda each: (runs[each], by_config[each[0]]))
+        # The seed is the combination's own and its repeat's, so it does not depend on the order of the trials.
+        seed = next(seed for repeat in count() if (seed := derive_seed(self._seed, chosen, repeat)) not in seeds)
+        return config, dict(zip(self._space.dimensions, values, strict=True)), seed
+
+    def tell(self, trial: Trial) -> None:
+        self._trials[trial.id] = trial
+
+    def forget(self, trial: Trial) -> None:
+        del self._trials[trial.id]

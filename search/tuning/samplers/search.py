@@ -1,0 +1,73 @@
+"""The trials of `run`: first those that are owed, then the grid's or TPE's, and none that is known to fail."""
+
+from collections.abc import Sequence, Set
+from itertools import count
+
+from nlichain.search.config.schema import Study
+from nlichain.search.config.space import ChainConfig, SearchSpace
+from nlichain.search.storage.records import Trial
+from nlichain.search.tuning.pruning import Pruner
+from nlichain.search.tuning.samplers import coverage
+from nlichain.search.tuning.samplers.failures import Prospects
+from nlichain.search.tuning.samplers.grid import GridSampler
+from nlichain.search.tuning.samplers.tpe import TpeSampler
+
+
+class SearchSampler:
+    def __init__(self, study: Study, budget: int, recorded: Sequence[Trial]) -> None:
+        self._space, self._budget = SearchSpace.of(study), budget
+        self._sampler = (GridSampler if self._space.grid else TpeSampler)(self._space, study.seed)
+        self._pruner = Pruner() if study.search.prune else None
+        self._trials: dict[str, Trial] = {}
+        for trial in recorded:
+            self.tell(trial)
+
+    @property
+    def left(self) -> int:
+        return max(0, self._budget - len(self._trials))
+
+    def _prospects(self, blocked: Set[ChainConfig]) -> Prospects:
+        return Prospects(self._space, list(self._trials.values()), blocked)
+
+    def urgent(self, blocked: Set[ChainConfig]) -> bool:
+        """Whether to ask at once: first trials show which prefixes are needed, and probes which encoders work."""
+        prospects = self._prospects(blocked)
+        return self.left > 0 and bool(prospects.probes_due or prospects.untried)
+
+    def ask(self, blocked: Set[ChainConfig]) -> Trial | None:
+        """None when the budget is used up, or what is left of it waits for a probe."""
+        prospects = self._prospects(blocked)
+        if self.left == 0 or (not prospects.probes_due and prospects.must_wait(self._budget)):
+            return None
+        number = next(number for number in count() if f"t{number:03d}" not in self._trials)
+        if due := prospects.probes_due:
+            config, params, seed = self._sampler.propose(number, due, due, self._space.lowest)
+            protected = True
+        else:
+            # An untried chain gets a trial even behind a failed prefix, so that the record says why it has no result.
+            owed = coverage.owed(self._space, prospects.alive, prospects.trials) + prospects.untried
+            config, params, seed = self._sampler.propose(number, prospects.allowed, owed)
+            protected = config in owed
+        return Trial(id=f"t{number:03d}", **config._asdict(), params=params, seed=seed, protected=protected)
+
+    def tell(self, trial: Trial) -> None:
+        """A trial's state, after any change."""
+        self._trials[trial.id] = trial
+        self._sampler.tell(trial)
+        if self._pruner:
+            self._pruner.tell(trial)
+
+    def should_prune(self, trial: Trial) -> bool:
+        if self._pruner is None or not coverage.may_prune(trial, self._trials.values()):
+            return False
+        return self._pruner.should_prune(trial)
+
+    def withdraws(self, trial: Trial, blocked: Set[ChainConfig]) -> bool:
+        """Whether this open trial could only repeat a known failure. If so it is forgotten, and its place is free."""
+        if not self._prospects(blocked).is_surplus(trial):
+            return False
+        del self._trials[trial.id]
+        self._sampler.forget(trial)
+        if self._pruner:
+            self._pruner.forget(trial)
+        return True
