@@ -49,6 +49,8 @@ def _read_sheet(path: Path, expected: str) -> _Sheet:
         raise InputError(f"{path}: has no rows. Add one for each pair.")
     lines, headers, rows = zip(*records, strict=True)
     names = [label_name(name) for name in headers[0]]
+    if "id" not in map(plain, names):  # JSON has its keys for a header, whatever they are
+        raise InputError(f"{path}: needs a first line with {expected}. Add it.")
     if min(map(len, rows)) < len(names):
         line = next(line for line, row in zip(lines, rows, strict=True) if len(row) < len(names))
         raise InputError(f"{path}, line {line}: has fewer fields than the header. Complete the row.")

@@ -1,6 +1,7 @@
 """Imports nothing heavy, so that the GPU tests run where only torch, Transformers, Accelerate and NumPy exist."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -81,3 +82,25 @@ def bucket(monkeypatch, tmp_path):
     boto3.client("s3").create_bucket(Bucket=name)
     yield f"s3://{name}"
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def finished_once(tmp_path_factory, encoder):
+    from kit import small_study, without_ray
+
+    from nlichain import run_study
+
+    folder = tmp_path_factory.mktemp("finished") / "study"
+    folder.mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        without_ray(patch)
+        run_study(small_study(folder, encoder), folder / "out")
+    return folder, shutil.copytree(folder, folder.with_name("as it ended"))
+
+
+@pytest.fixture
+def finished(finished_once, here):
+    """The folder of the small study's files, with `out` as a run left it. It is put back for each test."""
+    folder, copy = finished_once
+    shutil.rmtree(folder)
+    return shutil.copytree(copy, folder)

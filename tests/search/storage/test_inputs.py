@@ -1,0 +1,76 @@
+"""Data files that change after a study has run."""
+
+import json
+import re
+
+import pytest
+from kit import files_in, rewrite, rows_of, small_study, summary_of
+
+from nlichain import run_study
+
+
+def correct(folder):
+    """Give six wrongly predicted test pairs the label that the ensemble says."""
+    from nlichain.search.cli import main
+
+    main(["predict", str(folder / "out"), str(folder / "test.jsonl"), "--out", str(folder / "p.csv")])
+    said = {row["id"]: row["label"] for row in rows_of(folder / "p.csv")}
+    pairs = map(json.loads, (folder / "test.jsonl").read_text().splitlines())
+    wrong = [pair["id"] for pair in pairs if pair["label"] != said[pair["id"]]][:6]
+    rewrite(folder / "test.jsonl", lambda pair: pair | {"label": said[pair["id"]]} if pair["id"] in wrong else pair)
+    before = summary_of(folder / "out")["ensemble"]["test_accuracy"]
+    return before + 6 / 40, f"6 of 40 test labels changed after the study had stored them.*was {before:.3f}"
+
+
+@pytest.mark.parametrize("command", ["report", "select", "run"])
+def test_corrected_test_labels_count_and_are_named(finished, cli, here, command):
+    out, (truth, notice) = finished / "out", correct(finished)
+    arguments = [finished / "study.yaml", "--out", out] if command == "run" else [out]
+    for _ in range(2):  # the second time too: the figures are still those of corrected labels
+        status, _, said = cli(command, *arguments)
+        found = summary_of(out)
+        assert (status, found["ensemble"]["test_accuracy"], here) == (0, pytest.approx(truth), [])
+        assert len(found["warnings"]) == 1
+        assert all(re.search(notice, text) for text in (said, found["warnings"][0]))
+    assert "6 of 40 test labels changed" in (out / "report.html").read_text()
+
+
+def test_so_they_do_in_commands_that_leave_the_folder_alone(finished, cli):
+    truth, notice = correct(finished)
+    before = files_in(finished / "out")
+    said = cli("select", finished / "out", "--out", finished / "elsewhere")[2]
+    assert re.search(notice, said)
+    assert summary_of(finished / "elsewhere")["ensemble"]["test_accuracy"] == pytest.approx(truth)
+    said = cli("export", finished / "out", "--out", finished / "model", "--no-log")[2]
+    card = (finished / "model/README.md").read_text()
+    assert all(re.search(notice, text) for text in (said, card))
+    assert re.search(rf"\| Ensemble, accuracy \|.*\|.*\| {truth:.3f} ", card)
+    assert files_in(finished / "out") == before
+
+
+def test_data_that_has_changed_or_gone_is_named_and_the_stored_labels_serve(finished, cli):
+    before = summary_of(finished / "out")["ensemble"]
+    rewrite(finished / "test.jsonl", lambda pair: pair | {"premise": pair["premise"] + " Again."})
+    assert "test.jsonl changed after the study ran" in cli("report", finished / "out")[2]
+    assert "test.jsonl changed after the study ran" in summary_of(finished / "out")["warnings"][0]
+    (finished / "test.jsonl").unlink()
+    assert "rest on the stored labels" in cli("report", finished / "out")[2]
+    assert summary_of(finished / "out")["ensemble"] == before
+
+
+@pytest.mark.parametrize("command", ["report", "run"])
+def test_a_leak_that_corrected_patient_ids_show_is_found(finished, encoder, cli, command):
+    for split in ("train", "test"):
+        rewrite(finished / f"{split}.jsonl", lambda pair, split=split: pair | {"patient_id": split + pair["id"][-1]})
+    arguments, leak = [finished / "study.yaml", "--out", finished / "out"], "100.0% share their group"
+    assert leak not in cli("run", *arguments)[2]
+    rewrite(finished / "test.jsonl", lambda pair: pair | {"patient_id": "train" + pair["id"][-1]})
+    assert leak in cli(command, *(arguments if command == "run" else arguments[-1:]))[2]
+    assert leak in (finished / "out/report.html").read_text()
+    assert "first (intermediate)" in [row["set"] for row in rows_of(finished / "out/tables/data.csv")]
+
+
+def test_the_count_of_cut_pairs_follows_the_text(finished, encoder):
+    rewrite(finished / "test.jsonl", lambda pair: pair | {"premise": pair["premise"] * 20})
+    run_study(small_study(finished, encoder), finished / "out")
+    assert {row["set"]: row["cut"] for row in rows_of(finished / "out/tables/data.csv")}["test"] == "40"
