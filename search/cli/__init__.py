@@ -16,6 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Without `argv` it is the whole process."""
     interrupts = Interrupts()
     try:
+        if argv is None:
+            interrupts.watch()
         _dispatch(argv)
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -4,6 +4,7 @@ Ray's agents outlive a Ray that is stopped while it starts, or whose driver is k
 janitor is a process that waits for the driver's pipe to close, and knows Ray's processes by their private HOME.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -30,9 +31,16 @@ def janitor(home: str) -> Iterator[None]:
 def _sweep(home: str) -> None:
     import psutil
 
+    def is_rays(process: psutil.Process) -> bool:
+        with suppress(psutil.Error):
+            if process.name().startswith("ray::"):  # setting that title can wipe the environment, but its log is there
+                return any(file.path.startswith(f"{real}/") for file in process.open_files())
+            return process.environ().get("HOME") == home
+        return False
+
+    real = os.path.realpath(home)
     for _ in range(100):  # again until none is left: a dying Ray may still start one
-        left = [each for each in psutil.process_iter(["environ"]) if (each.info["environ"] or {}).get("HOME") == home]
-        if not left:
+        if not (left := list(filter(is_rays, psutil.process_iter()))):
             break
         for process in left:
             with suppress(psutil.Error):

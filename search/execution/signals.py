@@ -1,6 +1,5 @@
 """Holds SIGINT and SIGTERM back during work that must not be cut short."""
 
-import os
 import signal
 import threading
 import time
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-PATIENCE_SECONDS = 15  # work that hangs is cut short after all
+PATIENCE_SECONDS = 15  # after this long, another signal cuts short work that hangs
 
 
 @contextmanager
@@ -19,13 +18,11 @@ def signals_deferred() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread() or None in handlers.values():
         yield
         return
-    held: list[tuple[int, float, threading.Timer]] = []
+    held: list[tuple[int, float]] = []
 
     def hold(number: int, _: FrameType | None) -> None:
-        if not held:
-            held.append((number, time.monotonic(), threading.Timer(PATIENCE_SECONDS, os.kill, (os.getpid(), number))))
-            held[0][2].start()
-        elif time.monotonic() >= held[0][1] + PATIENCE_SECONDS:
+        held.append((number, time.monotonic()))
+        if held[-1][1] > held[0][1] + PATIENCE_SECONDS:
             raise KeyboardInterrupt
 
     try:
@@ -33,8 +30,6 @@ def signals_deferred() -> Iterator[None]:
             signal.signal(each, hold)
         yield
     finally:
-        for _, _, reminder in held:
-            reminder.cancel()
         for each, handler in handlers.items():
             signal.signal(each, handler)
         if held:

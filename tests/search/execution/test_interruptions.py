@@ -5,11 +5,15 @@ import os
 import signal
 import socket
 import subprocess
+import time
+from contextlib import suppress
 
 import psutil
+import pytest
 from kit import NLICHAIN, eventually, mlflow_runs, started, summary_of, without_ray
 
 from nlichain.search import run_study
+from nlichain.search.cli.interrupts import MESSAGE
 from nlichain.search.commands.steps import conclusions, session
 from nlichain.search.tracking.runs import mirrored
 
@@ -62,3 +66,26 @@ def test_an_mlflow_that_stalls_stops_nothing_and_catches_up_later(study, here, c
     monkeypatch.chdir(tmp_path)
     assert cli("report", tmp_path / "out")[::2] == (0, "")
     assert [run.info.status for run in mlflow_runs(os.environ["MLFLOW_TRACKING_URI"])[1]] == ["FINISHED"] * 6
+
+
+@pytest.mark.parametrize(
+    ("moment", "how", "times"),
+    [("gcs_server", signal.SIGTERM, 1), ("raylet", signal.SIGINT, 30), ("Agent", signal.SIGKILL, 1)],
+)
+def test_a_signal_while_ray_starts_gives_one_message_and_leaves_no_process(study, tmp_path, moment, how, times):
+    family = set()
+
+    def has_started():
+        with suppress(psutil.Error):
+            family.update(psutil.Process(driver.pid).children(recursive=True))
+            return any(moment in each.name() for each in family if alive(each))
+
+    with started(*NLICHAIN, "run", study(), "--out", tmp_path / "out", stderr=subprocess.PIPE) as driver:
+        eventually(lambda: has_started() or driver.poll() is not None)
+        for _ in range(times):
+            driver.send_signal(how)
+            time.sleep(0.1)
+        eventually(lambda: (has_started(), driver.poll())[1] is not None)
+        eventually(lambda: not any(map(alive, family)), 20)  # left alone, an agent takes a minute or stays
+        said = driver.stderr.read().partition(" GPU\n")[2]  # after the line that announces the trials
+    assert (driver.returncode, said) == ((-9, "") if how == signal.SIGKILL else (1, f"{MESSAGE}\n"))
