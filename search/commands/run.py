@@ -11,7 +11,7 @@ from nlichain.search.report.findings import findings_of
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.storage.directory import Location
 from nlichain.search.tuning.progress import Progress
-from nlichain.search.tuning.recovery import forget_lost_weights, reopened, resumed
+from nlichain.search.tuning.recovery import forget_if_lost, reopened, resumed
 from nlichain.search.tuning.samplers.search import SearchSampler
 from nlichain.trainables.common.errors import RunError
 
@@ -44,9 +44,11 @@ def run(
                 trial for trial in trials if trial.id in {selection.choice.single, *selection.choice.ensemble.picks}
             ]
             runner.artifacts.store_tokenizers({plan.encoders[trial.encoder] for trial in chosen}, directory)
-            if not (lost := [trial for trial in chosen if forget_lost_weights(directory, trial)]):
+            if not (lost := [trial for trial in chosen if forget_if_lost(plan, directory, trial)]):
                 break
-            progress.say(f"Training {', '.join(trial.id for trial in lost)} again: selected, but the weights are gone")
+            progress.say(
+                f"Training {', '.join(trial.id for trial in lost)} again: selected, but cleaned away or damaged"
+            )
             trials = [reopened(plan, directory, trial) if trial in lost else trial for trial in trials]
         else:
             raise RunError("The selection kept changing while its members were trained again. Run again to go on.")

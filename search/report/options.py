@@ -25,7 +25,7 @@ class ReportOptions:
         corpus = inputs.corpus if inputs else None
         if (self.by or self.with_text) and corpus is None:
             raise InputError(
-                f"--by and --with-text read the study's data files again: {inputs.missing}"
+                f"--by and --with-text read the study's data files again: {inputs.unreadable or inputs.outdated}"
                 if inputs
                 else "--by and --with-text need a study folder. For a predictions folder use --categories FILE."
             )

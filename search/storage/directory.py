@@ -82,7 +82,15 @@ class StudyDirectory:
             raise self.damaged(name, remedy) from None
 
     def manifest(self) -> Manifest:
-        if (manifest := self.read(Manifest, MANIFEST)) is None:
+        try:
+            manifest = self.read(Manifest, MANIFEST)
+        except DamagedFile:
+            if self.has_study_files:
+                raise
+            raise InputError(
+                f"{self.store.url}: is not a study folder, and its {MANIFEST} is not nlichain's. Choose another folder."
+            ) from None
+        if manifest is None:
             raise self.lacks_manifest()
         return manifest
 

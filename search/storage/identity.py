@@ -56,13 +56,13 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
         outside = space.excludes(trial.config, trial.params) if trial.size is None else []
         return [key for key in changed if _concerns(key, trial)] + outside
 
-    refused = [key for trial in (*trials, *curve) if trial.status != "failed" for key in causes(trial)]
+    refused = [key for trial in (*trials, *curve) if not trial.in_vain for key in causes(trial)]
     if directory.store.names("prompting"):
         refused += [key for key in changed if not key.startswith(("training.", "intermediates.", ENCODER))]
     if refused:
         raise different_study(directory, ", ".join(dict.fromkeys(refused)))
     # Where nothing worked, any change is a new attempt, and gets the whole budget.
-    afresh = all(trial.status == "failed" for trial in trials) and (bool(changed) or new.space != old.space)
+    afresh = all(trial.in_vain for trial in trials) and (bool(changed) or new.space != old.space)
     obsolete = [trial for trial in (*trials, *curve) if causes(trial) or (afresh and trial.size is None)]
     kept = [trial for trial in trials if trial not in obsolete]
     added = len(_starts(new) - _starts(old))
@@ -71,7 +71,7 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
         identity=old.identity | new.identity,
         encoders={name: each for name, each in old.encoders.items() if ENCODER + name not in changed},
         least_trials=max(len(kept) + added if added else 0, old.least_trials) if kept else 0,
-        test_corrections=old.test_corrections if old.test == new.test else (),
+        test_corrections=old.test_corrections,
     )
     new_test = old is new or old.test != new.test
     return Reconciled(manifest if kept or curve else manifest.replace(encoders={}), kept, obsolete, new_test)

@@ -1,6 +1,6 @@
 """What a study's folder keeps of its data, and whether the data files still say the same."""
 
-from contextlib import suppress
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from nlichain.search.data.check import DataCheck, check_target_again
 from nlichain.search.data.splits import Corpus, overlaps, read_target
 from nlichain.search.storage.directory import DATA_CHECK, MANIFEST, SLICES, DamagedFile, StudyDirectory
 from nlichain.search.storage.outputs import stored_summary
-from nlichain.search.storage.predictions import label_rows, stored_label_rows, write_labels
+from nlichain.search.storage.predictions import label_rows, our_label_rows, write_labels
 from nlichain.search.storage.records import Correction, Manifest, Stored
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
@@ -30,17 +30,17 @@ class Inputs:
     manifest: Manifest
     corpus: Corpus | None  # None where the data files are out of reach, or are no longer the study's
     check: DataCheck | None
-    missing: str = ""  # why there is no corpus
-    changed: bool = False  # whether that is because they have changed
+    unreadable: str = ""  # why, if they cannot be read. It may quote a file, so it is for the terminal alone
+    outdated: str = ""  # says so, if they have changed
     new_warnings: tuple[str, ...] = ()  # of the data check, since it was stored
 
     @property
     def warnings(self) -> list[str]:
         """For whoever reads the figures."""
-        return [each.describe() for each in self.manifest.test_corrections] + [self.missing] * self.changed
+        return [each.describe() for each in self.manifest.test_corrections] + [self.outdated] * bool(self.outdated)
 
     def label_rows(self, directory: StudyDirectory, split: str) -> list[list[str]] | None:
-        return label_rows(self.corpus, split) if self.corpus else stored_label_rows(directory, self.manifest, split)
+        return label_rows(self.corpus, split) if self.corpus else our_label_rows(directory, self.manifest, split)
 
     def slices(self, directory: StudyDirectory) -> dict[str, Slice]:
         if self.corpus is None:
@@ -66,13 +66,24 @@ def stored_check(directory: StudyDirectory) -> DataCheck | None:
 
 def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs:
     """For a command without a study file. The target is read again, so that corrected test labels count."""
-    manifest, check = directory.manifest(), stored_check(directory)
+    manifest, check, notes = directory.manifest(), None, tuple[str, ...]()
     try:
-        corpus = read_target(Study.model_validate(manifest.settings), keep)
+        check = stored_check(directory)
+    except DamagedFile as error:
+        notes = (f"the data check is left out: {error}",)
+    try:
+        study = Study.model_validate(manifest.settings)
     except ValidationError:
         raise directory.damaged(MANIFEST) from None
+    try:
+        corpus = read_target(study, keep)
     except InputError as error:
-        return Inputs(manifest, None, check, str(error))
+        files = [value for value in vars(study.target).values() if isinstance(value, Path)]
+        edited = all(file.is_absolute() and os.access(file, os.R_OK) for file in files)
+        said = (
+            "the target's files changed after the study ran and are now refused, so the figures are of the earlier ones"
+        )
+        return Inputs(manifest, None, check, str(error), said * edited, notes)
     same = {
         "train": corpus.train.digest == manifest.identity["target.train"] and corpus.label_names == manifest.labels,
         "dev": corpus.dev_key == manifest.identity["target.dev"],
@@ -81,29 +92,34 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
     if changed := [split for split, holds in same.items() if not holds]:
         sources = ", ".join(dict.fromkeys(Path(corpus.splits[split].source).name for split in changed))
         remedy = "Run the study again" if changed == ["test"] else "Run it with a new --out"
-        said = f"{sources} changed after the study ran, and the figures are of the earlier version."
-        return Inputs(manifest, None, check, f"{said} {remedy}, or restore it.", changed=True)
+        said = f"{sources} changed after the study ran, and the figures are of the earlier version. {remedy}"
+        return Inputs(manifest, None, check, "", f"{said}, or restore it.", notes)
     manifest = with_corrections(directory, manifest, corpus)
     if check is None:
-        return Inputs(manifest, corpus, None)
+        return Inputs(manifest, corpus, None, new_warnings=notes)
     again, known = check_target_again(corpus, check), check.warnings()
     return Inputs(manifest, corpus, again, new_warnings=tuple(each for each in again.warnings() if each not in known))
 
 
-def with_corrections(directory: StudyDirectory, manifest: Manifest, corpus: Corpus) -> Manifest:
-    """The manifest, with a note of any difference between the stored test labels and those of the same pairs now."""
-    old, new = None, label_rows(corpus, "test")
-    with suppress(DamagedFile):
-        old = stored_label_rows(directory, manifest, "test")
-    if not old or not new or old == new or [row[0] for row in old] != [row[0] for row in new]:
+def with_corrections(
+    directory: StudyDirectory, manifest: Manifest, corpus: Corpus, other_pairs: bool = False
+) -> Manifest:
+    """The manifest, with a note of any difference between the test split whose labels are stored and the one now."""
+    old, new = our_label_rows(directory, manifest, "test"), label_rows(corpus, "test")
+    if not old or not new:
         return manifest
-    if manifest.test_corrections and manifest.test_corrections[-1].key == digest(new):
-        return manifest  # noted by a command that was stopped before it stored them
-    correction = Correction(
-        key=digest(new),
-        pairs=len(new),
-        labels=sum(was[1] != now[1] for was, now in zip(old, new, strict=True)),
-        groups=[row[2] for row in old] != [row[2] for row in new],
-        accuracy_before=((stored_summary(directory) or {}).get("ensemble") or {}).get("test_accuracy"),
-    )
-    return manifest.replace(test_corrections=(*manifest.test_corrections, correction))
+    if other_pairs:
+        changed = [f"the test split's pairs ({len(old):,} then, {len(new):,} now)"]
+    elif [row[0] for row in old] == [row[0] for row in new]:
+        labels, groups = (sum(was[at] != now[at] for was, now in zip(old, new, strict=True)) for at in (1, 2))
+        changed = [f"{labels:,} of {len(new):,} test labels"] * bool(labels) + ["the test split's groups"] * bool(
+            groups
+        )
+    else:  # the stored file is cut short
+        changed = []
+    key, noted = digest([manifest.test, new]), manifest.test_corrections
+    if not changed or (noted and noted[-1].key == key):  # by a command that was stopped before it stored the labels
+        return manifest
+    before = ((stored_summary(directory) or {}).get("ensemble") or {}).get("test_accuracy")
+    correction = Correction(key=key, what=" and ".join(changed), accuracy_before=before)
+    return manifest.replace(test_corrections=(*noted, correction))

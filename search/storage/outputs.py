@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from nlichain.search.storage.directory import DamagedFile, StudyDirectory
@@ -19,6 +21,10 @@ _SIGNATURES = {
     "selection.json": b'\n "options": {\n  "metric": ',
     REPORT: b": nlichain report</title>",
 }
+_TABLE = re.compile(  # format 1's. Later tables have always been listed
+    r"(headline|members|cost|encoder-by-chain|marks|equal-weight|stages|trials|data|overlap|one-sided|crossings|curve"
+    r"|prompting|prompting-cost|by-overlap|(confusion|errors-by-label|errors-by-kind)-(dev|test))\.tex"
+)
 _TABLE_SIGNATURE = b"% Needs \\usepackage{booktabs}\n"
 
 
@@ -41,7 +47,10 @@ def write_outputs(out: StudyDirectory, files: Mapping[str, str], in_study: bool)
     Outside a study folder such a file is a refusal instead. Inside, what we wrote is replaced even if it has changed
     since, which mends it.
     """
-    store, written = out.store, _written(out)
+    store = out.store
+    if store.local and Path(store.root, "tables").is_file():
+        raise InputError(f"{store.url}/tables: is a file, where the report needs a folder. Move it away.")
+    written = _written(out)
     present = {name: _checksum(data) for name in {*files, *written} if (data := store.read(name)) is not None}
     ours = {name for name, checksum in present.items() if checksum in written.get(name, ())}
     replaceable = ours | ({*written, *_SIGNATURES} if in_study else set())
@@ -81,7 +90,7 @@ def _written(out: StudyDirectory) -> dict[str, list[str]]:
 
 def _recognised(store: Store) -> list[str]:
     names = [name for name, signature in _SIGNATURES.items() if signature in (store.read(name) or b"")]
-    for name in store.names("tables"):
-        if name.endswith(".tex") and (store.read(f"tables/{name}") or b"").startswith(_TABLE_SIGNATURE):
+    for name in store.names("tables") if names else ():
+        if _TABLE.fullmatch(name) and (store.read(f"tables/{name}") or b"").startswith(_TABLE_SIGNATURE):
             names += [f"tables/{name}", f"tables/{name.removesuffix('.tex')}.csv"]
     return names

@@ -49,18 +49,13 @@ def label_rows(corpus: Corpus, split: str) -> list[list[str]] | None:
     return [[pair.id, corpus.train.names[pair.label or ""], str(group)] for pair, group in grouped]
 
 
-def stored_label_rows(directory: StudyDirectory, manifest: Manifest, split: str) -> list[list[str]] | None:
-    name = predictions_file(split, "labels")
-    if (data := directory.store.read(name)) is None:
-        return None
-    if not (rows := whole_rows(data, LABELS_HEADER)) or not {row[1] for row in rows} <= set(manifest.labels):
-        raise directory.damaged(name, directory.run_again)
-    return rows
+def our_label_rows(directory: StudyDirectory, manifest: Manifest, split: str) -> list[list[str]] | None:
+    """None where the file is missing, damaged or the user's own, as it may be for a test split without labels."""
+    rows = whole_rows(directory.store.read(predictions_file(split, "labels")) or b"", LABELS_HEADER)
+    return rows if rows and all(label in manifest.labels and group.isdigit() for _, label, group in rows) else None
 
 
 def write_labels(directory: StudyDirectory, corpus: Corpus) -> None:
     for split in SPLITS:
         if rows := label_rows(corpus, split):
             directory.store.write(predictions_file(split, "labels"), csv_bytes(LABELS_HEADER, rows))
-        else:
-            directory.store.remove(predictions_file(split, "labels"))

@@ -27,21 +27,16 @@ class Stored(BaseModel):
 
 
 class Correction(Stored):
-    """A change to the labels or groups of the test split, after the study had stored them."""
+    """A change to the test split, after the study had stored its labels."""
 
-    key: str  # a hash of what they became
-    pairs: int
-    labels: int  # that changed
-    groups: bool
+    key: str  # a hash of what the split became
+    what: str
     accuracy_before: float | None  # the ensemble's
 
     def describe(self) -> str:
-        changed = [f"{self.labels:,} of {self.pairs:,} test labels"] * bool(self.labels)
-        changed += ["the test split's groups"] * self.groups
         before = self.accuracy_before
-        return (
-            f"{' and '.join(changed)} changed after the study had stored them, and the figures follow the new ones"
-            + (f"; before, the ensemble's test accuracy was {before:.3f}" if before is not None else "")
+        return f"{self.what} changed after the study had stored them, and the figures follow the new ones" + (
+            f"; before, the ensemble's test accuracy was {before:.3f}" if before is not None else ""
         )
 
 
@@ -134,6 +129,11 @@ class Trial(TrainingRecord):
     protected: bool = False  # from pruning
     finished_before: bool = False  # it runs again for its weights or its predictions
     size: int | None = None  # training pairs, in a trial of the curve
+
+    @property
+    def in_vain(self) -> bool:
+        """Whether it has failed, and never had a result."""
+        return self.status == "failed" and not self.finished_before
 
     @property
     def number(self) -> int:

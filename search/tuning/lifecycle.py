@@ -71,6 +71,7 @@ class Trials:
         return not outcome.done
 
     def fail(self, trial: Trial, reason: str, retry: bool) -> None:
+        retry = retry or trial.finished_before  # so that its stages are kept
         self._abandoned += () if retry else trial.keys
         self._save(trial.replace(status="failed", reason=reason, retry=retry))
 

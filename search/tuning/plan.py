@@ -113,7 +113,7 @@ class Plan:
 
     def changes_under(self, trials: Sequence[Trial]) -> list[str]:
         """What gives other stages than these trials have, although every setting and every set's hash is as it was."""
-        binding = [trial for trial in trials if trial.status != "failed"]
+        binding = [trial for trial in trials if not trial.in_vain]
         unmatched = {trial.config for trial in binding} - {trial.config for trial in binding if self.matches(trial)}
         causes = [
             f"intermediates.{name}.columns.group (it decides which pairs stop that stage)"

@@ -6,7 +6,7 @@ import numpy as np
 
 from nlichain.ensembling.pool import probabilities_csv
 from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.predictions import predictions_file, remove_predictions, whole_rows
+from nlichain.search.storage.predictions import predicted, predictions_file, remove_predictions, whole_rows
 from nlichain.search.storage.records import Trial
 from nlichain.search.tuning.plan import Plan
 from nlichain.trainables.common.store import Damaged
@@ -78,9 +78,15 @@ def reopened(plan: Plan, directory: StudyDirectory, trial: Trial) -> Trial:
     return trial
 
 
-def forget_lost_weights(directory: StudyDirectory, trial: Trial) -> bool:
-    """Remove the trial's stages whose weights were cleaned away or are damaged. Returns whether there was one."""
-    lost = [key for key in trial.keys if not directory.store.intact(stage_entry(key, "weights"))]
+def forget_if_lost(plan: Plan, directory: StudyDirectory, trial: Trial) -> bool:
+    """Remove a selected trial's stages that cannot be exported or scored on test. Returns whether any was."""
+    store = directory.store
+    unscored = plan.corpus.test is not None and trial.id not in predicted(directory, "test")
+    lost = [
+        key
+        for key in trial.keys
+        if not store.intact(stage_entry(key, "weights")) or (unscored and not is_trained(store, key))
+    ]
     for key in lost:
-        forget(directory.store, key)
+        forget(store, key)
     return bool(lost)

@@ -16,7 +16,7 @@ from nlichain.search.storage.directory import DamagedFile, StudyDirectory
 from nlichain.search.storage.inputs import Inputs, read_inputs
 from nlichain.search.storage.lock import locked
 from nlichain.search.storage.outputs import REPORT, SUMMARY, as_json, write_outputs
-from nlichain.search.storage.predictions import LABELS_HEADER, predicted
+from nlichain.search.storage.predictions import LABELS_HEADER, label_rows, predicted
 from nlichain.search.storage.records import Trial
 from nlichain.search.storage.selection import SELECTION, SelectionRecord, stored_selection
 from nlichain.search.tracking.runs import Mirror, mirrored
@@ -28,27 +28,39 @@ Flags = dict[str, Any]  # those of the selection's `Options` that the user gave
 
 def stored_options(directory: StudyDirectory, inputs: Inputs, trials: list[Trial], progress: Progress) -> Options:
     """Those of the last `select`, which other commands keep to until more trials finish."""
+    default = Options(inputs.manifest.metric)
     try:
         stored = stored_selection(directory)
-        if stored and stored.trials == {trial.id for trial in trials if trial.status == "finished"}:
-            return stored.options
     except DamagedFile:
         progress.warn(f"{SELECTION} was damaged, so the selection is made anew, without any flags that it had")
-    return Options(inputs.manifest.metric)
+        return default
+    if stored is None or stored.options == default:
+        return default
+    finished = {trial.id for trial in trials if trial.status == "finished" or trial.finished_before}
+    if stored.trials == finished and set(stored.options.members) <= _models(directory):
+        return stored.options
+    progress.warn("the models to choose from have changed, so the flags of the last `select` no longer apply")
+    return default
+
+
+def _models(directory: StudyDirectory) -> set[str]:
+    return {Path(name).stem for name in directory.store.names("predictions/dev")} - {"labels"}
 
 
 def select_study(directory: StudyDirectory, inputs: Inputs, trials: list[Trial], options: Options) -> Selection | None:
     """Among the trials that have finished, and any other tool's predictions. None where there are none."""
     done = {trial.id for trial in trials if trial.outcome.done}
     leave_out = (predicted(directory, "dev") | predicted(directory, "test")) - done
-    if not {Path(name).stem for name in directory.store.names("predictions/dev")} - leave_out - {"labels"}:
+    if not _models(directory) - leave_out:
+        if done:
+            raise InputError(f"{directory.store.url}/predictions/dev: holds no trial's file. {directory.run_again}")
         return None
     with directory.predictions() as folder, tempfile.TemporaryDirectory() as scratch:
-        test_labels = Path(scratch, "labels.csv")
-        if rows := inputs.label_rows(directory, "test"):
-            test_labels.write_bytes(csv_bytes(LABELS_HEADER, rows))
+        test_labels = None
+        if inputs.corpus and (rows := label_rows(inputs.corpus, "test")):  # as they are now, which may not be as stored
+            (test_labels := Path(scratch, "labels.csv")).write_bytes(csv_bytes(LABELS_HEADER, rows))
         try:
-            selection = select_from(folder, options, leave_out, test_labels if inputs.corpus else None)
+            selection = select_from(folder, options, leave_out, test_labels)
         except InputError as error:
             if str(folder) not in str(error):
                 raise
@@ -121,8 +133,8 @@ def inputs_again(directory: StudyDirectory, shown: ReportOptions, progress: Prog
     """For a command without a study file. Says what the user could not know from the folder."""
     inputs = read_inputs(directory, shown.by)
     shown.check(inputs)
-    if inputs.missing and not inputs.changed and inputs.manifest.test:
-        progress.say(f"The figures rest on the stored labels, since the data cannot be read again: {inputs.missing}")
+    if inputs.unreadable and (inputs.manifest.test or inputs.outdated):
+        progress.say(f"The figures rest on the stored labels, since the data cannot be read again: {inputs.unreadable}")
     for warning in inputs.new_warnings:
         progress.warn(warning)
     return inputs

@@ -11,7 +11,7 @@ from nlichain.search.storage.directory import DamagedFile, Location, StudyDirect
 from nlichain.search.storage.identity import reconcile, require_free
 from nlichain.search.storage.inputs import Inputs, stored_check, with_corrections
 from nlichain.search.storage.lock import locked
-from nlichain.search.storage.predictions import SPLITS, predicted, remove_predictions
+from nlichain.search.storage.predictions import SPLITS, our_label_rows, predicted, remove_predictions
 from nlichain.search.storage.records import Manifest, Trial
 from nlichain.search.storage.results import stored_results
 from nlichain.search.storage.selection import SELECTION, stored_selection
@@ -46,10 +46,11 @@ class Session:
     def begin(self, check: DataCheck) -> None:
         """Write the study down. Until now the folder is as it was, so a refusal leaves it whole."""
         directory, self.check = self.directory, check
+        self.manifest = with_corrections(directory, self.manifest, self.corpus, self.new_test and directory.is_study)
         if self.new_test:
-            remove_predictions(directory, {"labels", *predicted(directory, "test")}, ["test"])
-        else:
-            self.manifest = with_corrections(directory, self.manifest, self.corpus)
+            remove_predictions(directory, predicted(directory, "test"), ["test"])
+        if (self.new_test or self.corpus.reported != "test") and our_label_rows(directory, self.manifest, "test"):
+            remove_predictions(directory, ["labels"], ["test"])
         for trial in self.obsolete:
             directory.remove(trial)
         if self.obsolete:
@@ -70,7 +71,9 @@ class Session:
                 directory.store.remove(SELECTION)
         remove_predictions(directory, orphans)
         if orphans:
-            self.progress.warn(f"no record is left of {', '.join(sorted(orphans))}, so the selection is made anew")
+            self.progress.warn(
+                f"no record is left of {', '.join(sorted(orphans))}, so any selection that it was part of is made anew"
+            )
 
 
 @contextmanager

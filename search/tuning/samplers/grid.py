@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import count
+from typing import Any
 
 from nlichain.search.config.space import ChainConfig, Params, SearchSpace
 from nlichain.search.storage.records import Trial
@@ -16,17 +17,26 @@ class GridSampler:
     def propose(
         self, number: int, allowed: Sequence[ChainConfig], owed: Sequence[ChainConfig], params: Params | None = None
     ) -> tuple[ChainConfig, Params, int]:
-        """The combination that has run least, on the chain that has run least, which serves the owed ones too."""
+        """The combination that has run least, on the chain that has run least, which serves the owed ones too.
+
+        One that has only ever diverged or run out of memory comes last.
+        """
         trials = self._trials.values()
-        runs = Counter((trial.config, *self._space.completed(trial.params).values()) for trial in trials)
+        runs = Counter(map(self._combination, trials))
+        failures = Counter(self._combination(trial) for trial in trials if trial.status == "failed" and not trial.retry)
         by_config, seeds = Counter(trial.config for trial in trials), {trial.seed for trial in trials}
         combinations = [
             (config, *each.values()) for each in ([params] if params else self._space.grid or ()) for config in allowed
         ]
-        config, *values = chosen = min(combinations, key=lambda each: (runs[each], by_config[each[0]]))
+        config, *values = chosen = min(
+            combinations, key=lambda each: (0 < failures[each] == runs[each], runs[each], by_config[each[0]])
+        )
         # The seed is the combination's own and its repeat's, so it does not depend on the order of the trials.
         seed = next(seed for repeat in count() if (seed := derive_seed(self._seed, chosen, repeat)) not in seeds)
         return config, dict(zip(self._space.dimensions, values, strict=True)), seed
+
+    def _combination(self, trial: Trial) -> tuple[Any, ...]:
+        return trial.config, *self._space.completed(trial.params).values()
 
     def tell(self, trial: Trial) -> None:
         self._trials[trial.id] = trial

@@ -74,3 +74,28 @@ def test_the_count_of_cut_pairs_follows_the_text(finished, encoder):
     rewrite(finished / "test.jsonl", lambda pair: pair | {"premise": pair["premise"] * 20})
     run_study(small_study(finished, encoder), finished / "out")
     assert {row["set"]: row["cut"] for row in rows_of(finished / "out/tables/data.csv")}["test"] == "40"
+
+
+def test_a_correction_that_also_drops_a_pair_is_named(finished, cli):
+    before = summary_of(finished / "out")["ensemble"]["test_accuracy"]
+    (finished / "test.jsonl").write_text("".join((finished / "test.jsonl").read_text().splitlines(True)[1:]))
+    said = cli("run", finished / "study.yaml", "--out", finished / "out")[2]
+    assert re.search(rf"pairs \(40 then, 39 now\) changed.*was {before:.3f}", said)
+
+
+def test_a_correction_with_a_typo_is_named_without_its_text(finished, cli):
+    rewrite(finished / "test.jsonl", lambda pair: pair | {"label": pair["label"].replace("neutral", "nuetral")})
+    assert "'nuetral'" in cli("report", finished / "out")[2]
+    (warning,) = summary_of(finished / "out")["warnings"]
+    assert ("are now refused" in warning, "nuetral" in warning) == (True, False)
+
+
+def test_labels_that_the_user_puts_beside_an_unlabelled_test_split_are_scored_and_stay(finished, cli):
+    out, labels = finished / "out", finished / "out/predictions/test/labels.csv"
+    expected, own = summary_of(out)["ensemble"], "".join(f"{row['id']},{row['label']}\n" for row in rows_of(labels))
+    rewrite(finished / "test.jsonl", lambda pair: pair | {"label": "-"})
+    assert run_study(finished / "study.yaml", out)["ensemble"]["test_accuracy"] is None
+    labels.write_text(f"id,label\n{own}")
+    assert cli("select", out)[0] == 0
+    assert summary_of(out)["ensemble"]["test_accuracy"] == expected["test_accuracy"]
+    assert run_study(finished / "study.yaml", out)["ensemble"]["test_accuracy"] == expected["test_accuracy"]

@@ -82,3 +82,22 @@ def test_a_cache_keeps_a_users_file(finished, encoder):
     put(finished / "cache/cache.json")
     run_study(small_study(finished, encoder), finished / "out", cache=finished / "cache")
     assert (finished / "cache/cache.json").read_text() == "mine"
+
+
+def test_a_users_copy_of_one_of_our_tables_is_not_ours(finished, cli):
+    (finished / "out/.nlichain-files.json").unlink()
+    table = (finished / "out/tables/headline.tex").read_text()
+    copies = [finished / "out/tables/headline-v1.tex", finished / "article/tables/curve.tex"]
+    for path in copies:
+        put(path, table)
+    assert (cli("report", finished / "out")[0], cli("select", finished / "out", "--out", finished / "article")[0]) == (
+        0,
+        0,
+    )
+    assert [path.read_text() for path in copies] == [table] * 2
+
+
+def test_a_study_file_that_is_named_as_the_manifest_is_not_taken_for_a_damaged_one(finished, cli):
+    file = (finished / "study.yaml").rename(finished / "study.json")
+    status, _, said = cli("run", file, "--out", finished)
+    assert (status, "is not a study folder" in said, "delete" in said) == (2, True, False)

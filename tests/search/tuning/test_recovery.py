@@ -1,9 +1,12 @@
 """Each kind of file in a study folder, damaged and deleted in turn."""
 
+import shutil
+
 import pytest
 from kit import small_study, summary_of
 
 from nlichain import run_curve, run_study
+from nlichain.trainables.models.packed import Packed
 
 HARM = {
     "deleted": lambda path: path.unlink(),
@@ -84,3 +87,36 @@ def test_a_curve_is_mended_too(finished, encoder, cli, here):
         (out / name).unlink()
         assert run_curve(file, out)["curve"] == expected
     assert len(list(out.glob("curve/*"))) == 4
+
+
+def test_a_finished_trial_that_fails_on_a_new_test_split_loses_nothing(finished, encoder, cli, here, monkeypatch):
+    def no_memory(*arguments):
+        raise MemoryError
+
+    out, new = finished / "out", {"target": {"test": "second.jsonl"}}
+    weights = {path: path.read_bytes() for path in out.glob("stages/*/weights/entry.json")}
+    with monkeypatch.context() as patch:
+        patch.setattr(Packed, "logits", no_memory)
+        cli("run", small_study(finished, encoder, **new), "--out", out)
+    assert cli("run", small_study(finished, encoder, **new, training={"precision": "fp32"}), "--out", out)[0] == 2
+    assert run_study(small_study(finished, encoder, **new), out)["ensemble"]["test_accuracy"] is not None
+    assert {path: path.read_bytes() for path in out.glob("stages/*/weights/entry.json")} == weights
+
+
+def test_a_member_with_a_damaged_result_still_gets_to_predict_a_new_test_split(finished, encoder):
+    for path in finished.glob("out/stages/*/result/entry.json"):
+        path.unlink()
+    found = run_study(small_study(finished, encoder, target={"test": "second.jsonl"}), finished / "out")
+    assert found["ensemble"]["test_accuracy"] is not None
+
+
+def test_a_selection_outlives_lost_predictions_and_gives_way_to_a_lost_member(finished, cli):
+    out = finished / "out"
+    shutil.copy(out / "predictions/dev/t000.csv", out / "predictions/dev/other.csv")
+    cli("select", out, "--members", "other", "t001")
+    (out / "predictions").rename(finished / "away")
+    before = (out / "selection.json").read_text()
+    status, _, said = cli("report", out)
+    assert (status, "nlichain run" in said, (out / "selection.json").read_text()) == (2, True, before)
+    status, _, said = cli("run", finished / "study.yaml", "--out", out)
+    assert (status, "no longer apply" in said) == (0, True)

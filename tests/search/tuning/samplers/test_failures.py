@@ -78,3 +78,11 @@ def test_a_search_in_which_everything_fails_still_ends(study, tmp_path, rates):
     file = study(encoders=["a", "b"], search={"trials": 10, "learning_rate": rates})
     trials, _ = trials_after(file, tmp_path / "out", lambda *_: Failure("error", "broken"))
     assert [trial.status for trial in trials] == ["failed"] * 10
+
+
+def test_a_grid_does_not_repeat_a_combination_that_diverged(study, tmp_path):
+    def result_of(stage, item):
+        return Failure("diverged", "diverged") if stage.settings.learning_rate > 1 else scored(0.7)
+
+    file = study(chains=[[]], search={"trials": 12, "learning_rate": [0.002, 1e6]})
+    assert sum(trial.status == "failed" for trial in trials_after(file, tmp_path / "out", result_of)[0]) == 1
