@@ -1,4 +1,4 @@
-"""Accuracy on SICK. Name parts to run only those: steps (tuned against stock), seeds (single against ensembles)."""
+"""Accuracy on SICK. Name parts to run only those: steps (packed against stock), seeds (single against ensembles)."""
 
 import json
 import sys

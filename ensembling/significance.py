@@ -32,7 +32,7 @@ class Comparison:
 
 
 def compare(pool: Pool, single: np.ndarray, ensemble: np.ndarray) -> Comparison:
-    """Guesses are [pairs], or [repeats, pairs] and then pooled. Intervals are percentile bootstraps over groups."""
+    """Predictions are [pairs], or [repeats, pairs] and then pooled. Intervals are percentile bootstraps over groups."""
     single, ensemble = np.atleast_2d(single), np.atleast_2d(ensemble)
     counts = np.stack([_tally(pool, single), _tally(pool, ensemble)], axis=1)  # [groups, systems, counts, labels]
 

@@ -1,6 +1,6 @@
 # The experiment of Cengiz, Sert and Yuret (2019), "KU_ai at MEDIQA 2019", for someone who holds MedNLI.
 # MedNLI needs a PhysioNet data use agreement. Put the files in data/ beside this file, or change the paths.
-# The paper's best ensemble scores 86.1% on dev and 84.7% on MEDIQA's test split. This needs GPUs: see docs/cluster.md.
+# Their best ensemble scores 86.1% on dev and 84.7% on MEDIQA's test split. This needs GPUs: see docs/cluster.md.
 name: mednli
 target:
   train: data/mednli/mli_train_v1.jsonl

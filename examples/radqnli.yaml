@@ -5,7 +5,8 @@
 #   nlichain prompt radqnli.yaml --out out/radqnli
 #   nlichain curve radqnli.yaml --out out/radqnli
 #
-# The paper that introduced RadQNLI has 7,911 train and 977 test pairs (460 entailment, 517 not), and 9,838 in all.
+# RadQNLI is from Wu and others (2023), cited in docs/prompting.md.
+# Theirs has 7,911 train and 977 test pairs (460 entailment, 517 not), and 9,838 in all.
 # Yours will differ a little, because sentences are split by another tool.
 name: radqnli
 target:
@@ -21,7 +22,7 @@ encoders:
 training: {max_epochs: 20}
 curve: {sizes: [10, 100, 500, 1000, all], seeds: 3, learning_rate: 2e-5}
 prompting:
-  # The paper prompted gpt-3.5-turbo-0301 and gpt-4-0314. Reports are sent to the endpoint that you name here, so
+  # Wu and others prompted gpt-3.5-turbo-0301 and gpt-4-0314. Reports are sent to the endpoint that you name here, so
   # name only one that your data use agreement allows.
   models:
     - {name: my-model, endpoint: "http://127.0.0.1:8000/v1"}

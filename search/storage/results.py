@@ -1,5 +1,7 @@
 """What `prompt` and `curve` store: the labels that prompted and fine-tuned models predicted."""
 
+from typing import Any
+
 import numpy as np
 from pydantic import Field
 
@@ -10,14 +12,13 @@ from nlichain.trainables.common.hashing import derive_seed
 
 PROMPTED, FINE_TUNED = "prompting/results.json", "curve-results.json"
 UNPARSED = -1
+_AS_GUESSES: dict[str, Any] = {"validation_alias": "guesses", "serialization_alias": "guesses"}  # the stored name
 
 
 class Answered(Stored):
     """One way of asking, on one split. Counts are totals over the repeats."""
 
-    predictions: list[list[int]] = Field(
-        validation_alias="guesses", serialization_alias="guesses"
-    )  # by repeat, then by row of the sample
+    predictions: list[list[int]] = Field(**_AS_GUESSES)  # by repeat, then by row of the sample
     unparsed: dict[str, int]  # by reason
     prompt_tokens: int | None
     completion_tokens: int | None
@@ -51,9 +52,7 @@ class Prompted(Results):
 
 
 class FineTuned(Results):
-    predictions: dict[str, list[int]] = Field(
-        validation_alias="guesses", serialization_alias="guesses"
-    )  # by trial, for every row of the reported split
+    predictions: dict[str, list[int]] = Field(**_AS_GUESSES)  # by trial, for every row of the reported split
 
 
 def sampled_rows(study: Study, pairs: int) -> list[int]:

@@ -137,7 +137,7 @@ class Tracker:
             metrics += [
                 Metric(name, value, now, at + 1) for at, value in enumerate(values) if at >= logged.get(name, 0)
             ]
-        # MLflow refuses to change a parameter, and one stage can serve cells that differ in one.
+        # MLflow refuses to change a parameter, and one stage can serve chains that differ in one.
         known = self._runs[run.key].data.params if run.key in self._runs else {}
         params = [Param(name, value) for name, value in run.params.items() if name not in known]
         client.log_batch(run_id, metrics, params, [RunTag(name, value[:5000]) for name, value in run.tags.items()])

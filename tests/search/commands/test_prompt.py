@@ -231,6 +231,10 @@ def test_rationales_are_asked_again_when_wrong_and_the_users_edits_are_used(aski
     (out / "rationales.yaml").write_text((out / "rationales.yaml").read_text().replace("Because.", "Edited."))
     run_prompts(file, out)
     assert "Reasoning: Edited." in server.bodies[-1]["messages"][0]["content"]
+    stale = [entry | {"label": "another", "rationale": "Stale."} for entry in entries]
+    (out / "rationales.yaml").write_text(yaml.safe_dump(stale))
+    run_prompts(file, out)
+    assert yaml.safe_load((out / "rationales.yaml").read_text()) == entries
 
 
 def test_the_template_can_be_replaced(asking, server, cli, tmp_path):
