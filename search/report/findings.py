@@ -44,9 +44,10 @@ class Findings:
         for encoder in sorted(suspended(self.trials)) if several else ():
             own = [trial for trial in self.trials if trial.encoder == encoder]
             if all(trial.status == "failed" for trial in own):
-                reasons = " / ".join(list(dict.fromkeys(trial.reason or "" for trial in own))[-3:])
+                # Of its own, where it can be had: a failed prefix gets a line below.
+                reason = min(reversed(own), key=lambda trial: len(trial.chain)).reason
                 said.append(
-                    f"{encoder} was dropped from the search, because all {len(own)} of its trials failed: {reasons}"
+                    f"{encoder} was dropped from the search, because all {len(own)} of its trials failed: {reason}"
                 )
         return said + [
             f"{prefix.config} was dropped from the search, with any chain that goes on from it, because that "

@@ -1,7 +1,5 @@
 """What `prompt` and `curve` store: the labels that prompted and fine-tuned models predicted."""
 
-from typing import Any
-
 import numpy as np
 from pydantic import Field
 
@@ -12,13 +10,14 @@ from nlichain.trainables.common.hashing import derive_seed
 
 PROMPTED, FINE_TUNED = "prompting/results.json", "curve-results.json"
 UNPARSED = -1
-_AS_GUESSES: dict[str, Any] = {"validation_alias": "guesses", "serialization_alias": "guesses"}  # the stored name
+_STORED_NAME = "guesses"
 
 
 class Answered(Stored):
     """One way of asking, on one split. Counts are totals over the repeats."""
 
-    predictions: list[list[int]] = Field(**_AS_GUESSES)  # by repeat, then by row of the sample
+    # By repeat, then by row of the sample.
+    predictions: list[list[int]] = Field(validation_alias=_STORED_NAME, serialization_alias=_STORED_NAME)
     unparsed: dict[str, int]  # by reason
     prompt_tokens: int | None
     completion_tokens: int | None
@@ -52,7 +51,8 @@ class Prompted(Results):
 
 
 class FineTuned(Results):
-    predictions: dict[str, list[int]] = Field(**_AS_GUESSES)  # by trial, for every row of the reported split
+    # By trial, for every row of the reported split.
+    predictions: dict[str, list[int]] = Field(validation_alias=_STORED_NAME, serialization_alias=_STORED_NAME)
 
 
 def sampled_rows(study: Study, pairs: int) -> list[int]:
