@@ -23,6 +23,11 @@ os.environ.update(
 )
 
 
+def pytest_collection_modifyitems(items):
+    """Files that start Ray take minutes. Begun last, one of them would leave the other worker idle."""
+    items.sort(key=lambda item: item.path.parent.name not in ("execution", "ray") and item.path.name != "test_demo.py")
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = Path(os.environ.get("NLICHAIN_DATA", Path(__file__).parents[2] / "shared/data"))

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from nlichain.ensembling.export import EnsembleConfig, write_export
-from nlichain.search.commands.steps.conclusions import inputs_again, select_study
+from nlichain.search.commands.steps.conclusions import inputs_again
+from nlichain.search.commands.steps.selection import select_study
 from nlichain.search.report.card import model_card
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.storage.bundle import bundle_of, require_selection

@@ -3,7 +3,8 @@
 from contextlib import ExitStack
 from typing import Any
 
-from nlichain.search.commands.steps.conclusions import Conclusions, select_study, stored_options
+from nlichain.search.commands.steps.conclusions import Conclusions
+from nlichain.search.commands.steps.selection import select_study, stored_options
 from nlichain.search.commands.steps.session import opened
 from nlichain.search.commands.steps.training import StageRunner, why_none_finished
 from nlichain.search.config.loader import read_study

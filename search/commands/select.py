@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from nlichain.ensembling.selection import Options, select_from
-from nlichain.search.commands.steps.conclusions import Conclusions, Flags, inputs_again, rebuild, select_with
+from nlichain.search.commands.steps.conclusions import Conclusions, inputs_again, rebuild
+from nlichain.search.commands.steps.selection import Flags, select_with
 from nlichain.search.report.findings import Findings, findings_of
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.summary import summarise

@@ -178,7 +178,9 @@ def _by_overlap(findings: Findings) -> list[Table]:
         return []
     positive, systems = manifest.meanings.index(ENTAILMENT), dict[str, np.ndarray]()
     split = "test" if "test" in findings.gold else "dev"
-    if not all(name in findings.slices and findings.slices[name].rouge1 for name in ("dev", split)):
+    if not all(
+        name in findings.gold and name in findings.slices and findings.slices[name].rouge1 for name in ("dev", split)
+    ):
         return []
     rows = np.array(comparison.rows[split] if comparison else range(len(findings.gold[split])))
     if comparison:

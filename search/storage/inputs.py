@@ -112,9 +112,8 @@ def with_corrections(
         changed = [f"the test split's pairs ({len(old):,} then, {len(new):,} now)"]
     elif [row[0] for row in old] == [row[0] for row in new]:
         labels, groups = (sum(was[at] != now[at] for was, now in zip(old, new, strict=True)) for at in (1, 2))
-        changed = [f"{labels:,} of {len(new):,} test labels"] * bool(labels) + ["the test split's groups"] * bool(
-            groups
-        )
+        counts = {f"{labels:,} of {len(new):,} test labels": labels, "the test split's groups": groups}
+        changed = [what for what, count in counts.items() if count]
     else:  # the stored file is cut short
         changed = []
     key, noted = digest([manifest.test, new]), manifest.test_corrections
