@@ -66,11 +66,14 @@ def study(tmp_path, encoder):
 
 
 @pytest.fixture
-def here(monkeypatch):
-    """Stages train in this process and MLflow is left out: all else is real. The list gets each stage that is run."""
+def here(monkeypatch, request):
+    """Stages train in this process, and MLflow is left out. So are plots, unless the test is marked `plots`.
+
+    All else is real. The list gets each stage that is run.
+    """
     from kit import without_ray
 
-    return without_ray(monkeypatch)
+    return without_ray(monkeypatch, plots=bool(request.node.get_closest_marker("plots")))
 
 
 @pytest.fixture

@@ -39,8 +39,9 @@ def small_study(folder, encoder, **changes):
     return folder / "study.yaml"
 
 
-def without_ray(monkeypatch):
+def without_ray(monkeypatch, plots=True):
     from nlichain.search.commands.steps import conclusions, session, training
+    from nlichain.search.report import plots as drawn
     from nlichain.trainables.ray.workers import Worker
     from nlichain.trainables.training.batches import gold_key, tokens_key
 
@@ -70,6 +71,8 @@ def without_ray(monkeypatch):
     monkeypatch.setattr(training.StageRunner, "_ray", contextmanager(lambda self: (yield run_stages)))
     for module in (session, conclusions):
         monkeypatch.setattr(module, "mirrored", contextmanager(lambda *_: (yield Mock())))
+    if not plots:  # drawing takes longer than a small study's training
+        monkeypatch.setattr(drawn, "drawing", contextmanager(lambda *_: (yield Mock())))
     return jobs
 
 

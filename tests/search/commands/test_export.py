@@ -75,6 +75,7 @@ def test_clean_keeps_the_selection_and_run_brings_cleaned_members_back(study, cl
     assert cli("export", out, "--out", tmp_path / "model", "--no-log")[0] == 0
 
 
+@pytest.mark.plots
 def test_a_study_and_an_export_in_format_1_open_whole(cli, here, tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "old")
     stored = summary_of(folder / "out")

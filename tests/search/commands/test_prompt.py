@@ -247,6 +247,7 @@ def test_the_template_can_be_replaced(asking, server, cli, tmp_path):
     assert cli("check", asking(template="own.j2")[0])[0] == 2
 
 
+@pytest.mark.plots
 def test_the_curve_starts_from_the_few_shot_examples_and_meets_the_prompts_in_one_report(asking, server, here):
     from nlichain.trainables.data.reader import read_pairs
 

@@ -21,6 +21,7 @@ def prefixes(jobs):
     return [job for job in jobs if not job.predict]
 
 
+@pytest.mark.plots
 def test_each_prefix_trains_once_and_every_chain_gets_an_unpruned_trial(study, here, tmp_path):
     chains = [[], ["first"], ["second"], ["first", "second"]]
     found = run_study(study(chains=chains, search=SEARCHED, training={"max_epochs": 4}), tmp_path / "out")
@@ -93,6 +94,7 @@ def test_a_stage_that_stops_on_its_own_set_serves_any_target(study, here, tmp_pa
     assert len(prefixes(here)) == 1
 
 
+@pytest.mark.plots
 def test_divergence_and_lack_of_memory_fail_a_trial_and_not_the_study(study, cli, tmp_path, monkeypatch):
     found = run_study(study(search={"learning_rate": [1e6, 0.002]}), tmp_path / "out")["trials"]
     assert {(t["learning_rate"], t["status"], (t["reason"] or "")[:8]) for t in found} == {
@@ -175,6 +177,7 @@ def test_a_second_driver_is_refused(study, tmp_path, bucket, monkeypatch):
     assert len(run_study(study(search={"trials": 1}), f"{bucket}/out")["trials"]) == 1
 
 
+@pytest.mark.plots
 def test_the_reports_tables_and_text_only_on_request(study, cli, tmp_path):
     out, search = tmp_path / "out", {"trials": 12, "learning_rate": [0.005]}
     training = {"max_epochs": 1, "intermediate": {"seeds": 2, "max_epochs": 1}}

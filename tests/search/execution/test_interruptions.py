@@ -69,10 +69,9 @@ def test_an_mlflow_that_stalls_stops_nothing_and_catches_up_later(study, here, c
 
 
 @pytest.mark.parametrize(
-    ("moment", "how", "times"),
-    [("gcs_server", signal.SIGTERM, 1), ("raylet", signal.SIGINT, 30), ("Agent", signal.SIGKILL, 1)],
+    ("moment", "signals"), [("gcs_server", [signal.SIGTERM] + [signal.SIGINT] * 40), ("Agent", [signal.SIGKILL])]
 )
-def test_a_signal_while_ray_starts_gives_one_message_and_leaves_no_process(study, tmp_path, moment, how, times):
+def test_a_signal_while_ray_starts_gives_one_message_and_leaves_no_process(study, tmp_path, moment, signals):
     family = set()
 
     def has_started():
@@ -82,10 +81,10 @@ def test_a_signal_while_ray_starts_gives_one_message_and_leaves_no_process(study
 
     with started(*NLICHAIN, "run", study(), "--out", tmp_path / "out", stderr=subprocess.PIPE) as driver:
         eventually(lambda: has_started() or driver.poll() is not None)
-        for _ in range(times):
+        for how in signals:
             driver.send_signal(how)
             time.sleep(0.1)
         eventually(lambda: (has_started(), driver.poll())[1] is not None)
         eventually(lambda: not any(map(alive, family)), 20)  # left alone, an agent takes a minute or stays
         said = driver.stderr.read().partition(" GPU\n")[2]  # after the line that announces the trials
-    assert (driver.returncode, said) == ((-9, "") if how == signal.SIGKILL else (1, f"{MESSAGE}\n"))
+    assert (driver.returncode, said) == ((-9, "") if signal.SIGKILL in signals else (1, f"{MESSAGE}\n"))

@@ -82,6 +82,7 @@ def test_a_setting_that_a_finished_trial_had_may_not(finished, encoder):
         run_study(small_study(finished, encoder, search={"learning_rate": [0.002]}), finished / "out")
 
 
+@pytest.mark.plots
 def test_an_encoder_that_always_fails_is_dropped_with_the_reason_and_may_be_mended(study, encoder, tmp_path):
     import safetensors.torch
 
