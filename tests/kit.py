@@ -168,18 +168,21 @@ def random_examples(count, seed=0, longest=60):
     return Examples(Tokens(ids, types, lengths, lengths.cumsum() - lengths, 0), draw.integers(0, 3, count))
 
 
+def hyperparameters(**changes):
+    from nlichain.trainables.hyperparameters import Hyperparameters
+
+    chosen = {"learning_rate": 1e-3, "batch_size": 8, "max_epochs": 3, "patience": 3, "max_length": 64, "seed": 0}
+    return Hyperparameters(**chosen | changes)
+
+
 def first_job(store, model, **settings):
     """A job that starts from `model`, which is put in the store as an encoder."""
-    from nlichain.trainables.hyperparameters import Hyperparameters
     from nlichain.trainables.models.encoders import model_files
     from nlichain.trainables.stage import Job, Stage, encoder_entry
 
     store.commit(encoder_entry("e", "weights"), model_files(model.config, model.state_dict(), ()))
-    chosen = {"learning_rate": 1e-3, "batch_size": 8, "max_epochs": 3, "patience": 3, "max_length": 64, "seed": 0}
     return Job(
-        Stage("e", None, "train", "validation", LABELS, LABELS, Hyperparameters(**chosen | settings)),
-        store.url,
-        store.url,
+        Stage("e", None, "train", "validation", LABELS, LABELS, hyperparameters(**settings)), store.url, store.url
     )
 
 

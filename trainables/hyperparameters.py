@@ -13,6 +13,7 @@ from nlichain.trainables.common.metrics import Metric
 
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 Step = Literal["tuned", "stock"]  # `tuned` is the study file's word for the packed step
+ClassWeights = Literal["none", "balanced"]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,10 @@ class Hyperparameters:
     precision: Precision = "auto"
     step: Step = "tuned"
     min_steps: int = 0  # an epoch repeats a small set until it has this many steps
+    weight_decay: float = 0.01
+    layer_decay: float = 1.0
+    class_weights: ClassWeights = "none"
+    frozen_layers: int = 0
 
 
 SEARCHABLE: dict[str, Searchable] = {

@@ -51,7 +51,8 @@ class Packed(Classifier):
         self.fused_attention = self.device.type != "cpu"  # the CPU's fused kernel has no dropout
         self.dropout = Dropout()
         self.words: Tensor | None = None
-        if train is not None:
+        self._decay = 1.0
+        if train is not None and self.table.weight.requires_grad:
             self._hold_used_rows(train)
 
     def _hold_used_rows(self, train: Tokens) -> None:
@@ -60,7 +61,7 @@ class Packed(Classifier):
         row_of = np.full(len(table), -1)
         row_of[used] = np.arange(len(used))
         self._row_of = to_device(row_of, self.device)
-        self._used, self._start, self._decay = to_device(used, self.device), table.clone(), 1.0
+        self._used, self._start = to_device(used, self.device), table.clone()
         self.words = nn.Parameter(table[self._used])
 
     def trained(self) -> dict[str, Tensor]:

@@ -7,23 +7,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor
 
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.metrics import score
 from nlichain.trainables.data.labels import project
-from nlichain.trainables.models.padding import to_device
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Epoch, Outcome, Stage
-from nlichain.trainables.training.batches import Examples, StageData, epoch_batches
-from nlichain.trainables.training.devices import free_memory, is_out_of_memory
+from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.prediction import Heartbeat, predict
+from nlichain.trainables.training.stepper import Stepper
 
-WEIGHT_DECAY = 0.01
-MAX_GRADIENT_NORM = 1.0
 DIVERGED_AT = 20  # times the loss of a uniform guess
 
 
@@ -52,7 +48,7 @@ def train(
 ) -> Iterator[Snapshot]:
     """Train until patience or the epochs run out. By the last yield, `classifier` holds the best epoch."""
     settings, last = stage.settings, start
-    stepper = Stepper(classifier, data.train, accelerator)
+    stepper = Stepper(classifier, data.train, accelerator, settings)
     if start is not None:
         classifier.restore(start.latest)
         stepper.restore(start.optimizer)
@@ -102,79 +98,6 @@ def schedule(step: int, per_epoch: int, epochs: int) -> float:
     total = per_epoch * epochs
     warm_up = max(1, min(total // 10, per_epoch))
     return min((step + 1) / warm_up, (total - step) / (total - warm_up + 1))
-
-
-class Stepper:
-    """One optimizer step on one global batch, whatever the number of workers and whatever fits in memory."""
-
-    def __init__(self, classifier: Classifier, examples: Examples, accelerator: Accelerator) -> None:
-        self.classifier, self.examples, self.accelerator = classifier, examples, accelerator
-        self.tensors = list(classifier.trained().values())
-        groups = [
-            {"params": [tensor for tensor in self.tensors if tensor.ndim > 1], "weight_decay": WEIGHT_DECAY},
-            {"params": [tensor for tensor in self.tensors if tensor.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = accelerator.prepare(torch.optim.AdamW(groups, fused=True))
-        self.fits = len(examples.gold)  # pairs in one forward pass, lowered when memory runs out
-
-    def step(self, rows: np.ndarray, learning_rate: float) -> Tensor:
-        """Returns the summed loss of this worker's share, on the device."""
-        mine = rows[self.accelerator.process_index :: self.accelerator.num_processes]
-        while True:
-            try:
-                loss = self._accumulate(mine, len(rows))
-                break
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or min(self.fits, len(mine)) == 1:
-                    raise
-            self.fits = (min(self.fits, len(mine)) + 1) // 2
-            self.optimizer.zero_grad()
-            free_memory()
-        if self.accelerator.num_processes > 1:
-            self._sum_gradients()
-        self.accelerator.clip_grad_norm_(self.tensors, MAX_GRADIENT_NORM)
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        self.classifier.decay(1 - learning_rate * WEIGHT_DECAY)
-        return loss
-
-    def _accumulate(self, rows: np.ndarray, batch_size: int) -> Tensor:
-        total = torch.zeros((), device=self.classifier.device)
-        # A worker with no rows still runs one pair, at weight zero, so that it has gradients to add.
-        for part in [rows[at : at + self.fits] for at in range(0, len(rows), self.fits)] or [np.zeros(1, int)]:
-            with self.accelerator.autocast():
-                logits = self.classifier.logits(self.examples.tokens, part)
-            gold = to_device(self.examples.gold[part], self.classifier.device)
-            loss = F.cross_entropy(logits.float(), gold, reduction="sum") * bool(len(rows))
-            self.accelerator.backward(loss / batch_size)
-            total += loss.detach()
-        return total
-
-    def _sum_gradients(self) -> None:
-        """One reduction after the backward pass. DDP's hooks would hang if one worker alone split its batch."""
-        gradients = [tensor.grad for tensor in self.tensors if tensor.grad is not None]
-        summed = self.accelerator.reduce(torch.cat([gradient.reshape(-1) for gradient in gradients]), "sum")
-        for gradient, part in zip(gradients, summed.split([g.numel() for g in gradients]), strict=True):
-            gradient.copy_(part.view_as(gradient))
-
-    def state(self) -> dict[str, Tensor]:
-        moments = self.optimizer.state_dict()["state"]
-        state = {f"{at}.{name}": value.to("cpu", copy=True) for at in moments for name, value in moments[at].items()}
-        if self.accelerator.scaler is not None:
-            state["loss_scale"] = torch.tensor(self.accelerator.scaler.get_scale())
-        return state
-
-    def restore(self, state: dict[str, Tensor]) -> None:
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, value in state.items():
-            if key != "loss_scale":
-                at, name = key.split(".")
-                moments.setdefault(int(at), {})[name] = value.clone()
-            elif (scaler := self.accelerator.scaler) is not None:
-                scaler.load_state_dict(scaler.state_dict() | {"scale": float(value)})
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
 
 
 def predict_together(

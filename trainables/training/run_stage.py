@@ -24,6 +24,7 @@ from nlichain.trainables.training.batches import StageData
 from nlichain.trainables.training.devices import choose_precision, choose_step, new_accelerator
 from nlichain.trainables.training.loop import predict_together, train
 from nlichain.trainables.training.prediction import Heartbeat
+from nlichain.trainables.training.recipe import freeze
 
 
 def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) -> Generator[Outcome, None, None]:
@@ -52,6 +53,7 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
     torch.manual_seed(derive_seed(stage.settings.seed, "head"))
     model = build_model(files, stage.labels).to(accelerator.device)
     del files
+    freeze(model, stage.settings.frozen_layers)
     classifier, warnings = choose_step(model, stage.settings.step, data.train.tokens, data.train.tokens)
     facts = {"precision": precision, "step": classifier.step, "workers": accelerator.num_processes}
     writes = accelerator.is_main_process

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from kit import random_examples, tiny_model, without_dropout
+from kit import hyperparameters, random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.models import kernels, packed
 from nlichain.trainables.models.families import ADAPTERS
 from nlichain.trainables.models.packed import Packed, agrees_with_stock
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.training import devices
-from nlichain.trainables.training.loop import Stepper
+from nlichain.trainables.training.stepper import Stepper
 
 
 @pytest.mark.parametrize("family", ADAPTERS)
@@ -58,7 +58,7 @@ def test_holding_only_the_used_embedding_rows_trains_the_same_model():
     examples, models = random_examples(32), [without_dropout(tiny_model("bert")) for _ in range(2)]
     start = models[0].get_input_embeddings().weight.detach().clone()
     for classifier in (Classifier(models[0]), Packed(models[1], examples.tokens)):
-        stepper = Stepper(classifier, examples, devices.new_accelerator("fp32", False))
+        stepper = Stepper(classifier, examples, devices.new_accelerator("fp32", False), hyperparameters())
         classifier.begin_epoch(0)
         for rows in np.arange(32).reshape(4, 8):
             stepper.step(rows, 1e-3)

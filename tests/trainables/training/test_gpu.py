@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from kit import first_job, random_examples, tiny_model, without_dropout
+from kit import first_job, hyperparameters, random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.models import packed
@@ -14,8 +14,8 @@ from nlichain.trainables.models.families import ADAPTERS
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.training import devices
 from nlichain.trainables.training.batches import StageData
-from nlichain.trainables.training.loop import Stepper
 from nlichain.trainables.training.run_stage import run_stage
+from nlichain.trainables.training.stepper import Stepper
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")]
 
@@ -38,7 +38,7 @@ def test_logits_and_gradients_equal_the_stock_models(family):
 def test_a_step_never_waits_for_the_device(precision):
     examples = random_examples(32)
     classifier = packed.Packed(tiny_model("bert").cuda(), examples.tokens)
-    stepper = Stepper(classifier, examples, devices.new_accelerator(precision, True))
+    stepper = Stepper(classifier, examples, devices.new_accelerator(precision, True), hyperparameters())
     classifier.begin_epoch(0)
     stepper.step(np.arange(16), 1e-3)
     torch.cuda.set_sync_debug_mode("error")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from kit import LABELS, first_job, random_examples, tiny_model, without_dropout
+from kit import LABELS, first_job, hyperparameters, random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.common.errors import StoreError
 from nlichain.trainables.common.store import Damaged, Store
@@ -18,6 +18,7 @@ from nlichain.trainables.stage import Stage, load_probabilities, stage_entry
 from nlichain.trainables.training import devices, loop
 from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.run_stage import run_stage
+from nlichain.trainables.training.stepper import Stepper
 
 DATA = StageData(
     random_examples(24, longest=12), random_examples(22, 1, 12), {"test": random_examples(9, 2, 12).tokens}
@@ -126,8 +127,11 @@ def test_a_batch_that_does_not_fit_is_split_and_keeps_its_meaning():
 
     losses = []
     for kind in (Classifier, Small):
-        stepper = loop.Stepper(
-            kind(without_dropout(tiny_model("bert"))), DATA.train, devices.new_accelerator("fp32", False)
+        stepper = Stepper(
+            kind(without_dropout(tiny_model("bert"))),
+            DATA.train,
+            devices.new_accelerator("fp32", False),
+            hyperparameters(),
         )
         losses.append([stepper.step(rows, 1e-3).item() for rows in np.arange(24).reshape(3, 8)])
     assert losses[1] == pytest.approx(losses[0], abs=1e-4)

@@ -1,0 +1,69 @@
+"""How a stage's settings fall on a model's parameters and on its classes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from nlichain.trainables.hyperparameters import ClassWeights
+from nlichain.trainables.models.encoders import Model
+
+
+def _stacks(module: nn.Module) -> Iterator[list[nn.ModuleList]]:
+    """The outermost lists of layers, from input to output. XLM keeps a layer's parts in lists side by side."""
+    if lists := [child for child in module.children() if isinstance(child, nn.ModuleList)]:
+        yield lists
+    for child in module.children():
+        if not isinstance(child, nn.ModuleList):
+            yield from _stacks(child)
+
+
+def depths(model: Model) -> tuple[dict[str, int], int]:
+    """Each parameter's depth, and the number of layers. Embeddings are at 0, and the head is above the last layer."""
+    of_tensor: dict[int, int] = {}
+    layers = 0
+    for lists in _stacks(model.base_model):
+        for stack in lists:
+            for depth, layer in enumerate(stack, layers + 1):
+                of_tensor |= dict.fromkeys(map(id, layer.parameters()), depth)
+        layers += max(map(len, lists))
+    found, below = {}, True
+    for name, tensor in model.named_parameters():
+        below = below and id(tensor) not in of_tensor
+        found[name] = of_tensor.get(id(tensor), 0 if below or "embed" in name else layers + 1)
+    return found, layers
+
+
+def freeze(model: Model, layers: int) -> None:
+    """Stop training the lowest layers, and with them the embeddings. The head always trains."""
+    depth, count = depths(model)
+    for name, tensor in model.named_parameters():
+        if layers and depth[name] <= min(layers, count):
+            tensor.requires_grad_(False)
+
+
+def rate_scales(model: Model, trained: Mapping[str, Tensor], layer_decay: float) -> tuple[list[float], float]:
+    """The share of the learning rate that each tensor gets, and the embeddings' share."""
+    depth, layers = depths(model)
+    # The packed step's own tensor of embedding rows is not the model's.
+    return [layer_decay ** (layers + 1 - depth.get(name, 0)) for name in trained], layer_decay ** (layers + 1)
+
+
+def parameter_groups(tensors: Sequence[Tensor], scales: Sequence[float], weight_decay: float) -> list[dict[str, Any]]:
+    """Matrices first, then biases and norms, which do not decay. Snapshots number their moments in this order."""
+    groups: dict[tuple[bool, float], list[Tensor]] = {}
+    for tensor, scale in sorted(zip(tensors, scales, strict=True), key=lambda each: each[0].ndim <= 1):
+        groups.setdefault((tensor.ndim > 1, scale), []).append(tensor)
+    return [
+        {"params": members, "weight_decay": weight_decay * decays, "scale": scale}
+        for (decays, scale), members in groups.items()
+    ]
+
+
+def class_weights(gold: np.ndarray, labels: int, kind: ClassWeights) -> np.ndarray | None:
+    """`balanced` gives each class that occurs the same total weight, and the average pair a weight of one."""
+    if kind == "none":
+        return None
+    counts = np.bincount(gold, minlength=labels)
+    return (len(gold) / np.count_nonzero(counts) / np.maximum(counts, 1)).astype(np.float32)
