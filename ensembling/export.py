@@ -7,12 +7,13 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from nlichain.ensembling.operators import Operator
 from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.store import check_format
 
-FORMAT = 1
+FORMAT = 2  # the newest. An export is written in the oldest that describes it
 CONFIG_FILE = "ensemble.json"
 
 
@@ -25,7 +26,7 @@ class Member:
 
 @dataclass(frozen=True)
 class EnsembleConfig:
-    labels: list[str]  # the user's names, in the order of the members' outputs
+    labels: list[str]  # the user's names, in the order of the ensemble's outputs
     meanings: list[str]  # of those names
     operator: Operator
     picks: list[str]
@@ -52,21 +53,28 @@ def write_export(bundle: Bundle, card: str, out: Path) -> None:
         raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from None
     try:
         draft, checksums = scratch / "model", {}
+        needed = 1
         for name in bundle.config.members:
             (draft / "members" / name).mkdir(parents=True)
             files = bundle.files(name)
+            needed = max(needed, _format_of(json.loads(files["config.json"]), bundle.config))
             checksums[name] = {file: hashlib.sha256(data).hexdigest() for file, data in files.items()}
             for file, data in files.items():
                 (draft / "members" / name / file).write_bytes(data)
         (draft / "README.md").write_text(card, encoding="utf-8")
         (draft / CONFIG_FILE).write_text(
-            json.dumps({"format": FORMAT, **asdict(bundle.config), "files": checksums}, indent=1)
+            json.dumps({"format": needed, **asdict(bundle.config), "files": checksums}, indent=1)
         )
         draft.replace(out)
     except OSError as error:
         raise RunError(f"Cannot write {out}: {error.strerror}.") from None
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _format_of(member: dict[str, Any], config: EnsembleConfig) -> int:
+    """Format 1's readers take a member's outputs for the ensemble's labels, in that order."""
+    return 1 if member["nlichain_labels"] == config.meanings else 2
 
 
 def read_export(folder: Path) -> Bundle:

@@ -18,10 +18,11 @@ from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.metrics import from_counts
 from nlichain.trainables.data.columns import Layout
 from nlichain.trainables.data.files import replacing
-from nlichain.trainables.data.labels import CONTRADICTION, NEUTRAL, NOT_ENTAILMENT
+from nlichain.trainables.data.labels import CONTRADICTION, NEUTRAL, NOT_ENTAILMENT, match_head
 from nlichain.trainables.data.marks import strip_marks
 from nlichain.trainables.data.reader import PairStream, clean_text
-from nlichain.trainables.models.encoders import build_model, load_tokenizer
+from nlichain.trainables.models.encoders import build_model, load_tokenizer, stored_labels
+from nlichain.trainables.models.heads import Match, merge
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens, tokenize
 from nlichain.trainables.training.devices import choose_step, is_out_of_memory
@@ -36,8 +37,12 @@ class Predictor:
         device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizers: dict[str, Any] = {}
         self._classifiers: dict[str, Classifier] = {}
+        self._matches: dict[str, Match] = {}  # an untouched member has its checkpoint's own labels
         for name, member in config.members.items():
             files = bundle.files(name)
+            if (match := match_head(stored_labels(files), config.meanings)) is None:
+                raise InputError(f"The labels of the member {name} do not fit the ensemble's. Copy the export again.")
+            self._matches[name] = match
             model = build_model(files).to(device).eval()
             if member.tokenizer not in self._tokenizers:
                 del files["model.safetensors"]
@@ -56,7 +61,8 @@ class Predictor:
         tokens = {member: self._tokens(member, texts) for member in set(config.members.values())}
         try:
             for name, member in config.members.items():
-                found[name] = predict(self._classifiers[name], tokens[member]).cpu().double().numpy()
+                own = predict(self._classifiers[name], tokens[member]).cpu().double().numpy()
+                found[name] = merge(own, self._matches[name])
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise

@@ -30,7 +30,7 @@ class Encoder:
     """A checkpoint at one revision, as the store holds it."""
 
     name: str
-    key: str  # a hash of its files and its casing
+    key: str  # a hash of its files, its casing and its version
     commit: str | None  # on the hub
     tokenizer: str  # a hash; encoders that share it share tokens
     family: str
@@ -39,6 +39,9 @@ class Encoder:
     parameters: int
     positions: int  # the most tokens that it takes
     licence: str | None
+    head: tuple[str, ...] = ()  # what the outputs of the checkpoint's own classifier mean, if it names them
+    version: int = 1  # of the stored layout: 1 is the body alone, and 2 adds the pooler and a named head
+    trained_on: tuple[str, ...] = ()  # the labelled sets that it is known to have seen
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ class Stage:
     labels: tuple[str, ...]
     validation_labels: tuple[str, ...]
     settings: Hyperparameters
+    keep_head: bool = False  # start from the encoder's or the parent's head, where its labels fit
+
+    @property
+    def untouched(self) -> bool:
+        """Whether it trains nothing, and only scores the head that it finds."""
+        return self.keep_head and self.settings.max_epochs == 0
 
     @cached_property
     def key(self) -> str:

@@ -24,3 +24,7 @@ def test_a_later_field_enters_the_key_only_when_it_leaves_its_default():
     new = [replace(old, fold=0), replace(old, settings=LaterSettings(*VALUES, later=0.0))]
     assert old.key == STAGE.key
     assert len({stage.key for stage in (old, *new)}) == 3
+
+
+def test_a_kept_head_makes_another_stage():
+    assert replace(STAGE, keep_head=True).key != STAGE.key

@@ -42,3 +42,10 @@ def project(source: Sequence[str], target: Sequence[str]) -> tuple[int, ...] | N
     """For each source label the target label that it counts as, or None where the two sets do not correspond."""
     merged = [NOT_ENTAILMENT if name in (NEUTRAL, CONTRADICTION) and name not in target else name for name in source]
     return tuple(target.index(name) for name in merged) if set(merged) == set(target) else None
+
+
+def match_head(head: Sequence[str], labels: Sequence[str]) -> tuple[int | None, ...] | None:
+    """For each output of a head the label that it counts as, None for one left out; or None where it does not fit."""
+    if set(labels) == {ENTAILMENT, CONTRADICTION} and set(head) == {ENTAILMENT, NEUTRAL, CONTRADICTION}:
+        return tuple(None if name == NEUTRAL else labels.index(name) for name in head)
+    return project(head, labels) or None

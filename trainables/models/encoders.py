@@ -14,6 +14,7 @@ import transformers
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.models.families import is_packable
+from nlichain.trainables.models.heads import head_meanings, head_prefixes
 from nlichain.trainables.models.hub import encoder_key, stated_licence
 from nlichain.trainables.stage import Encoder
 
@@ -21,11 +22,22 @@ Files = dict[str, bytes]
 Model = Any  # a Transformers model with a sequence-classification head
 
 
-def import_encoder(name: str, folder: Path, commit: str | None, lowercase: bool | None) -> tuple[Encoder, Files, Files]:
-    """Load a checkpoint, prove that it is usable, and return it with its weight files and its tokenizer files."""
+def import_encoder(
+    name: str,
+    folder: Path,
+    commit: str | None,
+    lowercase: bool | None,
+    with_head: bool = False,
+    version: int | None = None,
+) -> tuple[Encoder, Files, Files]:
+    """Load a checkpoint, prove that it is usable, and return it with its weight files and its tokenizer files.
+
+    With no `version` it gets the lowest that holds all that is wanted of it, so that cached stages keep their keys.
+    """
     transformers.logging.disable_progress_bar()
     try:
         config = _read_config(folder)
+        vars(config).pop("nlichain_version", None)  # a member of an export can be an encoder
         tokenizer = _read_tokenizer(folder, config, lowercase)
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
             folder, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
@@ -36,13 +48,22 @@ def import_encoder(name: str, folder: Path, commit: str | None, lowercase: bool 
             raise ValueError(f"{len(lost)} of its weights are missing or have the wrong shape, such as {lost[0]}")
         if len(tokenizer) > model.get_input_embeddings().num_embeddings:
             raise ValueError("its tokenizer has more entries than its embedding table")
+        of_head = head_prefixes(model)
     except Exception as error:  # Transformers raises nearly every kind for a broken checkpoint
         raise InputError(
             f"Encoder {name}: cannot be loaded: {first_line(error)}. "
             "Name a Hugging Face encoder with its config, weights and vocabulary."
         ) from None
-    # The checkpoint's own head is dropped: it would be kept whenever its shape fits, in its old label order.
-    weights = {key: value for key, value in model.state_dict().items() if key.startswith(body) and key not in absent}
+    head = () if absent else head_meanings(config)
+    weights = {key: value for key, value in model.state_dict().items() if key not in absent}
+    if version is None:
+        beside_body = any(not key.startswith((body, *of_head)) for key in weights)
+        version = 2 if beside_body or (with_head and head) else 1
+    if version == 1:
+        weights = {key: value for key, value in weights.items() if key.startswith(body)}
+    else:
+        config.nlichain_version = version
+        weights = {key: value for key, value in weights.items() if head or not key.startswith(of_head)}
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer.save_pretrained(scratch)
         vocabulary = {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
@@ -51,7 +72,7 @@ def import_encoder(name: str, folder: Path, commit: str | None, lowercase: bool 
     reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)  # RoBERTa starts at 2
     encoder = Encoder(
         name=name,
-        key=encoder_key(folder, lowers),
+        key=encoder_key(folder, lowers, version),
         commit=commit,
         tokenizer=digest({file: data.decode("latin-1") for file, data in vocabulary.items()}),
         family=config.model_type,
@@ -61,8 +82,10 @@ def import_encoder(name: str, folder: Path, commit: str | None, lowercase: bool 
         positions=max(getattr(config, "max_position_embeddings", 0), 0) - (0 if reserved is None else reserved + 1)
         or 512,
         licence=stated_licence(folder),
+        head=head,
+        version=version,
     )
-    return encoder, model_files(config, weights, ()), vocabulary
+    return encoder, model_files(config, weights, head if version > 1 else ()), vocabulary
 
 
 def _read_config(folder: Path) -> Any:
@@ -124,8 +147,18 @@ def model_files(config: Any, weights: Mapping[str, torch.Tensor], labels: Sequen
     }
 
 
-def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None) -> Model:
-    """The model in `files`. Its head carries over if it has these labels, and otherwise starts from torch's seed."""
+def stored_labels(files: Mapping[str, bytes]) -> tuple[str, ...]:
+    """What the outputs of the head in `files` mean. Empty where they hold none."""
+    return tuple(json.loads(files["config.json"])["nlichain_labels"])
+
+
+def stored_version(config: Any) -> int:
+    """The `Encoder.version` that a model descends from."""
+    return getattr(config, "nlichain_version", 1)
+
+
+def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None, fresh_head: bool = False) -> Model:
+    """The model in `files`. Its head starts from torch's seed if it has other labels, or if a fresh one is wanted."""
     settings = json.loads(files["config.json"])
     own = settings.pop("nlichain_labels")
     labels = list(own if labels is None else labels)
@@ -133,7 +166,11 @@ def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None)
     config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
     model = transformers.AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
     weights = safetensors.torch.load(files["model.safetensors"])
-    if own != labels:
+    whole = own == labels and not fresh_head
+    if not whole and stored_version(config) == 1:
         weights = {key: value for key, value in weights.items() if key.startswith(f"{model.base_model_prefix}.")}
-    model.load_state_dict(weights, strict=own == labels)
+    elif not whole:
+        of_head = head_prefixes(model)
+        weights = {key: value for key, value in weights.items() if not key.startswith(of_head)}
+    model.load_state_dict(weights, strict=whole)
     return model

@@ -45,8 +45,8 @@ def revision(folder: Path) -> str:
     return digest(hashes)
 
 
-def encoder_key(folder: Path, lowercase: bool) -> str:
-    return digest([revision(folder), lowercase])
+def encoder_key(folder: Path, lowercase: bool, version: int = 1) -> str:
+    return digest([revision(folder), lowercase, *([version] if version > 1 else [])])
 
 
 def stated_licence(folder: Path) -> str | None:

@@ -1,15 +1,19 @@
 """Runs one stage of a chain against the store, in any process: start or resume, save, finish."""
 
 import json
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 
+import numpy as np
 import torch
 
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.store import Store
-from nlichain.trainables.models.encoders import build_model, model_files
+from nlichain.trainables.data.labels import match_head
+from nlichain.trainables.models.encoders import build_model, model_files, stored_labels
+from nlichain.trainables.models.heads import merge
+from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import (
     Job,
     Outcome,
@@ -22,7 +26,8 @@ from nlichain.trainables.stage import (
 from nlichain.trainables.training import checkpoints
 from nlichain.trainables.training.batches import StageData
 from nlichain.trainables.training.devices import choose_precision, choose_step, new_accelerator
-from nlichain.trainables.training.loop import predict_together, train
+from nlichain.trainables.training.loop import Snapshot, predict_together, train
+from nlichain.trainables.training.own_head import adapt_head, score_untouched
 from nlichain.trainables.training.prediction import Heartbeat
 from nlichain.trainables.training.recipe import freeze
 
@@ -46,21 +51,30 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
         source = stage_entry(stage.parent, "weights") if stage.parent else encoder_entry(stage.encoder, "weights")
         files = Store(job.cache).load(source)
     config = json.loads(files["config.json"])
-    precision = choose_precision(
-        stage.settings.precision, job.gpus > 0, config.get("hidden_size", config.get("dim", 0))
-    )
+    match = match_head(stored_labels(files), stage.labels) if stage.keep_head else None
+    if stage.untouched and match is None:
+        raise ValueError(f"the encoder has no head for the labels {', '.join(stage.labels)}")
+    asked = "fp32" if stage.untouched and stage.settings.precision == "auto" else stage.settings.precision
+    precision = choose_precision(asked, job.gpus > 0, config.get("hidden_size", config.get("dim", 0)))
     accelerator = new_accelerator(precision, job.gpus > 0)
     torch.manual_seed(derive_seed(stage.settings.seed, "head"))
-    model = build_model(files, stage.labels).to(accelerator.device)
+    model = build_model(files) if match else build_model(files, stage.labels, not (trained or stage.parent))
     del files
+    model.to(accelerator.device)
+    if match and not stage.untouched:
+        adapt_head(model, match, stage, data.train.tokens, heartbeat)
     freeze(model, stage.settings.frozen_layers)
     classifier, warnings = choose_step(model, stage.settings.step, data.train.tokens, data.train.tokens)
     facts = {"precision": precision, "step": classifier.step, "workers": accelerator.num_processes}
     writes = accelerator.is_main_process
 
+    def predict(tokens: Tokens) -> np.ndarray:
+        found = predict_together(classifier, tokens, accelerator, heartbeat)
+        return merge(found, match) if match and stage.untouched else found
+
     def predict_sets() -> None:
         for name, part in lacking.items():
-            probabilities = predict_together(classifier, data.unlabelled[name], accelerator, heartbeat)
+            probabilities = predict(data.unlabelled[name])
             if writes:
                 checkpoints.save_predictions(store, key, part, probabilities)
 
@@ -69,11 +83,17 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
         yield load_outcome(store, key)
         return
 
-    start = checkpoints.load_snapshot(store, key, classifier.step)
+    if stage.untouched:
+        snapshots: Iterator[Snapshot] = iter(
+            [score_untouched(stage, data.validation, predict, accelerator.num_processes)]
+        )
+    else:
+        start = checkpoints.load_snapshot(store, key, classifier.step)
+        snapshots = train(stage, classifier, data, accelerator, start, heartbeat)
     # One thread writes while the next epoch trains or the sets are predicted, and is never two writes behind.
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] = writer.submit(lambda: None)
-        for snapshot in train(stage, classifier, data, accelerator, start, heartbeat):
+        for snapshot in snapshots:
             snapshot = replace(snapshot, outcome=replace(snapshot.outcome, warnings=warnings, **facts))
             writing.result()
             if snapshot.outcome.done:
@@ -81,10 +101,11 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
             if writes:
                 writing = writer.submit(checkpoints.save_snapshot, store, key, snapshot)
             yield snapshot.outcome
+        del snapshots  # and with it the optimizer
         if writes and is_trained(store, key):  # another study on the same cache was first
             writes = False
         if writes:
-            finished = model_files(model.config, model.state_dict(), stage.labels)
+            finished = model_files(model.config, model.state_dict(), list(model.config.id2label.values()))
             writing = writer.submit(checkpoints.save_weights, store, key, finished)
         predict_sets()
         writing.result()
