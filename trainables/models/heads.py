@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from nlichain.trainables.data.labels import is_number, label_name, meaning_of
 
 Match = Sequence[int | None]  # from `match_head`
-RIDGE = 0.01  # times the features' total variance
+RIDGE = 0.001  # times the features' total variance
 
 
 def output_layer(model: Any) -> str:
