@@ -73,8 +73,9 @@ def write_export(bundle: Bundle, card: str, out: Path) -> None:
 
 
 def _format_of(member: dict[str, Any], config: EnsembleConfig) -> int:
-    """Format 1's readers take a member's outputs for the ensemble's labels, in that order."""
-    return 1 if member["nlichain_labels"] == config.meanings else 2
+    """Format 1's readers take a member's outputs for the ensemble's labels, and pad every model on the right."""
+    pads_left = member["model_type"] == "xlnet" and "nlichain_version" in member
+    return 2 if pads_left or member["nlichain_labels"] != config.meanings else 1
 
 
 def read_export(folder: Path) -> Bundle:

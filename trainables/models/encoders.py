@@ -16,6 +16,7 @@ from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.models.families import is_packable
 from nlichain.trainables.models.heads import head_meanings, head_prefixes
 from nlichain.trainables.models.hub import encoder_key, stated_licence
+from nlichain.trainables.models.provenance import training_sets
 from nlichain.trainables.stage import Encoder
 
 Files = dict[str, bytes]
@@ -58,12 +59,15 @@ def import_encoder(
     weights = {key: value for key, value in model.state_dict().items() if key not in absent}
     if version is None:
         beside_body = any(not key.startswith((body, *of_head)) for key in weights)
-        version = 2 if beside_body or (with_head and head) else 1
+        version = 2 if beside_body or (with_head and head) or config.model_type == "xlnet" else 1
     if version == 1:
         weights = {key: value for key, value in weights.items() if key.startswith(body)}
     else:
         config.nlichain_version = version
         weights = {key: value for key, value in weights.items() if head or not key.startswith(of_head)}
+    if reads_as_xlnet(config) and not head:  # a trained head is read as its own tokenizer reads it
+        tokenizer.init_kwargs["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
+        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"]
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer.save_pretrained(scratch)
         vocabulary = {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
@@ -84,6 +88,7 @@ def import_encoder(
         licence=stated_licence(folder),
         head=head,
         version=version,
+        trained_on=training_sets(name, folder),
     )
     return encoder, model_files(config, weights, head if version > 1 else ()), vocabulary
 
@@ -112,10 +117,12 @@ def _read_tokenizer(folder: Path, config: Any, lowercase: bool | None) -> Any:
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
         raise ValueError("it has no vocabulary, so every word would read as unknown")
     if tokenizer.pad_token_id is None:
-        raise ValueError("its tokenizer has no padding token")
+        if tokenizer.eos_token is None:
+            raise ValueError("its tokenizer has no padding token, and no end token to pad with")
+        tokenizer.pad_token = tokenizer.eos_token  # as decoders do
     if lowercase and tokenizer.tokenize("The Patient") != tokenizer.tokenize("the patient"):
         raise ValueError("its tokenizer cannot lower-case; remove `lowercase: true`")
-    if getattr(config, "pad_token_id", None) is None:
+    if getattr(config, "pad_token_id", None) in (None, -1):
         config.pad_token_id = tokenizer.pad_token_id
     return tokenizer
 
@@ -155,6 +162,11 @@ def stored_labels(files: Mapping[str, bytes]) -> tuple[str, ...]:
 def stored_version(config: Any) -> int:
     """The `Encoder.version` that a model descends from."""
     return getattr(config, "nlichain_version", 1)
+
+
+def reads_as_xlnet(config: Any) -> bool:
+    """Padded on the left, and with segments. Models of version 1 were trained without either, and stay so."""
+    return config.model_type == "xlnet" and stored_version(config) > 1
 
 
 def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None, fresh_head: bool = False) -> Model:

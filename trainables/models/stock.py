@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nlichain.trainables.hyperparameters import Step
-from nlichain.trainables.models.encoders import Model
+from nlichain.trainables.models.encoders import Model, reads_as_xlnet
 from nlichain.trainables.models.padding import to_device
 from nlichain.trainables.models.tokens import Tokens
 
@@ -20,11 +20,20 @@ class Classifier:
         self.device: torch.device = model.device
 
     def logits(self, tokens: Tokens, rows: np.ndarray) -> Tensor:
+        if self.model.config.is_encoder_decoder and not self._end_alike(tokens, rows):
+            return torch.cat([self.forward(self.batch(tokens, row)) for row in rows[:, None]])
         return self.forward(self.batch(tokens, rows))
+
+    def _end_alike(self, tokens: Tokens, rows: np.ndarray) -> bool:
+        """BART and T5 refuse a batch whose pairs have unequal numbers of end tokens, as where a text holds "</s>"."""
+        spans = zip(tokens.starts[rows], tokens.lengths[rows], strict=True)
+        return len({(tokens.ids[at : at + size] == self.model.config.eos_token_id).sum() for at, size in spans}) == 1
 
     def batch(self, tokens: Tokens, rows: np.ndarray) -> Any:
         """All that `forward` needs of these pairs, on the device. It reads no weight."""
         real = np.arange(tokens.lengths[rows].max()) < tokens.lengths[rows, None]
+        if reads_as_xlnet(self.model.config):  # it classifies from the last position
+            real = real[:, ::-1].copy()
         index, _ = tokens.gather(rows)
         inputs = {"attention_mask": real.astype(np.int64)}
         inputs["input_ids"] = np.full(real.shape, self.model.config.pad_token_id or 0, np.int64)
@@ -36,7 +45,8 @@ class Classifier:
 
     def _types(self, tokens: Tokens, index: np.ndarray) -> np.ndarray | None:
         """Each token's segment, where both the tokenizer and the model tell segments apart."""
-        if tokens.types is None or getattr(self.model.config, "type_vocab_size", 0) <= 1:
+        config = self.model.config
+        if tokens.types is None or not (getattr(config, "type_vocab_size", 0) > 1 or reads_as_xlnet(config)):
             return None
         return tokens.types[index]
 

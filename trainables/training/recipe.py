@@ -9,6 +9,9 @@ from torch import Tensor, nn
 from nlichain.trainables.hyperparameters import ClassWeights
 from nlichain.trainables.models.encoders import Model
 
+# What the first layer already reads, though a model may list it after its layers: MPNet's and DeBERTa's positions.
+_BELOW_THE_LAYERS = ("embed", "relative_attention_bias", "deberta.encoder.")
+
 
 def _stacks(module: nn.Module) -> Iterator[list[nn.ModuleList]]:
     """The outermost lists of layers, from input to output. XLM keeps a layer's parts in lists side by side."""
@@ -28,11 +31,15 @@ def depths(model: Model) -> tuple[dict[str, int], int]:
             for depth, layer in enumerate(stack, layers + 1):
                 of_tensor |= dict.fromkeys(map(id, layer.parameters()), depth)
         layers += max(map(len, lists))
-    found, below = {}, True
-    for name, tensor in model.named_parameters():
-        below = below and id(tensor) not in of_tensor
-        found[name] = of_tensor.get(id(tensor), 0 if below or "embed" in name else layers + 1)
-    return found, layers
+    reached = 0
+    for name, tensor in model.base_model.named_parameters(model.base_model_prefix):
+        if id(tensor) in of_tensor:
+            reached = of_tensor[id(tensor)]
+        elif any(part in name for part in _BELOW_THE_LAYERS):
+            of_tensor[id(tensor)] = 0
+        elif reached < layers:
+            of_tensor[id(tensor)] = reached
+    return {name: of_tensor.get(id(tensor), layers + 1) for name, tensor in model.named_parameters()}, layers
 
 
 def freeze(model: Model, layers: int) -> None:
