@@ -31,8 +31,19 @@ from nlichain.trainables.common.store import Store
 def this_machine() -> list[Machines]:
     import torch
 
+    from nlichain.trainables.training.gpus import gpu_fault
+
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    return [Machines(min(ray_utils.get_num_cpus(), allowed), torch.cuda.device_count())]
+    return [Machines(min(ray_utils.get_num_cpus(), allowed), 0 if gpu_fault() else torch.cuda.device_count())]
+
+
+def _mention_unusable_gpu(asked: float | None, say: Callable[[str], None]) -> None:
+    from nlichain.trainables.training.gpus import gpu_fault
+
+    if asked != 0 and (fault := gpu_fault()):
+        if asked:
+            raise InputError(f"`resources.gpus_per_trial` asks for a GPU. {fault}")
+        say(f"Warning: training runs on the CPU. {fault}")
 
 
 def cluster_machines() -> list[Machines]:
@@ -64,6 +75,8 @@ def allocated(
 ) -> Iterator[ResourceAllocation]:
     """What each stage gets, on the cluster to join or else on this machine. Refuses a store that a node cannot see."""
     with joined(address) as on_cluster:
+        if not on_cluster:
+            _mention_unusable_gpu(study.resources.gpus_per_trial, say)
         allocation = allocate(study, cluster_machines() if on_cluster else this_machine())
         if on_cluster:
             say("Checking that the cluster's workers can see the store")

@@ -172,10 +172,5 @@ def agrees_with_stock(model: Model, tokens: Tokens) -> bool:
     """Whether the packed step gives this model's logits on this device, on one batch."""
     model.eval()
     rows = np.arange(min(len(tokens), 8))
-    try:
-        found = Packed(model).logits(tokens, rows)
-    except torch.OutOfMemoryError:
-        raise
-    except (RuntimeError, AttributeError):  # a kernel that this GPU lacks, or a model laid out in another way
-        return False
+    found = Packed(model).logits(tokens, rows)
     return torch.allclose(found, Classifier(model).logits(tokens, rows), atol=2e-3, rtol=1e-3)

@@ -3,19 +3,29 @@
 import ctypes
 import gc
 import platform
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
 
+from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.hyperparameters import Precision
 from nlichain.trainables.models.encoders import Model
 from nlichain.trainables.models.families import is_packable
 from nlichain.trainables.models.packed import Packed, agrees_with_stock
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
+from nlichain.trainables.training.gpus import gpu_fault
 
 BF16_PAYS_FROM_WIDTH = 256  # on a CPU, narrower models lose more to the casts than their matmuls gain
+# Only torch's own GPU allocator raises OutOfMemoryError, and TorchScript, which DeBERTa uses, drops even that type.
+OUT_OF_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|not enough memory|bad_alloc|_ALLOC(ATION)?_FAILED"
+    r"|CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate"
+)
 
 
 def cpu_has_bf16() -> bool:
@@ -32,6 +42,8 @@ def choose_precision(asked: Precision, gpu: bool, width: int) -> str:
 
 
 def new_accelerator(precision: str, gpu: bool) -> Accelerator:
+    if gpu and (fault := gpu_fault()):  # Accelerate would take the CPU without a word
+        raise RunError(fault)
     # Accelerate's state is global, and a reused worker that asks for another precision raises.
     AcceleratorState._reset_state(reset_partial_state=True)
     GradientState._reset_state()
@@ -45,13 +57,33 @@ def _on_every_worker(holds: bool, device: torch.device) -> bool:
     return not failures.item()
 
 
+def _packed_step_works(model: Model, sample: Tokens) -> bool:
+    try:
+        return agrees_with_stock(model, sample)
+    except (RuntimeError, AttributeError) as error:  # a kernel that this GPU lacks, or a model laid out in another way
+        if is_out_of_memory(error):
+            raise
+        return False
+
+
 def choose_step(model: Model, step: str, sample: Tokens, train: Tokens | None) -> tuple[Classifier, tuple[str, ...]]:
     """The packed step where it applies, and any warning. On a GPU it must first match the stock model."""
     if step == "stock" or not is_packable(model.config):
         return Classifier(model), ()
-    if model.device.type != "cpu" and not _on_every_worker(agrees_with_stock(model, sample), model.device):
+    if model.device.type != "cpu" and not _on_every_worker(_packed_step_works(model, sample), model.device):
         return Classifier(model), ("the tuned step differs from the stock model on this GPU, so the stock step ran",)
     return Packed(model, train), ()
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN builds a plan for every new shape, and nearly every batch has one."""
+    before = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(before)
 
 
 def prepare_process(cpus: float) -> None:
@@ -66,7 +98,7 @@ def prepare_process(cpus: float) -> None:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(OUT_OF_MEMORY.search(str(error)))
 
 
 def free_memory() -> None:

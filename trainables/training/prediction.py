@@ -9,13 +9,14 @@ from nlichain.trainables.models.padding import to_device
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.training.batches import length_batches
-from nlichain.trainables.training.devices import free_memory, is_out_of_memory
+from nlichain.trainables.training.devices import free_memory, is_out_of_memory, without_cudnn_attention
 
 SCORING_TOKENS = {"cpu": 2048, "cuda": 16384}
 Heartbeat = Callable[[float], None]  # told that work goes on, and how much of the epoch is done
 
 
 @torch.no_grad()
+@without_cudnn_attention()
 def predict(
     classifier: Classifier, tokens: Tokens, heartbeat: Heartbeat = lambda _: None, rank: int = 0, workers: int = 1
 ) -> Tensor:

@@ -10,7 +10,7 @@ from nlichain.trainables.hyperparameters import Hyperparameters
 from nlichain.trainables.models.padding import to_device
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.training.batches import Examples
-from nlichain.trainables.training.devices import free_memory, is_out_of_memory
+from nlichain.trainables.training.devices import free_memory, is_out_of_memory, without_cudnn_attention
 from nlichain.trainables.training.recipe import class_weights, parameter_groups, rate_scales
 
 MAX_GRADIENT_NORM = 1.0
@@ -32,6 +32,7 @@ class Stepper:
         self.class_weights = None if weights is None else to_device(weights, classifier.device)
         self.fits = len(examples.gold)  # pairs in one forward pass, lowered when memory runs out
 
+    @without_cudnn_attention()
     def step(self, rows: np.ndarray, learning_rate: float) -> Tensor:
         """Returns the summed loss of this worker's share, on the device."""
         mine = rows[self.accelerator.process_index :: self.accelerator.num_processes]

@@ -1,0 +1,105 @@
+import pytest
+import torch
+from kit import hyperparameters, random_examples, tiny_model
+
+from nlichain import InputError, RunError
+from nlichain.search.config.loader import read_study
+from nlichain.search.execution import cluster
+from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.training import devices, gpus
+from nlichain.trainables.training.prediction import predict
+from nlichain.trainables.training.stepper import Stepper
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """Pretends to be a machine with this card, as nvidia-smi lists it, and torch's build for this CUDA."""
+
+    def pretend(card, cuda):
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{card}'\n")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+        name, driver, capability = card.split(", ")
+        monkeypatch.setenv("PATH", str(tmp_path))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        monkeypatch.setattr(torch, "__version__", "2.13.0")
+        monkeypatch.setattr(torch.version, "cuda", cuda)
+        starts = cuda == "12.6" or (cuda == "13.0" and driver >= "580")
+        built = ["sm_50", "sm_70", "sm_80", "sm_90"] if cuda == "12.6" else ["sm_75", "sm_80", "sm_90", "compute_100"]
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: starts)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: int(bool(cuda)))
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: built)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: tuple(map(int, capability.split("."))))
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("card", "cuda", "reason", "remedy"),
+    [
+        ("A100, 550.54.15, 8.0", "13.0", "cannot start CUDA 13.0 on driver 550", "the wheel torch==2.13.0+cu126"),
+        ("T4, 470.1, 7.5", "13.0", "on driver 470", "driver 525 or later and the wheel torch==2.13.0+cu126"),
+        ("V100, 580.1, 7.0", "13.0", "no kernels for compute capability 7.0", "the wheel torch==2.13.0+cu126"),
+        ("H100, 580.1, 9.0", None, "built without CUDA", "the wheel torch==2.13.0+cu130"),
+        ("B200, 570.1, 10.0", "13.0", "on driver 570", "Install NVIDIA driver 580 or later."),
+        ("B200, 580.1, 10.0", "12.6", "no kernels", "the wheel torch==2.13.0+cu130"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_is_named_with_what_to_install(machine, card, cuda, reason, remedy):
+    machine(card, cuda)
+    assert all(part in gpus.gpu_fault() for part in (card.split(",")[0], reason, remedy))
+    assert cluster.this_machine()[0].gpus == 0
+
+
+@pytest.mark.parametrize("card", ["L4, 580.1, 8.9", "RTX 5090, 580.1, 12.0"])
+def test_kernels_for_an_earlier_gpu_will_do(machine, card):
+    machine(card, "13.0")
+    assert cluster.this_machine()[0].gpus == 1
+
+
+def test_an_unusable_gpu_is_refused_if_asked_for_and_else_warned_of(machine, study, monkeypatch):
+    def allocated(asked):
+        said = []
+        with cluster.allocated(
+            read_study(study(resources={"gpus_per_trial": asked})).study, None, [], said.append
+        ) as a:
+            return a.gpus, ["+cu126" in text for text in said]
+
+    machine("A100, 550.54.15, 8.0", "13.0")
+    assert (allocated(None), allocated(0)) == ((0, [True]), (0, []))
+    with pytest.raises(InputError, match="cu126"):
+        allocated(0.5)
+    with pytest.raises(RunError, match="cu126"):  # on a cluster's worker
+        devices.new_accelerator("bf16", True)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert gpus.gpu_fault() is None
+
+
+@pytest.mark.parametrize(
+    ("message", "memory"),
+    [
+        ("CUDA error: out of memory", True),
+        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
+        ("The following operation failed in the TorchScript interpreter.\nRuntimeError: CUDA out of memory.", True),
+        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
+        ("CUDA error: an illegal memory access was encountered", False),
+    ],
+)
+def test_lack_of_memory_is_not_taken_for_a_wrong_packed_step(message, memory, monkeypatch):
+    def fail(*_):
+        raise RuntimeError(message)
+
+    monkeypatch.setattr(devices, "agrees_with_stock", fail)
+    if memory:
+        with pytest.raises(RuntimeError):
+            devices._packed_step_works(None, None)
+    else:
+        assert not devices._packed_step_works(None, None)
+
+
+def test_cudnn_attention_is_off_only_while_our_models_run():
+    examples, classifier, seen = random_examples(4), Classifier(tiny_model("bert")), []
+    classifier.model.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled()))
+    Stepper(classifier, examples, devices.new_accelerator("fp32", False), hyperparameters()).step(examples.gold, 0.0)
+    predict(classifier, examples.tokens)
+    assert (seen, torch.backends.cuda.cudnn_sdp_enabled()) == ([False, False], True)
