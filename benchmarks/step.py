@@ -1,7 +1,4 @@
-"""Training pairs a second: nlichain against the Hugging Face Trainer, on one core or one GPU.
-
-With --gpu it needs only torch, Transformers, Accelerate and NumPy: PYTHONPATH=.links python benchmarks/step.py --gpu
-"""
+"""Training pairs a second: nlichain against the Hugging Face Trainer, on one core. --gpu runs gpu.py instead."""
 
 import argparse
 import json
@@ -11,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
-from typing import Any
 
+import gpu
 from harness import DATA, NLICHAIN, hardware, require_data, table, timed, write_study
 
 from nlichain.trainables.common.environment import keep_private
@@ -23,7 +20,7 @@ CPU_BATCHES = {"sentence-transformers/all-MiniLM-L6-v2": 16, "bert-base-cased": 
 Rows = list[list[str]]
 
 
-def samples(model: str, batches: int | None) -> tuple[dict[str, Rows], int]:
+def samples(model: str, batches: int) -> tuple[dict[str, Rows], int]:
     """Two samples with about the same number of tokens, and that number.
 
     `grouped` is evenly spaced batches of the order that the Trainer's length grouping gives the whole file: grouping a
@@ -43,64 +40,51 @@ def samples(model: str, batches: int | None) -> tuple[dict[str, Rows], int]:
         (order[at : at + BATCH] for at in range(0, len(order) - BATCH + 1, BATCH)),
         key=lambda b: max(lengths[r] for r in b),
     )
-    count = batches or len(every)
-    chosen = [row for at in range(count) for row in every[int((at + 0.5) * len(every) / count)]]
+    chosen = [row for at in range(batches) for row in every[int((at + 0.5) * len(every) / batches)]]
     tokens = sum(lengths[row] for row in chosen)
     draws = (random.Random(seed).sample(range(len(rows)), len(chosen)) for seed in range(300))
     drawn = min(draws, key=lambda draw: abs(sum(lengths[row] for row in draw) - tokens))
     return {"grouped": [rows[row] for row in chosen], "random": [rows[row] for row in drawn]}, tokens
 
 
-def trainer_seconds(model: str, rows: Rows, grouped: bool, bf16: bool, gpu: bool) -> float:
+def trainer_seconds(model: str, rows: Rows, grouped: bool, bf16: bool) -> float:
     """The training loop alone: loading and tokenising are not counted."""
     import torch
     import transformers as hf
 
     tokenizer, clock = hf.AutoTokenizer.from_pretrained(model), []
     data = [dict(tokenizer(a, b, truncation=True, max_length=MAX_LENGTH), label=LABELS.index(c)) for a, b, c in rows]
-
-    class Clock(hf.TrainerCallback):
-        def on_epoch_begin(self, *arguments: Any, **options: Any) -> None:
-            if gpu:
-                torch.cuda.synchronize()
-            clock.append(time.perf_counter())
-
-        on_epoch_end = on_epoch_begin
-
-    with tempfile.TemporaryDirectory() as scratch:
-        arguments = hf.TrainingArguments(
-            scratch, per_device_train_batch_size=BATCH, num_train_epochs=2 if gpu else 1, learning_rate=RATE,
-            weight_decay=0.01, bf16=bf16, use_cpu=not gpu, save_strategy="no", report_to=[], disable_tqdm=True,
-            train_sampling_strategy="sequential" if grouped else "random",  # the rows come in grouped batches
-        )  # fmt: skip
-        network = hf.AutoModelForSequenceClassification.from_pretrained(model, num_labels=3, dtype=torch.float32)
-        hf.Trainer(network, arguments, train_dataset=data, processing_class=tokenizer, callbacks=[Clock()]).train()
+    network = hf.AutoModelForSequenceClassification.from_pretrained(model, num_labels=3, dtype=torch.float32)
+    gpu.run_trainer(
+        network, data, hf.DataCollatorWithPadding(tokenizer), lambda: clock.append(time.perf_counter()),
+        per_device_train_batch_size=BATCH, num_train_epochs=1, bf16=bf16, use_cpu=True,
+        train_sampling_strategy="sequential" if grouped else "random",  # the rows come in grouped batches
+    )  # fmt: skip
     return clock[-1] - clock[-2]
 
 
-def matmul_rate(width: int, bf16: bool, gpu: bool) -> float:
+def matmul_rate(width: int, bf16: bool) -> float:
     """The best FLOP/s of torch.mm on the feed-forward layer's shapes."""
     import torch
 
-    options: dict[str, Any] = {"dtype": torch.bfloat16 if bf16 else torch.float32, "device": "cuda" if gpu else "cpu"}
-    left, right, best = torch.randn(1280, width, **options), torch.randn(width, 4 * width, **options), float("inf")
+    dtype = torch.bfloat16 if bf16 else torch.float32
+    left, right, best = torch.randn(1280, width, dtype=dtype), torch.randn(width, 4 * width, dtype=dtype), float("inf")
     for _ in range(8):
         began = time.perf_counter()
-        for _ in range(100 if gpu else 2):
-            product = left @ right
-        product[0, 0].item()
-        best = min(best, (time.perf_counter() - began) / (100 if gpu else 2))
+        for _ in range(2):
+            torch.mm(left, right)
+        best = min(best, (time.perf_counter() - began) / 2)
     return 2 * 1280 * width * 4 * width / best
 
 
-def baselines(model: str, sample: Path, bf16: bool, gpu: bool) -> dict[str, float]:
+def baselines(model: str, sample: Path, bf16: bool) -> dict[str, float]:
     import transformers
 
     rows, width = json.loads(sample.read_text()), transformers.AutoConfig.from_pretrained(model).hidden_size
     return {
-        "default": trainer_seconds(model, rows["random"], False, False, gpu),
-        "grouped": trainer_seconds(model, rows["grouped"], True, bf16, gpu),
-        "matmul": matmul_rate(width, bf16, gpu),
+        "default": trainer_seconds(model, rows["random"], False, False),
+        "grouped": trainer_seconds(model, rows["grouped"], True, bf16),
+        "matmul": matmul_rate(width, bf16),
     }
 
 
@@ -121,59 +105,36 @@ def through_run(model: str, rows: Rows, scratch: Path) -> float:
         return json.loads(Path(out, "trials/t000.json").read_text())["outcome"]["epochs"][0]["seconds"]
 
 
-def on_gpu(model: str, rows: Rows, scratch: Path) -> float:
-    """The second epoch of the same stage code, without Ray."""
-    import numpy as np
-
-    from nlichain.trainables import stage
-    from nlichain.trainables.common.store import Store
-    from nlichain.trainables.hyperparameters import Hyperparameters
-    from nlichain.trainables.models import encoders, hub
-    from nlichain.trainables.models.tokens import tokenize
-    from nlichain.trainables.training import batches
-    from nlichain.trainables.training.run_stage import run_stage
-
-    store = Store(tempfile.mkdtemp(dir=scratch))
-    encoder, weights, vocabulary = encoders.import_encoder(model, *hub.find_folder(model), None)
-    store.commit(stage.encoder_entry(encoder.key, "weights"), weights)
-    tokens = tokenize(encoders.load_tokenizer(vocabulary), [(row[0], row[1]) for row in rows], MAX_LENGTH)
-    examples = batches.Examples(tokens, np.array([LABELS.index(row[2]) for row in rows]))
-    settings = Hyperparameters(RATE, BATCH, 2, 2, MAX_LENGTH, 0)
-    job = stage.Job(stage.Stage(encoder.key, None, "", "", LABELS, LABELS, settings), store.url, store.url, gpus=1)
-    *_, outcome = run_stage(job, batches.StageData(examples, examples))
-    return outcome.epochs[-1].seconds
-
-
 def main() -> None:
+    if "--gpu" in sys.argv:
+        gpu.main([argument for argument in sys.argv[1:] if argument != "--gpu"])
+        return
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=list(CPU_BATCHES))
-    parser.add_argument("--batches", type=int, help="of 32 pairs; 156 is the whole file, and the default on a GPU")
+    parser.add_argument("--batches", type=int, help="of 32 pairs; 156 is the whole file")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--baselines", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     keep_private()
     require_data()
-    import torch
     import transformers
 
     from nlichain.trainables.training.devices import cpu_has_bf16
 
-    gpu = arguments.gpu
-    bf16, cores = gpu or cpu_has_bf16(), None if gpu else 1
+    bf16 = cpu_has_bf16()
     if arguments.baselines:
-        print("\n" + json.dumps(baselines(arguments.models[0], arguments.baselines, bf16, gpu)))
+        print("\n" + json.dumps(baselines(arguments.models[0], arguments.baselines, bf16)))
         return
     lines = []
     for model in arguments.models:
-        both, tokens = samples(model, arguments.batches or (None if gpu else CPU_BATCHES.get(model, 8)))
+        both, tokens = samples(model, arguments.batches or CPU_BATCHES.get(model, 8))
         rows, rounds = both["random"], []
         with tempfile.TemporaryDirectory() as scratch:
             Path(scratch, "rows.json").write_text(json.dumps(both))
             peer = [sys.executable, __file__, "--models", model, "--baselines", Path(scratch, "rows.json")]
             for _ in range(arguments.rounds):
-                found = json.loads(timed(peer + ["--gpu"] * gpu, cores).output.splitlines()[-1])
-                rounds.append(found | {"ours": (on_gpu if gpu else through_run)(model, rows, Path(scratch))})
+                found = json.loads(timed(peer, cores=1).output.splitlines()[-1])
+                rounds.append(found | {"ours": through_run(model, rows, Path(scratch))})
                 print(model, rounds[-1], file=sys.stderr)
         middle = {key: median(each[key] for each in rounds) for key in rounds[0]}
         # The multiplications that no step can avoid: real tokens, through every layer but the last.
@@ -188,7 +149,7 @@ def main() -> None:
             share = f"{needed / middle[key] / middle['matmul']:.0%} of {middle['matmul'] / 1e9:.0f} GFLOP/s"
             speed, ratio = f"{len(rows) / middle[key]:.1f}", f"{middle[key] / middle['ours']:.2f}"
             lines.append([f"{model.split('/')[-1]}, {len(rows)} pairs", name, speed, ratio, share])
-    device = torch.cuda.get_device_name() if gpu else f"one core of {hardware()}, {'with' if bf16 else 'without'} bf16"
+    device = f"one core of {hardware()}, {'with' if bf16 else 'without'} bf16"
     header = ["Encoder", "Loop", "Pairs/s", "nlichain is faster by", "Share of matmul rate"]
     table(f"Training step on {device}, median of {arguments.rounds}", header, lines)
 

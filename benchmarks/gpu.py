@@ -1,0 +1,350 @@
+"""One GPU: is the packed step right, how fast is it beside a tuned Trainer, and how many trials should share it?
+
+Needs only torch, Transformers and Accelerate, and downloads nothing: the models have real sizes and random weights.
+
+    PYTHONPATH=.links python benchmarks/gpu.py
+"""
+
+import argparse
+import copy
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from harness import hardware, table
+
+from nlichain.trainables import stage
+from nlichain.trainables.common.environment import keep_private
+from nlichain.trainables.common.errors import first_line
+from nlichain.trainables.common.store import Store
+from nlichain.trainables.hyperparameters import Hyperparameters
+from nlichain.trainables.models.tokens import Tokens
+from nlichain.trainables.training.batches import Examples, StageData, epoch_batches
+
+RATE, MAX_LENGTH, LABELS = 2e-5, 256, ("contradiction", "entailment", "neutral")
+MODELS: dict[str, dict[str, Any]] = {
+    "bert-base": {"model_type": "bert"},
+    "deberta-v3-base": {
+        "model_type": "deberta-v2", "vocab_size": 128_100, "hidden_size": 768, "pooler_hidden_size": 768,
+        "num_hidden_layers": 12, "num_attention_heads": 12, "intermediate_size": 3072, "relative_attention": True,
+        "position_buckets": 256, "pos_att_type": ["p2c", "c2p"], "share_att_key": True, "norm_rel_ebd": "layer_norm",
+        "position_biased_input": False,
+    },
+    "bert-large": {
+        "model_type": "bert", "hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16,
+        "intermediate_size": 4096,
+    },
+    "toy": {
+        "model_type": "bert", "vocab_size": 200, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2,
+        "intermediate_size": 32,
+    },
+}  # fmt: skip
+TRAINER, STOCK, PACKED = "tuned Trainer", "stock step", "packed step"
+Span = tuple[float, float, float]  # start and end, on a clock that processes share, and the peak GiB on the GPU
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    device: str
+    precision: str
+    batch: int
+    batches: int
+    tokens: int
+
+    def config(self) -> Any:
+        import transformers as hf
+
+        if self.model in MODELS:
+            return hf.AutoConfig.for_model(**MODELS[self.model], num_labels=3)
+        return hf.AutoConfig.from_pretrained(self.model, num_labels=3)
+
+    def network(self) -> Any:
+        import torch
+        import transformers as hf
+
+        torch.manual_seed(0)
+        with torch.device(self.device):
+            return hf.AutoModelForSequenceClassification.from_config(self.config(), dtype=torch.float32)
+
+    def examples(self, batches: int, seed: int = 0) -> Examples:
+        """Log-normal lengths and Zipf's law of words, as text has them."""
+        draw, count = np.random.default_rng(seed), batches * self.batch
+        lengths = draw.lognormal(np.log(self.tokens), 0.45, count).clip(8, MAX_LENGTH).astype(np.int64)
+        ids = ((self.config().vocab_size - 5) ** draw.random(lengths.sum())).astype(np.int32) + 4
+        return Examples(Tokens(ids, None, lengths, lengths.cumsum() - lengths, 0), draw.integers(0, 3, count))
+
+    def settings(self, loop: str, epochs: int) -> Hyperparameters:
+        chosen: dict[str, Any] = {"precision": self.precision, "step": "stock" if loop == STOCK else "tuned"}
+        return Hyperparameters(RATE, self.batch, epochs, epochs, MAX_LENGTH, 0, **chosen)
+
+    def loops(self) -> list[str]:
+        """The last is the one that a study runs."""
+        from nlichain.trainables.models.families import is_packable
+
+        return [TRAINER, STOCK, *[PACKED] * is_packable(self.config())]
+
+
+def errors(case: Case) -> list[list[float]]:
+    """The packed and the stock step's relative error in logits and in gradients, against the stock step in fp32."""
+    import torch
+
+    from nlichain.trainables.models.packed import Packed
+    from nlichain.trainables.models.stock import Classifier
+    from nlichain.trainables.training.devices import without_cudnn_attention
+
+    network, (tokens, gold) = case.network().train(), case.examples(1)
+    for module in network.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+
+    @without_cudnn_attention()
+    def run(classifier: Classifier, dtype: torch.dtype | None) -> list[torch.Tensor]:
+        with torch.autocast(case.device, dtype, enabled=dtype is not None):
+            logits = classifier.logits(tokens, np.arange(case.batch)).float()
+        loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(gold).to(case.device))
+        gradients = torch.autograd.grad(256 * loss, list(classifier.model.parameters()), materialize_grads=True)
+        return [logits.detach(), torch.cat([gradient.ravel() for gradient in gradients])]
+
+    packed, exact = Packed(copy.deepcopy(network)), run(Classifier(network), None)
+    low = torch.bfloat16 if case.precision == "bf16" else torch.float16
+    return [
+        [float((found - true).norm() / true.norm()) for found, true in zip(run(each, low), exact, strict=True)]
+        for each in (packed, Classifier(network))
+    ]
+
+
+def run_trainer(network: Any, data: Sequence[Any], collate: Any, tick: Callable[[], None], **options: Any) -> None:
+    """`tick` is called before and after each epoch."""
+    import transformers as hf
+
+    class Clock(hf.TrainerCallback):
+        def on_epoch_begin(self, *arguments: Any, **options: Any) -> None:
+            tick()
+
+        on_epoch_end = on_epoch_begin
+
+    with tempfile.TemporaryDirectory() as scratch:
+        arguments = hf.TrainingArguments(
+            scratch, learning_rate=RATE, weight_decay=0.01, save_strategy="no", report_to=[], disable_tqdm=True,
+            **options,
+        )  # fmt: skip
+        trainer = hf.Trainer(network, arguments, collate, data, callbacks=[Clock()])
+        trainer.remove_callback(hf.PrinterCallback)
+        trainer.train()
+
+
+def _trainer_epochs(case: Case, tick: Callable[[], None]) -> None:
+    """All but compiled: batches sorted by length and padded beforehand, and no wait for the device."""
+    import torch
+
+    from nlichain.trainables.models.stock import Classifier
+    from nlichain.trainables.training.devices import without_cudnn_attention
+
+    network, (tokens, gold) = case.network(), case.examples(case.batches)
+    data = [
+        {name: tensor.cpu() for name, tensor in Classifier(network).batch(tokens, rows).items()}
+        | {"labels": torch.from_numpy(gold[rows])}
+        for rows in np.argsort(tokens.lengths).reshape(-1, case.batch)
+    ]
+    with without_cudnn_attention():
+        run_trainer(
+            network, data, lambda one: one[0], tick, per_device_train_batch_size=1, num_train_epochs=2,
+            use_cpu=case.device == "cpu", optim="adamw_torch_fused", logging_nan_inf_filter=False,
+            accelerator_config={"non_blocking": True}, **{case.precision: True},
+        )  # fmt: skip
+
+
+def _our_epochs(case: Case, loop: str, tick: Callable[[], None]) -> None:
+    from nlichain.trainables.training import devices, stepper
+
+    examples, settings = case.examples(case.batches), case.settings(loop, 2)
+    accelerator = devices.new_accelerator(case.precision, case.device == "cuda")
+    classifier, warnings = devices.choose_step(case.network(), settings.step, examples.tokens, examples.tokens)
+    if warnings:
+        raise RuntimeError(warnings[0])
+    steps = stepper.Stepper(classifier, examples, accelerator, settings)
+    for epoch in range(2):
+        classifier.begin_epoch(epoch)
+        tick()
+        for rows in epoch_batches(len(examples.gold), settings, 0):
+            steps.step(rows, RATE)
+        tick()
+
+
+def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None]) -> Span:
+    """From the last but one time that `work` reads the clock, to the last. Processes start each span together."""
+    import torch
+
+    from nlichain.trainables.training import devices
+
+    clock: list[float] = []
+    on_gpu = case.device == "cuda"
+
+    def tick() -> None:
+        if on_gpu:
+            torch.cuda.synchronize()
+        if barrier and len(clock) % 2 == 0:
+            barrier.wait(300)
+        clock.append(time.time())
+
+    try:
+        if on_gpu:
+            torch.cuda.reset_peak_memory_stats()
+        work(tick)
+        return clock[-2], clock[-1], torch.cuda.max_memory_reserved() / 2**30 if on_gpu else 0.0
+    except Exception:
+        if barrier:
+            barrier.abort()
+        raise
+    finally:
+        devices.free_memory()
+
+
+def warm_epoch(case: Case, loop: str, barrier: Any = None) -> Span:
+    """An epoch's steps, on batches that the loop has seen once."""
+    if loop == TRAINER:
+        return _timed(case, barrier, lambda tick: _trainer_epochs(case, tick))
+    return _timed(case, barrier, lambda tick: _our_epochs(case, loop, tick))
+
+
+def whole_stage(case: Case, loop: str, cache: str, barrier: Any = None) -> Span:
+    """Three epochs as a worker runs them: loading, scoring, snapshots and saving included."""
+    from nlichain.trainables.training.run_stage import run_stage
+
+    data = StageData(case.examples(case.batches), case.examples(-(-case.batches // 4), 1))
+
+    def work(tick: Callable[[], None]) -> None:
+        with tempfile.TemporaryDirectory() as store:
+            first = stage.Stage("random", None, "", "", LABELS, LABELS, case.settings(loop, 3))
+            tick()
+            list(run_stage(stage.Job(first, store, cache, gpus=case.device == "cuda"), data))
+            tick()
+
+    return _timed(case, barrier, work)
+
+
+def store_encoder(case: Case, cache: str) -> None:
+    from nlichain.trainables.models.encoders import model_files
+
+    network = case.network()
+    Store(cache).replace(
+        stage.encoder_entry("random", "weights"), model_files(network.config, network.state_dict(), ())
+    )
+
+
+def check(cases: Sequence[Case]) -> bool:
+    """The packed step passes if its error is at most twice the stock step's."""
+    lines = []
+    for case in cases:
+        for precision in dict.fromkeys([case.precision, "fp16"] if case.device == "cuda" else ["bf16"]):
+            if PACKED in case.loops():
+                packed, stock = errors(replace(case, precision=precision))
+                passed = all(ours <= 2 * theirs for ours, theirs in zip(packed, stock, strict=True))
+                cells = [f"{ours:.1e} ({theirs:.1e})" for ours, theirs in zip(packed, stock, strict=True)]
+                lines.append([case.model, precision, *cells, "yes" if passed else "NO"])
+    header = ["Encoder", "Precision", "Logits", "Gradients", "Passes"]
+    table("Relative error of the packed step (and the stock step) against fp32", header, lines)
+    return all(line[-1] == "yes" for line in lines)
+
+
+def alone(case: Case, rounds: int, cache: str) -> None:
+    loops, pairs, lines = case.loops(), case.batch * case.batches, []
+    epochs = [{loop: warm_epoch(case, loop) for loop in loops} for _ in range(rounds)]
+    seconds = {loop: [each[loop][1] - each[loop][0] for each in epochs] for loop in loops}
+    for loop in loops:
+        speed = (
+            f"{pairs / median(seconds[loop]):.0f} ({pairs / max(seconds[loop]):.0f}–{pairs / min(seconds[loop]):.0f})"
+        )
+        ratio = median(theirs / ours for theirs, ours in zip(seconds[TRAINER], seconds[loop], strict=True))
+        whole = None if loop == TRAINER else whole_stage(case, loop, cache)
+        took = f"{whole[1] - whole[0]:.1f}" if whole else ""
+        lines.append([loop, speed, f"{ratio:.2f}", f"{epochs[-1][loop][2]:.1f}", took])
+    header = ["Loop", "Pairs/s (range)", "Times the Trainer", "GPU GiB", "Whole stage, s"]
+    table(f"{case.model} alone, median of {rounds}", header, lines)
+
+
+def _prepare(case: Case) -> None:
+    from nlichain.trainables.training.devices import prepare_process
+
+    warm_epoch(replace(case, model="toy", batches=1), TRAINER)  # the imports, and CUDA's start
+    prepare_process(1)
+
+
+def shared(case: Case, counts: Sequence[int], cache: str) -> None:
+    """The first model's loops in several processes at once, as `resources.gpus_per_trial` would place them."""
+    spawn, lines, loops = multiprocessing.get_context("spawn"), [], case.loops()
+    pools = [ProcessPoolExecutor(1, spawn) for _ in range(max(counts))]
+    with spawn.Manager() as manager:
+
+        def rate(count: int, each: float, job: Callable[..., Span], *arguments: str) -> str:
+            barrier = manager.Barrier(count)
+            running = [pool.submit(job, case, *arguments, barrier) for pool in pools[:count]]
+            if faults := [first_line(error) for future in running if (error := future.exception())]:
+                print(f"{count} trials, {arguments[0]}: {max(faults, key=len)}", file=sys.stderr)
+                return "failed"
+            starts, ends, _ = zip(*(future.result() for future in running), strict=True)
+            return f"{count * each / (max(ends) - min(starts)):.1f}"
+
+        for future in [pool.submit(_prepare, case) for pool in pools]:
+            future.exception()  # what fails here fails again below, and is reported there
+        for count in counts:
+            speeds = [rate(count, case.batch * case.batches, warm_epoch, loop) for loop in loops]
+            lines.append([count, *speeds, rate(count, 60, whole_stage, loops[-1], cache)])
+    for pool in pools:
+        pool.shutdown()
+    header = ["Trials", *(f"{loop}, pairs/s" for loop in loops), "Whole stages a minute"]
+    table(f"{case.model}, all trials on the device together", header, lines)
+
+
+def main(given: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--models", nargs="+", default=list(MODELS)[:2], help=f"{', '.join(MODELS)}, or a checkpoint")
+    parser.add_argument("--batch", type=int, default=16)
+    parser.add_argument("--batches", type=int, default=40, help="in an epoch")
+    parser.add_argument("--tokens", type=int, default=32, help="in the median pair")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--trials", nargs="*", type=int, default=[1, 2, 4, 8], help="that share the device")
+    parser.add_argument("--cpu", action="store_true", help="to try the script, with --models toy")
+    arguments = parser.parse_args(given)
+    keep_private()
+    if not arguments.cpu:  # the Trainer would spread over them all
+        os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    import accelerate
+    import torch
+    import transformers
+
+    from nlichain.trainables.training import devices, gpus
+
+    if not arguments.cpu and ((fault := gpus.gpu_fault()) or not torch.cuda.is_available()):
+        sys.exit(fault or "There is no GPU. To try the script without one: --cpu --models toy")
+    device, precision = ("cpu", "bf16") if arguments.cpu else ("cuda", devices.choose_precision("auto", True, 0))
+    sizes = arguments.batch, arguments.batches, arguments.tokens
+    cases = [Case(model, device, precision, *sizes) for model in arguments.models]
+    print("No GPU" if arguments.cpu else torch.cuda.get_device_name(), hardware(), sep="; ")
+    print(", ".join(f"{each.__name__} {each.__version__}" for each in (torch, transformers, accelerate)))
+    print("{}, batch {}, {} batches an epoch, {} tokens in the median pair".format(precision, *sizes), flush=True)
+    passed = check(cases)
+    if not arguments.cpu:
+        _prepare(cases[0])
+    with tempfile.TemporaryDirectory() as scratch:
+        for at, case in enumerate(cases):
+            store_encoder(case, cache := str(Path(scratch, str(at))))
+            alone(case, arguments.rounds, cache)
+        if arguments.trials:
+            shared(cases[0], arguments.trials, str(Path(scratch, "0")))
+    if not passed:
+        sys.exit("The packed step is wrong on this device. Set `training.step: stock`, and send us this output.")
+
+
+if __name__ == "__main__":
+    main()
