@@ -26,6 +26,9 @@ lint: install
 	$(BIN)/lint-imports
 
 bench: install
+	$(BIN)/python benchmarks/presets.py
+	$(BIN)/python benchmarks/recipe.py small confirm
+	$(BIN)/python benchmarks/recipe.py head --sets SICK
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/study.py
 	$(BIN)/python benchmarks/scale.py

@@ -16,7 +16,10 @@ _Location = str | os.PathLike[str]
 def run_study(
     study: _Location, out: _Location, *, cache: _Location | None = None, address: str | None = None
 ) -> dict[str, Any]:
-    """Search, select, score and report, as `nlichain run` does. Called again, it resumes or extends."""
+    """Search, select, score and report, as `nlichain run` does. Called again, it resumes or extends.
+
+    `study` is a study file, or a file of labelled pairs.
+    """
     from nlichain.search.commands.run import run
     from nlichain.search.tuning.progress import Progress
 

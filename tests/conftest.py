@@ -112,3 +112,29 @@ def finished(finished_once, here):
     folder, copy = finished_once
     shutil.rmtree(folder)
     return shutil.copytree(copy, folder)
+
+
+@pytest.fixture(scope="session")
+def nli_encoder(tmp_path_factory, encoder):
+    """The generated encoder, trained on generated pairs, with a head whose labels are not in our order."""
+    import torch
+    import transformers
+
+    from nlichain.search.commands.demo import generated_pairs
+
+    names, pairs = ["NEUTRAL", "ENTAILMENT", "CONTRADICTION"], generated_pairs(640, 9, noise=0)
+    torch.manual_seed(0)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(encoder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(encoder, id2label=dict(enumerate(names)))
+    optimizer = torch.optim.AdamW(model.parameters(), 5e-3)
+    for at in range(0, len(pairs), 16):
+        sides = [[pair[side] for pair in pairs[at : at + 16]] for side in ("premise", "hypothesis", "label")]
+        gold = torch.tensor([names.index(label.upper()) for label in sides.pop()])
+        model(**tokenizer(*sides, padding=True, return_tensors="pt"), labels=gold).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    folder = tmp_path_factory.mktemp("nli-encoder")
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    (folder / "README.md").write_text("---\ndatasets: [stanfordnlp/snli]\n---\nGenerated, for tests.\n")
+    return folder

@@ -218,7 +218,7 @@ def scored(*scores, done=True):
     return Outcome(tuple(Epoch(1, score, score, 1, 1) for score in scores), done=done)
 
 
-def simulate(schedule, result_of, slots=2, seed=0):
+def simulate(schedule, result_of, slots=2, seed=0, whole=True):
     """Runs a schedule with no training: stages end in a random order, as `result_of(stage, record)` says.
 
     Returns the stages that ran.
@@ -230,7 +230,7 @@ def simulate(schedule, result_of, slots=2, seed=0):
         ran += [job.stage for job in iter(lambda: schedule.next_job(ResourceAllocation(1, 0, 1, 1, slots)), None)]
         assert len(ran) < 1000, "it never ends"
         if not schedule.in_flight:
-            assert schedule.trials_to_run == 0
+            assert schedule.trials_to_run == 0 or not whole
             return ran
         schedule.started |= schedule.in_flight.keys()
         key = str(draw.choice(list(schedule.in_flight)))

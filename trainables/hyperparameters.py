@@ -13,6 +13,7 @@ from nlichain.trainables.common.metrics import Metric
 
 Precision = Literal["auto", "bf16", "fp16", "fp32"]
 Step = Literal["tuned", "stock"]  # `tuned` is the study file's word for the packed step
+Recipe = Literal["classic", "anneal"]  # to a stage, the shape of its learning rate
 ClassWeights = Literal["none", "balanced"]
 
 
@@ -29,7 +30,7 @@ class Searchable:
 class Hyperparameters:
     learning_rate: Annotated[float, Searchable("learning rate", {"gt": 0}, "log", ".2e", {"low": 1e-5, "high": 5e-5})]
     batch_size: Annotated[int, Searchable("batch", {"ge": 1, "le": 100_000}, space=[16])]
-    max_epochs: int
+    max_epochs: Annotated[int, Searchable("most epochs", {"ge": 1, "le": 100_000}, "linear")]
     patience: int
     max_length: int
     seed: int
@@ -37,10 +38,12 @@ class Hyperparameters:
     precision: Precision = "auto"
     step: Step = "tuned"
     min_steps: int = 0  # an epoch repeats a small set until it has this many steps
-    weight_decay: float = 0.01
-    layer_decay: float = 1.0
-    class_weights: ClassWeights = "none"
-    frozen_layers: int = 0
+    weight_decay: Annotated[float, Searchable("weight decay", {"ge": 0, "le": 1}, "linear", ".3g")] = 0.01
+    layer_decay: Annotated[float, Searchable("layer decay", {"gt": 0, "le": 1}, "linear", ".3g")] = 1.0
+    class_weights: Annotated[ClassWeights, Searchable("class weights")] = "none"
+    frozen_layers: Annotated[int, Searchable("frozen layers", {"ge": 0, "le": 1000}, "linear")] = 0
+    recipe: Recipe = "classic"
+    dropout: float | None = None  # None leaves the checkpoint's own rates
 
 
 SEARCHABLE: dict[str, Searchable] = {

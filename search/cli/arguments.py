@@ -1,6 +1,6 @@
 """Commands and flags."""
 
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser, BooleanOptionalAction, _ActionsContainer
 from pathlib import Path
 
 
@@ -31,16 +31,36 @@ def parser() -> ArgumentParser:
         )
         own.add_argument("--with-text", action="store_true", help="show the most confident errors, with their text")
 
-    def reads(own: ArgumentParser) -> None:
+    def reads(own: _ActionsContainer) -> None:
         own.add_argument("--column", metavar="ROLE=NAME", action="append", default=[], help="such as premise=note")
         own.add_argument("--label", metavar="NAME=MEANING", action="append", default=[], help="such as 0=entailment")
+
+    def plans(own: ArgumentParser) -> None:
+        own.add_argument("--time-limit", metavar="TIME", help="for the whole command, such as 20m; it sizes the search")
+        pairs = own.add_argument_group("with a file of pairs")
+        pairs.add_argument("--test", metavar="FILE", type=Path, help="default: a fifth of the pairs")
+        pairs.add_argument(
+            "--intermediate",
+            metavar="FILE",
+            type=Path,
+            action="append",
+            default=[],
+            help="also try training on it first",
+        )
+        reads(pairs)
+        pairs.add_argument("--metric", choices=["accuracy", "macro_f1"], help="default: accuracy")
+        pairs.add_argument("--preset", choices=["fast", "balanced", "best"], help="default: fast; with a GPU, balanced")
 
     study, folder = ("STUDY", "the study's YAML file"), ("DIR", "a study folder")
     own = command("demo", "studies.demo", "run a whole small study on generated data, with no download")
     own.add_argument("--out", metavar="DIR", type=Path, default=Path("nlichain-demo"), help="default: nlichain-demo")
-    trains(command("check", "studies.check", "validate a study and print its plan; trains nothing", study), False)
-    own = command("run", "studies.run", "search, select, score and report; run again, it resumes or extends", study)
+    either = ("STUDY", "a file of labelled pairs, or a study's YAML file")
+    own = command("check", "studies.check", "validate pairs or a study, and print the plan; trains nothing", either)
+    trains(own, False)
+    plans(own)
+    own = command("run", "studies.run", "search, select, score and report; run again, it resumes or extends", either)
     trains(own)
+    plans(own)
     reports(own)
 
     own = command("select", "folders.select", "select an ensemble", ("DIR", "a study folder or a predictions folder"))

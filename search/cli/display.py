@@ -1,7 +1,10 @@
 """Progress on standard error, and results on standard output."""
 
+import shlex
 import sys
 import time
+from itertools import count
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console, Group
@@ -44,6 +47,8 @@ class Display(Progress):
         elif item.status != "running":
             cached = isinstance(item, Prefix) and item.times_trained == 0
             ending = "found in the cache" if cached else f"{item.status} after epoch {epochs}"
+            if isinstance(item, Trial) and item.untouched:
+                ending = "scored"
             self.say(f"{item.title}: {ending}, dev {item.outcome.best.score:.3f}")
         for flag in item.flags if item.status == "finished" else ():
             self.warn(f"{item.title} {flag}")
@@ -93,12 +98,28 @@ def show_selection(summary: dict[str, Any]) -> None:
     single, ensemble, metric = summary["best_single"], summary["ensemble"], summary["metric"]
     members = ", ".join(name + (f" ×{times}" if times > 1 else "") for name, times in ensemble["members"].items())
     for name, figures in (
+        *((f"Untouched: {each['id']}, {each['encoder']}", each) for each in summary["zero_shot"]),
         (f"Best single: {single['id']}", single),
         (f"Ensemble: {ensemble['operator']} of {members}", ensemble),
     ):
         splits = {"dev": "dev", "cv": "cross-validated", "test": "test"}
         scores = [
-            f"{splits[split]} {value:.3f}" for split in splits if (value := figures[f"{split}_{metric}"]) is not None
+            f"{splits[split]} {value:.3f}"
+            for split in splits
+            if (value := figures.get(f"{split}_{metric}")) is not None
         ]
         print(printable(f"{name}\n  {metric}: {', '.join(scores)}"))
     print(summary["verdict"]["sentence"])
+
+
+def show_result(summary: dict[str, Any], out: str) -> None:
+    """The last lines of a run: the one figure to quote, and what to type next."""
+    ensemble, metric = summary["ensemble"], summary["metric"]
+    if (value := ensemble[f"test_{metric}"]) is None:
+        print("\nThere is no test score, for want of labelled test pairs.")
+    else:
+        interval = ensemble[f"test_{metric}_interval"]
+        spread = " (95% interval {:.3f} to {:.3f})".format(*interval) if interval else ""
+        print(f"\nTest {metric.replace('_f1', ' F1')}: {value:.3f}{spread}")
+    free = next(name for at in count(1) if not Path(name := "model" if at == 1 else f"model-{at}").exists())
+    print(printable(f"Next: nlichain export {shlex.quote(out)} --out {free}"))

@@ -31,7 +31,7 @@ def select(arguments: Namespace) -> None:
         print(json.dumps(found, indent=1))
         return
     show_selection(found)
-    if arguments.out or found["trials"]:
+    if arguments.out or found["trials"] or found["zero_shot"]:
         show_report_path(arguments.out or arguments.dir)
 
 

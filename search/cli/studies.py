@@ -1,22 +1,36 @@
-"""Commands that take a study file."""
+"""Commands that take a study file, or a file of pairs in its place."""
 
 import shlex
 from argparse import Namespace
 
-from nlichain.search.cli.display import Display, show_selection
+from nlichain.search.cli.display import Display, show_result, show_selection
+from nlichain.search.cli.files import layout_of
 from nlichain.search.cli.folders import report_options, show_report_path
-from nlichain.search.config.schema import chain_name
+from nlichain.search.config.draft import PairsOptions
+from nlichain.search.config.schema import chain_name, seconds_in
 from nlichain.search.report.table import Table
-from nlichain.trainables.common.errors import printable
+from nlichain.trainables.common.errors import InputError, printable
+
+
+def _plan_flags(arguments: Namespace) -> tuple[PairsOptions, float | None]:
+    try:
+        limit = None if arguments.time_limit is None else seconds_in(arguments.time_limit.strip())
+    except ValueError as error:
+        raise InputError(f"--time-limit {arguments.time_limit}: {error}.") from None
+    if limit == 0:
+        raise InputError(f"--time-limit {arguments.time_limit}: should be more than zero, such as 20m.")
+    intermediates = tuple(dict.fromkeys(arguments.intermediate))
+    return PairsOptions(arguments.test, intermediates, layout_of(arguments), arguments.metric, arguments.preset), limit
 
 
 def run(arguments: Namespace) -> None:
     from nlichain.search.commands.run import run
 
-    show_selection(
-        run(arguments.study, arguments.out, arguments.cache, arguments.address, Display(), report_options(arguments))
-    )
+    places, shown = (arguments.study, arguments.out, arguments.cache, arguments.address), report_options(arguments)
+    summary = run(*places, Display(), shown, *_plan_flags(arguments))
+    show_selection(summary)
     show_report_path(arguments.out)
+    show_result(summary, arguments.out)
 
 
 def demo(arguments: Namespace) -> None:
@@ -33,7 +47,7 @@ def demo(arguments: Namespace) -> None:
 def check(arguments: Namespace) -> None:
     from nlichain.search.commands.check import check
 
-    for line in check(arguments.study, arguments.out, arguments.cache, arguments.address):
+    for line in check(arguments.study, arguments.out, arguments.cache, arguments.address, *_plan_flags(arguments)):
         print(printable(line))
 
 

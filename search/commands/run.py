@@ -1,13 +1,16 @@
 """`run`, the main job: search, select, score, report."""
 
+import math
+import time
 from contextlib import ExitStack
 from typing import Any
 
 from nlichain.search.commands.steps.conclusions import Conclusions
 from nlichain.search.commands.steps.selection import select_study, stored_options
-from nlichain.search.commands.steps.session import opened
+from nlichain.search.commands.steps.session import Session, opened
+from nlichain.search.commands.steps.source import study_from
 from nlichain.search.commands.steps.training import StageRunner, why_none_finished
-from nlichain.search.config.loader import read_study
+from nlichain.search.config.draft import PairsOptions
 from nlichain.search.report.findings import findings_of
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.storage.directory import Location
@@ -19,6 +22,10 @@ from nlichain.trainables.common.errors import RunError
 RESTORE_ROUNDS = 3  # a member that is trained again on a GPU scores a little differently, and may change the selection
 
 
+def _budget(session: Session) -> int:
+    return max(session.file.study.search.trials, session.manifest.least_trials)
+
+
 def run(
     study: Location,
     out: Location,
@@ -26,18 +33,28 @@ def run(
     address: str | None,
     progress: Progress,
     shown: ReportOptions | None = None,
+    options: PairsOptions | None = None,
+    time_limit: float | None = None,
 ) -> dict[str, Any]:
-    file, shown = read_study(study), shown or ReportOptions()
+    """`study` is a study file or a file of pairs."""
+    began, shown = time.monotonic(), shown or ReportOptions()
+    file = study_from(study, out, address, options or PairsOptions(), time_limit, progress)
     with opened(file, out, progress, shown.by) as session, ExitStack() as stack:
         shown.check(session.inputs)
-        directory, runner = session.directory, StageRunner(session, cache, address, stack)
-        budget = max(file.study.search.trials, session.manifest.least_trials)
-        ended = sum(trial.status != "running" and not trial.retry for trial in session.trials)
-        runner.begin(will_train=ended < max(budget, len(session.trials)) or session.new_test)
+        directory, ends = session.directory, began + (file.study.time_limit or math.inf)
+        runner, searched = (
+            StageRunner(session, cache, address, stack, ends),
+            [t for t in session.trials if not t.untouched],
+        )
+        ended = sum(trial.status != "running" and not trial.retry for trial in searched)
+        runner.begin(will_train=ended < max(_budget(session), len(searched)) or session.new_test)
         plan, inputs = runner.plan, session.inputs
         trials = resumed(plan, directory, session.trials, progress.warn)
+        for trial in plan.new_untouched(trials):
+            directory.save(trial)
+            trials.insert(sum(each.untouched for each in trials), trial)
         for _ in range(RESTORE_ROUNDS):
-            trials = runner.run(SearchSampler(file.study, budget, trials), trials)
+            trials = runner.run(SearchSampler(plan.study, _budget(session), trials), trials)
             selection = select_study(directory, inputs, trials, stored_options(directory, inputs, trials, progress))
             if selection is None or any(trial.status == "running" for trial in trials):
                 break

@@ -22,6 +22,8 @@ Place = tuple[str | int, ...]
 class StudyFile:
     path: Path
     study: Study
+    location: str  # what to give `nlichain run`, to run it again
+    draft: str | None = None  # its text, where it is made from a file of pairs and is yet to be written
 
     def locate(self, model: str) -> str:
         """A model's folder beside the study file if there is one, and otherwise its name as written."""
@@ -29,15 +31,20 @@ class StudyFile:
         return str(folder) if folder.is_dir() or model.startswith((".", "~")) or Path(model).is_dir() else model
 
 
-def read_study(location: str | os.PathLike[str]) -> StudyFile:
+def read_study(location: str | os.PathLike[str], time_limit: float | None = None) -> StudyFile:
     path = Path(location).absolute()
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: is larger than a study file's limit of 1 MB. Name the study's YAML file.")
+    return StudyFile(path, parse_study(read_text(path), path, time_limit), str(path))
+
+
+def parse_study(text: str, path: Path, time_limit: float | None = None) -> Study:
+    """`time_limit` goes over the file's own."""
     lines: dict[Place, int] = {}
     try:
-        root = yaml.compose(read_text(path).replace("\xa0", " "), yaml.SafeLoader)
+        root = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)
         if not isinstance(root, yaml.MappingNode):
-            raise InputError(f"{path}: is not a study file. It needs the keys `target:` and `encoders:`.")
+            raise InputError(f"{path}: is not a study file. It needs `target:`, and `encoders:` or `preset:`.")
         settings = {"name": path.stem} | _plain(root, (), lines, path)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -47,7 +54,8 @@ def read_study(location: str | os.PathLike[str]) -> StudyFile:
     except (yaml.YAMLError, RecursionError):
         raise InputError(f"{path}: not valid YAML: it holds control characters, or nests too deeply.") from None
     try:
-        return StudyFile(path, Study.model_validate(settings, context={"folder": path.parent}))
+        limit = {"time_limit": time_limit} if time_limit else {}
+        return Study.model_validate(settings | limit, context={"folder": path.parent})
     except ValidationError as error:
         # A misspelt key also leaves the real one missing; the misspelling is the cause.
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar, get_type_hints
 from urllib.parse import urlsplit
@@ -20,9 +21,10 @@ from pydantic import (
     model_validator,
 )
 
+from nlichain.search.config.presets import RECIPES, PresetName, with_preset
 from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.hyperparameters import SEARCHABLE, Hyperparameters, Precision, Step
+from nlichain.trainables.hyperparameters import SEARCHABLE, ClassWeights, Hyperparameters, Precision, Recipe, Step
 
 T = TypeVar("T")
 
@@ -44,7 +46,7 @@ def _file_or_fraction(value: Any, info: ValidationInfo) -> Path | float:
     return share
 
 
-def _seconds(value: Any) -> Any:
+def seconds_in(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     part = r"(\d+(?:\.\d+)?) *(d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|ec(?:ond)?s?)? *"
@@ -60,6 +62,11 @@ def _distinct(values: list[T]) -> list[T]:
     return values
 
 
+def _class_weights(value: Any) -> Any:
+    word = str(value).lower()
+    return {"true": "balanced", "yes": "balanced", "false": "none", "no": "none"}.get(word, word)
+
+
 def _named(value: Any) -> Any:
     return {"name": value} if isinstance(value, str) else value
 
@@ -70,7 +77,7 @@ Several = Annotated[list[T], _listed, Field(min_length=1), AfterValidator(_disti
 Count = Annotated[int, Field(ge=1, le=100_000)]
 Size = Annotated[int, Field(ge=1)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Duration = Annotated[Rate, BeforeValidator(_seconds)]
+Duration = Annotated[Rate, BeforeValidator(seconds_in)]
 File = Annotated[Path, AfterValidator(_beside_study)]
 Split = Annotated[Path | float, BeforeValidator(_file_or_fraction)]
 
@@ -102,6 +109,7 @@ class Target(Source):
     test: Split | None = None
     test_labels: File | None = None
     strip_deid: Several[bool] = [True]
+    stratify: bool = False
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -122,6 +130,8 @@ class ModelName(Section):
 
 class EncoderChoice(ModelName):
     lowercase: bool | None = None
+    keep_head: Annotated[bool | Literal["auto"] | None, _lower] = None  # `auto` under a preset, and else false
+    optional: bool = False  # left out, with a warning, where it cannot be had
 
 
 class Range(Section, Generic[T]):
@@ -138,6 +148,8 @@ class Range(Section, Generic[T]):
 def _value(name: str) -> Any:
     """The type of one value of a searchable hyperparameter."""
     kind, limits = get_type_hints(Hyperparameters)[name], dict[str, Any](SEARCHABLE[name].limits)
+    if kind is ClassWeights:
+        return Annotated[kind, BeforeValidator(_class_weights)]
     return Annotated[kind, Field(**limits, allow_inf_nan=False) if kind is float else Field(**limits)]
 
 
@@ -184,12 +196,19 @@ class IntermediateTraining(Section):
 class Training(_Fixed):
     """Also has a key for each searchable hyperparameter with a default. A key reaches the one of its name."""
 
+    recipe: Annotated[Recipe, _lower] = "classic"
     max_epochs: Count = 80
-    patience: Count = 4
+    patience: Count | None = 4  # None where a recipe runs every schedule to its end
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
     max_length: Annotated[int, Field(ge=8)] = 256
     precision: Annotated[Precision, _lower] = "auto"
     step: Annotated[Step, _lower] = "tuned"
     intermediate: IntermediateTraining = IntermediateTraining()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_recipe(cls, given: Any) -> Any:
+        return RECIPES.get(str(given.get("recipe")).strip().lower(), {}) | given if isinstance(given, dict) else given
 
 
 class Resources(Section):
@@ -260,6 +279,9 @@ class Prompting(Section):
 
 class Study(Section):
     name: Annotated[str, Field(min_length=1, max_length=200)]
+    preset: Annotated[PresetName | None, _lower] = None
+    time_limit: Duration | None = None
+    zero_shot: bool = False
     seed: Annotated[int, Field(ge=0)] = 0
     target: Target
     intermediates: dict[
@@ -273,6 +295,11 @@ class Study(Section):
     resources: Resources = Resources()
     curve: Curve = Curve()
     prompting: Prompting | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, given: Any) -> Any:
+        return with_preset(given) if isinstance(given, dict) else given
 
     @field_validator("encoders")
     @classmethod
@@ -301,6 +328,18 @@ class Study(Section):
     @property
     def all_chains(self) -> list[tuple[str, ...]]:
         return self.chains or [(), *((name,) for name in self.intermediates)]
+
+    @property
+    def keep_heads(self) -> dict[str, bool | Literal["auto"]]:
+        unsaid: Literal["auto", False] = "auto" if self.preset else False
+        return {each.name: unsaid if each.keep_head is None else each.keep_head for each in self.encoders}
+
+    def wants_head(self, encoder: str) -> bool:
+        """To train on from, or to score untouched."""
+        return self.zero_shot or bool(self.keep_heads[encoder])
+
+    def without(self, encoders: Collection[str]) -> Self:
+        return self.model_copy(update={"encoders": [each for each in self.encoders if each.name not in encoders]})
 
 
 def chain_name(chain: tuple[str, ...]) -> str:

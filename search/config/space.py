@@ -9,7 +9,7 @@ from nlichain.search.config.schema import Range, Study, chain_name
 from nlichain.trainables.hyperparameters import SEARCHABLE
 
 Params = dict[str, Any]  # a value for each hyperparameter that is searched
-Dimension = Range[float] | list[Any]
+Dimension = Range[Any] | list[Any]
 CHOICE_KEYS = {
     "encoder": "encoders",
     "chain": "chains",
@@ -77,8 +77,21 @@ class SearchSpace:
         for name, dimension in self.dimensions.items():
             if scale := SEARCHABLE[name].scale:
                 low, high = _ends(dimension)
-                params[name] = float(f"{math.sqrt(low * high) if scale == 'log' else (low + high) / 2:.3g}")
+                middle = math.sqrt(low * high) if scale == "log" else (low + high) / 2
+                params[name] = round(middle) if isinstance(low, int) else float(f"{middle:.3g}")
         return params
+
+    @property
+    def first(self) -> Params:
+        """The best guess before any result: the middle of a range, and what a list names first."""
+        return self.typical | {name: each[0] for name, each in self.dimensions.items() if isinstance(each, list)}
+
+    @property
+    def most_epochs(self) -> int:
+        return _ends(self.dimensions.get("max_epochs") or [self.fixed["max_epochs"]])[1]
+
+    def epochs(self, params: Params) -> int:
+        return (self.fixed | params)["max_epochs"]
 
     def completed(self, params: Params) -> Params:
         """A recorded trial's value in each of today's dimensions."""

@@ -1,5 +1,6 @@
 """A study's pairs: its target splits and its intermediate sets."""
 
+import shlex
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,9 +10,10 @@ from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reader import read_pairs, require_labels, with_unique_ids
-from nlichain.trainables.data.splits import sample, split_off
+from nlichain.trainables.data.splits import sample, split_off, split_stratified
 
 OVERLAP_COLUMN = "rouge1"  # written by convert-qa
+FEWEST_PAIRS, FEWEST_OF_A_LABEL = 15, 3  # to split by label
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,24 @@ def read_target(study: Study, keep: tuple[str, ...] = ()) -> Corpus:
     train = read_pairs(target.train, layout)
     require_labels(train, "target")
     whole, splits = len(train), {}
+    if target.stratify and (cuts := sum(isinstance(source, float) for source in (target.test, target.dev))):
+        _require_splittable(train, cuts + 1)
     for name, source in (("test", target.test), ("dev", target.dev)):
         if isinstance(source, Path):
             splits[name] = read_pairs(source, layout, target.test_labels if name == "test" else None)
         elif source is not None:
             if round(source * whole) == 0:
                 raise InputError(f"`target.{name}`: {source} of {whole} pairs is an empty split. Raise the fraction.")
-            train, part = split_off(train, round(source * whole), study.seed)
+            if target.stratify:
+                spare = 2 if name == "test" and isinstance(target.dev, float) else 1
+                train, part = split_stratified(train, round(source * whole), study.seed, spare)
+            else:
+                train, part = split_off(train, round(source * whole), study.seed)
+            if not part.pairs:
+                raise InputError(
+                    f"{train.source}: no group can go to {name} without taking a label away from train. "
+                    "Label pairs from more groups, or group by another column."
+                )
             splits[name] = replace(part, skipped={}, notes=())
     _require_two_labels(train)
     for name, pairs in splits.items():
@@ -109,3 +122,27 @@ def overlaps(pairs: PairSet) -> list[float] | None:
 def _require_two_labels(pairs: PairSet) -> None:
     if len(pairs.labels) < 2:
         raise InputError(f"{pairs.source}: every training pair has the same label. Training needs at least two.")
+
+
+def _require_splittable(pairs: PairSet, parts: int) -> None:
+    _require_two_labels(pairs)
+    if len(pairs) < FEWEST_PAIRS:
+        raise InputError(
+            f"{pairs.source}: its {len(pairs)} labelled pairs are too few to split. That takes at least "
+            f"{FEWEST_PAIRS}, with {FEWEST_OF_A_LABEL} of each label, and scores mean little below a few hundred. "
+            "Label more."
+        )
+    for label, count in pairs.label_counts.items():
+        name, groups = pairs.names[label], len({pair.group for pair in pairs.pairs if pair.label == label})
+        if count < FEWEST_OF_A_LABEL:
+            raise InputError(
+                f"{pairs.source}: the label '{name}' has only {count} of the {FEWEST_OF_A_LABEL} pairs that a split "
+                "needs of each. Label more, remove those rows, or if it is a slip, say what it means with "
+                f"`target.labels:` (on the command line, --label {shlex.quote(f'{name}=LABEL')})."
+            )
+        if groups < parts:
+            raise InputError(
+                f"{pairs.source}: the label '{name}' occurs in {groups} of the {parts} groups that a split needs, "
+                "since a group (a patient, or else a premise) stays whole. Label pairs from more groups, or name "
+                "another column with `target.columns: {group: NAME}` (on the command line, --column group=NAME)."
+            )

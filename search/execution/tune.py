@@ -57,7 +57,7 @@ class TuneDriver:
 
     @property
     def stopping(self) -> bool:
-        return self.error is not None or time.monotonic() > self.deadline
+        return self.error is not None or time.monotonic() > self.deadline or self.schedule.out_of_time
 
     def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
         try:

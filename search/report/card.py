@@ -21,6 +21,10 @@ def _figure(figures: dict[str, Any], key: str) -> str:
     return "–" if value is None else f"{value:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
 
 
+def _history(trial: Trial) -> str:
+    return "none, nor the target: it is untouched" if trial.untouched else _code(chain_name(trial.chain))
+
+
 def model_card(
     manifest: Manifest,
     trials: Sequence[Trial],
@@ -44,14 +48,14 @@ def model_card(
         "",
         "    nlichain predict THIS_FOLDER pairs.csv --out predictions.csv",
         "",
-        "Each folder under `members/` is also an ordinary Transformers checkpoint.",
+        "Each folder in `members/` is also an ordinary Transformers checkpoint. An untouched one has its own labels.",
         "",
         "## Members",
         "",
         f"| {' | '.join(header)} | De-identification marks |",
         "|---" * (len(header) + 1) + "|",
         *(
-            f"| {t.id} | {config.picks.count(t.id)} | {_code(t.encoder)} | {_code(chain_name(t.chain))} | "
+            f"| {t.id} | {config.picks.count(t.id)} | {_code(t.encoder)} | {_history(t)} | "
             f"{' | '.join(map(shown, columns.cells(t)))} | {'stripped' if t.strip_deid else 'kept'} |"
             for t in trials
         ),

@@ -1,6 +1,8 @@
 """What a report is made from."""
 
 from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
 
 import numpy as np
 
@@ -32,11 +34,28 @@ class Findings:
     comparison: PromptComparison | None = None
     corpus: Corpus | None = None
     data_warnings: list[str] = field(default_factory=list)
+    untouched: list[Trial] = field(default_factory=list)  # checkpoints as they come, which `trials` leaves out
+    folder: str = ""  # the study's, and a free name beside it
+    new_folder: str = ""
 
     @property
     def warnings(self) -> list[str]:
         """What anyone who uses the figures should know. These reach summary.json and the terminal too."""
-        return [*self.data_warnings, *self._dropped(), *(self.selection.warnings if self.selection else ())]
+        selecting = self.selection.warnings if self.selection else ()
+        return [*self.data_warnings, *self._only_untouched(), *self._dropped(), *selecting]
+
+    def _only_untouched(self) -> list[str]:
+        failed = [f"{trial.id}, {trial.encoder}, failed: {trial.reason}" for trial in self.untouched if trial.in_vain]
+        if self.finished or not any(trial.status == "finished" for trial in self.untouched):
+            return failed
+        why = "the time limit is too short for one trial"
+        if self.trials and all(trial.status == "failed" for trial in self.trials):
+            why = f"every trial failed ({self.trials[0].reason})"
+        return [*failed, f"nothing was fine-tuned, because {why}: the result is the untouched (zero-shot) model"]
+
+    @property
+    def models(self) -> list[Trial]:
+        return [*self.untouched, *self.trials]
 
     def _dropped(self) -> list[str]:
         said = []
@@ -67,9 +86,9 @@ class Findings:
 
     def cost(self, names: set[str]) -> float:
         """Seconds to predict 1,000 pairs with these models on the study's hardware; for other tools', their number."""
-        if not self.trials:
+        if not self.models:
             return len(names)
-        return 1000 * sum(trial.outcome.seconds_per_pair for trial in self.trials if trial.id in names)
+        return 1000 * sum(trial.outcome.seconds_per_pair for trial in self.models if trial.id in names)
 
 
 def findings_of(
@@ -84,7 +103,7 @@ def findings_of(
         manifest.metric,
         selection,
         manifest,
-        trials,
+        [trial for trial in trials if not trial.untouched],
         directory.prefixes(),
         inputs.check,
         inputs.slices(directory),
@@ -92,4 +111,7 @@ def findings_of(
         read_comparison(directory, manifest, gold),
         inputs.corpus,
         inputs.warnings,
+        [trial for trial in trials if trial.untouched],
+        directory.store.url,
+        next(name for at in count(2) if not Path(name := f"{directory.store.url}-{at}").exists()),
     )

@@ -9,6 +9,8 @@ from jinja2 import Environment, StrictUndefined
 from nlichain.ensembling.selection import Selection
 from nlichain.ensembling.validation import FOLDS, REPEATS
 from nlichain.search.report import plots, results
+from nlichain.search.report.advice import Advice, advice
+from nlichain.search.report.baseline import baseline_table
 from nlichain.search.report.data import data_tables
 from nlichain.search.report.errors import error_tables
 from nlichain.search.report.findings import Findings
@@ -16,6 +18,7 @@ from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.plots import Plot
 from nlichain.search.report.prompting import comparison_parts
 from nlichain.search.report.table import Table, shown
+from nlichain.search.tuning.seen import LOUD
 
 SHOWS_DATA = "<!-- This report shows values from the data. -->"
 
@@ -23,7 +26,7 @@ SHOWS_DATA = "<!-- This report shows values from the data. -->"
 @dataclass(frozen=True)
 class Chapter:
     title: str
-    parts: Sequence[Table | Plot | str]
+    parts: Sequence[Table | Plot | Advice | str]
 
 
 def _answer(findings: Findings, selection: Selection) -> Chapter:
@@ -38,13 +41,16 @@ def _answer(findings: Findings, selection: Selection) -> Chapter:
         )
         + (" Test labels were scored only after the selection was made." if selection.test else "")
     )
-    return Chapter("", [results.headline(selection), reading, results.members(findings, selection)])
+    return Chapter(
+        "", [baseline_table(findings), results.headline(selection), reading, results.members(findings, selection)]
+    )
 
 
 def _sections(findings: Findings, options: ReportOptions) -> list[Chapter]:
     sections, selection = [], findings.selection
     if selection:
-        sections += [_answer(findings, selection), Chapter("Selection", [plots.greedy_paths(findings, selection)])]
+        sections += [_answer(findings, selection), Chapter("What to try next", advice(findings, selection))]
+        sections.append(Chapter("Selection", [plots.greedy_paths(findings, selection)]))
         if findings.finished:
             compared: list[Table | Plot] = [
                 plots.encoder_by_chain(findings),
@@ -78,7 +84,10 @@ def render(findings: Findings, options: ReportOptions) -> dict[str, str]:
     sections = _sections(findings, options)
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files("nlichain.search.report").joinpath("report.html.j2").read_text("utf-8"))
-    page = template.render(findings=findings, sections=sections, warnings=_warnings(findings), shown=shown)
+    warnings = _warnings(findings)
+    loud = [each for each in warnings if each.startswith(LOUD)]
+    quiet = [each for each in warnings if each not in loud]
+    page = template.render(findings=findings, sections=sections, warnings=quiet, loud=loud, shown=shown)
     written = {"report.html": page if options == ReportOptions() else f"{page}\n{SHOWS_DATA}\n"}
     for table in (part for section in sections for part in section.parts if isinstance(part, Table) and part.exported):
         written |= {f"tables/{table.name}.csv": table.csv(), f"tables/{table.name}.tex": table.latex()}

@@ -97,7 +97,7 @@ def cost(findings: Findings, selection: Selection) -> Plot:
                 str(len(point.ensemble.members)), (x, point.dev), (0, 6), textcoords="offset points", ha="center"
             )
         axes.margins(y=0.2)
-        unit = "seconds for 1,000 pairs, on one worker of this study" if findings.trials else "models to run"
+        unit = "seconds for 1,000 pairs, on one worker of this study" if findings.models else "models to run"
         axes.set(xlabel=unit, ylabel=selection.options.metric.replace("_f1", " F1"), xlim=(0, None))
     return plot
 

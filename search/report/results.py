@@ -29,7 +29,7 @@ def best_of(trials: Iterable[Trial]) -> Trial:
     return max(trials, key=lambda trial: trial.outcome.best.score)
 
 
-def _with_interval(estimate: Estimate, form: str = ".3f") -> str:
+def with_interval(estimate: Estimate, form: str = ".3f") -> str:
     interval = f" ({estimate.interval[0]:{form}} to {estimate.interval[1]:{form}})" if estimate.interval else ""
     return f"{estimate.value:{form}}{interval}"
 
@@ -40,8 +40,8 @@ def headline(selection: Selection) -> Table:
     for split, found in selection.comparisons.items():
         for each in dict.fromkeys((metric, "accuracy")):
             what = names[split] + ("" if metric == "accuracy" else f", {each.replace('macro_f1', 'macro F1')}")
-            gain = f"{found.gain[each].value:+.3f}" if split == "dev" else _with_interval(found.gain[each], "+.3f")
-            rows.append([what, _with_interval(found.single[each]), _with_interval(found.ensemble[each]), gain])
+            gain = f"{found.gain[each].value:+.3f}" if split == "dev" else with_interval(found.gain[each], "+.3f")
+            rows.append([what, with_interval(found.single[each]), with_interval(found.ensemble[each]), gain])
     header = [
         "accuracy" if metric == "accuracy" else "",
         f"best single ({selection.choice.single})",
@@ -53,11 +53,11 @@ def headline(selection: Selection) -> Table:
 
 def _settings(item: TrainingRecord, columns: ParamColumns) -> list[Cell]:
     chain = chain_name(item.chain) + ("" if item.strip_deid else " (marks kept)")
-    return [item.encoder, chain, *columns.cells(item)]
+    return [item.encoder, "untouched" if isinstance(item, Trial) and item.untouched else chain, *columns.cells(item)]
 
 
 def members(findings: Findings, selection: Selection) -> Table:
-    dev, trials = selection.dev, {trial.id: trial for trial in findings.trials}
+    dev, trials = selection.dev, {trial.id: trial for trial in findings.models}
     columns = ParamColumns(findings.trials)
     settings = ["encoder", "chain", *columns.header] if trials.keys() >= set(dev.probabilities) else []
     rows = [
@@ -80,7 +80,7 @@ def frontier(findings: Findings, selection: Selection) -> Table:
             point.ensemble.operator,
             point.dev,
             point.cv,
-            *([f"{findings.cost(set(point.ensemble.members)):.3g} s"] if findings.trials else []),
+            *([f"{findings.cost(set(point.ensemble.members)):.3g} s"] if findings.models else []),
         ]
         for point in selection.frontier
     ]
@@ -90,7 +90,7 @@ def frontier(findings: Findings, selection: Selection) -> Table:
         "operator",
         "dev",
         "cross-validated",
-        *(["1,000 pairs take"] if findings.trials else []),
+        *(["1,000 pairs take"] if findings.models else []),
     ]
     return Table("cost", "Smaller ensembles", header, rows, "To choose one: nlichain select DIR --max-members N")
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nlichain.search.report.baseline import zero_shot_rows
 from nlichain.search.report.findings import Findings
 from nlichain.search.storage.records import FORMAT, Trial
 
@@ -14,6 +15,7 @@ def summarise(findings: Findings) -> dict[str, Any]:
         "trials": [_trial_row(trial, findings.metric) for trial in findings.trials if trial.status != "running"],
         "intermediate_stages_trained": sum(prefix.times_trained for prefix in findings.prefixes),
         **selected,
+        "zero_shot": zero_shot_rows(findings),
         "warnings": findings.warnings,
         "prompting": findings.comparison.prompt_rows() if findings.comparison else [],
         "curve": findings.comparison.curve_rows() if findings.comparison else [],
@@ -26,5 +28,5 @@ def _trial_row(trial: Trial, metric: str) -> dict[str, Any]:
     row: dict[str, Any] = {"id": trial.id, "encoder": trial.encoder, "chain": list(trial.chain), **trial.params}
     row |= {"seed": trial.seed, "workers": outcome.workers, "status": trial.status}
     row |= {"dev_accuracy": best and best.accuracy, f"dev_{metric}": best and best.score, "epochs": len(outcome.epochs)}
-    row |= trial.model_dump(include={"strip_deid", "prefix_seed", "reason"})
+    row |= trial.model_dump(include={"strip_deid", "prefix_seed", "reason", *["cut_to"] * bool(trial.cut_to)})
     return row | {"precision": outcome.precision or None, "step": outcome.step or None}

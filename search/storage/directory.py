@@ -20,6 +20,7 @@ from nlichain.trainables.common.store import Store, check_format
 from nlichain.trainables.stage import forget
 
 MANIFEST = "study.json"
+STUDY_FILE = "study.yaml"  # where the study was made from a file of pairs
 DATA_CHECK = "data-check.json"
 SLICES = "slices.json"
 SHARED_MARK = "cache.json"  # in a store that some study has named as its --cache
@@ -98,7 +99,7 @@ class StudyDirectory:
         names = [name for name in self.store.names(folder) if TRIAL_ID.fullmatch(name.removesuffix(".json"))]
         remedy = "Restore it from a copy, or delete it and run `nlichain curve` again." if folder == "curve" else None
         trials = [self.read(Trial, f"{folder}/{name}", remedy) for name in names]
-        return sorted(filter(None, trials), key=lambda trial: trial.number)
+        return sorted(filter(None, trials), key=lambda trial: trial.order)
 
     def prefixes(self) -> list[Prefix]:
         names = [name for name in self.store.names("prefixes") if re.fullmatch(r"[0-9a-f]+\.json", name)]

@@ -1,6 +1,7 @@
 """Whether a study file is the study that a folder holds.
 
-A study may grow, but nothing may change under a trial. Failed trials bind nothing: they give way to the change.
+A study may grow, but nothing may change under a trial. Failed trials and untouched models bind nothing: they
+give way to the change.
 """
 
 import uuid
@@ -30,7 +31,7 @@ ENCODER = "the encoder "
 class Reconciled(NamedTuple):
     manifest: Manifest  # the folder's, brought up to the study file
     trials: list[Trial]  # of the search
-    obsolete: list[Trial]  # failed, under settings that the study no longer has
+    obsolete: list[Trial]  # failed or untouched, under settings that the study no longer has
     new_test: bool  # whether the stored test predictions may be of other pairs
 
 
@@ -54,24 +55,29 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
 
     def causes(trial: Trial) -> list[str]:
         outside = space.excludes(trial.config, trial.params) if trial.size is None else []
+        if trial.untouched:
+            outside = [] if trial.encoder in study.keep_heads and study.wants_head(trial.encoder) else ["zero_shot"]
         return [key for key in changed if _concerns(key, trial)] + outside
 
-    refused = [key for trial in (*trials, *curve) if not trial.in_vain for key in causes(trial)]
+    refused = [key for trial in (*trials, *curve) if trial.binds for key in causes(trial)]
     if directory.store.names("prompting"):
-        refused += [key for key in changed if not key.startswith(("training.", "intermediates.", ENCODER))]
+        refused += [key for key in changed if not key.startswith(("training.", "intermediates.", "encoders.", ENCODER))]
     if refused:
         raise different_study(directory, ", ".join(dict.fromkeys(refused)))
     # Where nothing worked, any change is a new attempt, and gets the whole budget.
-    afresh = all(trial.in_vain for trial in trials) and (bool(changed) or new.space != old.space)
-    obsolete = [trial for trial in (*trials, *curve) if causes(trial) or (afresh and trial.size is None)]
+    afresh = not any(trial.binds for trial in trials) and (bool(changed) or new.space != old.space)
+    obsolete = [t for t in (*trials, *curve) if causes(t) or (afresh and t.size is None and t.in_vain)]
     kept = [trial for trial in trials if trial not in obsolete]
-    added = len(_starts(new) - _starts(old))
+    added, searched = len(_starts(new) - _starts(old)), sum(not trial.untouched for trial in kept)
     manifest = new.replace(
         id=old.id,
         identity=old.identity | new.identity,
         encoders={name: each for name, each in old.encoders.items() if ENCODER + name not in changed},
-        least_trials=max(len(kept) + added if added else 0, old.least_trials) if kept else 0,
+        least_trials=max(searched + added if added else 0, old.least_trials) if searched else 0,
         test_corrections=old.test_corrections,
+        study_file=file.location,
+        cache=old.cache,
+        warnings=old.warnings,
     )
     new_test = old is new or old.test != new.test
     return Reconciled(manifest if kept or curve else manifest.replace(encoders={}), kept, obsolete, new_test)
@@ -116,12 +122,17 @@ def _settings(study: Study, defaults: bool = False) -> dict[str, Any]:
     if any(study.all_chains):
         own = study.training.intermediate
         sections.append(("training.intermediate.", own, type(own).model_fields.keys() - {"seeds"}))
-    return {
+    heads = {_head_key(name): False if defaults else keeps for name, keeps in study.keep_heads.items()}
+    return heads | {
         prefix + name: field.default if defaults else getattr(section, name)
         for prefix, section, names in sections
         for name, field in type(section).model_fields.items()
         if name in names
     }
+
+
+def _head_key(encoder: str) -> str:
+    return f"encoders.keep_head of {encoder}"
 
 
 def _changed_encoders(file: StudyFile, known: dict[str, Encoder]) -> list[str]:
@@ -130,8 +141,9 @@ def _changed_encoders(file: StudyFile, known: dict[str, Encoder]) -> list[str]:
     for choice in file.study.encoders:
         if encoder := known.get(choice.name):
             source = Path(file.locate(choice.name))
-            edited = source.is_dir() and encoder_key(source, encoder.lowercase) != encoder.key
-            if edited or choice.lowercase not in (None, encoder.lowercase):
+            edited = source.is_dir() and encoder_key(source, encoder.lowercase, encoder.version) != encoder.key
+            stored_headless = encoder.version == 1 and bool(encoder.head) and file.study.wants_head(choice.name)
+            if edited or stored_headless or choice.lowercase not in (None, encoder.lowercase):
                 changed.append(choice.name)
     return changed
 
@@ -141,7 +153,8 @@ def _concerns(key: str, trial: Trial) -> bool:
         return bool(trial.chain)
     if key.startswith("intermediates."):
         return key.removeprefix("intermediates.") in trial.chain
-    return key == ENCODER + trial.encoder or not key.startswith(ENCODER)
+    own = ENCODER + trial.encoder, _head_key(trial.encoder)
+    return key in own or not key.startswith((ENCODER, "encoders."))
 
 
 def _starts(manifest: Manifest) -> set[tuple[str, str]]:

@@ -37,7 +37,8 @@ class Inputs:
     @property
     def warnings(self) -> list[str]:
         """For whoever reads the figures."""
-        return [each.describe() for each in self.manifest.test_corrections] + [self.outdated] * bool(self.outdated)
+        corrections = [each.describe() for each in self.manifest.test_corrections]
+        return [*self.manifest.warnings, *corrections] + [self.outdated] * bool(self.outdated)
 
     def label_rows(self, directory: StudyDirectory, split: str) -> list[list[str]] | None:
         return label_rows(self.corpus, split) if self.corpus else our_label_rows(directory, self.manifest, split)

@@ -12,7 +12,8 @@ from nlichain.trainables.hyperparameters import SEARCHABLE
 from nlichain.trainables.stage import Encoder, Outcome, mean_outcome
 
 FORMAT = 1
-TRIAL_ID = re.compile(r"[tc]\d{3,}")  # of the search, and of the curve
+UNTOUCHED = "zero-shot-"
+TRIAL_ID = re.compile(rf"[tc]\d{{3,}}|{UNTOUCHED}\d+")  # of the search, of the curve, and of a checkpoint as it comes
 Status = Literal["running", "finished", "pruned", "failed"]
 
 
@@ -54,6 +55,9 @@ class Manifest(Stored):
     test: str | None = None  # a hash of the test split's ids and text
     test_corrections: tuple[Correction, ...] = ()
     settings: dict[str, Any]  # the study file as last read, with absolute paths
+    study_file: str | None = None  # and `cache`: as last given to `run`, for the commands that the report suggests
+    cache: str | None = None
+    warnings: tuple[str, ...] = ()  # about the encoders: what they have seen, and which were left out
 
 
 class StageRecord(Stored):
@@ -81,7 +85,8 @@ class TrainingRecord(Stored):
     def _from_json(cls, value: Any) -> Any:
         if not isinstance(value, dict) or "params" in value:
             return value
-        params = {name: value[name] for name, each in SEARCHABLE.items() if name in value or each.space is not None}
+        trains = not str(value.get("id")).startswith(UNTOUCHED)
+        params = {name: value[name] for name, each in SEARCHABLE.items() if name in value or (trains and each.space)}
         stages = value.get("stages") or [{"key": value["stage"], "outcome": value["outcome"]}]
         return value | {"params": params, "stages": stages}
 
@@ -125,10 +130,21 @@ class TrainingRecord(Stored):
 
 
 class Trial(TrainingRecord):
-    id: str = Field(pattern=f"^{TRIAL_ID.pattern}$")
+    id: str = Field(pattern=f"^({TRIAL_ID.pattern})$")
     protected: bool = False  # from pruning
     finished_before: bool = False  # it runs again for its weights or its predictions
     size: int | None = None  # training pairs, in a trial of the curve
+    cut_to: int | None = None  # epochs, where a time limit left room for no more
+
+    @property
+    def untouched(self) -> bool:
+        """Whether it is a checkpoint as it comes. That is scored and selected as a trial is, outside the search."""
+        return self.id.startswith(UNTOUCHED)
+
+    @property
+    def binds(self) -> bool:
+        """Whether it holds the study to its settings. The others cost little, and give way to a change."""
+        return not (self.in_vain or self.untouched)
 
     @property
     def in_vain(self) -> bool:
@@ -137,10 +153,20 @@ class Trial(TrainingRecord):
 
     @property
     def number(self) -> int:
-        return int(self.id[1:])
+        return int(self.id.removeprefix(UNTOUCHED).lstrip("tc"))
+
+    @property
+    def order(self) -> tuple[bool, int]:
+        return not self.untouched, self.number
+
+    @property
+    def flags(self) -> list[str]:
+        return super().flags + [f"was cut to {self.cut_to} epochs, to fit the time limit"] * bool(self.cut_to)
 
     @property
     def title(self) -> str:
+        if self.untouched:
+            return f"{self.id} {self.encoder}, untouched"
         return f"{self.id} {self._start}" + (f", {self.size} pairs" if self.size else "")
 
 

@@ -1,6 +1,8 @@
 """Encoders and tokens: what the driver prepares, so that workers need neither the hub nor the user's disk."""
 
-from collections.abc import Iterable
+import math
+import time
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from nlichain.search.data.check import DataCheck
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.identity import different_study
 from nlichain.search.tuning.plan import Node, Plan
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.store import Damaged, Store
 from nlichain.trainables.data.audit import named_sets
@@ -22,6 +25,17 @@ from nlichain.trainables.training.batches import gold_key, tokens_key
 Files = dict[str, bytes]
 
 
+def none_available(left_out: Mapping[str, str]) -> InputError:
+    return InputError(
+        f"No encoder can be had. {next(iter(left_out.values()))} Without the hub, write a study file with "
+        "`preset: fast`, `encoders: [FOLDER]` and `target: {train: FILE, dev: 0.15, test: 0.2}`."
+    )
+
+
+def left_out_warnings(left_out: Mapping[str, str]) -> list[str]:
+    return [f"{name} is left out: {why}" for name, why in left_out.items()]
+
+
 class ArtifactCache:
     """Only the two `store_` methods write, so a study can be checked, or refused, and leave nothing behind."""
 
@@ -31,25 +45,41 @@ class ArtifactCache:
         self._tokenizers: dict[str, Any] = {}
         self._tokens: dict[tuple[object, ...], Tokens] = {}
         self._last: tuple[Encoder, Files] | None = None  # weights are large, so only one encoder's wait to be stored
+        self.left_out: dict[str, str] = {}  # encoder -> why
 
-    def encoders(self, known: dict[str, Encoder]) -> dict[str, Encoder]:
-        """Each encoder at the revision that the study first saw. New ones are loaded, which proves them."""
-        return {name: known.get(name) or self._import(name, None)[0] for name in self._choices}
+    def encoders(self, known: dict[str, Encoder], ends: float = math.inf) -> dict[str, Encoder]:
+        """Each encoder at the revision that the study first saw. New ones are loaded, which proves them.
 
-    def _import(self, name: str, commit: str | None) -> tuple[Encoder, Files]:
+        An optional one goes to `left_out` if it cannot be had, or once a third of the time until `ends` is gone.
+        """
+        found, enough = dict[str, Encoder](), time.monotonic() + (ends - time.monotonic()) / 3
+        for name, choice in self._choices.items():
+            if choice.optional and found and name not in known and time.monotonic() > enough:
+                self.left_out[name] = "the time limit leaves no room to load it"
+                continue
+            try:
+                found[name] = known.get(name) or self._import(name)[0]
+            except InputError as error:
+                if not choice.optional:
+                    raise
+                self.left_out[name] = str(error)
+        return found
+
+    def _import(self, name: str, commit: str | None = None, version: int | None = None) -> tuple[Encoder, Files]:
         folder, commit = find_folder(self._file.locate(name), commit)
         from nlichain.trainables.models.encoders import import_encoder
 
-        self._last = None
-        encoder, weights, vocabulary = import_encoder(name, folder, commit, self._choices[name].lowercase)
+        self._last, lowercase, with_head = None, self._choices[name].lowercase, self._file.study.wants_head(name)
+        encoder, weights, vocabulary = import_encoder(name, folder, commit, lowercase, with_head, version)
         self._vocabularies[encoder.tokenizer], self._last = vocabulary, (encoder, weights)
         return self._last
 
     def _import_again(self, encoder: Encoder, directory: StudyDirectory) -> tuple[Files, Files]:
         """Its weights and its vocabulary."""
-        found, weights = (
-            self._last if self._last and self._last[0] == encoder else self._import(encoder.name, encoder.commit)
-        )
+        if self._last and self._last[0] == encoder:
+            found, weights = self._last
+        else:
+            found, weights = self._import(encoder.name, encoder.commit, encoder.version)
         if found.key != encoder.key:
             raise different_study(directory, f"the encoder {encoder.name}")
         return weights, self._vocabularies[found.tokenizer]

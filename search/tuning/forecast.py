@@ -24,10 +24,14 @@ class Forecast:
         items: dict[str, TrainingRecord] = {key: item for item in (*prefixes, *trials) for key in item.keys}
         epochs = {stage.key: stage.outcome.epochs for item in items.values() for stage in item.stages}
         ended = [trial for trial in trials if trial.status != "running"]
-        usual = mean([len(trial.outcome.epochs) for trial in ended] or [plan.study.training.patience + 3])
+        planned = plan.space.epochs(plan.space.first)
+        lengths = [len(trial.outcome.epochs) for trial in ended if not trial.untouched]
+        usual = mean(lengths or [(plan.study.training.patience or planned) + 3])
         done = float(sum(epoch.pairs for own in epochs.values() for epoch in own))
-        left = unasked * len(plan.corpus.train) * min(usual, plan.study.training.max_epochs)
+        left = unasked * len(plan.corpus.train) * min(usual, planned)
         for key, node in nodes.items():
+            if not node.stage.settings.max_epochs:
+                continue
             settings, begun, share = node.stage.settings, len(epochs.get(key, ())), shares.get(key, 0) % 1
             pairs = max(len(node.train), settings.min_steps * min(settings.batch_size, len(node.train)))
             done += share * pairs
@@ -36,11 +40,13 @@ class Forecast:
             self._start = time.monotonic(), done
         began, before = self._start
         seconds = max(0, left) * (time.monotonic() - began) / (done - before) if began and done > before else None
+        if seconds is not None and schedule.budget is not None:
+            seconds = min(seconds, schedule.budget.seconds_left)
         trained = sum(prefix.status == "finished" for prefix in prefixes)
         finished = [trial for trial in trials if trial.status == "finished"]
         return ProgressState(
             stages=(trained, trained + len(needed)),
-            trials=(len(ended), len(trials) + unasked),
+            trials=(len(lengths), sum(not trial.untouched for trial in trials) + unasked),
             endings=Counter(trial.status for trial in ended),
             best=max(finished, key=lambda trial: trial.outcome.best.score, default=None),
             running=[

@@ -12,12 +12,12 @@ from nlichain.trainables.stage import Outcome, stage_entry
 
 
 class TrialSource(Protocol):
-    """Where trials come from. `blocked` chains have a failed prefix."""
+    """Where trials come from. `blocked` chains have a failed prefix; `within` are those in time, best first."""
 
     @property
     def left(self) -> int: ...
     def urgent(self, blocked: Set[ChainConfig]) -> bool: ...
-    def ask(self, blocked: Set[ChainConfig]) -> Trial | None: ...
+    def ask(self, blocked: Set[ChainConfig], within: Sequence[ChainConfig]) -> Trial | None: ...
     def tell(self, trial: Trial) -> None: ...
     def should_prune(self, trial: Trial) -> bool: ...
     def withdraws(self, trial: Trial, blocked: Set[ChainConfig]) -> bool: ...
@@ -52,11 +52,8 @@ class Trials:
     def pending(self, trial: Trial) -> list[Node]:
         return [node for node in self._plan.nodes(trial) if node.stage.key not in self._done]
 
-    def ask(self, blocked: Set[ChainConfig]) -> bool:
-        """Record one more trial, if the source has one now."""
-        if trial := self.source.ask(blocked):
-            self._save(self._plan.with_stages(trial))
-        return trial is not None
+    def add(self, trial: Trial) -> None:
+        self._save(self._plan.with_stages(trial))
 
     def on_epoch(self, key: str, outcome: Outcome) -> bool:
         """Returns whether the stage goes on."""

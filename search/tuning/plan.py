@@ -1,16 +1,18 @@
 """The tree of stages that a study file stands for."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
+from itertools import count
 from typing import Any
 
 from nlichain.search.config.schema import Study
 from nlichain.search.config.space import ChainConfig, Params, SearchSpace
 from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.records import StageRecord, Trial
+from nlichain.search.storage.records import UNTOUCHED, StageRecord, Trial
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import derive_seed
-from nlichain.trainables.data.labels import project
+from nlichain.trainables.data.labels import match_head, project
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.splits import nested_order, split_off
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
@@ -36,6 +38,11 @@ def curve_order(train: PairSet, study_seed: int) -> list[int]:
     return nested_order([pair.label for pair in train.pairs], derive_seed(study_seed, "curve"))
 
 
+def _for_scoring(settings: Hyperparameters) -> Hyperparameters:
+    """Without what only training reads, so that no change to the search has an untouched model scored again."""
+    return Hyperparameters(0, 1, 0, 0, settings.max_length, 0, settings.metric, settings.precision, settings.step)
+
+
 class Plan:
     def __init__(self, study: Study, corpus: Corpus, encoders: dict[str, Encoder]) -> None:
         self.study, self.corpus, self.encoders = study, corpus, encoders
@@ -46,6 +53,27 @@ class Plan:
         self._own_split = cache(self._split)
         self._first = cache(self._take_first)
         self._targets = cache(lambda config, params, seed, size: self.targets(config, dict(params), seed, size))
+        self._untouched = cache(self._as_it_comes)
+        for name, keeps in study.keep_heads.items():
+            if keeps is True and not self.head_fits(name):
+                raise self._unfit_head(name)
+
+    def head_fits(self, encoder: str) -> bool:
+        return match_head(self.encoders[encoder].head, self.corpus.labels) is not None
+
+    def keeps_head(self, encoder: str) -> bool:
+        return bool(self.study.keep_heads[encoder]) and self.head_fits(encoder)
+
+    def _unfit_head(self, encoder: str) -> InputError:
+        head = self.encoders[encoder].head
+        fault = (
+            f"its labels ({', '.join(head)}) do not match the target's ({', '.join(self.corpus.label_names)}) by name. "
+            "Say what yours mean with `target.labels:`"
+            if head
+            else "it has no head whose labels have names, and the order of LABEL_0 and its like cannot be guessed. "
+            "Name them under `id2label` in a copy's config.json"
+        )
+        return InputError(f"`encoders`: {encoder} has `keep_head: true`, but {fault}, or remove `keep_head`.")
 
     def max_length(self, encoder: str) -> int:
         return min(self.study.training.max_length, self.encoders[encoder].positions)
@@ -57,7 +85,8 @@ class Plan:
         """The study's `training:`, under what the encoder allows and what this stage has of its own."""
         shared = self.study.training.model_dump(include=_HYPERPARAMETERS)
         shared |= {"metric": self.study.metric, "max_length": self.max_length(encoder), "step": self._step(encoder)}
-        return Hyperparameters(**shared | dict(own), seed=seed)
+        chosen = shared | dict(own)
+        return Hyperparameters(**chosen | {"patience": chosen["patience"] or chosen["max_epochs"]}, seed=seed)
 
     def stops_on_target(self, name: str) -> bool:
         corresponds = project(self.corpus.intermediates[name].labels, self.corpus.labels) is not None
@@ -82,7 +111,8 @@ class Plan:
         own = self.study.training.intermediate.model_dump(include=_HYPERPARAMETERS, exclude_none=True)
         settings = self._settings(config.encoder, self.study.seed + config.prefix_seed, own)
         encoder, parent = self.encoders[config.encoder].key, before[-1].stage.key if before else None
-        stage = Stage(encoder, parent, train.digest, validation.digest, labels, validation_labels, settings)
+        keeps = self.keeps_head(config.encoder)
+        stage = Stage(encoder, parent, train.digest, validation.digest, labels, validation_labels, settings, keeps)
         return (*before, Node(config, stage, train, validation))
 
     def _take_first(self, size: int, strip: bool) -> PairSet:
@@ -94,12 +124,32 @@ class Plan:
         train = corpus.train if size is None else self._first(size, config.strip_deid)
         own = params if size is None else params | {"min_steps": self.study.curve.min_steps}
         encoder, parent = self.encoders[config.encoder].key, before[-1].stage.key if before else None
-        settings = self._settings(config.encoder, seed, own)
-        stage = Stage(encoder, parent, train.digest, corpus.dev.digest, corpus.labels, corpus.labels, settings)
+        settings, keeps = self._settings(config.encoder, seed, own), self.keeps_head(config.encoder)
+        stage = Stage(encoder, parent, train.digest, corpus.dev.digest, corpus.labels, corpus.labels, settings, keeps)
         return (Node(config, stage, train, corpus.dev, {"test": corpus.test} if corpus.test else {}),)
 
+    def _as_it_comes(self, config: ChainConfig) -> tuple[Node, ...]:
+        (node,) = self.targets(config, self.space.lowest, 0)
+        return (replace(node, stage=replace(node.stage, settings=_for_scoring(node.stage.settings), keep_head=True)),)
+
     def nodes(self, trial: Trial) -> tuple[Node, ...]:
-        return self._targets(trial.config, tuple(trial.params.items()), trial.seed, trial.size)
+        if trial.untouched:
+            return self._untouched(trial.config)
+        params = trial.params | ({"max_epochs": trial.cut_to} if trial.cut_to else {})
+        return self._targets(trial.config, tuple(params.items()), trial.seed, trial.size)
+
+    @property
+    def zero_shot(self) -> list[str]:
+        """The encoders that are also scored as they come."""
+        return [name for name in self.encoders if self.study.wants_head(name) and self.head_fits(name)]
+
+    def new_untouched(self, trials: Sequence[Trial]) -> list[Trial]:
+        """For each of those that has none among `trials`."""
+        known = {trial.encoder: trial.id for trial in trials if trial.untouched}
+        free = (name for number in count() if (name := f"{UNTOUCHED}{number}") not in known.values())
+        fixed: dict[str, Any] = {"chain": (), "strip_deid": self.study.target.strip_deid[0], "params": {}, "seed": 0}
+        lacking = [name for name in self.zero_shot if name not in known]
+        return [self.with_stages(Trial(id=next(free), encoder=name, **fixed)) for name in lacking]
 
     def matches(self, trial: Trial) -> bool:
         """Whether the stages that a trial has on record are those that its settings stand for today."""
@@ -113,7 +163,7 @@ class Plan:
 
     def changes_under(self, trials: Sequence[Trial]) -> list[str]:
         """What gives other stages than these trials have, although every setting and every set's hash is as it was."""
-        binding = [trial for trial in trials if not trial.in_vain]
+        binding = [trial for trial in trials if trial.binds]
         unmatched = {trial.config for trial in binding} - {trial.config for trial in binding if self.matches(trial)}
         causes = [
             f"intermediates.{name}.columns.group (it decides which pairs stop that stage)"
@@ -132,6 +182,6 @@ class Plan:
         return [
             f"{name}: {encoder.family}, {encoder.parameters:,} parameters, "
             f"{'lower-cased' if encoder.lowercase else 'cased'}, up to {self.max_length(name)} tokens, "
-            f"{self._step(name)} step"
+            f"{self._step(name)} step{', keeps its head' * self.keeps_head(name)}"
             for name, encoder in self.encoders.items()
         ]

@@ -7,6 +7,7 @@ from nlichain.search.config.schema import chain_name
 from nlichain.search.config.space import ChainConfig
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.records import Prefix, Trial
+from nlichain.search.tuning.budget import TimeBudget
 from nlichain.search.tuning.graph import StageGraph
 from nlichain.search.tuning.lifecycle import Trials, TrialSource
 from nlichain.search.tuning.plan import Node, Plan
@@ -49,6 +50,11 @@ class Schedule:
         self.in_flight: dict[str, Job] = {}  # offered to Tune, by stage key
         self.started: set[str] = set()
         self._retries, self._restore_encoder = Retries(), restore_encoder
+        self.budget: TimeBudget | None = None
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.budget is not None and self.budget.is_up(self.trials.by_id.values())
 
     @property
     def trials_to_run(self) -> int:
@@ -61,7 +67,8 @@ class Schedule:
         if free <= 0:
             return None
         self._close_hopeless(blocked)
-        while self.trials.source.urgent(blocked) and self._ask(blocked):
+        # Against the clock, a trial is asked for only when it can start: only then is it known whether it fits.
+        while self.budget is None and self.trials.source.urgent(blocked) and self._ask(blocked):
             pass
         while (node := self._next_node()) is None:
             if len(self._parked()) >= len(self.plan.configs) + 2 * allocation.slots or not self._ask(blocked):
@@ -106,9 +113,13 @@ class Schedule:
         return [trial for trial in self.trials.open if self.in_flight.keys().isdisjoint(trial.keys)]
 
     def _ask(self, blocked: Set[ChainConfig]) -> bool:
-        asked = self.trials.ask(blocked)
+        """Record one more trial, if the source has one now."""
+        budget, known = self.budget, self.trials.by_id.values()
+        within = budget.allows(known, self.graph.untrained) if budget else self.plan.configs
+        if trial := self.trials.source.ask(blocked, within):
+            self.trials.add(budget.fitted(trial, self.graph.untrained(trial.config), known) if budget else trial)
         self._close_hopeless(blocked)
-        return asked
+        return trial is not None
 
     def _needs_prefix(self, trial: Trial) -> bool:
         return not (trial.outcome.done and all(is_trained(self._store, key) for key in trial.keys))

@@ -27,6 +27,7 @@ class PairStream:
         self.path, self.layout = path, layout
         self.skipped: Counter[str] = Counter()
         self.notes: list[str] = []
+        self.header: Sequence[str] = ()
         self.seen: dict[str, str] = {}  # label name -> meaning
         self._mapping = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
         self._meanings: dict[str, str | None] = {}  # by the cell as typed
@@ -66,7 +67,7 @@ class PairStream:
         rows = read_table(self.path, self.layout.is_header, self.notes)
         for number, (line, header, cells) in enumerate(rows, 1):
             if header is not known:
-                known, at = header, self._locate(header, line)
+                known, at, self.header = header, self._locate(header, line), header
                 names = [plain(name) for name in header]
                 kept = [names.index(name) if name in names else len(header) for name in map(plain, self.layout.keep)]
                 first, second, needed = at["premise"], at["hypothesis"], max(at.values()) + 1
@@ -124,6 +125,13 @@ def read_pairs(path: Path, layout: Layout | None = None, label_file: Path | None
     return PairSet(str(path), labelled or pairs, stream.names, dict(stream.skipped), tuple(stream.notes))
 
 
+def read_header(path: Path, layout: Layout) -> Sequence[str]:
+    """The names of a file's columns. Refuses a file whose first pair cannot be read."""
+    stream = PairStream(path, layout)
+    next(iter(stream), None)
+    return stream.header
+
+
 def _join_labels(pairs: list[Pair], stream: PairStream, label_file: Path) -> list[Pair]:
     rows = read_by_id(label_file, "label")
     cells = {key: next((row[name] for name in row if plain(name) == "label"), "") for key, row in rows.items()}
@@ -139,13 +147,18 @@ def _join_labels(pairs: list[Pair], stream: PairStream, label_file: Path) -> lis
 def require_labels(pairs: PairSet, key: str) -> None:
     """Refuse a set that cannot be trained or scored on. `key` is its place in the study file."""
     if not pairs.labelled:
-        raise InputError(f"{pairs.source}: has no labels. Name their column with `{key}.columns: {{label: NAME}}`.")
+        raise InputError(
+            f"{pairs.source}: has no labels. Name their column with `{key}.columns: {{label: NAME}}` "
+            "(on the command line, --column label=NAME)."
+        )
     if numbers := [name for name in pairs.labels if is_number(name)]:
         examples = ["entailment", "neutral", "contradiction"] if len(numbers) != 2 else ["entailment", "not_entailment"]
-        mapping = ", ".join(f"{number}: {name}" for number, name in zip(numbers, examples, strict=False))
+        meant = list(zip(numbers, examples, strict=False))
+        mapping = ", ".join(f"{number}: {name}" for number, name in meant)
+        flags = " ".join(f"--label {number}={name}" for number, name in meant)
         raise InputError(
             f"{pairs.source}: labels {', '.join(numbers)} are bare numbers, and public sets disagree on their order. "
-            f"Say what each means under `{key}:`, for example `labels: {{{mapping}}}`."
+            f"Say what each means under `{key}:`, for example `labels: {{{mapping}}}` (on the command line, {flags})."
         )
 
 

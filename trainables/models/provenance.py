@@ -49,9 +49,14 @@ KNOWN = {
 }
 
 
+def listed_sets(name: str) -> tuple[str, ...]:
+    """From our own list alone, for a checkpoint that is not downloaded yet."""
+    return tuple(each for pattern, sets in KNOWN.items() if fnmatchcase(name.lower(), pattern) for each in sets)
+
+
 def training_sets(name: str, folder: Path) -> tuple[str, ...]:
     """Those of `SPELLINGS` that the checkpoint's card or our own list names."""
-    seen = {each for pattern, sets in KNOWN.items() if fnmatchcase(name.lower(), pattern) for each in sets}
+    seen = set(listed_sets(name))
     seen |= {each for dataset in _card_datasets(folder) for each in _named_by(dataset.split("/")[-1])}
     return tuple(each for each in SPELLINGS if each in seen)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.metrics import score
 from nlichain.trainables.data.labels import project
+from nlichain.trainables.hyperparameters import Recipe
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Epoch, Outcome, Stage
@@ -20,6 +21,7 @@ from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.prediction import Heartbeat, predict
 from nlichain.trainables.training.stepper import Stepper
 
+ANNEALED_SHARE = 0.3  # of the steps
 DIVERGED_AT = 20  # times the loss of a uniform guess
 
 
@@ -59,7 +61,8 @@ def train(
         classifier.begin_epoch(derive_seed(settings.seed, number, accelerator.process_index))
         began, total = time.perf_counter(), torch.zeros((), device=classifier.device)
         for index, rows in enumerate(batches):
-            rate = settings.learning_rate * schedule(number * len(batches) + index, len(batches), settings.max_epochs)
+            share = schedule(number * len(batches) + index, len(batches), settings.max_epochs, settings.recipe)
+            rate = settings.learning_rate * share
             total += stepper.step(rows, rate)
             heartbeat((index + 1) / len(batches))
         pairs = sum(map(len, batches))
@@ -93,11 +96,15 @@ def train(
     yield last
 
 
-def schedule(step: int, per_epoch: int, epochs: int) -> float:
-    """Linear warm-up over a tenth of the steps or one epoch, whichever is shorter; then linear decay to zero."""
+def schedule(step: int, per_epoch: int, epochs: int, recipe: Recipe = "classic") -> float:
+    """Linear warm-up over a tenth of the steps or one epoch, whichever is shorter; then linear decay to zero.
+
+    A short schedule cannot afford to decay from the start, so `anneal` holds the full rate until near its end.
+    """
     total = per_epoch * epochs
     warm_up = max(1, min(total // 10, per_epoch))
-    return min((step + 1) / warm_up, (total - step) / (total - warm_up + 1))
+    decay = ANNEALED_SHARE * total if recipe == "anneal" else total - warm_up
+    return min((step + 1) / warm_up, 1, (total - step) / (decay + 1))
 
 
 def predict_together(

@@ -50,6 +50,16 @@ def freeze(model: Model, layers: int) -> None:
             tensor.requires_grad_(False)
 
 
+def set_dropout(model: Model, rate: float | None) -> None:
+    """Everywhere that the model has any. Some families hold a rate as a plain number."""
+    for module in model.modules() if rate is not None else ():
+        if isinstance(module, nn.Dropout):
+            module.p = rate or 0.0
+        for name, value in vars(module).items():
+            if "dropout" in name and isinstance(value, float):
+                setattr(module, name, rate)
+
+
 def rate_scales(model: Model, trained: Mapping[str, Tensor], layer_decay: float) -> tuple[list[float], float]:
     """The share of the learning rate that each tensor gets, and the embeddings' share."""
     depth, layers = depths(model)

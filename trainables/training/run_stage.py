@@ -29,7 +29,7 @@ from nlichain.trainables.training.devices import choose_precision, choose_step, 
 from nlichain.trainables.training.loop import Snapshot, predict_together, train
 from nlichain.trainables.training.own_head import adapt_head, score_untouched
 from nlichain.trainables.training.prediction import Heartbeat
-from nlichain.trainables.training.recipe import freeze
+from nlichain.trainables.training.recipe import freeze, set_dropout
 
 
 def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) -> Generator[Outcome, None, None]:
@@ -64,6 +64,7 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
     if match and not stage.untouched:
         adapt_head(model, match, stage, data.train.tokens, heartbeat)
     freeze(model, stage.settings.frozen_layers)
+    set_dropout(model, stage.settings.dropout)
     classifier, warnings = choose_step(model, stage.settings.step, data.train.tokens, data.train.tokens)
     facts = {"precision": precision, "step": classifier.step, "workers": accelerator.num_processes}
     writes = accelerator.is_main_process

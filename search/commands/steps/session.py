@@ -1,13 +1,13 @@
 """What `run`, `curve` and `prompt` have in common: a study file, its pairs, and its folder, held alone."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nlichain.search.config.loader import StudyFile
 from nlichain.search.data.check import DataCheck, check_data
 from nlichain.search.data.splits import Corpus, read_corpus
-from nlichain.search.storage.directory import DamagedFile, Location, StudyDirectory
+from nlichain.search.storage.directory import STUDY_FILE, DamagedFile, Location, StudyDirectory
 from nlichain.search.storage.identity import reconcile, require_free
 from nlichain.search.storage.inputs import Inputs, stored_check, with_corrections
 from nlichain.search.storage.lock import locked
@@ -38,6 +38,12 @@ class Session:
     def inputs(self) -> Inputs:
         return Inputs(self.manifest, self.corpus, self.check)
 
+    def leave_out(self, encoders: Collection[str]) -> None:
+        """Go on as if the study did not name them, so that they count as added if a later run finds them."""
+        self.file = replace(self.file, study=self.file.study.without(encoders))
+        found = reconcile(self.directory, self.file, self.corpus)
+        self.manifest, self.trials, self.obsolete = found.manifest.replace(id=self.manifest.id), *found[1:3]
+
     def check_data(self) -> DataCheck:
         with suppress(DamagedFile):
             return check_data(self.corpus, stored_check(self.directory))
@@ -53,12 +59,15 @@ class Session:
             remove_predictions(directory, ["labels"], ["test"])
         for trial in self.obsolete:
             directory.remove(trial)
-        if self.obsolete:
-            self.progress.say(f"{len(self.obsolete)} failed trials give way to the changed study")
+        if failed := sum(trial.in_vain for trial in self.obsolete):
+            self.progress.say(f"{failed} failed trials give way to the changed study")
         self._remove_orphans()
         self.inputs.save(directory)
+        if self.file.draft is not None:
+            directory.store.write(STUDY_FILE, self.file.draft.encode())
+            self.progress.say(f"The plan is in {self.file.location}")
         self.mirror.begin()
-        for warning in check.warnings():
+        for warning in (*self.manifest.warnings, *check.warnings()):
             self.progress.warn(warning)
 
     def _remove_orphans(self) -> None:
@@ -70,9 +79,9 @@ class Session:
                 orphans |= choice.trials - known
                 directory.store.remove(SELECTION)
         remove_predictions(directory, orphans)
-        if orphans:
+        if lost := orphans - {trial.id for trial in self.obsolete}:
             self.progress.warn(
-                f"no record is left of {', '.join(sorted(orphans))}, so any selection that it was part of is made anew"
+                f"no record is left of {', '.join(sorted(lost))}, so any selection that it was part of is made anew"
             )
 
 

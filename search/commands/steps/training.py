@@ -1,21 +1,24 @@
 """Takes a session from its study file to trained stages: encoders, resources, tokens, Ray."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 
 from nlichain.search.commands.steps.session import Session
 from nlichain.search.storage.directory import SHARED_MARK, Location
 from nlichain.search.storage.identity import different_study
 from nlichain.search.storage.records import Prefix, Trial
-from nlichain.search.tuning.artifacts import ArtifactCache
+from nlichain.search.tuning.artifacts import ArtifactCache, left_out_warnings, none_available
+from nlichain.search.tuning.budget import TimeBudget
 from nlichain.search.tuning.forecast import Forecast
 from nlichain.search.tuning.lifecycle import TrialSource
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.recovery import write_predictions
 from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
-from nlichain.trainables.common.store import FORMAT, Store
+from nlichain.search.tuning.seen import seen_warnings
+from nlichain.trainables.common.store import FORMAT, Damaged, Store
 from nlichain.trainables.stage import encoder_entry
 
 
@@ -24,8 +27,11 @@ class StageRunner:
 
     plan: Plan  # from `begin` on
 
-    def __init__(self, session: Session, cache: Location | None, address: str | None, stack: ExitStack) -> None:
-        self._session, self._address, self._stack = session, address, stack
+    def __init__(
+        self, session: Session, cache: Location | None, address: str | None, stack: ExitStack, ends: float = math.inf
+    ) -> None:
+        """`ends` is when the whole command should be over, on the monotonic clock."""
+        self._session, self._address, self._stack, self._ends = session, address, stack, ends
         self._cache = session.directory.store if cache is None else Store(cache)
         self._allocation: ResourceAllocation | None = None
         self.artifacts = ArtifactCache(session.file)
@@ -37,7 +43,11 @@ class StageRunner:
             self._cache.require_writable("--cache")
         if will_train:
             self._allocate()  # before any encoder downloads
-        encoders = self.artifacts.encoders(session.manifest.encoders)
+        encoders = self.artifacts.encoders(session.manifest.encoders, self._ends)
+        if not encoders:
+            raise none_available(self.artifacts.left_out)
+        if self.artifacts.left_out:
+            session.leave_out(self.artifacts.left_out)
         self.plan = Plan(session.file.study, session.corpus, encoders)
         if changes := self.plan.changes_under(session.trials):
             raise different_study(directory, ", ".join(changes))
@@ -48,7 +58,12 @@ class StageRunner:
         for prefix in directory.prefixes():
             if prefix.status != "finished" and prefix.key not in planned:
                 directory.remove(prefix)
-        session.manifest = session.manifest.replace(encoders=session.manifest.encoders | encoders)
+        warnings = seen_warnings(self.plan.study, {name: each.trained_on for name, each in encoders.items()})
+        session.manifest = session.manifest.replace(
+            encoders=session.manifest.encoders | encoders,
+            cache=self._cache.url if shared else None,
+            warnings=(*warnings, *left_out_warnings(self.artifacts.left_out)),
+        )
         session.begin(check)
 
     def _allocate(self) -> ResourceAllocation:
@@ -82,7 +97,7 @@ class StageRunner:
         if schedule.trials_to_run:
             self._train(schedule, sizes)
         schedule.trials.tidy()
-        return sorted(schedule.trials.by_id.values(), key=lambda trial: trial.number)
+        return sorted(schedule.trials.by_id.values(), key=lambda trial: trial.order)
 
     def _train(self, schedule: Schedule, sizes: Sequence[int | None]) -> None:
         plan, directory, progress = self.plan, self._session.directory, self._session.progress
@@ -96,7 +111,10 @@ class StageRunner:
         arrays = self.artifacts.arrays(plan, [*plan.all_prefixes().values(), *chain.from_iterable(targets)])
         for line in plan.describe_encoders():
             progress.say(line)
-        progress.say(f"{schedule.trials_to_run} trials to run, {allocation.describe()}")
+        searched = schedule.trials_to_run - sum(trial.untouched for trial in schedule.trials.open)
+        if timed := self._ends < math.inf:
+            schedule.budget = self._budget(allocation)
+        progress.say(f"{'As time allows, up to ' * timed}{searched} trials to run, {allocation.describe()}")
         forecast = Forecast(schedule)
         try:
             with self._ray() as run_stages:
@@ -104,7 +122,22 @@ class StageRunner:
         finally:
             progress.show(None)
         if schedule.trials_to_run:
-            progress.say("search.time_limit is up. Run the same command again to go on.")
+            why = "The time limit leaves no room for more trials" if timed else "search.time_limit is up"
+            progress.say(f"{why}. Run the same command again to go on.")
+
+    def _budget(self, allocation: ResourceAllocation) -> TimeBudget:
+        """This CPU can be timed beforehand. A GPU's speed is known only from its first trial."""
+        from nlichain.trainables.training.speed import seconds_per_token
+
+        plan, guesses = self.plan, {}
+        for name, encoder in plan.encoders.items() if not allocation.gpus else ():
+            with suppress(Damaged):  # its first stage has it stored again
+                files = self._cache.load(encoder_entry(encoder.key, "weights"))
+                sample = self.artifacts.tokens(plan, name, plan.corpus.dev)
+                guesses[name] = seconds_per_token(files, plan.corpus.labels, sample, allocation.cpus)
+        return TimeBudget(
+            plan, self._ends, lambda name, pairs: int(self.artifacts.tokens(plan, name, pairs).lengths.sum()), guesses
+        )
 
     @contextmanager
     def _ray(self) -> Iterator[Callable[..., None]]:

@@ -17,7 +17,7 @@ class FixedSampler:
     def urgent(self, blocked: Set[ChainConfig]) -> bool:
         return bool(self._waiting)
 
-    def ask(self, blocked: Set[ChainConfig]) -> Trial | None:
+    def ask(self, blocked: Set[ChainConfig], within: Sequence[ChainConfig]) -> Trial | None:
         return self._waiting.pop(0) if self._waiting else None
 
     def tell(self, trial: Trial) -> None:

@@ -22,7 +22,7 @@ class GridSampler:
         One that has only ever diverged or run out of memory comes last.
         """
         trials = self._trials.values()
-        runs = Counter(map(self._combination, trials))
+        runs = Counter(self._combination(trial) for trial in trials if not trial.cut_to or trial.status == "failed")
         failures = Counter(self._combination(trial) for trial in trials if trial.status == "failed" and not trial.retry)
         by_config, seeds = Counter(trial.config for trial in trials), {trial.seed for trial in trials}
         combinations = [

@@ -4,7 +4,7 @@ from collections.abc import Sequence, Set
 from itertools import count
 
 from nlichain.search.config.schema import Study
-from nlichain.search.config.space import ChainConfig, SearchSpace
+from nlichain.search.config.space import ChainConfig, Params, SearchSpace
 from nlichain.search.storage.records import Trial
 from nlichain.search.tuning.pruning import Pruner
 from nlichain.search.tuning.samplers import coverage
@@ -18,6 +18,7 @@ class SearchSampler:
         self._space, self._budget = SearchSpace.of(study), budget
         self._sampler = (GridSampler if self._space.grid else TpeSampler)(self._space, study.seed)
         self._pruner = Pruner() if study.search.prune else None
+        self._draws_first = study.training.recipe == "classic"
         self._trials: dict[str, Trial] = {}
         for trial in recorded:
             self.tell(trial)
@@ -34,24 +35,39 @@ class SearchSampler:
         prospects = self._prospects(blocked)
         return self.left > 0 and bool(prospects.probes_due or prospects.untried)
 
-    def ask(self, blocked: Set[ChainConfig]) -> Trial | None:
-        """None when the budget is used up, or what is left of it waits for a probe."""
+    def ask(self, blocked: Set[ChainConfig], within: Sequence[ChainConfig]) -> Trial | None:
+        """None when the budget is used up, what is left of it waits for a probe, or `within` leaves nothing."""
         prospects = self._prospects(blocked)
-        if self.left == 0 or (not prospects.probes_due and prospects.must_wait(self._budget)):
+        due = [config for config in prospects.probes_due if config in within]
+        allowed = [config for config in within if config in prospects.allowed]
+        if self.left == 0 or (not due and (not allowed or prospects.must_wait(self._budget))):
             return None
         number = next(number for number in count() if f"t{number:03d}" not in self._trials)
-        if due := prospects.probes_due:
+        if due:
             config, params, seed = self._sampler.propose(number, due, due, self._space.lowest)
             protected = True
         else:
             # An untried chain gets a trial even behind a failed prefix, so that the record says why it has no result.
-            owed = coverage.owed(self._space, prospects.alive, prospects.trials) + prospects.untried
-            config, params, seed = self._sampler.propose(number, prospects.allowed, owed)
+            alive, untried = ([c for c in within if c in each] for each in (prospects.alive, prospects.untried))
+            owed = coverage.owed(self._space, alive, prospects.trials) + untried
+            first = self._first_params() if owed and owed[0] in untried else None
+            config, params, seed = self._sampler.propose(number, allowed, owed, first)
             protected = config in owed
         return Trial(id=f"t{number:03d}", **config._asdict(), params=params, seed=seed, protected=protected)
 
+    def _first_params(self) -> Params | None:
+        """What every encoder and chain starts with, so that their first comparison is fair. A grid does that itself."""
+        if self._space.grid:
+            return None
+        earliest = min(self._trials.values(), key=lambda trial: (trial.status == "failed", trial.number), default=None)
+        if earliest is None:
+            return None if self._draws_first else self._space.first
+        return self._space.completed(earliest.params)
+
     def tell(self, trial: Trial) -> None:
         """A trial's state, after any change."""
+        if trial.untouched:
+            return
         self._trials[trial.id] = trial
         self._sampler.tell(trial)
         if self._pruner:
@@ -64,7 +80,7 @@ class SearchSampler:
 
     def withdraws(self, trial: Trial, blocked: Set[ChainConfig]) -> bool:
         """Whether this open trial could only repeat a known failure. If so it is forgotten, and its place is free."""
-        if not self._prospects(blocked).is_surplus(trial):
+        if trial.untouched or not self._prospects(blocked).is_surplus(trial):
             return False
         del self._trials[trial.id]
         self._sampler.forget(trial)

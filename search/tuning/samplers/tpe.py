@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.trial import TrialState
 
 from nlichain.search.config.schema import Range
-from nlichain.search.config.space import ChainConfig, Params, SearchSpace
+from nlichain.search.config.space import ChainConfig, Dimension, Params, SearchSpace
 from nlichain.search.storage.records import Trial
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.hyperparameters import SEARCHABLE
@@ -16,16 +16,19 @@ from nlichain.trainables.hyperparameters import SEARCHABLE
 RANDOM_TRIALS = 8  # before the sampler models the scores
 
 
+def _distribution(name: str, dimension: Dimension) -> BaseDistribution:
+    if not isinstance(dimension, Range):
+        return CategoricalDistribution(dimension)
+    if isinstance(dimension.low, int):
+        return IntDistribution(dimension.low, dimension.high)
+    return FloatDistribution(dimension.low, dimension.high, log=SEARCHABLE[name].scale == "log")
+
+
 class TpeSampler:
     def __init__(self, space: SearchSpace, seed: int) -> None:
         self._space, self._seed, self._chains = space, seed, space.choices["chain"]
         choices = space.choices | {"chain": list(range(len(self._chains)))}
-        self._distributions: dict[str, BaseDistribution] = {
-            name: FloatDistribution(each.low, each.high, log=SEARCHABLE[name].scale == "log")
-            if isinstance(each, Range)
-            else CategoricalDistribution(each)
-            for name, each in (choices | space.dimensions).items()
-        }
+        self._distributions = {name: _distribution(name, each) for name, each in (choices | space.dimensions).items()}
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._study = optuna.create_study(direction="maximize")
         self._open: dict[int, optuna.Trial] = {}  # by our number

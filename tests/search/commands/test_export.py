@@ -98,6 +98,6 @@ def test_a_study_and_an_export_in_format_1_open_whole(cli, here, tmp_path):
 @pytest.mark.parametrize(("file", "command"), [("out/study.json", "report"), ("export/ensemble.json", "predict")])
 def test_a_newer_format_is_refused(cli, tmp_path, file, command):
     path = shutil.copytree(FORMAT_1, tmp_path / "new") / file
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     status, _, said = cli(command, path.parent, *([path, "--out", tmp_path / "p.csv"] if command == "predict" else []))
     assert (status, "newer nlichain" in said) == (2, True)

@@ -1,0 +1,75 @@
+"""The `fast` preset against its checkpoint untouched, and after one default Trainer fit. Takes names of sets."""
+
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from harness import NLICHAIN, hardware, require_data, table, timed
+from sets import FILES, drawn, test_split
+
+from nlichain.trainables.common.environment import keep_private
+
+CHECKPOINT, PAIRS = "cross-encoder/nli-MiniLM2-L6-H768", 600
+
+
+def trainer_fit(folder: Path) -> dict[str, float]:
+    """On all the labelled pairs, from the checkpoint's head where it has these labels."""
+    import transformers as hf
+
+    train, test = (list(map(json.loads, (folder / f"{name}.jsonl").open())) for name in ("train", "test"))
+    tokenizer, labels = hf.AutoTokenizer.from_pretrained(CHECKPOINT), sorted({row["label"] for row in train})
+    own = hf.AutoConfig.from_pretrained(CHECKPOINT).label2id
+    index = own if own.keys() == set(labels) else {label: at for at, label in enumerate(labels)}
+
+    def encoded(rows: list[dict[str, str]]) -> list[dict[str, object]]:
+        options = {"truncation": True, "max_length": 256}
+        return [dict(tokenizer(r["premise"], r["hypothesis"], **options), label=index[r["label"]]) for r in rows]
+
+    hf.set_seed(0)
+    names = {"id2label": {at: label for label, at in index.items()}, "label2id": index}
+    model = hf.AutoModelForSequenceClassification.from_pretrained(CHECKPOINT, **names, ignore_mismatched_sizes=True)
+    arguments = hf.TrainingArguments(str(folder / "trainer"), report_to=[], disable_tqdm=True)
+    trainer = hf.Trainer(model, arguments, train_dataset=encoded(train), processing_class=tokenizer)
+    began = time.perf_counter()
+    trainer.train()
+    training, found = time.perf_counter() - began, trainer.predict(encoded(test))
+    return {"accuracy": float((found.predictions.argmax(1) == found.label_ids).mean()), "training": training}
+
+
+def compared(name: str, folder: Path) -> list[object]:
+    splits = {"train": drawn(name, [PAIRS], 0)[0], "test": test_split(name, PAIRS)}
+    for split, pairs in splits.items():
+        rows = ({key: getattr(pair, key) for key in ("premise", "hypothesis", "label")} for pair in pairs.pairs)
+        (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    flags = ["--test", folder / "test.jsonl", "--preset", "fast", "--out", folder / "out"]
+    ours = timed([*NLICHAIN, "run", folder / "train.jsonl", *flags])
+    summary = json.loads((folder / "out/summary.json").read_text())
+    print(name, ours.seconds, ours.output, file=sys.stderr, flush=True)
+    peer = timed([sys.executable, __file__, "--trainer", folder])
+    fit, ensemble = json.loads(peer.output.splitlines()[-1]), summary["ensemble"]
+    row = [
+        f"{name}, {len(splits['test'])} test pairs",
+        f"{max(splits['test'].label_counts.values()) / len(splits['test']):.3f}",
+        f"{summary['zero_shot'][0]['test_accuracy']:.3f} in {peer.seconds - fit['training']:.0f} s",
+        f"{fit['accuracy']:.3f} in {peer.seconds:.0f} s",
+        f"{ensemble['test_accuracy']:.3f} in {ours.seconds:.0f} s",
+        "{:.3f} to {:.3f}".format(*ensemble["test_accuracy_interval"]),
+    ]
+    print(row, file=sys.stderr, flush=True)
+    return row
+
+
+if __name__ == "__main__":
+    keep_private()
+    require_data()
+    if sys.argv[1:2] == ["--trainer"]:
+        print("\n" + json.dumps(trainer_fit(Path(sys.argv[2]))))
+        sys.exit()
+    lines = []
+    for each in sys.argv[1:] or FILES:
+        with tempfile.TemporaryDirectory() as scratch:
+            lines.append(compared(each, Path(scratch)))
+    header = ["Set", "Majority label", "Zero-shot", "One default Trainer fit", "`fast`", "Its 95% interval"]
+    table(f"Test accuracy from {PAIRS} labelled pairs, on {hardware()}", header, lines)

@@ -1,0 +1,200 @@
+"""Which recipe, and whose head: candidates on three sets and three seeds. No test split is read.
+
+Each seed draws its own training pairs, 200 that stop training and pick the epoch, and 1,000 that score the result.
+It needs no Ray, so on a bare GPU machine: PYTHONPATH=.links python benchmarks/recipe.py small --gpu --processes 12
+"""
+
+import argparse
+import copy
+import json
+import sys
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from itertools import product
+from math import nan
+from multiprocessing import get_context
+from statistics import mean, stdev
+from typing import Any
+
+from harness import require_data, table
+from sets import FILES, drawn
+
+from nlichain.trainables.common.environment import keep_private
+
+SMALL, NLI = "google/bert_uncased_L-2_H-128_A-2", "cross-encoder/nli-MiniLM2-L6-H768"
+CLASSIC = {"max_epochs": 80, "patience": 4}
+ANNEAL = {"recipe": "anneal", "max_epochs": 5, "dropout": 0.0}
+AVERAGED_OVER = 1.0  # epochs: the time constant of the moving average of the weights
+
+
+def grid(base: dict[str, Any], **values: list[Any]) -> list[dict[str, Any]]:
+    return [base | dict(zip(values, each, strict=True)) for each in product(*values.values())]
+
+
+PARTS = {
+    "small": (SMALL, [
+        *grid(CLASSIC, learning_rate=[1e-4, 2e-4, 5e-4]),
+        *grid(ANNEAL, learning_rate=[2e-4, 5e-4, 1e-3]),
+        *grid(ANNEAL, learning_rate=[5e-4], recipe=["classic"]),
+        *grid(ANNEAL, learning_rate=[5e-4], dropout=[0.1]),
+        *grid(ANNEAL, learning_rate=[5e-4], layer_decay=[0.8]),
+    ]),
+    "confirm": (NLI, [
+        *grid(CLASSIC, pairs=[300], keep_head=[True], learning_rate=[3e-5]),
+        *grid(ANNEAL, pairs=[300], keep_head=[True], max_epochs=[3, 5], learning_rate=[3e-5]),
+    ]),
+    "head": (NLI, grid(ANNEAL, pairs=[32, 128], keep_head=[True, False], max_epochs=[3], learning_rate=[3e-5])),
+    "nli": (NLI, [
+        *grid(CLASSIC, keep_head=[True], learning_rate=[2e-5, 4e-5]),
+        *grid(ANNEAL, keep_head=[True], max_epochs=[2, 3, 5], dropout=[0.0, 0.1], learning_rate=[1.5e-5, 3e-5, 6e-5]),
+        *grid(ANNEAL, keep_head=[True], max_epochs=[3], layer_decay=[0.8], learning_rate=[6e-5]),
+        *grid(ANNEAL, max_epochs=[3], learning_rate=[3e-5]),
+    ]),
+}  # fmt: skip
+
+
+@cache
+def checkpoint(model: str) -> tuple[Any, Any]:
+    from nlichain.trainables.models import encoders, hub
+
+    _, weights, vocabulary = encoders.import_encoder(model, *hub.find_folder(model), None, with_head=True)
+    return weights, encoders.load_tokenizer(vocabulary)
+
+
+@cache
+def examples(model: str, name: str, pairs: int, seed: int) -> tuple[tuple[str, ...], list[Any]]:
+    import numpy as np
+
+    from nlichain.trainables.models.tokens import tokenize
+    from nlichain.trainables.training.batches import Examples
+
+    parts = drawn(name, [1000, 200, pairs], seed)
+    labels = parts[0].labels
+    return labels, [
+        Examples(
+            tokenize(checkpoint(model)[1], [(pair.premise, pair.hypothesis) for pair in part.pairs], 256),
+            np.array([labels.index(pair.label) for pair in part.pairs]),
+        )
+        for part in parts
+    ]
+
+
+def start(model: str, labels: tuple[str, ...], settings: Any, keep_head: bool, train: Any, device: Any) -> Any:
+    import torch
+
+    from nlichain.trainables.data.labels import match_head
+    from nlichain.trainables.models.encoders import build_model, stored_labels
+    from nlichain.trainables.stage import Stage
+    from nlichain.trainables.training.own_head import adapt_head
+
+    files = checkpoint(model)[0]
+    if keep_head:
+        network = copy.deepcopy(as_it_comes(model, device))
+        stage = Stage("", None, "", "", labels, labels, settings)
+        adapt_head(network, match_head(stored_labels(files), labels), stage, train.tokens, lambda _: None)
+        return network
+    torch.manual_seed(settings.seed)
+    with device:  # drawing the weights that are then replaced is slow on a CPU
+        return build_model(files, labels, fresh_head=True)
+
+
+@cache
+def as_it_comes(model: str, device: Any) -> Any:
+    from nlichain.trainables.models.encoders import build_model
+
+    return build_model(checkpoint(model)[0]).to(device)
+
+
+def fit(model: str, gpu: bool, name: str, seed: int, candidate: dict[str, Any]) -> dict[str, float]:
+    """The product's own step and schedule. Scores the picked epoch, the last one, and the average of the weights."""
+    import torch
+
+    from nlichain.trainables.hyperparameters import Hyperparameters
+    from nlichain.trainables.training import devices, loop
+    from nlichain.trainables.training.batches import epoch_batches
+    from nlichain.trainables.training.recipe import set_dropout
+    from nlichain.trainables.training.stepper import Stepper
+
+    torch.set_num_threads(1)
+    own = {"batch_size": 16, "patience": 80, "max_length": 256, "seed": seed} | candidate
+    pairs, keep_head = own.pop("pairs", 600), own.pop("keep_head", False)
+    settings, (labels, (scored, dev, train)) = Hyperparameters(**own), examples(model, name, pairs, seed)
+    accelerator = devices.new_accelerator("bf16" if gpu else "fp32", gpu)
+    network = start(model, labels, settings, keep_head, train, accelerator.device)
+    set_dropout(network, settings.dropout)
+    classifier, _ = devices.choose_step(network, "tuned", train.tokens, train.tokens)
+    stepper, tensors = Stepper(classifier, train, accelerator, settings), list(classifier.trained().values())
+
+    def accuracy(part: Any) -> float:
+        found = loop.predict_together(classifier, part.tokens, accelerator, lambda _: None)
+        return float((found.argmax(1) == part.gold).mean())
+
+    cheap = gpu or network.config.hidden_size < 256  # elsewhere, scoring three times costs more than training
+
+    def copied() -> list[torch.Tensor]:
+        return [tensor.detach().clone() for tensor in tensors]
+
+    averaged, stops, kept = copied() if cheap else None, [], {}
+    for epoch in range(settings.max_epochs):
+        classifier.begin_epoch(seed * 100 + epoch)
+        batches = epoch_batches(len(train.gold), settings, epoch)
+        for at, rows in enumerate(batches, epoch * len(batches)):
+            share = loop.schedule(at, len(batches), settings.max_epochs, settings.recipe)
+            stepper.step(rows, settings.learning_rate * share)
+            if averaged:
+                with torch.no_grad():
+                    torch._foreach_lerp_(averaged, tensors, max(1 / (at + 1), 1 / (AVERAGED_OVER * len(batches))))
+        stops.append(accuracy(dev))
+        if (best := stops.index(max(stops))) == epoch:
+            kept["best epoch"] = copied()
+        if epoch - best >= settings.patience:
+            break
+    found = {"epochs": len(stops)}
+    for name, weights in (kept | ({"last epoch": copied(), "averaged": averaged} if averaged else {})).items():
+        with torch.no_grad():
+            torch._foreach_copy_(tensors, weights)
+        found[name] = accuracy(scored)
+    return found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parser.add_argument("--folder", metavar="NAME=PATH", action="append", default=[], help="a copy of a checkpoint")
+    parser.add_argument("--sets", nargs="+", choices=FILES, default=list(FILES))
+    parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--processes", type=int, default=2)
+    arguments = parser.parse_args()
+    keep_private()
+    require_data()
+    folders = dict(each.split("=") for each in arguments.folder)
+    with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool:
+        runs = [
+            (part, name, seed, candidate)
+            for seed, part in product(range(3), arguments.parts)
+            for name in (["SICK"] if part == "confirm" else arguments.sets)
+            for candidate in PARTS[part][1]
+        ]
+        models = {part: folders.get(model, model) for part, (model, _) in PARTS.items()}
+        futures = [pool.submit(fit, models[part], arguments.gpu, *rest) for part, *rest in runs]
+        results: dict[str, dict[str, list[dict[str, float]]]] = defaultdict(lambda: defaultdict(list))
+        for run, future in zip(runs, futures, strict=True):
+            print(json.dumps([*run, future.result()]), file=sys.stderr, flush=True)
+            title = ", ".join(f"{key} {value}" for key, value in run[3].items())
+            results[run[0]][title].append(future.result() | {"set": run[1]})
+    for part, candidates in results.items():
+        rows, names = [], list(dict.fromkeys(name for own, name, *_ in runs if own == part))
+        for title, found in candidates.items():
+            by_set = [[each["best epoch"] for each in found if each["set"] == name] for name in names]
+            means = [
+                mean(each.get(key, nan) for each in found) for key in ("best epoch", "last epoch", "averaged", "epochs")
+            ]
+            rows.append(
+                [title, *(f"{mean(s):.3f} ± {stdev(s) / 3**0.5:.3f}" for s in by_set), *(f"{m:.3f}" for m in means)]
+            )
+        table(f"{part}: {PARTS[part][0]}", ["Candidate", *names, "Mean", "Last epoch", "Averaged", "Epochs"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,27 @@
+"""SICK, HealthVer and COVID-Fact at one size, in whole groups. Needs no more than NumPy and the readers."""
+
+from harness import DATA
+
+from nlichain.trainables.data.pairs import PairSet
+from nlichain.trainables.data.reader import read_pairs
+from nlichain.trainables.data.splits import sample, split_off
+
+# What is labelled for training, and the test split. HealthVer's own training file is not at hand.
+FILES = {
+    "SICK": ("sick/SICK_train.txt", "sick/SICK_test_annotated.txt"),
+    "HealthVer": ("healthver/healthver_dev.csv", "healthver/healthver_test.csv"),
+    "COVID-Fact": ("covidfact/train.tsv", "covidfact/test1.tsv"),
+}
+
+
+def drawn(name: str, sizes: list[int], seed: int) -> list[PairSet]:
+    """Parts of the training file, of about these sizes, that share no premise."""
+    rest, parts = read_pairs(DATA / FILES[name][0]), []
+    for size in sizes:
+        rest, part = split_off(rest, size, seed)
+        parts.append(part)
+    return parts
+
+
+def test_split(name: str, most: int) -> PairSet:
+    return sample(read_pairs(DATA / FILES[name][1]), most, 0)

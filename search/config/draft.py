@@ -1,0 +1,100 @@
+"""The study file that a file of pairs and a few flags stand for."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nlichain.search.config.presets import PresetName, with_preset
+from nlichain.search.config.schema import Training
+from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.metrics import Metric
+from nlichain.trainables.data.columns import Layout, plain
+from nlichain.trainables.data.reader import read_header
+
+DEV_SHARE, TEST_SHARE = 0.15, 0.2
+_STAMP = re.compile(r"^# As written: (\w+)\n", re.M)
+_SAYS_NOTHING = re.compile(r"train(ing)?|data|pairs|dev|test|all", re.I)  # of a file's name
+
+
+@dataclass(frozen=True)
+class PairsOptions:
+    """What the command line can say of a file of pairs."""
+
+    test: Path | None = None
+    intermediates: tuple[Path, ...] = ()
+    layout: Layout = field(default_factory=Layout)
+    metric: Metric | None = None
+    preset: PresetName | None = None
+
+    @property
+    def given(self) -> dict[str, str]:
+        """The flags that were used, each with the study's key for it."""
+        flags = {
+            ("--test", "target.test"): self.test,
+            ("--intermediate", "intermediates"): self.intermediates,
+            ("--column", "target.columns"): self.layout.columns,
+            ("--label", "target.labels"): self.layout.labels,
+            ("--metric", "metric"): self.metric,
+            ("--preset", "preset"): self.preset,
+        }
+        return {flag: key for (flag, key), value in flags.items() if value}
+
+
+def draft_study(pairs: Path, options: PairsOptions, preset: str, time_limit: float | None, out: str) -> str:
+    """Every choice is spelled out, so that the user sees what there is to change. It holds paths, and no pair."""
+    layout, test = options.layout, str(options.test.absolute()) if options.test else TEST_SHARE
+    sets = {name: _source(path, _columns_in(path, layout), layout) for name, path in _named(options.intermediates)}
+    own: dict[str, Any] = {
+        "name": _stem(pairs)[:200],
+        "preset": preset,
+        "metric": options.metric or "accuracy",
+        "seed": 0,
+    }
+    own |= {"time_limit": _duration(time_limit)} if time_limit else {}
+    own["target"] = _source(pairs, dict(layout.columns), layout) | {"dev": DEV_SHARE, "test": test}
+    own |= {"intermediates": sets, "chains": [[], *([name] for name in sets)]} if sets else {}
+    study = own | with_preset(own)
+    study["training"] |= Training.model_validate(study["training"]).model_dump(include={"max_epochs", "max_length"})
+    study["target"] = own["target"] | study["target"]
+    text = (
+        "# Made by `nlichain run` from a file of pairs. nlichain's docs/study.md describes every key.\n"
+        "# Edit it as you like: it is then never replaced. To run it:\n"
+        f"#   nlichain run {' '.join(shlex.join([f'{out}/study.yaml', '--out', out]).splitlines())}\n"
+    ) + yaml.safe_dump(study, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
+    return f"{text}# As written: {digest(text)}\n"
+
+
+def is_unedited(text: str) -> bool:
+    stamp = _STAMP.search(text)
+    return stamp is not None and stamp[1] == digest(_STAMP.sub("", text))
+
+
+def _source(path: Path, columns: dict[str, str], layout: Layout) -> dict[str, Any]:
+    said = {"columns": columns, "labels": dict(layout.labels)}
+    return {"train": str(path.absolute())} | {key: value for key, value in said.items() if value}
+
+
+def _columns_in(path: Path, layout: Layout) -> dict[str, str]:
+    """Those of the named columns that this file has. An intermediate set often comes from elsewhere."""
+    names = set(map(plain, read_header(path, Layout(layout.columns, optional=tuple(layout.columns)))))
+    return {role: name for role, name in layout.columns.items() if plain(name) in names}
+
+
+def _stem(path: Path) -> str:
+    stem = Path(path.name.removesuffix(".gz")).stem.strip() or "pairs"
+    return f"{folder}-{stem}" if _SAYS_NOTHING.fullmatch(stem) and (folder := path.absolute().parent.name) else stem
+
+
+def _named(paths: Sequence[Path]) -> list[tuple[str, Path]]:
+    stems = [_stem(path) for path in paths]
+    numbered = [f"{stem}-{at}" if stems.count(stem) > 1 else stem for at, stem in enumerate(stems, 1)]
+    return list(zip(numbered, paths, strict=True))
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds / 60:.0f}m" if seconds % 60 == 0 else f"{seconds:f}".rstrip("0").rstrip(".") + "s"

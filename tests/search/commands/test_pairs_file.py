@@ -1,0 +1,188 @@
+"""`run` and `check` on a file of pairs, with the presets' encoders replaced by a generated one."""
+
+import csv
+import json
+import shlex
+from collections import Counter
+
+import pytest
+import yaml
+from kit import files_in, rows_of, summary_of
+
+from nlichain.search.commands import check
+from nlichain.search.commands.demo import generated_pairs
+from nlichain.search.config import presets
+from nlichain.search.config.loader import parse_study
+
+
+def write(path, pairs):
+    with path.open("w", newline="") as stream:
+        writer = csv.DictWriter(stream, list(pairs[0]))
+        writer.writeheader()
+        writer.writerows(pairs)
+    return path
+
+
+@pytest.fixture
+def named(monkeypatch, nli_encoder):
+    """The encoders that every preset now has."""
+    real, names = presets.preset, [str(nli_encoder)]
+
+    def preset(name):
+        found = real(name)
+        return found | {"encoders": [found["encoders"][0] | {"name": each} for each in names]}
+
+    monkeypatch.setattr(presets, "preset", preset)
+    return names
+
+
+@pytest.fixture
+def pairs(tmp_path, named):
+    rows = [pair | {"patient_id": f"p{at // 3}"} for at, pair in enumerate(generated_pairs(90, 0))]
+    return write(tmp_path / "my notes.csv", rows)
+
+
+def test_one_file_gives_a_plan_a_score_and_a_next_command_that_works(pairs, here, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, printed, said = cli("run", pairs.name, "--out", "my study")
+    out = tmp_path / "my study"
+    assert status == 0, said
+    assert "15% for dev and 20% for test, grouped by the column 'patient_id', stratified by label" in said
+    summary, plan = summary_of(out), (out / "study.yaml").read_text()
+    low, high = summary["ensemble"]["test_accuracy_interval"]
+    score, command = printed.splitlines()[-2:]
+    assert score == f"Test accuracy: {summary['ensemble']['test_accuracy']:.3f} (95% interval {low:.3f} to {high:.3f})"
+    assert cli(*shlex.split(command)[2:], "--no-log")[0] == 0
+    assert not any(row["hypothesis"] in plan for row in rows_of(pairs))
+    assert [job.stage.keep_head for job in here] == [True] * 3
+    assert (len(summary["zero_shot"]), {trial["epochs"] for trial in summary["trials"]}) == (1, {3})
+    patients = {row["id"]: row["patient_id"] for row in rows_of(pairs)}
+    dev, test = ([patients[row["id"]] for row in rows_of(out / f"predictions/{s}/labels.csv")] for s in ("dev", "test"))
+    assert set(Counter(dev + test).values()) == {3}
+    assert not set(dev) & set(test)
+
+    here.clear()
+    for same in (pairs, out / "study.yaml"):
+        assert (cli("run", same, "--out", out)[0], here) == (0, [])
+    assert cli("run", pairs, "--out", out, "--metric", "macro_f1")[0] == 2
+    assert (out / "study.yaml").read_text().count("metric: accuracy") == 1
+
+
+def test_edits_to_the_plan_are_kept_and_win(pairs, here, cli, tmp_path):
+    out = tmp_path / "out"
+    cli("run", pairs, "--out", out)
+    edited = (out / "study.yaml").read_text().replace("trials: 2", "trials: 3")
+    (out / "study.yaml").write_text(edited)
+    status, _, said = cli("run", pairs, "--out", out, "--metric", "macro_f1")
+    assert (status, len(summary_of(out)["trials"]), (out / "study.yaml").read_text()) == (0, 3, edited)
+    assert "--metric is ignored" in said
+    before = files_in(out)
+    status, _, said = cli("run", write(tmp_path / "other.csv", generated_pairs(60, 1)), "--out", out)
+    assert (status, "has your edits" in said, files_in(out)) == (2, True, before)
+
+
+def test_flags_reach_the_plan(named, here, cli, tmp_path):
+    codes = {"entailment": "0", "neutral": "1", "contradiction": "2"}
+
+    def own(count, seed):
+        return [
+            {"note": p["premise"], "claim": p["hypothesis"], "y": codes[p["label"]]}
+            for p in generated_pairs(count, seed)
+        ]
+
+    (tmp_path / "snli").mkdir()
+    files = [write(tmp_path / name, rows) for name, rows in (("a.csv", own(40, 0)), ("b.csv", own(21, 1)))]
+    flags = ["--test", files[1], "--intermediate", write(tmp_path / "snli/train.csv", generated_pairs(20, 2))]
+    flags += ["--column=premise=note", "--column=hypothesis=claim", "--column=label=y", "--metric=macro_f1"]
+    status, _, said = cli("run", files[0], "--out", tmp_path / "out", *flags)
+    assert (status, "--label 0=entailment --label 1=neutral" in said, (tmp_path / "out").exists()) == (2, True, False)
+    flags += [f"--label={code}={name}" for name, code in codes.items()]
+    status, printed, said = cli("run", files[0], "--out", tmp_path / "out", *flags)
+    summary = summary_of(tmp_path / "out")
+    assert (status, "Test macro F1: " in printed, "15% for dev, grouped by premise" in said) == (0, True, True)
+    assert [trial["chain"] for trial in summary["trials"]] == [[], ["snli-train"]] * 2
+    assert len(rows_of(tmp_path / "out/predictions/test/labels.csv")) == 21
+    assert "already trained on SNLI" in summary["warnings"][0]
+
+
+@pytest.mark.parametrize("column", ["MRN", "Patient No.", "hadm_id", "pt_id"])
+def test_a_column_that_looks_like_a_patient_id_is_pointed_out(named, cli, tmp_path, column):
+    rows = [pair | {column: at // 2, "topic_id": 1} for at, pair in enumerate(generated_pairs(40, 0))]
+    file = write(tmp_path / "pairs.csv", rows)
+    printed = cli("check", file, "--out", tmp_path / "out")[1]
+    assert (printed.count("looks like a patient id"), (tmp_path / "out").exists()) == (1, False)
+    fix = shlex.split(printed.split("To keep them together: ")[1].splitlines()[0])
+    printed = cli("check", file, *fix)[1]
+    assert (f"grouped by the column '{column}'" in printed, "looks like" in printed) == (True, False)
+
+
+def test_an_encoder_that_cannot_be_had_is_left_out_until_it_can(pairs, named, encoder, here, cli, tmp_path):
+    named.append(str(tmp_path / "later"))
+    assert f"Warning: {named[1]} is left out" in cli("check", pairs)[1]
+    assert cli("run", pairs, "--out", tmp_path / "out")[0] == 0
+    assert f"{named[1]} is left out" in summary_of(tmp_path / "out")["warnings"][0]
+    (tmp_path / "later").symlink_to(encoder)
+    assert cli("run", pairs, "--out", tmp_path / "out")[0] == 0
+    summary = summary_of(tmp_path / "out")
+    assert (summary["trials"][-1]["encoder"], summary["warnings"]) == (named[1], [])
+    named[:] = ["nobody/nothing"]
+    status, _, said = cli("run", pairs, "--out", tmp_path / "none")
+    assert (status, "No encoder can be had" in said, (tmp_path / "none").exists()) == (2, True, False)
+
+
+def test_check_names_a_download_and_does_not_make_it(pairs, named, cli, monkeypatch):
+    named[:] = ["cross-encoder/nli-not-here"]
+    monkeypatch.setattr(check, "download_size", lambda name: 330_000_000)
+    status, printed, _ = cli("check", pairs.rename(pairs.with_name("snli_dev.csv")), "--time-limit", "20m")
+    assert (status, f"{named[0]}: will be downloaded, 330 MB" in printed) == (0, True)
+    assert "as fit in 20 minutes" in printed
+    assert "DO NOT REPORT" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "said"),
+    [
+        ("few.csv", generated_pairs(9, 0), "at least 15"),
+        (
+            "rare.csv",
+            [*generated_pairs(30, 0), generated_pairs(1, 1)[0] | {"label": "netural"}],
+            "'netural' has only 1",
+        ),
+        ("wards.csv", [p | {"group": p["label"]} for p in generated_pairs(30, 0)], "occurs in 1 of the 3 groups"),
+        ("qa.json", json.dumps({"data": [{"paragraphs": []}]}), "nlichain convert-qa"),
+        ("scores.csv", "id,entailment,neutral\na,0.2,0.8\n", "a model's predictions"),
+        ("cluster.yaml", "cluster_name: x\n", "ray up"),
+        ("summary.json", '{\n "format": 1,\n "encoders": {}}', "records that nlichain keeps"),
+        ("paper.pdf", "%PDF-1.7\0", "application/pdf"),
+        ("notes.txt", "The patient was seen today in the clinic and is doing well.\n", "plain text"),
+        ("reviews.csv", "text,label\ngood,positive\n", "found: text, label"),
+        ("study.txt", "target: {train: [\n", "not valid YAML"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_told_what_it_is_or_needs(named, cli, tmp_path, name, content, said):
+    (tmp_path / name).write_text(content) if isinstance(content, str) else write(tmp_path / name, content)
+    status, _, error = cli("run", tmp_path / name, "--out", tmp_path / "out")
+    assert (status, (tmp_path / "out").exists()) == (2, False)
+    assert said in error
+
+
+@pytest.mark.parametrize(("flags", "said"), [("--time-limit=20", "its unit"), ("--preset=fast", "Set `preset` in it")])
+def test_a_flag_that_does_not_fit_is_refused(study, cli, flags, said):
+    status, _, error = cli("check", study(), flags)
+    assert (status, said in error) == (2, True)
+
+
+def test_check_tells_other_studies_what_they_miss(study, nli_encoder, cli):
+    printed = cli("check", study(target={"dev": 0.2}, encoders=[str(nli_encoder)]))[1]
+    assert all(key in printed for key in ("`keep_head: true`", "`training.recipe: anneal`", "`target.stratify: true`"))
+    assert "would add" not in cli("check", study(preset="fast"))[1]
+
+
+@pytest.mark.parametrize("name", ["fast", "balanced", "best"])
+def test_a_preset_lies_under_the_studys_own_keys(tmp_path, name):
+    own = {"preset": name, "target": {"train": "a.csv", "dev": 0.2}, "training": {"max_length": 99}}
+    study = parse_study(yaml.safe_dump(own), tmp_path / "study.yaml")
+    assert (study.training.max_length, study.training.recipe, study.target.stratify) == (99, "anneal", True)
+    assert study.encoders[0].name == "cross-encoder/nli-MiniLM2-L6-H768"
+    assert len(study.encoders) <= study.search.trials <= 30
+    assert parse_study(yaml.safe_dump(own), tmp_path / "study.yaml", 60).search.trials == 24

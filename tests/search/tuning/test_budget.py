@@ -1,0 +1,80 @@
+"""The limit on the whole command, against a clock that only simulated stages move."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from kit import new_schedule, simulate, summary_of
+
+from nlichain.search.tuning import budget
+from nlichain.search.tuning.plan import Plan
+from nlichain.trainables.stage import Epoch, Outcome
+
+TOKENS = 10  # in a pair
+
+
+class Knowing(Plan):
+    def head_fits(self, encoder):
+        return encoder == "knows"
+
+
+@pytest.fixture
+def timed(study, tmp_path, monkeypatch):
+    """Runs the study on one slot, where a pair takes a second to train on. Returns its trials and the time taken."""
+
+    def run(limit, guess=1.0, **changes):
+        clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+        monkeypatch.setattr(budget, "time", clock)
+        base = {
+            "encoders": ["plain", "knows"],
+            "search": {"trials": 24},
+            "training": {"recipe": "anneal", "max_epochs": 4},
+        }
+        schedule = new_schedule(study(**base | changes), tmp_path / "out", Knowing)
+        guesses = dict.fromkeys(schedule.plan.encoders, guess / TOKENS / budget.TRAINING_COST)
+        schedule.budget = budget.TimeBudget(schedule.plan, limit, lambda _, pairs: TOKENS * len(pairs), guesses)
+
+        def result_of(stage, record):
+            pairs, epochs = 48 if hasattr(record, "id") else 400, stage.settings.max_epochs
+            clock.now += epochs * (pairs + 30 * 0.3) + 40 * 0.3
+            return replace(Outcome((Epoch(1, 0.5, 0.5, pairs, pairs),) * epochs), done=True, seconds_per_pair=0.3)
+
+        simulate(schedule, result_of, slots=1, whole=False)
+        assert not schedule.trials.open
+        return list(schedule.trials.by_id.values()), clock.now
+
+    return run
+
+
+@pytest.mark.parametrize("guess", [0.5, 1, 1.2])
+def test_the_search_fills_the_limit_from_the_most_promising_start(timed, guess):
+    trials, seconds = timed(1100, guess)
+    assert [(trial.encoder, trial.chain, trial.cut_to) for trial in trials[:2]] == [
+        ("knows", (), None),
+        ("plain", (), None),
+    ]
+    assert (len(trials), seconds < 1100) == (4, True)
+    assert not any(trial.chain for trial in trials)  # its prefix alone takes longer
+
+
+def test_a_longer_limit_reaches_the_chains(timed):
+    trials, seconds = timed(5000)
+    assert (len({trial.config for trial in trials}), 4500 < seconds < 5000) == (4, True)
+
+
+@pytest.mark.parametrize(("limit", "epochs"), [(200, 2), (1, 1)])
+def test_a_short_limit_shortens_the_one_trial_that_must_run(timed, limit, epochs):
+    (trial,), _ = timed(limit)
+    assert (trial.status, trial.cut_to, len(trial.outcome.epochs)) == ("finished", epochs, epochs)
+
+
+def test_a_limit_too_short_for_a_trial_gives_the_untouched_model_and_a_later_run_goes_on(
+    study, nli_encoder, here, cli, tmp_path
+):
+    file, out = study(encoders=[{"name": str(nli_encoder), "keep_head": True}], chains=[[]]), tmp_path / "out"
+    status, _, said = cli("run", file, "--out", out, "--time-limit", "1s")
+    summary = summary_of(out)
+    assert (status, summary["trials"], summary["ensemble"]["members"]) == (0, [], {"zero-shot-0": 1})
+    assert "the time limit is too short for one trial" in said
+    assert cli("run", file, "--out", out, "--time-limit", "10h")[0] == 0
+    assert (len(summary_of(out)["trials"]), summary_of(out)["warnings"]) == (4, [])

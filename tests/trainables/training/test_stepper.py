@@ -1,0 +1,75 @@
+"""What each of the recipe's settings does to a step."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from kit import hyperparameters, random_examples, tiny_model, without_dropout
+
+from nlichain.trainables.training.devices import choose_step, new_accelerator
+from nlichain.trainables.training.loop import schedule
+from nlichain.trainables.training.recipe import freeze, set_dropout
+from nlichain.trainables.training.stepper import Stepper
+
+EXAMPLES, ROWS = random_examples(16), np.arange(16)
+
+
+def stepped(step, examples=EXAMPLES, **settings):
+    """The loss of one step at the rate 0.01, and the most that it moves each tensor."""
+    model, chosen = without_dropout(tiny_model("bert")), hyperparameters(**settings)
+    before = {name: tensor.clone() for name, tensor in model.named_parameters()}
+    freeze(model, chosen.frozen_layers)
+    classifier, _ = choose_step(model, step, examples.tokens, examples.tokens)
+    classifier.begin_epoch(0)
+    loss = Stepper(classifier, examples, new_accelerator("fp32", False), chosen).step(ROWS, 0.01).item()
+    classifier.finalize()
+    return loss, {name: (tensor - before[name]).detach() for name, tensor in model.named_parameters()}
+
+
+NAMES = ["bert.embeddings.word_embeddings", *(f"bert.encoder.layer.{at}.output.dense" for at in range(3)), "classifier"]
+
+
+@pytest.mark.parametrize("step", ["tuned", "stock"])
+@pytest.mark.parametrize(
+    ("settings", "shares"),
+    [
+        ({"layer_decay": 0.5}, [1 / 16, 1 / 8, 1 / 4, 1 / 2, 1]),
+        ({"frozen_layers": 2}, [0, 0, 0, 1, 1]),
+        ({"frozen_layers": 9}, [0, 0, 0, 0, 1]),
+    ],
+)
+def test_each_layer_gets_its_share_of_the_rate(step, settings, shares):
+    _, moved = stepped(step, weight_decay=0, **settings)  # Adam's first step is the rate itself
+    assert [moved[f"{name}.weight"].abs().max().item() / 0.01 for name in NAMES] == pytest.approx(shares, rel=0.01)
+
+
+@pytest.mark.parametrize("step", ["tuned", "stock"])
+def test_weight_decay_reaches_unused_words_at_their_layers_rate(step):
+    _, moved = stepped(step, weight_decay=0.8, layer_decay=0.5)
+    unused = tiny_model("bert").get_input_embeddings().weight[150].detach()
+    torch.testing.assert_close(moved[f"{NAMES[0]}.weight"][150], -0.01 * 0.8 / 16 * unused, atol=1e-7, rtol=1e-2)
+
+
+def test_balanced_classes_weigh_the_same():
+    examples = EXAMPLES._replace(gold=np.array([0] * 14 + [1] * 2))
+    classifier, _ = choose_step(without_dropout(tiny_model("bert")), "stock", examples.tokens, None)
+    losses = F.cross_entropy(
+        classifier.logits(examples.tokens, ROWS), torch.from_numpy(examples.gold), reduction="none"
+    )
+    expected = (losses[:14].mean() + losses[14:].mean()).item() / 2
+    assert stepped("stock", examples, class_weights="balanced")[0] / 16 == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("step", ["tuned", "stock"])
+def test_without_dropout_a_training_pass_is_the_same_each_time(step):
+    for rate, same in ((None, False), (0.0, True)):
+        set_dropout(model := tiny_model("bert"), rate)
+        classifier, _ = choose_step(model.train(), step, EXAMPLES.tokens, None)
+        assert torch.equal(*(classifier.logits(EXAMPLES.tokens, ROWS) for _ in range(2))) == same
+
+
+def test_annealing_holds_the_rate_and_ends_near_zero():
+    rates = [schedule(step, 20, 5, "anneal") for step in range(100)]
+    assert rates[9:70] == [1] * 61
+    assert rates[70:] == sorted(set(rates[70:]), reverse=True)
+    assert 0 < rates[-1] < 0.04
