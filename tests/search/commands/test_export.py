@@ -95,6 +95,15 @@ def test_a_study_and_an_export_in_format_1_open_whole(cli, here, tmp_path):
     assert np.isfinite([trial["dev_accuracy"] for trial in grown["trials"]]).all()
 
 
+def test_a_study_and_an_export_with_an_untouched_member_open_whole(cli, here, tmp_path):
+    folder = shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "old")
+    stored, again = summary_of(folder / "out"), run_study(folder / "study.yaml", folder / "out")
+    assert (again["trials"], again["zero_shot"], here) == (stored["trials"], stored["zero_shot"], [])
+    for model in ("out", "export"):
+        printed = cli("predict", folder / model, folder / "test.jsonl", "--out", tmp_path / "p.csv")[1]
+        assert f"accuracy {stored['ensemble']['test_accuracy']:.4f}" in printed
+
+
 @pytest.mark.parametrize(("file", "command"), [("out/study.json", "report"), ("export/ensemble.json", "predict")])
 def test_a_newer_format_is_refused(cli, tmp_path, file, command):
     path = shutil.copytree(FORMAT_1, tmp_path / "new") / file
