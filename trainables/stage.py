@@ -39,7 +39,7 @@ class Encoder:
     parameters: int
     positions: int  # the most tokens that it takes
     licence: str | None
-    head: tuple[str, ...] = ()  # what the outputs of the checkpoint's own classifier mean, if it names them
+    head: tuple[str, ...] | None = None  # what its classifier's outputs mean, if it names them; None if unrecorded
     version: int = 1  # of the stored layout: 1 is the body alone, and 2 adds the pooler and a named head
     trained_on: tuple[str, ...] = ()  # the labelled sets that it is known to have seen
 

@@ -116,7 +116,7 @@ def show_result(summary: dict[str, Any], out: str) -> None:
     """The last lines of a run: the one figure to quote, and what to type next."""
     ensemble, metric = summary["ensemble"], summary["metric"]
     if (value := ensemble[f"test_{metric}"]) is None:
-        print("\nThere is no test score, for want of labelled test pairs.")
+        print("\nThere is no test score: it takes labelled test pairs, and every member's predictions on them.")
     else:
         interval = ensemble[f"test_{metric}_interval"]
         spread = " (95% interval {:.3f} to {:.3f})".format(*interval) if interval else ""

@@ -12,6 +12,7 @@ from nlichain.search.config.presets import preset
 from nlichain.search.config.schema import Study, chain_name
 from nlichain.search.config.space import SearchSpace
 from nlichain.search.data.check import check_data
+from nlichain.search.data.grouping import patient_warnings
 from nlichain.search.data.splits import read_corpus
 from nlichain.search.execution import cluster
 from nlichain.search.report.data import data_tables
@@ -75,7 +76,12 @@ def check(
         raise different_study(directory, ", ".join(changes))
     data = artifacts.with_cuts(check_data(corpus), plan, directory)
     seen = {name: each.trained_on for name, each in encoders.items()} | {name: listed_sets(name) for name in later}
-    warnings = [*data.warnings(), *left_out_warnings(left_out), *seen_warnings(study, seen)]
+    warnings = [
+        *patient_warnings(study.target),
+        *data.warnings(),
+        *left_out_warnings(left_out),
+        *seen_warnings(study, seen),
+    ]
     described = [*_describe_encoders(plan, downloads, later), *_describe_search(study, plan, allocation)]
     described += [] if later else _describe_size(plan, allocation, stores.get("--out"))
     described += describe_prompting(file, corpus) if study.prompting else []
@@ -159,7 +165,8 @@ def _describe_size(plan: Plan, allocation: ResourceAllocation, store: Store | No
 def _missing(plan: Plan) -> Iterator[str]:
     study, target = plan.study, plan.study.target
     knowing = [name for name in plan.encoders if plan.head_fits(name)]
-    if not knowing and match_head((ENTAILMENT, NEUTRAL, CONTRADICTION), plan.corpus.labels):
+    recorded = all(encoder.head is not None for encoder in plan.encoders.values())
+    if recorded and not knowing and match_head((ENTAILMENT, NEUTRAL, CONTRADICTION), plan.corpus.labels):
         suggested = preset("fast")["encoders"][0]["name"]
         yield f"An encoder that already knows NLI, which no search makes up for: add {suggested} to `encoders`"
     for name in knowing:

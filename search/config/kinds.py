@@ -11,7 +11,7 @@ import yaml
 from nlichain.search.config.loader import MAX_BYTES
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.files import TextFile, read_text, readable
-from nlichain.trainables.data.tables import SUFFIXES
+from nlichain.trainables.data.tables import NOT_READ, SUFFIXES
 
 _KEYS = ("target", "encoders", "preset")
 # What the start of a file holds, what that makes it, and what takes such a file.
@@ -36,7 +36,8 @@ def is_study(path: Path) -> bool:
                 root = yaml.compose(text, yaml.SafeLoader)
                 keys = [key.value for key, _ in root.value] if isinstance(root, yaml.MappingNode) else []
                 return any(key in _KEYS for key in keys) and "format" not in keys
-            return re.search(rf"^({'|'.join(_KEYS)}):", text, re.M) is not None  # so that its syntax is explained
+            if path.suffix.lower() not in (".csv", ".tsv", ".gz"):  # a faulty study file has its syntax explained
+                return re.search(rf"^({'|'.join(_KEYS)}):", text, re.M) is not None
     return False
 
 
@@ -65,7 +66,7 @@ def _kind(path: Path) -> tuple[str, str | None] | None:
     for pattern, looks, command in _KINDS:
         if re.search(pattern, start):
             return looks, command
-    if path.suffix.lower() not in (*SUFFIXES, ".yaml", ".yml") and (media := mimetypes.guess_type(path)[0]):
+    if path.suffix.lower() not in (*SUFFIXES, *NOT_READ, ".yaml", ".yml") and (media := mimetypes.guess_type(path)[0]):
         return f"a file of the type {media}", None
     lines = start.splitlines()[:20]
     if lines and path.suffix.lower() in ("", ".txt") and len(lines[0].split()) > 8 and "\t" not in start:

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from nlichain.search.config.schema import Study
 from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.files import read_text
 
 MAX_BYTES = 2**20
@@ -32,20 +33,26 @@ class StudyFile:
 
 
 def read_study(location: str | os.PathLike[str], time_limit: float | None = None) -> StudyFile:
+    if (url := os.fspath(location)).startswith("s3://"):
+        prefix, _, name = url.rpartition("/")
+        if (data := Store(prefix).read(name)) is None:
+            raise InputError(f"{url}: no such file. Check the path.")
+        return StudyFile(Path(name).absolute(), parse_study(data.decode(errors="replace"), url, time_limit), url)
     path = Path(location).absolute()
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: is larger than a study file's limit of 1 MB. Name the study's YAML file.")
     return StudyFile(path, parse_study(read_text(path), path, time_limit), str(path))
 
 
-def parse_study(text: str, path: Path, time_limit: float | None = None) -> Study:
-    """`time_limit` goes over the file's own."""
+def parse_study(text: str, path: Path | str, time_limit: float | None = None) -> Study:
+    """`time_limit` goes over the file's own. Where `path` is a URL, the paths within are relative to here."""
+    folder = path.parent if isinstance(path, Path) else Path.cwd()
     lines: dict[Place, int] = {}
     try:
         root = yaml.compose(text.replace("\xa0", " "), yaml.SafeLoader)
         if not isinstance(root, yaml.MappingNode):
             raise InputError(f"{path}: is not a study file. It needs `target:`, and `encoders:` or `preset:`.")
-        settings = {"name": path.stem} | _plain(root, (), lines, path)
+        settings = {"name": Path(path).stem} | _plain(root, (), lines, path)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(
@@ -55,14 +62,14 @@ def parse_study(text: str, path: Path, time_limit: float | None = None) -> Study
         raise InputError(f"{path}: not valid YAML: it holds control characters, or nests too deeply.") from None
     try:
         limit = {"time_limit": time_limit} if time_limit else {}
-        return Study.model_validate(settings | limit, context={"folder": path.parent})
+        return Study.model_validate(settings | limit, context={"folder": folder})
     except ValidationError as error:
         # A misspelt key also leaves the real one missing; the misspelling is the cause.
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise InputError(_explain(dict(faults[0]), lines, path)) from None
 
 
-def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -> Any:
+def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path | str) -> Any:
     """Every scalar stays text, for the schema to convert: YAML reads `2e-5` as text and a label `no` as false."""
     lines.setdefault(place, node.start_mark.line + 1)
     if len(lines) > MAX_VALUES:
@@ -85,7 +92,7 @@ def _plain(node: yaml.Node, place: Place, lines: dict[Place, int], path: Path) -
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _explain(fault: dict[str, Any], lines: dict[Place, int], path: Path) -> str:
+def _explain(fault: dict[str, Any], lines: dict[Place, int], path: Path | str) -> str:
     place: Place = ()
     for part in fault["loc"]:  # it also holds the names of union members, which are not in the file
         if (*place, part) in lines:

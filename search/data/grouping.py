@@ -2,9 +2,9 @@
 
 import re
 import shlex
-from pathlib import Path
 
-from nlichain.trainables.data.columns import Layout, plain
+from nlichain.search.config.schema import Target
+from nlichain.trainables.data.columns import plain
 from nlichain.trainables.data.reader import read_header
 
 _PATIENT = re.compile(
@@ -13,15 +13,25 @@ _PATIENT = re.compile(
 )
 
 
-def describe_groups(path: Path, layout: Layout) -> tuple[str, list[str]]:
-    """What the groups are, and a warning for each other column that looks like a patient's id."""
-    header = read_header(path, layout)
-    used = layout.locate(header, path, 1)
-    group = f"the column '{header[used['group']].strip()}'" if "group" in used else "premise"
-    others = [name.strip() for at, name in enumerate(header) if at == used.get("id") or at not in used.values()]
-    return group, [
-        f"the column '{name}' looks like a patient id, but pairs are grouped by {group}. If one patient's pairs land "
-        f"in both train and test, the scores run high. To keep them together: --column {shlex.quote(f'group={name}')}"
-        for name in others
-        if _PATIENT.fullmatch(plain(name))
+def _columns(target: Target) -> tuple[list[str], dict[str, int]]:
+    header = read_header(target.train, target.layout)
+    return [name.strip() for name in header], target.layout.locate(header, target.train, 1)
+
+
+def grouped_by(target: Target) -> str:
+    names, used = _columns(target)
+    return f"the column '{names[used['group']]}'" if "group" in used else "premise"
+
+
+def patient_warnings(target: Target) -> list[str]:
+    """Where the study makes its own splits: one for each column that looks like a patient's id, and is no group."""
+    if not any(isinstance(split, float) for split in (target.dev, target.test)):
+        return []
+    names, used = _columns(target)
+    return [
+        f"the column '{name}' looks like a patient id, but pairs are grouped by {grouped_by(target)}. If one "
+        "patient's pairs land on both sides of a split, the scores run high. To keep them together, choose a new "
+        f"--out and set `target.columns.group`, or with a file of pairs add --column {shlex.quote(f'group={name}')}"
+        for at, name in enumerate(names)
+        if (at == used.get("id") or at not in used.values()) and _PATIENT.fullmatch(plain(name))
     ]

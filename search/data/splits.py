@@ -70,7 +70,8 @@ def read_target(study: Study, keep: tuple[str, ...] = ()) -> Corpus:
         _require_splittable(train, cuts + 1)
     for name, source in (("test", target.test), ("dev", target.dev)):
         if isinstance(source, Path):
-            splits[name] = read_pairs(source, layout, target.test_labels if name == "test" else None)
+            own = replace(layout, optional=("group",)) if name == "test" else layout  # it may come from elsewhere
+            splits[name] = read_pairs(source, own, target.test_labels if name == "test" else None)
         elif source is not None:
             if round(source * whole) == 0:
                 raise InputError(f"`target.{name}`: {source} of {whole} pairs is an empty split. Raise the fraction.")

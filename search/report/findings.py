@@ -46,7 +46,8 @@ class Findings:
 
     def _only_untouched(self) -> list[str]:
         failed = [f"{trial.id}, {trial.encoder}, failed: {trial.reason}" for trial in self.untouched if trial.in_vain]
-        if self.finished or not any(trial.status == "finished" for trial in self.untouched):
+        tuned = any(trial.status == "finished" or trial.finished_before for trial in self.trials)
+        if tuned or not any(trial.status == "finished" for trial in self.untouched):
             return failed
         why = "the time limit is too short for one trial"
         if self.trials and all(trial.status == "failed" for trial in self.trials):

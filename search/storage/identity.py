@@ -142,7 +142,7 @@ def _changed_encoders(file: StudyFile, known: dict[str, Encoder]) -> list[str]:
         if encoder := known.get(choice.name):
             source = Path(file.locate(choice.name))
             edited = source.is_dir() and encoder_key(source, encoder.lowercase, encoder.version) != encoder.key
-            stored_headless = encoder.version == 1 and bool(encoder.head) and file.study.wants_head(choice.name)
+            stored_headless = encoder.version == 1 and encoder.head != () and file.study.wants_head(choice.name)
             if edited or stored_headless or choice.lowercase not in (None, encoder.lowercase):
                 changed.append(choice.name)
     return changed

@@ -12,8 +12,8 @@ from nlichain.trainables.hyperparameters import SEARCHABLE
 from nlichain.trainables.stage import Encoder, Outcome, mean_outcome
 
 FORMAT = 1
-UNTOUCHED = "zero-shot-"
-TRIAL_ID = re.compile(rf"[tc]\d{{3,}}|{UNTOUCHED}\d+")  # of the search, of the curve, and of a checkpoint as it comes
+UNTOUCHED = "z"
+TRIAL_ID = re.compile(r"[tcz]\d{3,}")  # of the search, of the curve, and of a checkpoint as it comes
 Status = Literal["running", "finished", "pruned", "failed"]
 
 
@@ -130,7 +130,7 @@ class TrainingRecord(Stored):
 
 
 class Trial(TrainingRecord):
-    id: str = Field(pattern=f"^({TRIAL_ID.pattern})$")
+    id: str = Field(pattern=f"^{TRIAL_ID.pattern}$")
     protected: bool = False  # from pruning
     finished_before: bool = False  # it runs again for its weights or its predictions
     size: int | None = None  # training pairs, in a trial of the curve
@@ -153,7 +153,7 @@ class Trial(TrainingRecord):
 
     @property
     def number(self) -> int:
-        return int(self.id.removeprefix(UNTOUCHED).lstrip("tc"))
+        return int(self.id[1:])
 
     @property
     def order(self) -> tuple[bool, int]:
@@ -161,7 +161,8 @@ class Trial(TrainingRecord):
 
     @property
     def flags(self) -> list[str]:
-        return super().flags + [f"was cut to {self.cut_to} epochs, to fit the time limit"] * bool(self.cut_to)
+        cut = self.cut_to == len(self.outcome.epochs)
+        return super().flags + [f"was cut to {self.cut_to} epochs, to fit the time limit"] * cut
 
     @property
     def title(self) -> str:

@@ -76,7 +76,7 @@ class Mirror:
         if not isinstance(item, Trial):
             key, name, tags["nlichain.kind"] = item.keys[0], f"stage {chain}", "intermediate"
         elif item.untouched:
-            key, name, tags["nlichain.kind"] = item.id, item.id, "zero-shot"
+            key, name, tags["nlichain.kind"] = item.id, f"{item.id} zero-shot", "zero-shot"
         elif item.size is None:
             key, name = item.id, f"{item.id} {chain}"
             tags |= {"nlichain.kind": "trial", "nlichain.trial": item.id}

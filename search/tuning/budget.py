@@ -19,6 +19,10 @@ TRAINING_COST = 3.5  # of a token, in tokens that are only scored
 MARGIN = 1.1
 
 
+def _lengths(trials: Collection[Trial]) -> list[int]:
+    return [len(trial.outcome.epochs) for trial in trials if trial.status == "finished" and not trial.untouched]
+
+
 class TimeBudget:
     def __init__(
         self, plan: Plan, ends: float, tokens: Callable[[str, PairSet], int], guesses: Mapping[str, float]
@@ -42,8 +46,10 @@ class TimeBudget:
         Until one has trained, a single epoch will do. Where no model is in sight, the quickest start runs anyway.
         """
         plan = self._plan
-        planned = plan.space.epochs(plan.space.first)
-        needed = planned if any(trial.status == "finished" and not trial.untouched for trial in trials) else 1
+        planned, lengths = plan.space.epochs(plan.space.first), _lengths(trials)
+        if (patience := plan.study.training.patience) is not None:  # early stopping ends a trial long before that
+            planned = min(planned, max(lengths, default=patience + 3))
+        needed = planned if lengths else 1
         room = {each: self._epochs(each, plan.space.first, untrained(each), trials) for each in plan.configs}
         scores = {t.encoder: t.outcome.best.score for t in trials if t.untouched and t.status == "finished"}
 
@@ -58,7 +64,9 @@ class TimeBudget:
         return sorted(plan.configs, key=lambda config: (len(config.chain), -room[config]))
 
     def fitted(self, trial: Trial, untrained: Sequence[Node], trials: Collection[Trial]) -> Trial:
-        """With a shorter schedule, if its own would end too late."""
+        """With a shorter schedule if its own could end too late, unless it stops early and another has a result."""
+        if self._plan.study.training.patience is not None and _lengths(trials):
+            return trial
         planned = self._plan.space.epochs(trial.params)
         epochs = max(1, math.floor(self._epochs(trial.config, trial.params, untrained, trials)))
         return trial.replace(cut_to=epochs) if epochs < planned else trial

@@ -59,7 +59,7 @@ class Plan:
                 raise self._unfit_head(name)
 
     def head_fits(self, encoder: str) -> bool:
-        return match_head(self.encoders[encoder].head, self.corpus.labels) is not None
+        return match_head(self.encoders[encoder].head or (), self.corpus.labels) is not None
 
     def keeps_head(self, encoder: str) -> bool:
         return bool(self.study.keep_heads[encoder]) and self.head_fits(encoder)
@@ -146,7 +146,7 @@ class Plan:
     def new_untouched(self, trials: Sequence[Trial]) -> list[Trial]:
         """For each of those that has none among `trials`."""
         known = {trial.encoder: trial.id for trial in trials if trial.untouched}
-        free = (name for number in count() if (name := f"{UNTOUCHED}{number}") not in known.values())
+        free = (name for number in count() if (name := f"{UNTOUCHED}{number:03d}") not in known.values())
         fixed: dict[str, Any] = {"chain": (), "strip_deid": self.study.target.strip_deid[0], "params": {}, "seed": 0}
         lacking = [name for name in self.zero_shot if name not in known]
         return [self.with_stages(Trial(id=next(free), encoder=name, **fixed)) for name in lacking]

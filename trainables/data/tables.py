@@ -14,6 +14,7 @@ from nlichain.trainables.data.files import MAX_ROW_CHARACTERS, TextFile, check_s
 from nlichain.trainables.data.records import json_objects
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".gz")
+NOT_READ = (".xls", ".ods", ".zip", ".numbers")
 IsHeader = Callable[[Sequence[str]], bool]
 Record = tuple[int, Sequence[str], Sequence[str]]  # line, header, and a cell for each name in the header
 
@@ -26,7 +27,7 @@ def read_table(path: Path, is_header: IsHeader, notes: list[str] | None = None) 
             yield from _under_header(path, _parquet_rows(path, is_header), notes)
         elif path.suffix.lower() == ".xlsx":
             yield from _under_header(path, _sheet_rows(path, is_header), notes)
-        elif path.suffix.lower() in (".xls", ".ods", ".zip", ".numbers"):
+        elif path.suffix.lower() in NOT_READ:
             raise InputError(f"{path}: {path.suffix} files are not read. Save it as .xlsx or .csv.")
         else:
             file = TextFile(path)

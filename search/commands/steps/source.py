@@ -7,7 +7,7 @@ from nlichain.search.config.draft import PairsOptions, draft_study, is_unedited
 from nlichain.search.config.kinds import is_study, mistaken
 from nlichain.search.config.loader import StudyFile, parse_study, read_study
 from nlichain.search.config.schema import Study
-from nlichain.search.data.grouping import describe_groups
+from nlichain.search.data.grouping import grouped_by
 from nlichain.search.data.splits import read_target
 from nlichain.search.storage.directory import STUDY_FILE, Location
 from nlichain.search.tuning.progress import Progress
@@ -27,7 +27,7 @@ def study_from(
     """Nothing is written: a study that is made from pairs comes with its text."""
     path = Path(source).absolute()
     try:
-        file = read_study(path, time_limit) if is_study(path) else None
+        file = read_study(source, time_limit) if is_study(path) else None
         if file is None:
             read_header(path, options.layout)
     except InputError as error:
@@ -66,7 +66,7 @@ def _from_pairs(
     text = stored.decode(errors="replace")
     if is_unedited(text):
         return drafted(options.preset or parse_study(text, path).preset or "fast")
-    study = read_study(path, time_limit).study if out.local else parse_study(text, path, time_limit)
+    study = (edited := read_study(location, time_limit)).study
     if study.target.train.resolve() != pairs.resolve():
         raise InputError(
             f"{location}: is yours or has your edits, and trains on {study.target.train}, not on {pairs}. "
@@ -77,7 +77,7 @@ def _from_pairs(
     for flag, key in options.given.items():
         if attrgetter(key)(asked) != attrgetter(key)(study):
             progress.warn(f"{flag} is ignored, since `{key}` in that file says otherwise")
-    return StudyFile(path, study, location)
+    return edited
 
 
 def _default_preset(address: str | None) -> str:
@@ -93,8 +93,5 @@ def _describe_split(study: Study, progress: Progress) -> None:
     if parts := [
         f"{share:.0%} for {name}" for name in ("dev", "test") if isinstance(share := getattr(target, name), float)
     ]:
-        group, warnings = describe_groups(target.train, target.layout)
-        by_label = ", stratified by label" * target.stratify
+        group, by_label = grouped_by(target), ", stratified by label" * target.stratify
         progress.say(f"{target.train.name}: {' and '.join(parts)}, grouped by {group}{by_label}")
-        for warning in warnings:
-            progress.warn(warning)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 
 from nlichain.search.commands.steps.session import Session
+from nlichain.search.data.grouping import patient_warnings
 from nlichain.search.storage.directory import SHARED_MARK, Location
 from nlichain.search.storage.identity import different_study
 from nlichain.search.storage.records import Prefix, Trial
@@ -62,7 +63,11 @@ class StageRunner:
         session.manifest = session.manifest.replace(
             encoders=session.manifest.encoders | encoders,
             cache=self._cache.url if shared else None,
-            warnings=(*warnings, *left_out_warnings(self.artifacts.left_out)),
+            warnings=(
+                *warnings,
+                *patient_warnings(self.plan.study.target),
+                *left_out_warnings(self.artifacts.left_out),
+            ),
         )
         session.begin(check)
 
@@ -121,9 +126,13 @@ class StageRunner:
                 run_stages(schedule, allocation, arrays, lambda shares: progress.show(forecast.state(shares)))
         finally:
             progress.show(None)
-        if schedule.trials_to_run:
-            why = "The time limit leaves no room for more trials" if timed else "search.time_limit is up"
-            progress.say(f"{why}. Run the same command again to go on.")
+        if not timed:
+            if schedule.trials_to_run:
+                progress.say("search.time_limit is up. Run the same command again to go on.")
+        elif schedule.trials_to_run:
+            progress.say("The time limit leaves no room for more trials. With a longer one, the same command goes on.")
+        else:
+            progress.say("All of search.trials ran within the time limit. Raise that key to use more of it.")
 
     def _budget(self, allocation: ResourceAllocation) -> TimeBudget:
         """This CPU can be timed beforehand. A GPU's speed is known only from its first trial."""

@@ -111,8 +111,8 @@ def test_a_column_that_looks_like_a_patient_id_is_pointed_out(named, cli, tmp_pa
     file = write(tmp_path / "pairs.csv", rows)
     printed = cli("check", file, "--out", tmp_path / "out")[1]
     assert (printed.count("looks like a patient id"), (tmp_path / "out").exists()) == (1, False)
-    fix = shlex.split(printed.split("To keep them together: ")[1].splitlines()[0])
-    printed = cli("check", file, *fix)[1]
+    fix = shlex.split(printed.split("with a file of pairs add ")[1].splitlines()[0])
+    printed = cli("check", file, *fix, "--test", write(tmp_path / "other.csv", generated_pairs(9, 1)))[1]
     assert (f"grouped by the column '{column}'" in printed, "looks like" in printed) == (True, False)
 
 
@@ -156,6 +156,7 @@ def test_check_names_a_download_and_does_not_make_it(pairs, named, cli, monkeypa
         ("paper.pdf", "%PDF-1.7\0", "application/pdf"),
         ("notes.txt", "The patient was seen today in the clinic and is doing well.\n", "plain text"),
         ("reviews.csv", "text,label\ngood,positive\n", "found: text, label"),
+        ("pairs.xls", "", "Save it as .xlsx"),
         ("study.txt", "target: {train: [\n", "not valid YAML"),
     ],
 )
@@ -170,6 +171,17 @@ def test_a_file_that_cannot_be_used_is_told_what_it_is_or_needs(named, cli, tmp_
 def test_a_flag_that_does_not_fit_is_refused(study, cli, flags, said):
     status, _, error = cli("check", study(), flags)
     assert (status, said in error) == (2, True)
+
+
+def test_a_note_that_reads_like_a_study_file_is_still_pairs(named, cli, tmp_path):
+    rows = [pair | {"premise": f"{pair['premise']}\ntarget: below 130. Plan: rest"} for pair in generated_pairs(30, 0)]
+    assert cli("check", write(tmp_path / "notes.csv", rows))[0] == 0
+
+
+def test_the_plan_on_s3_can_be_run(pairs, here, cli, bucket):
+    assert cli("run", pairs, "--out", f"{bucket}/out", "--time-limit", "1s")[0] == 0
+    status, printed, _ = cli("run", f"{bucket}/out/study.yaml", "--out", f"{bucket}/out")
+    assert (status, "Test accuracy" in printed, len(here)) == (0, True, 1)
 
 
 def test_check_tells_other_studies_what_they_miss(study, nli_encoder, cli):

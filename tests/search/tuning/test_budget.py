@@ -35,7 +35,7 @@ def timed(study, tmp_path, monkeypatch):
         schedule.budget = budget.TimeBudget(schedule.plan, limit, lambda _, pairs: TOKENS * len(pairs), guesses)
 
         def result_of(stage, record):
-            pairs, epochs = 48 if hasattr(record, "id") else 400, stage.settings.max_epochs
+            pairs, epochs = 48 if hasattr(record, "id") else 400, min(stage.settings.max_epochs, 9)
             clock.now += epochs * (pairs + 30 * 0.3) + 40 * 0.3
             return replace(Outcome((Epoch(1, 0.5, 0.5, pairs, pairs),) * epochs), done=True, seconds_per_pair=0.3)
 
@@ -57,6 +57,11 @@ def test_the_search_fills_the_limit_from_the_most_promising_start(timed, guess):
     assert not any(trial.chain for trial in trials)  # its prefix alone takes longer
 
 
+def test_trials_that_stop_early_need_no_time_for_all_their_epochs(timed):
+    trials, seconds = timed(2500, chains=[[]], training={"max_epochs": 80})
+    assert (len(trials), seconds < 2500, [trial.flags for trial in trials]) == (4, True, [[]] * 4)
+
+
 def test_a_longer_limit_reaches_the_chains(timed):
     trials, seconds = timed(5000)
     assert (len({trial.config for trial in trials}), 4500 < seconds < 5000) == (4, True)
@@ -74,7 +79,7 @@ def test_a_limit_too_short_for_a_trial_gives_the_untouched_model_and_a_later_run
     file, out = study(encoders=[{"name": str(nli_encoder), "keep_head": True}], chains=[[]]), tmp_path / "out"
     status, _, said = cli("run", file, "--out", out, "--time-limit", "1s")
     summary = summary_of(out)
-    assert (status, summary["trials"], summary["ensemble"]["members"]) == (0, [], {"zero-shot-0": 1})
+    assert (status, summary["trials"], summary["ensemble"]["members"]) == (0, [], {"z000": 1})
     assert "the time limit is too short for one trial" in said
     assert cli("run", file, "--out", out, "--time-limit", "10h")[0] == 0
     assert (len(summary_of(out)["trials"]), summary_of(out)["warnings"]) == (4, [])
