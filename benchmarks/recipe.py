@@ -44,7 +44,7 @@ PARTS = {
         *grid(CLASSIC, pairs=[300], keep_head=[True], learning_rate=[3e-5]),
         *grid(ANNEAL, pairs=[300], keep_head=[True], max_epochs=[3, 5], learning_rate=[3e-5]),
     ]),
-    "head": (NLI, grid(ANNEAL, pairs=[32, 128], keep_head=[True, False], max_epochs=[3], learning_rate=[3e-5])),
+    "head": (NLI, grid(ANNEAL, pairs=[32, 64, 128], keep_head=[True, False], max_epochs=[3], learning_rate=[3e-5])),
     "nli": (NLI, [
         *grid(CLASSIC, keep_head=[True], learning_rate=[2e-5, 4e-5]),
         *grid(ANNEAL, keep_head=[True], max_epochs=[2, 3, 5], dropout=[0.0, 0.1], learning_rate=[1.5e-5, 3e-5, 6e-5]),

@@ -170,7 +170,7 @@ def _missing(plan: Plan) -> Iterator[str]:
         suggested = preset("fast")["encoders"][0]["name"]
         yield f"An encoder that already knows NLI, which no search makes up for: add {suggested} to `encoders`"
     for name in knowing:
-        if not plan.keeps_head(name):
+        if not study.keep_heads[name]:
             yield f"{name} has a head for these labels: `keep_head: true` starts from it, and scores it untouched"
     if study.training.recipe == "classic":
         yield "A short schedule that anneals, in place of one that is cut off early: `training.recipe: anneal`"

@@ -19,6 +19,7 @@ from nlichain.trainables.hyperparameters import Hyperparameters, Step
 from nlichain.trainables.stage import Encoder, Stage
 
 OWN_VALIDATION_SHARE, OWN_VALIDATION_MOST = 0.1, 5000
+AUTO_KEEPS_HEAD_FROM = 64  # training pairs: a few steps do not move a confident head (docs/performance.md)
 _HYPERPARAMETERS = {each.name for each in fields(Hyperparameters)}
 
 
@@ -62,7 +63,9 @@ class Plan:
         return match_head(self.encoders[encoder].head or (), self.corpus.labels) is not None
 
     def keeps_head(self, encoder: str) -> bool:
-        return bool(self.study.keep_heads[encoder]) and self.head_fits(encoder)
+        wish = self.study.keep_heads[encoder]
+        wanted = len(self.corpus.train) >= AUTO_KEEPS_HEAD_FROM if wish == "auto" else bool(wish)
+        return wanted and self.head_fits(encoder)
 
     def _unfit_head(self, encoder: str) -> InputError:
         head = self.encoders[encoder].head

@@ -38,7 +38,7 @@ def named(monkeypatch, nli_encoder):
 
 @pytest.fixture
 def pairs(tmp_path, named):
-    rows = [pair | {"patient_id": f"p{at // 3}"} for at, pair in enumerate(generated_pairs(90, 0))]
+    rows = [pair | {"patient_id": f"p{at // 3}"} for at, pair in enumerate(generated_pairs(120, 0))]
     return write(tmp_path / "my notes.csv", rows)
 
 

@@ -9,6 +9,7 @@ import transformers
 from kit import rewrite, rows_of, summary_of
 
 from nlichain import InputError, predict_pairs, run_study
+from nlichain.search.commands.demo import generated_pairs
 
 
 @pytest.fixture
@@ -68,6 +69,14 @@ def test_a_head_that_does_not_fit_is_refused_unless_it_is_only_wished_for(keepin
     wished = json.loads(keeping().read_text())["encoders"][0] | {"keep_head": "auto"}
     assert run_study(keeping(encoders=[wished]), tmp_path / "out")["zero_shot"] == []
     assert [job.stage.keep_head for job in here] == [False]
+
+
+@pytest.mark.parametrize(("pairs", "kept"), [(63, False), (64, True)])
+def test_auto_keeps_a_head_only_with_pairs_enough_to_move_it(keeping, nli_encoder, here, tmp_path, pairs, kept):
+    file = keeping(encoders=[{"name": str(nli_encoder), "keep_head": "auto"}])
+    (tmp_path / "train.jsonl").write_text("".join(json.dumps(pair) + "\n" for pair in generated_pairs(pairs, 7)))
+    assert len(run_study(file, tmp_path / "out")["zero_shot"]) == 1
+    assert [job.stage.keep_head for job in here] == [True, kept]
 
 
 def test_a_target_that_the_checkpoint_has_seen_heads_the_report(keeping, here, tmp_path):
