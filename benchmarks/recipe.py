@@ -7,6 +7,7 @@ It needs no Ray, so on a bare GPU machine: PYTHONPATH=.links python benchmarks/r
 import argparse
 import copy
 import json
+import os
 import sys
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
@@ -116,7 +117,7 @@ def fit(model: str, gpu: bool, name: str, seed: int, candidate: dict[str, Any]) 
     from nlichain.trainables.training.recipe import set_dropout
     from nlichain.trainables.training.stepper import Stepper
 
-    torch.set_num_threads(1)
+    devices.prepare_process(1)
     own = {"batch_size": 16, "patience": 80, "max_length": 256, "seed": seed} | candidate
     pairs, keep_head = own.pop("pairs", 600), own.pop("keep_head", False)
     settings, (labels, (scored, dev, train)) = Hyperparameters(**own), examples(model, name, pairs, seed)
@@ -168,6 +169,7 @@ def main() -> None:
     arguments = parser.parse_args()
     keep_private()
     require_data()
+    os.environ["OMP_NUM_THREADS"] = "1"  # as Ray sets it for a worker; NumPy's BLAS reads it too
     folders = dict(each.split("=") for each in arguments.folder)
     with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool:
         runs = [

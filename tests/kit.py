@@ -64,6 +64,8 @@ def without_ray(monkeypatch, plots=True):
                 assert gold_key(schedule.plan.corpus.test.digest, job.stage.labels) not in object_refs
             try:
                 while schedule.on_result(job.stage.key, worker.step()):
+                    if schedule.out_of_time:
+                        return
                     tick({job.stage.key: 0.5})
             finally:
                 worker._epochs.close()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from nlichain.trainables.models.encoders import build_model
 from nlichain.trainables.models.tokens import Tokens
@@ -21,10 +22,11 @@ def seconds_per_token(files: Mapping[str, bytes], labels: Sequence[str], tokens:
     threads, times = torch.get_num_threads(), []
     torch.set_num_threads(max(1, int(cpus)))
     try:
-        for _ in range(2):
-            began = time.perf_counter()
-            classifier.logits(tokens, rows)
-            times.append(time.perf_counter() - began)
+        with threadpool_limits(torch.get_num_threads(), "blas"):  # NumPy's own, which would use every core
+            for _ in range(2):
+                began = time.perf_counter()
+                classifier.logits(tokens, rows)
+                times.append(time.perf_counter() - began)
     finally:
         torch.set_num_threads(threads)
     return min(times) / int(tokens.lengths[rows].sum())

@@ -1,5 +1,6 @@
 """The limit on the whole command, against a clock that only simulated stages move."""
 
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -83,3 +84,15 @@ def test_a_limit_too_short_for_a_trial_gives_the_untouched_model_and_a_later_run
     assert "the time limit is too short for one trial" in said
     assert cli("run", file, "--out", out, "--time-limit", "10h")[0] == 0
     assert (len(summary_of(out)["trials"]), summary_of(out)["warnings"]) == (4, [])
+
+
+def test_a_trial_that_outlasts_its_estimate_is_set_aside_and_goes_on_later(study, here, cli, tmp_path, monkeypatch):
+    late = SimpleNamespace(monotonic=lambda: time.monotonic() + 1e6 * (len(here) > 1))
+    monkeypatch.setattr(budget, "time", late)
+    file, out = study(chains=[[]], search={"trials": 2}), tmp_path / "out"
+    assert cli("run", file, "--out", out, "--time-limit", "1h")[0] == 0
+    assert summary_of(out)["ensemble"]["members"] == {"t000": 1}
+    assert [trial["status"] for trial in summary_of(out)["trials"]] == ["finished"]
+    assert cli("run", file, "--out", out)[0] == 0
+    assert [trial["status"] for trial in summary_of(out)["trials"]] == ["finished", "finished"]
+    assert here[1].stage == here[2].stage
