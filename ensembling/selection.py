@@ -64,7 +64,7 @@ class Selection:
     @property
     def verdict(self) -> tuple[str, str]:
         if self.choice.ensemble.members.keys() == {self.choice.single}:
-            return "none", "There is no evidence of a gain: the selection is the best single model alone."
+            return "none", "There is no evidence of a gain from an ensemble: the best single model was selected alone."
         if self.basis is None:
             return "unknown", "No verdict: it takes test labels, or a cross-validated selection."
         where = "on the test split" if self.basis == "test" else "in cross-validation on dev"

@@ -62,9 +62,12 @@ def log_axis(axes: Any, values: list[float]) -> None:
     """Plain numbers on a logarithmic x axis."""
     from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
+    def tick(value: float, _: int) -> str:
+        return f"{value:g}" if value >= 1 else f"{value:.1e}".replace(".0e", "e")
+
     axes.set_xscale("log")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if max(values) < 300 * min(values) else (1,)))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}" if value >= 1 else f"{value:.0e}"))
+    axes.xaxis.set_major_formatter(FuncFormatter(tick))
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 

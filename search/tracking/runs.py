@@ -82,12 +82,9 @@ class Mirror:
             tags |= {"nlichain.kind": "trial", "nlichain.trial": item.id}
         else:
             key, name, tags["nlichain.kind"], params["size"] = item.id, f"{item.id} {chain}", "curve", item.size
-        curves = {
-            "train_loss": "loss",
-            "dev_accuracy": "accuracy",
-            f"dev_{metric}": "score",
-            "train_seconds": "seconds",
-        }
+        curves = {"dev_accuracy": "accuracy", f"dev_{metric}": "score"}
+        if not (isinstance(item, Trial) and item.untouched):
+            curves |= {"train_loss": "loss", "train_seconds": "seconds"}
         metrics = {}
         if outcome.epochs:
             tags |= {f"nlichain.{fact}": str(getattr(outcome, fact)) for fact in ("precision", "step", "workers")}
