@@ -1,4 +1,4 @@
-"""The `fast` preset against its checkpoint untouched, and after one default Trainer fit. Takes names of sets."""
+"""The `fast` preset against its checkpoint untouched, and after one Trainer fit. Takes names of sets."""
 
 import json
 import sys
@@ -14,9 +14,14 @@ from nlichain.trainables.common.environment import keep_private
 CHECKPOINT, PAIRS = "cross-encoder/nli-MiniLM2-L6-H768", 600
 
 
-def trainer_fit(folder: Path) -> dict[str, float]:
-    """On all the labelled pairs, from the checkpoint's head where it has these labels."""
+def trainer_fit(folder: Path, tuned: bool) -> dict[str, float]:
+    """On all the labelled pairs, from the checkpoint's head where it has these labels.
+
+    `tuned` adds length grouping, and the precision that nlichain uses on this CPU.
+    """
     import transformers as hf
+
+    from nlichain.trainables.training.devices import cpu_has_bf16
 
     train, test = (list(map(json.loads, (folder / f"{name}.jsonl").open())) for name in ("train", "test"))
     tokenizer, labels = hf.AutoTokenizer.from_pretrained(CHECKPOINT), sorted({row["label"] for row in train})
@@ -30,7 +35,8 @@ def trainer_fit(folder: Path) -> dict[str, float]:
     hf.set_seed(0)
     names = {"id2label": {at: label for label, at in index.items()}, "label2id": index}
     model = hf.AutoModelForSequenceClassification.from_pretrained(CHECKPOINT, **names, ignore_mismatched_sizes=True)
-    arguments = hf.TrainingArguments(str(folder / "trainer"), report_to=[], disable_tqdm=True)
+    faster = {"train_sampling_strategy": "group_by_length", "bf16": cpu_has_bf16(), "use_cpu": True} if tuned else {}
+    arguments = hf.TrainingArguments(str(folder / "trainer"), report_to=[], disable_tqdm=True, **faster)
     trainer = hf.Trainer(model, arguments, train_dataset=encoded(train), processing_class=tokenizer)
     began = time.perf_counter()
     trainer.train()
@@ -47,13 +53,15 @@ def compared(name: str, folder: Path) -> list[object]:
     ours = timed([*NLICHAIN, "run", folder / "train.jsonl", *flags])
     summary = json.loads((folder / "out/summary.json").read_text())
     print(name, ours.seconds, ours.output, file=sys.stderr, flush=True)
-    peer = timed([sys.executable, __file__, "--trainer", folder])
-    fit, ensemble = json.loads(peer.output.splitlines()[-1]), summary["ensemble"]
+    peer, tuned = (timed([sys.executable, __file__, "--trainer", kind, folder]) for kind in ("default", "tuned"))
+    fit, tuned_fit = (json.loads(each.output.splitlines()[-1]) for each in (peer, tuned))
+    ensemble = summary["ensemble"]
     row = [
         f"{name}, {len(splits['test'])} test pairs",
         f"{max(splits['test'].label_counts.values()) / len(splits['test']):.3f}",
         f"{summary['zero_shot'][0]['test_accuracy']:.3f} in {peer.seconds - fit['training']:.0f} s",
         f"{fit['accuracy']:.3f} in {peer.seconds:.0f} s",
+        f"{tuned_fit['accuracy']:.3f} in {tuned.seconds:.0f} s",
         f"{ensemble['test_accuracy']:.3f} in {ours.seconds:.0f} s",
         "{:.3f} to {:.3f}".format(*ensemble["test_accuracy_interval"]),
     ]
@@ -65,11 +73,11 @@ if __name__ == "__main__":
     keep_private()
     require_data()
     if sys.argv[1:2] == ["--trainer"]:
-        print("\n" + json.dumps(trainer_fit(Path(sys.argv[2]))))
+        print("\n" + json.dumps(trainer_fit(Path(sys.argv[3]), sys.argv[2] == "tuned")))
         sys.exit()
     lines = []
     for each in sys.argv[1:] or FILES:
         with tempfile.TemporaryDirectory() as scratch:
             lines.append(compared(each, Path(scratch)))
-    header = ["Set", "Majority label", "Zero-shot", "One default Trainer fit", "`fast`", "Its 95% interval"]
+    header = ["Set", "Majority label", "Zero-shot", "Default Trainer", "Tuned Trainer", "`fast`", "Its 95% interval"]
     table(f"Test accuracy from {PAIRS} labelled pairs, on {hardware()}", header, lines)
