@@ -46,12 +46,7 @@ PARTS = {
         *grid(ANNEAL, pairs=[300], keep_head=[True], max_epochs=[3, 5], learning_rate=[3e-5]),
     ]),
     "head": (NLI, grid(ANNEAL, pairs=[32, 64, 128], keep_head=[True, False], max_epochs=[3], learning_rate=[3e-5])),
-    "nli": (NLI, [
-        *grid(CLASSIC, keep_head=[True], learning_rate=[2e-5, 4e-5]),
-        *grid(ANNEAL, keep_head=[True], max_epochs=[2, 3, 5], dropout=[0.0, 0.1], learning_rate=[1.5e-5, 3e-5, 6e-5]),
-        *grid(ANNEAL, keep_head=[True], max_epochs=[3], layer_decay=[0.8], learning_rate=[6e-5]),
-        *grid(ANNEAL, max_epochs=[3], learning_rate=[3e-5]),
-    ]),
+    "rate": (NLI, grid(ANNEAL, keep_head=[True], max_epochs=[3], learning_rate=[3e-5, 6e-5])),
 }  # fmt: skip
 
 
@@ -121,7 +116,8 @@ def fit(model: str, gpu: bool, name: str, seed: int, candidate: dict[str, Any]) 
     own = {"batch_size": 16, "patience": 80, "max_length": 256, "seed": seed} | candidate
     pairs, keep_head = own.pop("pairs", 600), own.pop("keep_head", False)
     settings, (labels, (scored, dev, train)) = Hyperparameters(**own), examples(model, name, pairs, seed)
-    accelerator = devices.new_accelerator("bf16" if gpu else "fp32", gpu)
+    width = json.loads(checkpoint(model)[0]["config.json"])["hidden_size"]
+    accelerator = devices.new_accelerator(devices.choose_precision("auto", gpu, width), gpu)
     network = start(model, labels, settings, keep_head, train, accelerator.device)
     set_dropout(network, settings.dropout)
     classifier, _ = devices.choose_step(network, "tuned", train.tokens, train.tokens)
@@ -131,7 +127,7 @@ def fit(model: str, gpu: bool, name: str, seed: int, candidate: dict[str, Any]) 
         found = loop.predict_together(classifier, part.tokens, accelerator, lambda _: None)
         return float((found.argmax(1) == part.gold).mean())
 
-    cheap = gpu or network.config.hidden_size < 256  # elsewhere, scoring three times costs more than training
+    cheap = gpu or width < 256  # elsewhere, scoring three times costs more than training
 
     def copied() -> list[torch.Tensor]:
         return [tensor.detach().clone() for tensor in tensors]
@@ -159,11 +155,16 @@ def fit(model: str, gpu: bool, name: str, seed: int, candidate: dict[str, Any]) 
     return found
 
 
+def with_error(scores: list[float]) -> str:
+    return f"{mean(scores):.3f}" + (f" ± {stdev(scores) / len(scores) ** 0.5:.3f}" if len(scores) > 1 else "")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=PARTS)
     parser.add_argument("--folder", metavar="NAME=PATH", action="append", default=[], help="a copy of a checkpoint")
     parser.add_argument("--sets", nargs="+", choices=FILES, default=list(FILES))
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--processes", type=int, default=2)
     arguments = parser.parse_args()
@@ -174,7 +175,7 @@ def main() -> None:
     with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool:
         runs = [
             (part, name, seed, candidate)
-            for seed, part in product(range(3), arguments.parts)
+            for seed, part in product(range(arguments.seeds), arguments.parts)
             for name in (["SICK"] if part == "confirm" else arguments.sets)
             for candidate in PARTS[part][1]
         ]
@@ -192,9 +193,7 @@ def main() -> None:
             means = [
                 mean(each.get(key, nan) for each in found) for key in ("best epoch", "last epoch", "averaged", "epochs")
             ]
-            rows.append(
-                [title, *(f"{mean(s):.3f} ± {stdev(s) / 3**0.5:.3f}" for s in by_set), *(f"{m:.3f}" for m in means)]
-            )
+            rows.append([title, *map(with_error, by_set), *(f"{m:.3f}" for m in means)])
         table(f"{part}: {PARTS[part][0]}", ["Candidate", *names, "Mean", "Last epoch", "Averaged", "Epochs"], rows)
 
 
