@@ -35,8 +35,8 @@ def grid(base: dict[str, Any], **values: list[Any]) -> list[dict[str, Any]]:
 
 PARTS = {
     "small": (SMALL, [
-        *grid(CLASSIC, learning_rate=[1e-4, 2e-4, 5e-4]),
-        *grid(ANNEAL, learning_rate=[2e-4, 5e-4, 1e-3]),
+        *grid(CLASSIC, learning_rate=[1e-4, 2e-4, 3e-4, 5e-4]),
+        *grid(ANNEAL, learning_rate=[2e-4, 3e-4, 5e-4, 1e-3]),
         *grid(ANNEAL, learning_rate=[5e-4], recipe=["classic"]),
         *grid(ANNEAL, learning_rate=[5e-4], dropout=[0.1]),
         *grid(ANNEAL, learning_rate=[5e-4], layer_decay=[0.8]),

@@ -115,8 +115,7 @@ def read_pairs(path: Path, layout: Layout | None = None, label_file: Path | None
     stream = PairStream(path, layout or Layout())
     pairs = list(stream)
     if not pairs:
-        counted = "".join(f"; {count} skipped: {reason}" for reason, count in stream.skipped.items())
-        raise InputError(f"{path}: holds no pairs{counted}. Add rows below the header.")
+        raise _no_pairs(stream)
     if label_file is not None:
         pairs = _join_labels(pairs, stream, label_file)
     labelled = [pair for pair in pairs if pair.label is not None]
@@ -128,8 +127,14 @@ def read_pairs(path: Path, layout: Layout | None = None, label_file: Path | None
 def read_header(path: Path, layout: Layout) -> Sequence[str]:
     """The names of a file's columns. Refuses a file whose first pair cannot be read."""
     stream = PairStream(path, layout)
-    next(iter(stream), None)
+    if next(iter(stream), None) is None:
+        raise _no_pairs(stream)
     return stream.header
+
+
+def _no_pairs(stream: PairStream) -> InputError:
+    counted = "".join(f"; {count} skipped: {reason}" for reason, count in stream.skipped.items())
+    return InputError(f"{stream.path}: holds no pairs{counted}. Add rows below the header.")
 
 
 def _join_labels(pairs: list[Pair], stream: PairStream, label_file: Path) -> list[Pair]:

@@ -105,6 +105,13 @@ def test_flags_reach_the_plan(named, here, cli, tmp_path):
     assert "already trained on SNLI" in summary["warnings"][0]
 
 
+@pytest.mark.parametrize("flags", [[], ["--preset", "fast"]])
+def test_a_header_alone_is_told_to_add_rows(cli, tmp_path, flags):
+    (file := tmp_path / "pairs.csv").write_text("premise,hypothesis,label\n")
+    status, _, said = cli("check", file, *flags)
+    assert (status, "holds no pairs" in said) == (2, True)
+
+
 @pytest.mark.parametrize("column", ["MRN", "Patient No.", "hadm_id", "pt_id"])
 def test_a_column_that_looks_like_a_patient_id_is_pointed_out(named, cli, tmp_path, column):
     rows = [pair | {column: at // 2, "topic_id": 1} for at, pair in enumerate(generated_pairs(40, 0))]
