@@ -29,6 +29,7 @@ bench: install
 	$(BIN)/python benchmarks/presets.py
 	$(BIN)/python benchmarks/recipe.py small confirm
 	$(BIN)/python benchmarks/recipe.py head --sets SICK
+	$(BIN)/python benchmarks/recipe.py rate --seeds 1
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/study.py
 	$(BIN)/python benchmarks/scale.py
