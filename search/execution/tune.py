@@ -6,13 +6,15 @@ import re
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import tune
+from ray.air.execution._internal.actor_manager import RayActorManager
+from ray.exceptions import OutOfMemoryError, RayActorError
 from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler, TrialScheduler
 from ray.tune.search import Searcher
@@ -177,6 +179,23 @@ class _Stopper(tune.Stopper):
         return self.driver.stopping
 
 
+@contextmanager
+def surviving_memory_kills() -> Iterator[None]:
+    """Tune does not know the error of a worker that Ray killed for memory in mid-epoch, and would end the whole run."""
+    original = RayActorManager._actor_task_failed
+
+    def failed(self: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
+        if isinstance(exception, OutOfMemoryError):
+            exception = RayActorError(error_msg=str(exception))
+        original(self, tracked_actor_task, exception)
+
+    RayActorManager._actor_task_failed = failed
+    try:
+        yield
+    finally:
+        RayActorManager._actor_task_failed = original
+
+
 def run_stages(
     schedule: Schedule,
     allocation: ResourceAllocation,
@@ -192,6 +211,7 @@ def run_stages(
     with (
         tempfile.TemporaryDirectory(prefix="nlichain-tune-") as scratch,
         variables(settings),
+        surviving_memory_kills(),
         warnings.catch_warnings(action="ignore"),
         open(os.devnull, "w") as nowhere,  # noqa: PTH123
         redirect_stdout(nowhere),
