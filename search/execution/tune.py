@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import ray
 from ray import tune
@@ -189,11 +190,8 @@ def surviving_memory_kills() -> Iterator[None]:
             exception = RayActorError(error_msg=str(exception))
         original(self, tracked_actor_task, exception)
 
-    RayActorManager._actor_task_failed = failed
-    try:
+    with patch.object(RayActorManager, "_actor_task_failed", failed):
         yield
-    finally:
-        RayActorManager._actor_task_failed = original
 
 
 def run_stages(
