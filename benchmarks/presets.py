@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from harness import NLICHAIN, hardware, require_data, table, timed
-from sets import FILES, drawn, test_split
+from sets import FILES, drawn, test_split, write_pairs
 
 from nlichain.trainables.common.environment import keep_private
 
@@ -47,8 +47,7 @@ def trainer_fit(folder: Path, tuned: bool) -> dict[str, float]:
 def compared(name: str, folder: Path) -> list[object]:
     splits = {"train": drawn(name, [PAIRS], 0)[0], "test": test_split(name, PAIRS)}
     for split, pairs in splits.items():
-        rows = ({key: getattr(pair, key) for key in ("premise", "hypothesis", "label")} for pair in pairs.pairs)
-        (folder / f"{split}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+        write_pairs(folder / f"{split}.jsonl", {split: pairs})
     flags = ["--test", folder / "test.jsonl", "--preset", "fast", "--out", folder / "out"]
     ours = timed([*NLICHAIN, "run", folder / "train.jsonl", *flags])
     summary = json.loads((folder / "out/summary.json").read_text())

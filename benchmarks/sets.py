@@ -1,5 +1,8 @@
 """SICK, HealthVer and COVID-Fact at one size, in whole groups. Needs no more than NumPy and the readers."""
 
+import json
+from pathlib import Path
+
 from harness import DATA
 
 from nlichain.trainables.data.pairs import PairSet
@@ -23,5 +26,15 @@ def drawn(name: str, sizes: list[int], seed: int) -> list[PairSet]:
     return parts
 
 
-def test_split(name: str, most: int) -> PairSet:
+def test_split(name: str, most: int | None = None) -> PairSet:
     return sample(read_pairs(DATA / FILES[name][1]), most, 0)
+
+
+def write_pairs(path: Path, parts: dict[str, PairSet]) -> None:
+    """As one file, in which each id begins with the name of its part."""
+    rows = (
+        {"id": f"{name}-{row}", "premise": pair.premise, "hypothesis": pair.hypothesis, "label": pair.label}
+        for name, part in parts.items()
+        for row, pair in enumerate(part.pairs)
+    )
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))

@@ -17,7 +17,7 @@ def select_ensemble(
     members: Sequence[str] = (),
     operator: Literal["sum", "product", "max"] | None = None,
 ) -> dict[str, Any]:
-    """Select on a predictions folder. Returns `best_single`, `ensemble` and `verdict` as in summary.json."""
+    """Select on a predictions folder. Returns `best_single`, `ensemble`, `verdict` and more, as in summary.json."""
     from nlichain.ensembling.selection import Options, select_from
 
     return select_from(Path(predictions), Options(metric, cv, max_members, tuple(members), operator)).summary()

@@ -4,7 +4,7 @@ import csv
 import io
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,16 +40,17 @@ class _Sheet:
     columns: dict[str, Any]  # each a sequence
 
 
-def _read_sheet(path: Path, expected: str) -> _Sheet:
+def _read_sheet(path: Path, expected: str, keys: Set[str] = frozenset({"id"})) -> _Sheet:
+    """`keys` are the names that its column of ids may have."""
     try:
-        records = list(read_table(path, lambda cells: len(cells) > 1 and "id" in map(plain, cells)))
+        records = list(read_table(path, lambda cells: len(cells) > 1 and not keys.isdisjoint(map(plain, cells))))
     except NoHeader:
         raise InputError(f"{path}: needs a first line with {expected}. Add it.") from None
     if not records:
         raise InputError(f"{path}: has no rows. Add one for each pair.")
     lines, headers, rows = zip(*records, strict=True)
     names = [label_name(name) for name in headers[0]]
-    if "id" not in map(plain, names):  # JSON has its keys for a header, whatever they are
+    if keys.isdisjoint(map(plain, names)):  # JSON has its keys for a header, whatever they are
         raise InputError(f"{path}: needs a first line with {expected}. Add it.")
     if min(map(len, rows)) < len(names):
         line = next(line for line, row in zip(lines, rows, strict=True) if len(row) < len(names))
@@ -59,7 +60,7 @@ def _read_sheet(path: Path, expected: str) -> _Sheet:
     columns: dict[str, Sequence[str]] = {
         n: cells for n, cells in zip(names, zip(*rows, strict=False), strict=False) if n
     }
-    ids = list(map(str.strip, columns.pop(next(name for name in names if plain(name) == "id"))))
+    ids = list(map(str.strip, columns.pop(next(name for name in names if plain(name) in keys))))
     if len(set(ids)) < len(ids):
         first: dict[str, int] = {}
         line, key = next((at, key) for at, key in zip(lines, ids, strict=True) if first.setdefault(key, at) != at)
@@ -164,6 +165,26 @@ def read_pool(
     numbers: dict[str, int] = {}
     numbered = np.array([numbers.setdefault(group, len(numbers)) for group in groups])
     return Pool(truth.ids, labels, _gold(truth, labels, meanings), numbered, probabilities, tuple(left_out))
+
+
+def read_predicted(path: Path) -> tuple[dict[str, str], tuple[str, ...]]:
+    """One model's label by id, and the labels that it has probabilities for.
+
+    The file holds probabilities as in a predictions folder, or labels, or both as `predict` writes them.
+    """
+    expected = "`id`, then a probability column for each label, or the column `label`"
+    sheet = _read_sheet(path, expected, {"id", "pairid"})
+    said = next((sheet.columns[name] for name in ("predicted", "prediction", "label") if name in sheet.columns), None)
+    if said is None:
+        labels, values = _aligned(sheet, sheet)
+        wrong, names = ~np.isfinite(values).all(1), [labels[at] for at in values.argmax(1)]
+    else:
+        labels, names = (), [label_name(cell) for cell in said]
+        wrong = np.array([name in NO_LABEL for name in names])
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise InputError(f"{path}, line {sheet.lines[row]}: id {sheet.ids[row]} has no prediction. Add one.")
+    return dict(zip(sheet.ids, names, strict=True)), labels
 
 
 def has_labels(path: Path) -> bool:

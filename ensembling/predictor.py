@@ -15,12 +15,12 @@ from nlichain.ensembling.export import Bundle, Member, read_export
 from nlichain.ensembling.operators import Ensemble, log_probabilities
 from nlichain.ensembling.pool import as_text
 from nlichain.trainables.common.errors import InputError, RunError
-from nlichain.trainables.common.metrics import from_counts
+from nlichain.trainables.common.metrics import METRIC_NAMES, from_counts, label_counts, majority_score
 from nlichain.trainables.data.columns import Layout
 from nlichain.trainables.data.files import replacing
 from nlichain.trainables.data.labels import CONTRADICTION, NEUTRAL, NOT_ENTAILMENT, match_head
 from nlichain.trainables.data.marks import strip_marks
-from nlichain.trainables.data.reader import PairStream, clean_text
+from nlichain.trainables.data.reader import PairStream, UniqueIds, clean_text
 from nlichain.trainables.models.encoders import build_model, load_tokenizer, stored_labels
 from nlichain.trainables.models.heads import Match, merge
 from nlichain.trainables.models.stock import Classifier
@@ -31,14 +31,20 @@ from nlichain.trainables.training.prediction import predict
 CHUNK = 4096  # pairs in memory at a time
 
 
+def member_tokens(tokenizer: Any, member: Member, texts: Sequence[tuple[str, str]]) -> Tokens:
+    cleaned = [(clean_text(a), clean_text(b)) for a, b in texts]
+    cleaned = [(strip_marks(a), strip_marks(b)) for a, b in cleaned] if member.strip_deid else cleaned
+    return tokenize(tokenizer, cleaned, member.max_length)
+
+
 class Predictor:
     def __init__(self, bundle: Bundle) -> None:
         self.config = config = bundle.config
         device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizers: dict[str, Any] = {}
-        self._classifiers: dict[str, Classifier] = {}
+        self._classifiers: dict[str, Classifier] = {}  # by checkpoint
         self._matches: dict[str, Match] = {}  # an untouched member has its checkpoint's own labels
-        for name, member in config.members.items():
+        for name, member in ((name, own) for key, own in config.members.items() for name in config.checkpoints(key)):
             files = bundle.files(name)
             if (match := match_head(stored_labels(files), config.meanings)) is None:
                 raise InputError(f"The labels of the member {name} do not fit the ensemble's. Copy the export again.")
@@ -51,9 +57,10 @@ class Predictor:
             self._classifiers[name] = choose_step(model, "tuned", sample, None)[0]
 
     def _tokens(self, member: Member, texts: Sequence[tuple[str, str]]) -> Tokens:
-        cleaned = [(clean_text(a), clean_text(b)) for a, b in texts]
-        cleaned = [(strip_marks(a), strip_marks(b)) for a, b in cleaned] if member.strip_deid else cleaned
-        return tokenize(self._tokenizers[member.tokenizer], cleaned, member.max_length)
+        return member_tokens(self._tokenizers[member.tokenizer], member, texts)
+
+    def _of(self, checkpoint: str, tokens: Tokens) -> np.ndarray:
+        return merge(predict(self._classifiers[checkpoint], tokens).cpu().double().numpy(), self._matches[checkpoint])
 
     def probabilities(self, texts: Sequence[tuple[str, str]]) -> np.ndarray:
         """[pairs, labels], combined and calibrated."""
@@ -61,14 +68,13 @@ class Predictor:
         tokens = {member: self._tokens(member, texts) for member in set(config.members.values())}
         try:
             for name, member in config.members.items():
-                own = predict(self._classifiers[name], tokens[member]).cpu().double().numpy()
-                found[name] = merge(own, self._matches[name])
+                found[name] = np.mean([self._of(each, tokens[member]) for each in config.checkpoints(name)], axis=0)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise
             raise RunError(
-                "Ran out of memory, even one pair at a time. Free some, or export fewer members after "
-                "`nlichain select DIR --max-members N`."
+                "Ran out of memory, even one pair at a time. Free some, or export one model with --single, or "
+                "fewer members after `nlichain select DIR --max-members N`."
             ) from None
         scores = Ensemble(config.operator, tuple(config.picks)).scores(found)
         return np.exp(log_probabilities(config.operator, scores, config.temperature))
@@ -92,6 +98,7 @@ class Predicted:
     scored: int  # pairs whose label the ensemble knows
     accuracy: float | None
     macro_f1: float | None
+    majority: float | None  # the accuracy of always saying the file's commonest label
     notes: list[str]
 
 
@@ -101,8 +108,9 @@ def predict_file(bundle: Bundle, path: Path, out: Path, given: Layout, mediqa: b
     if out.exists() and path.exists() and out.samefile(path):
         raise InputError(f"{out}: is the input file, and would be replaced. Choose another --out.")
     columns, meanings = {**config.columns, **given.columns}, {**config.label_meanings, **given.labels}
-    stream = PairStream(path, Layout(columns, meanings, optional=tuple(set(columns) - set(given.columns))))
-    pairs, total = iter(stream), 0
+    layout = Layout(columns, meanings, optional=tuple(set(columns) - set(given.columns)))
+    stream, unique = PairStream(path, layout), UniqueIds(lambda: PairStream(path, layout))
+    pairs, total = map(unique.renamed, stream), 0
     if not (chunk := list(islice(pairs, CHUNK))):  # before the models load, so that a wrong file is refused at once
         raise InputError(f"{path}: holds no pairs. Add rows below the header.")
     index = {meaning: at for at, meaning in enumerate(config.meanings)}
@@ -122,13 +130,15 @@ def predict_file(bundle: Bundle, path: Path, out: Path, given: Layout, mediqa: b
                 elif pair.label is not None:
                     unknown[pair.label] += 1
             total, chunk = total + len(chunk), list(islice(pairs, CHUNK))
-    notes = [*stream.notes, *(f"{count} rows skipped: {reason}" for reason, count in stream.skipped.items())]
+    notes = [
+        *stream.notes,
+        *unique.notes,
+        *(f"{count} rows skipped: {reason}" for reason, count in stream.skipped.items()),
+    ]
     notes += [
         f"{count} pairs not scored: the model has no label '{name}' (see --label)" for name, count in unknown.items()
     ]
     if not table.any():
-        return Predicted(total, 0, None, None, notes)
-    counts = table.diagonal(), table.sum(0), table.sum(1)
-    return Predicted(
-        total, int(table.sum()), float(from_counts("accuracy", *counts)), float(from_counts("macro_f1", *counts)), notes
-    )
+        return Predicted(total, 0, None, None, None, notes)
+    accuracy, macro_f1 = (float(from_counts(metric, *label_counts(table))) for metric in METRIC_NAMES)
+    return Predicted(total, int(table.sum()), accuracy, macro_f1, majority_score("accuracy", table.sum(1)), notes)

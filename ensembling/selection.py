@@ -1,16 +1,19 @@
 """Selection from start to end: choose on dev, estimate honestly, and only then look at test."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from nlichain.ensembling import greedy
+import numpy as np
+
+from nlichain.ensembling import cautions, greedy
 from nlichain.ensembling.calibration import fit_temperature
-from nlichain.ensembling.operators import OPERATORS, Ensemble, Operator
+from nlichain.ensembling.operators import OPERATORS, Ensemble, Operator, log_probabilities
 from nlichain.ensembling.pool import Pool, has_labels, read_pool
-from nlichain.ensembling.significance import METRICS, Comparison, compare, verdict
+from nlichain.ensembling.significance import METRICS, Comparison, Finding, Scored, compare, verdict
 from nlichain.ensembling.validation import held_out_predictions
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import Metric, score
@@ -52,7 +55,9 @@ class Selection:
     choice: Choice
     dev: Pool
     test: Pool | None
-    comparisons: dict[str, Comparison]  # `dev`, and where they can be had `cv` and `test`
+    comparisons: dict[
+        str, Comparison
+    ]  # the best single model and the ensemble, on `dev`, and where possible `cv` and `test`
     frontier: tuple[FrontierPoint, ...]
     warnings: tuple[str, ...]
 
@@ -62,42 +67,58 @@ class Selection:
         return next((split for split in ("test", "cv") if split in self.comparisons), None)
 
     @property
-    def verdict(self) -> tuple[str, str]:
+    def verdict(self) -> tuple[Finding, str]:
         if self.choice.ensemble.members.keys() == {self.choice.single}:
             return "none", "There is no evidence of a gain from an ensemble: the best single model was selected alone."
         if self.basis is None:
             return "unknown", "No verdict: it takes test labels, or a cross-validated selection."
         where = "on the test split" if self.basis == "test" else "in cross-validation on dev"
-        return verdict(self.comparisons[self.basis], self.options.metric, where)
+        gain = self.comparisons[self.basis].gain(self.options.metric)
+        return gain.finding, verdict(gain, self.options.metric, where, "the best single model", "the ensemble")
+
+    def confidences(self, pool: Pool) -> np.ndarray:
+        """The ensemble's calibrated probabilities."""
+        ensemble = self.choice.ensemble
+        return np.exp(
+            log_probabilities(ensemble.operator, ensemble.scores(pool.probabilities), self.choice.temperature)
+        )
 
     def summary(self) -> dict[str, Any]:
         """The selection's part of summary.json."""
+        metrics = METRICS if self.options.metric != "accuracy" else METRICS[:1]
+        singles, ensembles = (
+            {k: getattr(c, side) for k, c in self.comparisons.items()} for side in ("first", "second")
+        )
 
-        def figures(system: str) -> dict[str, Any]:
+        def figures(scored: dict[str, Scored]) -> dict[str, Any]:
             found: dict[str, Any] = {}
-            for metric in METRICS if self.options.metric != "accuracy" else METRICS[:1]:
-                for split in ("dev", "cv", "test"):
-                    estimate = getattr(self.comparisons[split], system)[metric] if split in self.comparisons else None
-                    found[f"{split}_{metric}"] = estimate and estimate.value
-                    found[f"{split}_{metric}_interval"] = estimate and estimate.interval and list(estimate.interval)
+            for metric, split in product(metrics, ("dev", "cv", "test")):
+                estimate = scored[split].estimate(metric) if split in scored else None
+                found[f"{split}_{metric}"] = estimate and estimate.value
+                found[f"{split}_{metric}_interval"] = estimate and estimate.interval and list(estimate.interval)
             return found
 
         ensemble, (finding, sentence) = self.choice.ensemble, self.verdict
         judged: dict[str, Any] = {"finding": finding, "sentence": sentence, "basis": self.basis}
         if self.basis is not None:
             comparison = self.comparisons[self.basis]
-            gain = comparison.gain[self.options.metric]
-            judged |= {"gain": gain.value, "gain_interval": gain.interval and list(gain.interval)}
-            judged |= {key: value for key, value in asdict(comparison).items() if not isinstance(value, dict)}
+            gain, (losses, wins) = comparison.gain(self.options.metric), comparison.discordant
+            judged |= {"gain": gain.value, "gain_interval": gain.interval and list(gain.interval), "p": gain.p}
+            judged |= {"only_ensemble_right": wins, "only_single_right": losses, "mcnemar_p": comparison.mcnemar_p}
         return {
             "metric": self.options.metric,
-            "best_single": {"id": self.choice.single, **figures("single")},
+            "best_single": {"id": self.choice.single, **figures(singles)},
             "ensemble": {
                 "operator": ensemble.operator,
                 "members": ensemble.members,
-                **figures("ensemble"),
+                **figures(ensembles),
                 "temperature": self.choice.temperature,
             },
+            "majority_baseline": {
+                f"{split}_{metric}": ensembles[split].majority(metric) if split in ensembles else None
+                for metric, split in product(metrics, ("dev", "test"))
+            },
+            "per_class": {split: scored.per_class() for split, scored in ensembles.items()},
             "verdict": judged,
             "warnings": list(self.warnings),
         }
@@ -133,7 +154,8 @@ def select_on(dev: Pool, options: Options) -> Selection:
 
     free = len(greedy.winner(rule.paths(operators)).members)
     limits = [*sorted({1, options.max_members or 1, *(limit for limit in FRONTIER if limit < free)}), None]
-    warnings, held_out = list(dev.warnings), {}
+    chosen, held_out = comparisons["dev"].second, {}
+    warnings = [*dev.warnings, *cautions.about_split("dev", chosen, options.metric), *cautions.about_size(chosen)]
     # Members that the user fixed may have been chosen on dev, and no fold can undo that.
     if options.cv and not options.members:
         if dev.groups.max() > 0:
@@ -159,6 +181,7 @@ def scored_on(selection: Selection, test: Pool) -> Selection:
     if lacking := sorted({choice.single, *choice.ensemble.members} - test.probabilities.keys()):
         return replace(selection, warnings=(*warnings, f"no test score: no test predictions from {', '.join(lacking)}"))
     comparison = compare(test, test.probabilities[choice.single].argmax(1), choice.ensemble.predict(test.probabilities))
+    warnings += tuple(cautions.about_split("test", comparison.second, selection.options.metric))
     return replace(selection, test=test, comparisons=selection.comparisons | {"test": comparison}, warnings=warnings)
 
 

@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal
@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.metrics import Metric, from_counts
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.hyperparameters import Hyperparameters
 
@@ -56,6 +57,7 @@ class Stage:
     validation_labels: tuple[str, ...]
     settings: Hyperparameters
     keep_head: bool = False  # start from the encoder's or the parent's head, where its labels fit
+    keep_last: bool = False  # run every epoch and keep the last, so that the validation pairs choose nothing
 
     @property
     def untouched(self) -> bool:
@@ -101,6 +103,29 @@ class Epoch:
 
 
 @dataclass(frozen=True)
+class Tally:
+    """A fold's score as counts. Folds add up to the score on all their pairs, which the mean of their F1s is not."""
+
+    metric: Metric
+    counts: tuple[tuple[int, ...], ...]  # [(correct, predicted, actual), labels]
+
+    @property
+    def pairs(self) -> int:
+        return sum(self.counts[2])
+
+    def score(self, metric: Metric | None = None) -> float:
+        return float(from_counts(metric or self.metric, *np.array(self.counts)))
+
+    @classmethod
+    def of(cls, metric: Metric, counts: np.ndarray) -> "Tally":
+        return cls(metric, tuple(map(tuple, counts.tolist())))
+
+    @classmethod
+    def total(cls, tallies: Sequence["Tally"]) -> "Tally":
+        return cls.of(tallies[0].metric, np.sum([tally.counts for tally in tallies], axis=0))
+
+
+@dataclass(frozen=True)
 class Outcome:
     """A stage so far."""
 
@@ -112,9 +137,15 @@ class Outcome:
     one_label: bool = False  # the best epoch predicts the same label for every pair
     seconds_per_pair: float = 0.0  # at inference
     warnings: tuple[str, ...] = ()
+    tally: Tally | None = None  # of the last epoch, in a stage that keeps that one
 
     @property
     def best_index(self) -> int:
+        """Of the epoch that is kept."""
+        return len(self.epochs) - 1 if self.tally else self.peak_index
+
+    @property
+    def peak_index(self) -> int:
         return max(range(len(self.epochs)), key=lambda index: self.epochs[index].score)
 
     @property
@@ -124,11 +155,19 @@ class Outcome:
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Outcome":
         epochs = tuple(Epoch(**epoch) for epoch in value["epochs"])
-        return replace(cls(**value), epochs=epochs, warnings=tuple(value["warnings"]))
+        tally = (own := value.get("tally")) and Tally.of(own["metric"], np.array(own["counts"]))
+        return replace(cls(**value), epochs=epochs, warnings=tuple(value["warnings"]), tally=tally)
+
+    def to_json(self) -> dict[str, Any]:
+        """Without an absent tally, so that earlier releases can still share a cache."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 def mean_outcome(outcomes: Sequence[Outcome]) -> Outcome:
-    """Stages that train side by side, as one: mean scores and summed costs, over the epochs that all have reached."""
+    """Stages that train side by side, as one: mean scores and summed costs, over the epochs that all have reached.
+
+    Once they are done, folds are scored on their held-out pairs together.
+    """
     if len(outcomes) <= 1:
         return outcomes[0] if outcomes else Outcome()
     epochs = [
@@ -141,11 +180,16 @@ def mean_outcome(outcomes: Sequence[Outcome]) -> Outcome:
         )
         for alike in zip(*(outcome.epochs for outcome in outcomes), strict=False)
     ]
+    done, tallies = all(outcome.done for outcome in outcomes), [each.tally for each in outcomes if each.tally]
+    tally = Tally.total(tallies) if tallies else None
+    if tally and done:
+        epochs[-1] = replace(epochs[-1], score=tally.score(), accuracy=tally.score("accuracy"))
     return replace(
         outcomes[0],
         epochs=tuple(epochs),
-        done=all(outcome.done for outcome in outcomes),
-        one_label=any(outcome.one_label for outcome in outcomes),
+        done=done,
+        tally=tally,
+        one_label=(all if tally else any)(outcome.one_label for outcome in outcomes),
         seconds_per_pair=sum(outcome.seconds_per_pair for outcome in outcomes),
         warnings=tuple(dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)),
     )

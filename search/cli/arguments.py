@@ -49,6 +49,7 @@ def parser() -> ArgumentParser:
         )
         reads(pairs)
         pairs.add_argument("--metric", choices=["accuracy", "macro_f1"], help="default: accuracy")
+        pairs.add_argument("--folds", metavar="N", type=int, help="0 for a hold-out; default: by size and time limit")
         pairs.add_argument("--preset", choices=["fast", "balanced", "best"], help="default: fast; with a GPU, balanced")
 
     study, folder = ("STUDY", "the study's YAML file"), ("DIR", "a study folder")
@@ -75,6 +76,13 @@ def parser() -> ArgumentParser:
     own.add_argument("--metric", choices=["accuracy", "macro_f1"], help="default: the study's, or accuracy")
     reports(own)
     reports(command("report", "folders.report", "rebuild the report from the record", folder))
+    side = "a study folder, a predictions file, or with --in a trial, a chain or an encoder"
+    own = command("compare", "folders.compare", "say whether B is better than A", ("A", side), ("B", "the same"))
+    own.add_argument("--in", dest="study", metavar="STUDY", help="the study folder whose names A and B may be")
+    own.add_argument("--labels", metavar="FILE", type=Path, help="the true labels of a predictions file, by id")
+    own.add_argument("--metric", choices=["accuracy", "macro_f1"], help="default: the study's, or accuracy")
+    own.add_argument("--json", action="store_true", help="print the figures as JSON")
+    reads(own)
     own = command("ui", "folders.ui", "open the MLflow UI on loopback", folder)
     own.add_argument("--port", type=int, help="default: 5000, or the next that is free")
     own.add_argument("--no-browser", action="store_true", help="only print the address")
@@ -83,6 +91,7 @@ def parser() -> ArgumentParser:
 
     own = command("export", "models.export", "write the selected ensemble as one self-contained folder", folder)
     own.add_argument("--out", metavar="MODEL", type=Path, required=True, help="a new folder")
+    own.add_argument("--single", action="store_true", help="one model, which Transformers loads as it is")
     own.add_argument(
         "--log",
         action=BooleanOptionalAction,

@@ -16,6 +16,7 @@ from rich.text import Text
 from nlichain.search.storage.records import Prefix, Trial
 from nlichain.search.tuning.progress import Progress, ProgressState
 from nlichain.trainables.common.errors import printable
+from nlichain.trainables.common.metrics import METRIC_NAMES
 
 PLAIN_EVERY_SECONDS = 30
 
@@ -46,10 +47,13 @@ class Display(Progress):
             self.say(f"{item.title}: {'failed: ' if item.status == 'failed' else ''}{item.reason}")
         elif item.status != "running":
             cached = isinstance(item, Prefix) and item.times_trained == 0
-            ending = "found in the cache" if cached else f"{item.status} after epoch {epochs}"
+            after = f"{item.folds_done} folds" if item.folds_done else f"epoch {epochs}"
+            ending = "found in the cache" if cached else f"{item.status} after {after}"
             if isinstance(item, Trial) and item.untouched:
                 ending = "scored"
-            self.say(f"{item.title}: {ending}, dev {item.outcome.best.score:.3f}")
+            self.say(
+                f"{item.title}: {ending}, {'out of fold' if item.folds_done else 'dev'} {item.outcome.best.score:.3f}"
+            )
         for flag in item.flags if item.status == "finished" else ():
             self.warn(f"{item.title} {flag}")
 
@@ -86,9 +90,8 @@ def _line(state: ProgressState) -> str:
 
 def _panel(state: ProgressState) -> Group:
     running = Table.grid(padding=(0, 2))
-    for item, share in state.running[:12]:
-        epoch = f"epoch {len(item.outcome.epochs) + 1}"
-        running.add_row(Text(printable(item.title), no_wrap=True), epoch, ProgressBar(1, share, width=20))
+    for title, epoch, share in state.running[:12]:
+        running.add_row(Text(printable(title), no_wrap=True), f"epoch {epoch}", ProgressBar(1, share, width=20))
     return Group(Text(), running, Text(_line(state), style="bold"))
 
 
@@ -98,11 +101,12 @@ def show_selection(summary: dict[str, Any]) -> None:
     single, ensemble, metric = summary["best_single"], summary["ensemble"], summary["metric"]
     members = ", ".join(name + (f" ×{times}" if times > 1 else "") for name, times in ensemble["members"].items())
     for name, figures in (
+        ("Majority baseline: always the commonest label", summary["majority_baseline"]),
         *((f"Untouched: {each['id']}, {each['encoder']}", each) for each in summary["zero_shot"]),
         (f"Best single: {single['id']}", single),
         (f"Ensemble: {ensemble['operator']} of {members}", ensemble),
     ):
-        splits = {"dev": "dev", "cv": "cross-validated", "test": "test"}
+        splits = {"dev": "out of fold" if summary["folds"] else "dev", "cv": "cross-validated", "test": "test"}
         scores = [
             f"{splits[split]} {value:.3f}"
             for split in splits
@@ -110,6 +114,23 @@ def show_selection(summary: dict[str, Any]) -> None:
         ]
         print(printable(f"{name}\n  {metric}: {', '.join(scores)}"))
     print(summary["verdict"]["sentence"])
+    for transfer in summary["transfer"]:
+        print(printable(transfer["sentence"]))
+
+
+def _with_interval(value: float, interval: list[float] | None) -> str:
+    return f"{value:.3f}" + (" (95% interval {:.3f} to {:.3f})".format(*interval) if interval else "")
+
+
+def comparison_text(found: dict[str, Any]) -> str:
+    metric, lines = METRIC_NAMES[found["metric"]], []
+    for letter, side in (("A", found["a"]), ("B", found["b"])):
+        lines += [
+            f"{letter}: {side['name']}: {side['model']}",
+            f"  {metric} {_with_interval(side['score'], side['interval'])}",
+        ]
+    size = f"{found['pairs']:,} pairs in {found['groups']:,} groups; majority baseline {found['majority_baseline']:.3f}"
+    return printable("\n".join([*lines, size, found["sentence"]]))
 
 
 def show_result(summary: dict[str, Any], out: str) -> None:
@@ -118,8 +139,8 @@ def show_result(summary: dict[str, Any], out: str) -> None:
     if (value := ensemble[f"test_{metric}"]) is None:
         print("\nThere is no test score: it takes labelled test pairs, and every member's predictions on them.")
     else:
-        interval = ensemble[f"test_{metric}_interval"]
-        spread = " (95% interval {:.3f} to {:.3f})".format(*interval) if interval else ""
-        print(f"\nTest {metric.replace('_f1', ' F1')}: {value:.3f}{spread}")
+        figure = _with_interval(value, ensemble[f"test_{metric}_interval"])
+        majority = summary["majority_baseline"][f"test_{metric}"]
+        print(f"\nTest {METRIC_NAMES[metric]}: {figure}; majority baseline {majority:.3f}")
     free = next(name for at in count(1) if not Path(name := "model" if at == 1 else f"model-{at}").exists())
     print(printable(f"Next: nlichain export {shlex.quote(out)} --out {free}"))

@@ -6,7 +6,8 @@ import webbrowser
 from argparse import Namespace
 from pathlib import Path
 
-from nlichain.search.cli.display import Display, show_selection
+from nlichain.search.cli.display import Display, comparison_text, show_selection
+from nlichain.search.cli.files import layout_of
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.trainables.common.store import Store
@@ -40,6 +41,16 @@ def report(arguments: Namespace) -> None:
 
     report(arguments.dir, report_options(arguments), Display())
     show_report_path(arguments.dir)
+
+
+def compare(arguments: Namespace) -> None:
+    from nlichain.search.commands.compare import compare
+
+    display, sides = Display(), (arguments.a, arguments.b)
+    found = compare(sides, arguments.study, arguments.labels, layout_of(arguments), arguments.metric, display)
+    for warning in found["warnings"]:
+        display.warn(warning)
+    print(json.dumps(found, indent=1) if arguments.json else comparison_text(found))
 
 
 def clean(arguments: Namespace) -> None:

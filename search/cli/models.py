@@ -16,7 +16,7 @@ def export(arguments: Namespace) -> None:
     from nlichain.search.commands.export import export
 
     directory = StudyDirectory.existing(arguments.dir)
-    print(f"Exported {', '.join(export(directory, arguments.out, Display()).members)} to {arguments.out}")
+    print(printable("\n".join(export(directory, arguments.out, Display(), arguments.single))), flush=True)
     # Weights can hold patient text, so they go to a server only when the user says so.
     on_this_disk = os.environ.get("MLFLOW_TRACKING_URI", "sqlite:").startswith("sqlite:")
     if on_this_disk if arguments.log is None else arguments.log:
@@ -52,4 +52,5 @@ def predict(arguments: Namespace) -> None:
         print(printable(f"Warning: {arguments.file}: {note}"), file=sys.stderr)
     print(f"Wrote {found.pairs:,} predictions to {arguments.out}", file=sys.stderr)
     if found.scored:
-        print(f"accuracy {found.accuracy:.4f}, macro F1 {found.macro_f1:.4f}, on {found.scored:,} labelled pairs")
+        scores = f"accuracy {found.accuracy:.4f}, macro F1 {found.macro_f1:.4f}, on {found.scored:,} labelled pairs"
+        print(f"{scores}; majority baseline {found.majority:.4f}")

@@ -10,6 +10,7 @@ from nlichain.search.config.draft import PairsOptions
 from nlichain.search.config.schema import chain_name, seconds_in
 from nlichain.search.report.table import Table
 from nlichain.trainables.common.errors import InputError, printable
+from nlichain.trainables.data.folds import MOST_FOLDS
 
 
 def _plan_flags(arguments: Namespace) -> tuple[PairsOptions, float | None]:
@@ -19,8 +20,10 @@ def _plan_flags(arguments: Namespace) -> tuple[PairsOptions, float | None]:
         raise InputError(f"--time-limit {arguments.time_limit}: {error}.") from None
     if limit == 0:
         raise InputError(f"--time-limit {arguments.time_limit}: should be more than zero, such as 20m.")
-    intermediates = tuple(dict.fromkeys(arguments.intermediate))
-    return PairsOptions(arguments.test, intermediates, layout_of(arguments), arguments.metric, arguments.preset), limit
+    if arguments.folds and not 2 <= arguments.folds <= MOST_FOLDS:
+        raise InputError(f"--folds {arguments.folds}: should be from 2 to {MOST_FOLDS}, or 0 for a hold-out.")
+    files = arguments.test, tuple(dict.fromkeys(arguments.intermediate))
+    return PairsOptions(*files, layout_of(arguments), arguments.metric, arguments.preset, arguments.folds), limit
 
 
 def run(arguments: Namespace) -> None:

@@ -13,11 +13,11 @@ from nlichain.search.config.schema import Study, chain_name
 from nlichain.search.config.space import SearchSpace
 from nlichain.search.data.check import check_data
 from nlichain.search.data.grouping import patient_warnings
-from nlichain.search.data.splits import read_corpus
 from nlichain.search.execution import cluster
 from nlichain.search.report.data import data_tables
 from nlichain.search.storage.directory import Location, StudyDirectory
 from nlichain.search.storage.identity import different_study, reconcile, require_free
+from nlichain.search.storage.inputs import corpus_for
 from nlichain.search.tuning.artifacts import ArtifactCache, left_out_warnings, none_available
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.progress import Progress
@@ -51,7 +51,7 @@ def check(
     """The lines to print. Nothing is yielded before everything has passed."""
     said = _Lines()
     file = study_from(location, out, address, options or PairsOptions(), time_limit, said)
-    corpus = read_corpus(file.study)
+    corpus = corpus_for(file.study, None if out is None else StudyDirectory(out))
     stores = {flag: Store(place) for flag, place in (("--out", out), ("--cache", cache)) if place is not None}
     for flag, store in stores.items():
         store.require_writable(flag)
@@ -78,6 +78,7 @@ def check(
     seen = {name: each.trained_on for name, each in encoders.items()} | {name: listed_sets(name) for name in later}
     warnings = [
         *patient_warnings(study.target),
+        *corpus.warnings,
         *data.warnings(),
         *left_out_warnings(left_out),
         *seen_warnings(study, seen),
@@ -112,7 +113,7 @@ def _downloads(file: StudyFile, known: Collection[str]) -> tuple[dict[str, int |
 def disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
     """At most: every trial finishes, on the largest encoder."""
     size = {name: 4 * encoder.parameters for name, encoder in plan.encoders.items()}
-    trials, largest = plan.study.search.trials, max(size.values())
+    trials, largest = plan.study.search.trials * (plan.study.target.folds or 1), max(size.values())
     weights = sum(size.values()) + sum(size[node.config.encoder] for node in plan.all_prefixes().values())
     scored = sum(len(pairs) for pairs in plan.corpus.scored.values()) * (20 + 16 * len(plan.corpus.labels))
     return (
@@ -145,7 +146,8 @@ def _describe_search(study: Study, plan: Plan, allocation: ResourceAllocation) -
         stops = "target dev" if plan.stops_on_target(node.config.chain[-1]) else "a part of its own set"
         epochs = node.stage.settings.max_epochs
         yield f"  {node.config}: {len(node.train):,} pairs, up to {epochs} epochs, stops on {stops}"
-    yield f"{study.search.trials} trials of up to {space.most_epochs} epochs, {allocation.describe()}"
+    each = f", in {study.target.folds} folds each" * bool(study.target.folds)
+    yield f"{study.search.trials} trials of up to {space.most_epochs} epochs{each}, {allocation.describe()}"
     yield f"  {space.describe()}"
     if study.time_limit:
         yield f"  as many of them as fit in {study.time_limit / 60:.3g} minutes, scoring included"
@@ -155,7 +157,7 @@ def _describe_search(study: Study, plan: Plan, allocation: ResourceAllocation) -
 
 def _describe_size(plan: Plan, allocation: ResourceAllocation, store: Store | None) -> Iterator[str]:
     pairs = sum(len(node.train) * node.stage.settings.max_epochs for node in plan.all_prefixes().values())
-    pairs += plan.study.search.trials * len(plan.corpus.train) * plan.space.most_epochs
+    pairs += plan.study.search.trials * plan.pairs_an_epoch * plan.space.most_epochs
     needed = disk_bytes(plan, allocation)
     yield f"At most {pairs:,} training pairs, and {needed / 1e9:.2f} GB of disk space"
     if store is not None and store.local and (free := shutil.disk_usage(store.nearest_folder).free) < needed:
@@ -174,5 +176,5 @@ def _missing(plan: Plan) -> Iterator[str]:
             yield f"{name} has a head for these labels: `keep_head: true` starts from it, and scores it untouched"
     if study.training.recipe == "classic":
         yield "A short schedule that anneals, in place of one that is cut off early: `training.recipe: anneal`"
-    if not target.stratify and any(isinstance(split, float) for split in (target.dev, target.test)):
+    if not target.stratify and target.fractions:
         yield "Splits that keep each label's share: `target.stratify: true`"

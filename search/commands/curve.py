@@ -4,13 +4,15 @@ from contextlib import ExitStack
 from itertools import count, product
 from typing import Any
 
+import numpy as np
+
 from nlichain.search.commands.steps.conclusions import conclude
 from nlichain.search.commands.steps.session import opened
 from nlichain.search.commands.steps.training import StageRunner, why_none_finished
 from nlichain.search.config.loader import read_study
 from nlichain.search.storage.directory import Location, StudyDirectory
 from nlichain.search.storage.records import Trial
-from nlichain.search.storage.results import FINE_TUNED, FineTuned, sampled_rows
+from nlichain.search.storage.results import FINE_TUNED, UNPARSED, FineTuned, sampled_rows
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.progress import Progress
 from nlichain.search.tuning.recovery import probabilities, reopened
@@ -22,7 +24,7 @@ from nlichain.trainables.common.store import Damaged
 
 def curve_trials(plan: Plan) -> list[Trial]:
     """Settings are fixed, never taken from the search: that saw every label, and a small sample must not profit."""
-    study, whole = plan.study, len(plan.corpus.train)
+    study, whole = plan.study, len(plan.corpus.hold_out.train)
     params = plan.space.typical | study.curve.model_dump(include=set(plan.space.dimensions), exclude_none=True)
     sizes = sorted({whole if size == "all" else min(size, whole) for size in study.curve.sizes})
     configs = [each for each in plan.configs if each.prefix_seed == 0 and each.strip_deid == study.target.strip_deid[0]]
@@ -34,10 +36,13 @@ def curve_trials(plan: Plan) -> list[Trial]:
 
 
 def _predictions(plan: Plan, directory: StudyDirectory, trial: Trial) -> list[int] | None:
+    split = plan.corpus.reported
+    found = np.full(len(plan.corpus.splits[split]), UNPARSED)
     try:
-        return probabilities(plan, directory, trial, plan.corpus.reported).argmax(1).tolist()
+        found[plan.corpus.hold_out_rows(split)] = probabilities(plan, directory, trial, split).argmax(1)
     except Damaged:
         return None
+    return found.tolist()
 
 
 def curve(
@@ -47,6 +52,11 @@ def curve(
         directory, corpus, runner = session.directory, session.corpus, StageRunner(session, cache, address, stack)
         runner.begin(will_train=not directory.store.names("curve") or session.new_test)
         plan, recorded = runner.plan, {trial.keys: trial for trial in directory.trials("curve")}
+        whole = len(corpus.hold_out.train)
+        if above := [f"{size:,}" for size in plan.study.curve.sizes if size != "all" and size > whole]:
+            progress.warn(
+                f"`curve.sizes`: train has {whole:,} pairs, so that size takes the place of {' and '.join(above)}"
+            )
         wanted, taken = curve_trials(plan), {trial.id for trial in recorded.values()}
         known = [recorded[trial.keys] for trial in wanted if trial.keys in recorded]
         for at, trial in enumerate(known):
@@ -61,8 +71,8 @@ def curve(
         results = FineTuned(
             test=session.manifest.test,
             split=corpus.reported,
-            rows={name: sampled_rows(plan.study, len(pairs)) for name, pairs in corpus.scored.items()},
-            predictions={t.id: probabilities(plan, directory, t, corpus.reported).argmax(1).tolist() for t in finished},
+            rows=sampled_rows(plan.study, corpus),
+            predictions={t.id: found for t in finished if (found := _predictions(plan, directory, t))},
         )
         directory.store.write(FINE_TUNED, results.model_dump_json().encode())
         return conclude(session)

@@ -1,38 +1,47 @@
-"""`export`: the selected ensemble as one folder with its model card, and as an MLflow model."""
+"""`export`: the selected ensemble, or one model of it, as a folder with its model card, and as an MLflow model."""
 
 from pathlib import Path
 
-from nlichain.ensembling.export import EnsembleConfig, write_export
+from nlichain.ensembling.export import require_new, write_export
 from nlichain.search.commands.steps.conclusions import inputs_again
-from nlichain.search.commands.steps.selection import select_study
+from nlichain.search.commands.steps.selection import selected_again
+from nlichain.search.commands.steps.single import single_bundle
 from nlichain.search.report.card import model_card
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.storage.bundle import bundle_of, require_selection
 from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.storage.scorings import with_scoring
 from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 
 
-def export(directory: StudyDirectory, out: Path, progress: Progress) -> EnsembleConfig:
-    """The card's figures are worked out here, so that they are this selection's, on the test labels as they are now."""
-    inputs, choice, trials = (
-        inputs_again(directory, ReportOptions(), progress),
-        require_selection(directory),
-        directory.trials(),
+def export(directory: StudyDirectory, out: Path, progress: Progress, single: bool = False) -> list[str]:
+    """The card's figures are worked out here, so that they are this selection's, on the test labels as they are now.
+
+    Returns the lines to print.
+    """
+    require_new(out)
+    inputs, trials = inputs_again(directory, ReportOptions(), progress), directory.trials()
+    choice, scored, one = require_selection(directory), None, None
+    if single:
+        scored = selected_again(directory, inputs, trials, choice)
+        bundle, one = single_bundle(directory, inputs, trials, choice, scored, progress.say)
+    else:
+        bundle = bundle_of(directory, inputs.manifest, choice, trials)
+        try:
+            scored = selected_again(directory, inputs, trials, choice)
+        except InputError as error:
+            progress.warn(f"the model card has no figures: {error}")
+    warnings = (
+        inputs.warnings + with_scoring(directory, inputs.manifest, scored)[1] + [*(scored.warnings if scored else ())]
     )
-    bundle, warnings = bundle_of(directory, inputs.manifest, choice, trials), inputs.warnings
-    try:
-        scored = select_study(directory, inputs, [trial for trial in trials if trial.id in choice.pool], choice.options)
-        if scored is None or scored.choice.ensemble != choice.ensemble:
-            raise InputError("the predictions are no longer those that it was selected on; run the study again.")
-    except InputError as error:
-        scored = None
-        progress.warn(f"the model card has no figures: {error}")
-    write_export(bundle, model_card(inputs.manifest, trials, bundle.config, scored, warnings), out)
+    write_export(bundle, model_card(inputs.manifest, trials, bundle.config, scored, warnings, one), out)
     for warning in warnings:
         progress.warn(warning)
-    return bundle.config
+    if one:
+        return [f"Exported {one.title} to {out}", *one.sentences()]
+    return [f"Exported {', '.join(bundle.config.members)} to {out}"]
 
 
 def log_model(directory: StudyDirectory, export: Path) -> str:

@@ -46,7 +46,7 @@ class Questions:
                 f"{file.path}: has no `prompting:` section. Add one with `models:`; see docs/prompting.md."
             )
         self.settings, self.corpus = settings, corpus.cleaned(file.study.target.strip_deid[0])
-        train = self.corpus.train
+        train = self.corpus.hold_out.train
         if max(settings.shots) > len(train):
             raise InputError(
                 f"`prompting.shots`: {max(settings.shots)} is more than train's {len(train)} pairs. Lower it."
@@ -65,10 +65,10 @@ class Questions:
         self.prompter = Prompter(
             settings.template, corpus.labels, asking and corpus.labels == (ENTAILMENT, NOT_ENTAILMENT)
         )
-        self.examples = train.take(curve_order(corpus.train, file.study.seed)[: max(settings.shots)]).pairs
+        self.examples = train.take(curve_order(corpus.hold_out.train, file.study.seed)[: max(settings.shots)]).pairs
         self.ways = list(product(settings.shots, settings.chain_of_thought, settings.aligned_answers))
         self.needs_rationales = bool(self.examples) and True in settings.chain_of_thought
-        self.rows = {name: sampled_rows(file.study, len(pairs)) for name, pairs in corpus.scored.items()}
+        self.rows = sampled_rows(file.study, corpus)
         # Dev only chooses between ways of asking.
         self.splits = list(dict.fromkeys(["dev"] * (len(self.ways) > 1) + [corpus.reported]))
 

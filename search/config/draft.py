@@ -30,6 +30,7 @@ class PairsOptions:
     layout: Layout = field(default_factory=Layout)
     metric: Metric | None = None
     preset: PresetName | None = None
+    folds: int | None = None  # 0 for a hold-out
 
     @property
     def given(self) -> dict[str, str]:
@@ -41,6 +42,7 @@ class PairsOptions:
             ("--label", "target.labels"): self.layout.labels,
             ("--metric", "metric"): self.metric,
             ("--preset", "preset"): self.preset,
+            ("--folds", "target.folds"): self.folds is not None,
         }
         return {flag: key for (flag, key), value in flags.items() if value}
 
@@ -55,8 +57,9 @@ def draft_study(pairs: Path, options: PairsOptions, preset: str, time_limit: flo
         "metric": options.metric or "accuracy",
         "seed": 0,
     }
+    scoring = {"folds": options.folds} if options.folds else {"dev": DEV_SHARE}
     own |= {"time_limit": _duration(time_limit)} if time_limit else {}
-    own["target"] = _source(pairs, dict(layout.columns), layout) | {"dev": DEV_SHARE, "test": test}
+    own["target"] = _source(pairs, dict(layout.columns), layout) | scoring | {"test": test}
     own |= {"intermediates": sets, "chains": [[], *([name] for name in sets)]} if sets else {}
     study = own | with_preset(own)
     study["training"] |= Training.model_validate(study["training"]).model_dump(include={"max_epochs", "max_length"})

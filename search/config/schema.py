@@ -21,9 +21,10 @@ from pydantic import (
     model_validator,
 )
 
-from nlichain.search.config.presets import RECIPES, PresetName, with_preset
+from nlichain.search.config.presets import RECIPES, PresetName, with_fold_epochs, with_preset
 from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.data.columns import Layout
+from nlichain.trainables.data.folds import MOST_FOLDS
 from nlichain.trainables.hyperparameters import SEARCHABLE, ClassWeights, Hyperparameters, Precision, Recipe, Step
 
 T = TypeVar("T")
@@ -105,7 +106,8 @@ class Source(Section):
 
 
 class Target(Source):
-    dev: Split
+    dev: Split | None = None
+    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
     test: Split | None = None
     test_labels: File | None = None
     strip_deid: Several[bool] = [True]
@@ -113,11 +115,19 @@ class Target(Source):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
+        if self.dev is None and self.folds is None:
+            raise ValueError("`target.dev` is missing. Add it, or `folds: 5` to score every pair out of fold")
         if self.test_labels and not isinstance(self.test, Path):
             raise ValueError("test_labels needs `test:` to name a file")
-        if sum(split for split in (self.dev, self.test) if isinstance(split, float)) >= 1:
+        if sum(self.fractions.values()) >= 1:
             raise ValueError("dev and test together take all of train; lower the fractions")
         return self
+
+    @property
+    def fractions(self) -> dict[str, float]:
+        """The splits that are cut from train, in that order. With folds, a fraction for dev stays where it is."""
+        splits = {"test": self.test, "dev": None if self.folds else self.dev}
+        return {name: split for name, split in splits.items() if isinstance(split, float)}
 
 
 class Intermediate(Source):
@@ -299,7 +309,7 @@ class Study(Section):
     @model_validator(mode="before")
     @classmethod
     def _with_preset(cls, given: Any) -> Any:
-        return with_preset(given) if isinstance(given, dict) else given
+        return with_fold_epochs(with_preset(given)) if isinstance(given, dict) else given
 
     @field_validator("encoders")
     @classmethod
@@ -324,6 +334,17 @@ class Study(Section):
                     f"'{name}' is not under `intermediates:` ({', '.join(known) or 'empty'}); add it there"
                 )
         return chains
+
+    @field_validator("training")
+    @classmethod
+    def _no_leak(cls, training: Training, info: ValidationInfo) -> Training:
+        own, target = training.intermediate, info.data.get("target")
+        if target and target.folds and "stop_on" in own.model_fields_set and own.stop_on == "target":
+            raise ValueError(
+                "`intermediate.stop_on: target` would show a prefix the pairs that `target.folds` holds out. "
+                "Remove it: with folds, an intermediate stage stops on its own set"
+            )
+        return training
 
     @property
     def all_chains(self) -> list[tuple[str, ...]]:

@@ -35,19 +35,20 @@ def _key(sets: dict[str, PairSet]) -> str:
 
 def check_data(corpus: Corpus, known: DataCheck | None = None) -> DataCheck:
     """The cuts of `known` are carried over as they are: they have a key of their own."""
-    target_key = _key(corpus.splits)
+    splits = corpus.distinct_splits
+    target_key = _key(splits)
     key = digest([target_key, _key(named_sets({}, corpus.intermediates))])
     if known is not None and known.key == key:
         return known
-    new = DataCheck(key=key, audit=audit(corpus.splits, corpus.intermediates, unscored="test"), target_key=target_key)
+    new = DataCheck(key=key, audit=audit(splits, corpus.intermediates, unscored="test"), target_key=target_key)
     return new.model_copy(update={"cuts": known.cuts, "cuts_key": known.cuts_key}) if known else new
 
 
 def check_target_again(target: Corpus, known: DataCheck) -> DataCheck:
     """For a target whose text is as it was, and whose labels or groups may not be. The intermediates' rows stay."""
-    if known.target_key == _key(target.splits):
+    if known.target_key == _key(target.distinct_splits):
         return known
-    new, splits = check_data(target), target.splits
+    new, splits = check_data(target), target.distinct_splits
     both = replace(
         new.audit,
         profiles=(*new.audit.profiles, *(each for each in known.audit.profiles if each.name not in splits)),

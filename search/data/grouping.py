@@ -25,7 +25,7 @@ def grouped_by(target: Target) -> str:
 
 def patient_warnings(target: Target) -> list[str]:
     """Where the study makes its own splits: one for each column that looks like a patient's id, and is no group."""
-    if not any(isinstance(split, float) for split in (target.dev, target.test)):
+    if not (target.fractions or target.folds):
         return []
     names, used = _columns(target)
     return [

@@ -1,27 +1,35 @@
 """A study's pairs: its target splits and its intermediate sets."""
 
 import shlex
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from nlichain.search.config.schema import Study
+from nlichain.search.config.schema import Study, Target
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.data.folds import assign_folds
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reader import read_pairs, require_labels, with_unique_ids
 from nlichain.trainables.data.splits import sample, split_off, split_stratified
 
 OVERLAP_COLUMN = "rouge1"  # written by convert-qa
 FEWEST_PAIRS, FEWEST_OF_A_LABEL = 15, 3  # to split by label
+UNEVEN = 1.5  # times too large or too small, from which a split or a fold is worth a warning
 
 
 @dataclass(frozen=True)
 class Corpus:
+    """With folds, dev is all of train: each pair is scored by the model that did not train on it."""
+
     train: PairSet
     dev: PairSet
     test: PairSet | None
     intermediates: dict[str, PairSet]
+    folds: tuple[int, ...] = ()  # of each row
+    warnings: tuple[str, ...] = ()  # about how it was split
+    set_aside: float | None = None  # the share that was once its test split, and is no longer used
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -34,6 +42,10 @@ class Corpus:
     @property
     def splits(self) -> dict[str, PairSet]:
         return {"train": self.train, "dev": self.dev} | ({"test": self.test} if self.test else {})
+
+    @property
+    def distinct_splits(self) -> dict[str, PairSet]:
+        return {name: pairs for name, pairs in self.splits.items() if not (self.folds and name == "dev")}
 
     @property
     def scored(self) -> dict[str, PairSet]:
@@ -53,39 +65,65 @@ class Corpus:
         """The split on which prompted and fine-tuned models are compared."""
         return "test" if self.test and self.test.labelled else "dev"
 
+    def rows_in(self, fold: int) -> list[int]:
+        return [row for row, own in enumerate(self.folds) if own == fold]
+
+    @cached_property
+    def by_fold(self) -> tuple["Corpus", ...]:
+        """For each fold, the corpus that holds it out as dev."""
+
+        def without(fold: int) -> Corpus:
+            train = self.train.take(row for row, own in enumerate(self.folds) if own != fold)
+            return replace(self, train=train, dev=self.dev.take(self.rows_in(fold)), folds=())
+
+        return tuple(map(without, sorted(set(self.folds))))
+
+    @property
+    def hold_out(self) -> "Corpus":
+        """For `curve` and `prompt`, which need a dev that train lacks: with folds, the first."""
+        return self.by_fold[0] if self.folds else self
+
+    def hold_out_rows(self, split: str) -> list[int]:
+        """The rows of a split that `hold_out` has in it."""
+        return self.rows_in(0) if self.folds and split == "dev" else list(range(len(self.splits[split])))
+
     def cleaned(self, strip: bool) -> "Corpus":
         if not strip:
             return self
         intermediates = {name: pairs.stripped() for name, pairs in self.intermediates.items()}
-        return Corpus(self.train.stripped(), self.dev.stripped(), self.test and self.test.stripped(), intermediates)
+        train, dev, test = self.train.stripped(), self.dev.stripped(), self.test and self.test.stripped()
+        return replace(self, train=train, dev=dev, test=test, intermediates=intermediates)
 
 
-def read_target(study: Study, keep: tuple[str, ...] = ()) -> Corpus:
-    """The target's splits, marks and all. A pair's `extra` holds the columns in `keep`, then its ROUGE-1."""
+def read_target(study: Study, keep: tuple[str, ...] = (), set_aside: float | None = None) -> Corpus:
+    """The target's splits, marks and all. A pair's `extra` holds the columns in `keep`, then its ROUGE-1.
+
+    `set_aside` is cut from train as a test split would be, and dropped.
+    """
     target, layout = study.target, replace(study.target.layout, keep=(*keep, OVERLAP_COLUMN))
-    train = read_pairs(target.train, layout)
-    require_labels(train, "target")
-    whole, splits = len(train), {}
-    if target.stratify and (cuts := sum(isinstance(source, float) for source in (target.test, target.dev))):
-        _require_splittable(train, cuts + 1)
-    for name, source in (("test", target.test), ("dev", target.dev)):
-        if isinstance(source, Path):
-            own = replace(layout, optional=("group",)) if name == "test" else layout  # it may come from elsewhere
-            splits[name] = read_pairs(source, own, target.test_labels if name == "test" else None)
-        elif source is not None:
-            if round(source * whole) == 0:
-                raise InputError(f"`target.{name}`: {source} of {whole} pairs is an empty split. Raise the fraction.")
-            if target.stratify:
-                spare = 2 if name == "test" and isinstance(target.dev, float) else 1
-                train, part = split_stratified(train, round(source * whole), study.seed, spare)
-            else:
-                train, part = split_off(train, round(source * whole), study.seed)
-            if not part.pairs:
-                raise InputError(
-                    f"{train.source}: no group can go to {name} without taking a label away from train. "
-                    "Label pairs from more groups, or group by another column."
-                )
-            splits[name] = replace(part, skipped={}, notes=())
+    whole = read_pairs(target.train, layout)
+    require_labels(whole, "target")
+    # With folds every pair is named in the outputs, and a suffix should count the file's rows, not a split's.
+    whole = with_unique_ids(whole) if target.folds else whole
+    splits = _cut(whole, target, ({"test": set_aside} if set_aside else {}) | target.fractions, study.seed)
+    train, warnings = splits.pop("train"), list[str]()
+    if set_aside:
+        warnings.append(
+            f"the {len(splits.pop('test')):,} pairs that `target.test: {set_aside:g}` held out stay unused, since the "
+            "trials trained without them. A new --out would train on them"
+        )
+    warnings += [
+        f"whole groups give {name} {len(splits[name]) / len(whole):.1%} of the pairs ({len(splits[name]):,}), where "
+        f"`target.{name}` asks for {share:.0%}. Give it as a file, or group by a column with smaller groups"
+        for name, share in target.fractions.items()
+        if _is_off(len(splits[name]), share * len(whole))
+    ]
+    if isinstance(target.test, Path):  # it may come from elsewhere, and lack the groups
+        splits["test"] = read_pairs(target.test, replace(layout, optional=("group",)), target.test_labels)
+    if isinstance(target.dev, Path):
+        splits["dev"] = read_pairs(target.dev, layout)
+    if target.folds:
+        splits["dev"] = train = with_unique_ids(_joined(train, splits["dev"]) if "dev" in splits else train)
     _require_two_labels(train)
     for name, pairs in splits.items():
         if name == "dev" or pairs.labelled:
@@ -97,7 +135,49 @@ def read_target(study: Study, keep: tuple[str, ...] = ()) -> Corpus:
                 "means with `target.labels:`."
             )
     test = splits.get("test")
-    return Corpus(train, with_unique_ids(splits["dev"]), test and with_unique_ids(test), {})
+    corpus = Corpus(train, with_unique_ids(splits["dev"]), test and with_unique_ids(test), {})
+    corpus = replace(corpus, warnings=tuple(warnings), set_aside=set_aside)
+    return _with_folds(corpus, target.folds, study.seed) if target.folds else corpus
+
+
+def _cut(pairs: PairSet, target: Target, fractions: dict[str, float], seed: int) -> dict[str, PairSet]:
+    """Train, and the splits that are fractions of it."""
+    splits = {"train": pairs}
+    if target.stratify and fractions:
+        _require_splittable(pairs, len(fractions) + 1 + bool(target.folds))
+    for name, share in fractions.items():
+        if (size := round(share * len(pairs))) == 0:
+            raise InputError(f"`target.{name}`: {share} of {len(pairs)} pairs is an empty split. Raise the fraction.")
+        if target.stratify:
+            spare = 2 if name == "test" and ("dev" in fractions or target.folds) else 1
+            splits["train"], part = split_stratified(splits["train"], size, seed, spare)
+        else:
+            splits["train"], part = split_off(splits["train"], size, seed)
+        if not part.pairs:
+            raise InputError(
+                f"{pairs.source}: no group can go to {name} without taking a label away from train. "
+                "Label pairs from more groups, or group by another column."
+            )
+        splits[name] = replace(part, skipped={}, notes=())
+    return splits
+
+
+def _joined(train: PairSet, dev: PairSet) -> PairSet:
+    require_labels(dev, "target")
+    skipped = dict(Counter(train.skipped) + Counter(dev.skipped))
+    return PairSet(train.source, train.pairs + dev.pairs, dev.names | train.names, skipped, train.notes + dev.notes)
+
+
+def _is_off(size: float, wanted: float) -> bool:
+    return not wanted / UNEVEN - 1 <= size <= wanted * UNEVEN + 1
+
+
+def _with_folds(corpus: Corpus, count: int, seed: int) -> Corpus:
+    folds = assign_folds(corpus.train, count, seed)
+    sizes, warnings = sorted(Counter(folds).values()), corpus.warnings
+    if any(_is_off(size, len(folds) / count) for size in sizes):
+        warnings += (f"whole groups make the folds uneven: they hold from {sizes[0]:,} to {sizes[-1]:,} pairs",)
+    return replace(corpus, folds=folds, warnings=warnings)
 
 
 def read_corpus(study: Study, keep: tuple[str, ...] = ()) -> Corpus:

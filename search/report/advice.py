@@ -27,24 +27,26 @@ def advice(findings: Findings, selection: Selection) -> list[Advice]:
     """Searched keys are preferred to fixed ones, since they leave the intermediate stages as they are."""
     if (manifest := findings.manifest) is None or not findings.finished:
         return []
-
-    def command(another: bool) -> str:
-        out = findings.new_folder if another else findings.folder
-        cache = manifest.cache or (findings.folder if another else None)
-        study = manifest.study_file or "STUDY"
-        return shlex.join(["nlichain", "run", study, "--out", out, *(["--cache", cache] if cache else [])])
-
     found = (
         *_last_epoch(findings.finished),
         *_rate_on_edge(findings, manifest),
         *_never_predicted(selection, manifest),
         *_many_cut(findings, manifest),
     )
-    return [Advice(saw, changes, command(another)) for saw, changes, another in found]
+    return [Advice(saw, changes, run_command(findings, another)) for saw, changes, another in found]
+
+
+def run_command(findings: Findings, another: bool) -> str:
+    """To run the changed study: in its own folder, or if it is then another study, in a new one."""
+    manifest, out = findings.manifest, findings.new_folder if another else findings.folder
+    assert manifest is not None
+    cache = manifest.cache or (findings.folder if another else None)
+    study = manifest.study_file or "STUDY"
+    return shlex.join(["nlichain", "run", study, "--out", out, *(["--cache", cache] if cache else [])])
 
 
 def _last_epoch(trials: list[Trial]) -> Iterator[Change]:
-    if any(trial.cut_to or trial.outcome.best_index + 1 < len(trial.outcome.epochs) for trial in trials):
+    if any(trial.cut_to or trial.outcome.peak_index + 1 < len(trial.outcome.epochs) for trial in trials):
         return
     longer = 2 * max(len(trial.outcome.epochs) for trial in trials)
     saw = "Every trial peaked at its last epoch, so a longer schedule may do better."

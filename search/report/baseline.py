@@ -5,8 +5,7 @@ from typing import Any
 from nlichain.ensembling.pool import Pool
 from nlichain.ensembling.significance import compare
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.results import with_interval
-from nlichain.search.report.table import Cell, Table
+from nlichain.search.report.table import Cell, Ranged, Table, Worded, best, down
 from nlichain.trainables.common.metrics import Metric, score
 
 
@@ -43,7 +42,8 @@ def baseline_table(findings: Findings) -> Table:
         if test is not None and row["id"] in test.probabilities:
             untouched = test.probabilities[row["id"]].argmax(1)
             found = compare(test, untouched, selection.choice.ensemble.predict(test.probabilities))
-            cells = [with_interval(found.single[metric]), with_interval(found.gain[metric], "+.3f")]
-        rows.append([row["id"], row["encoder"], row[f"dev_{metric}"], *cells])
-    header = ["model", "encoder", "dev", "test", "the selection gains, on test"]
-    return Table("zero-shot", "The baseline to beat: each checkpoint as it comes, with no training", header, rows)
+            cells = [Ranged.of(found.first.estimate(metric)), Ranged.of(found.gain(metric), "+.3f")]
+        rows.append([row["id"], findings.encoder_name(row["encoder"]), row[f"dev_{metric}"], *cells])
+    header = ["model", "encoder", "dev", "test", Worded("the selection gains, on test", "The selection's gain on test")]
+    title = "The baseline to beat: each checkpoint as it comes, with no training"
+    return Table("zero-shot", title, header, rows, bold=best(rows, down(rows, 2), down(rows, 3)))

@@ -1,14 +1,56 @@
 """An export's model card."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
-from nlichain.ensembling.export import EnsembleConfig
+from nlichain.ensembling.export import EnsembleConfig, Member
 from nlichain.ensembling.selection import Selection
+from nlichain.ensembling.significance import Comparison, Scored, points
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.params import ParamColumns
-from nlichain.search.report.table import shown
+from nlichain.search.report.table import Ranged, heading, shown
 from nlichain.search.storage.records import Manifest, Trial
+from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
+from nlichain.trainables.data.marks import MARK
+
+
+@dataclass(frozen=True)
+class Single:
+    """What is known of a single export."""
+
+    trial: str
+    folds: int
+    temperature: float  # which its weights hold
+    metric: Metric
+    on_test: Comparison | None  # the ensemble, and it
+    unmeasured: str  # why, if that is None
+    differs: tuple[int, int] | None  # where its head was fitted: the labels that this changed, of so many
+
+    @property
+    def title(self) -> str:
+        return f"the soup of {self.trial}'s {self.folds} fold models" if self.folds > 1 else self.trial
+
+    def sentences(self) -> list[str]:
+        said = [f"What it loses against the ensemble is unmeasured: {self.unmeasured}."]
+        if (found := self.on_test) is not None:
+            gain, scores = (
+                found.gain(self.metric),
+                [each.estimate(self.metric).value for each in (found.second, found.first)],
+            )
+            change = f"it {'loses' if gain.value < 0 else 'gains'} {points(abs(gain.value), self.metric)}"
+            evidence = f" ({gain.evidence()})" * bool(gain.evidence())
+            said = [
+                f"Its test {METRIC_NAMES[self.metric]} is {scores[0]:.3f}, the ensemble's {scores[1]:.3f}, and the "
+                f"majority baseline's {found.first.majority(self.metric):.3f}: against the ensemble "
+                f"{change + evidence if gain.value else 'it loses nothing'}."
+            ]
+        if self.differs:
+            said.append(
+                "Its head was fitted to merge the checkpoint's labels, which changes {:,} of {:,} predictions.".format(
+                    *self.differs
+                )
+            )
+        return said
 
 
 def _code(text: str) -> str:
@@ -16,13 +58,62 @@ def _code(text: str) -> str:
     return "`" + " ".join(text.replace("`", "'").replace("|", "/").split()) + "`"
 
 
-def _figure(figures: dict[str, Any], key: str) -> str:
-    value, interval = figures.get(key), figures.get(f"{key}_interval")
-    return "–" if value is None else f"{value:.3f}" + (" ({:.3f} to {:.3f})".format(*interval) if interval else "")
-
-
 def _history(trial: Trial) -> str:
     return "none, nor the target: it is untouched" if trial.untouched else _code(chain_name(trial.chain))
+
+
+def _as_ensemble(config: EnsembleConfig) -> list[str]:
+    return [
+        "Each folder of weights in `members/` is also an ordinary Transformers checkpoint, without the cleaning, the "
+        "length limit or the calibration: `nlichain export --single` writes one that has the last two. An untouched "
+        "member has its own labels." + " A member is the mean of its folds' probabilities." * _has_folds(config),
+    ]
+
+
+def _has_folds(config: EnsembleConfig) -> bool:
+    return any(len(member.checkpoints) > 1 for member in config.members.values())
+
+
+def _as_checkpoint(member: Member) -> list[str]:
+    cleaning = ['    text = unicodedata.normalize("NFC", text).strip()']
+    if member.strip_deid:
+        cleaning += [f'    bare, marks = re.subn(r"{MARK.pattern}", "", text, flags=re.DOTALL)']
+    cleaning.append('    return " ".join(bare.split()) if marks else text' if member.strip_deid else "    return text")
+    marks = ", with de-identification marks such as `[** **]` and `___` removed" * member.strip_deid
+    return [
+        f"Or with Transformers alone. **The caller must do the cleaning:** training saw trimmed text in Unicode "
+        f"NFC{marks}. A pipeline applies the limit of {member.max_length} tokens only with `truncation=True`.",
+        "",
+        "```python",
+        *["import re"] * member.strip_deid,
+        *("import unicodedata", "", "from transformers import pipeline", "", "", "def clean(text):", *cleaning, "", ""),
+        'classify = pipeline("text-classification", ".", truncation=True)',
+        'print(classify({"text": clean("No fever."), "text_pair": clean("The patient is febrile.")}))',
+        "```",
+        "",
+        '`CrossEncoder(".").predict(pairs, apply_softmax=True)` from Sentence Transformers takes cleaned pairs too, '
+        "and gives probabilities in the order of the labels above.",
+    ]
+
+
+def _figures(scored: Selection, folds: int | None, single: Single | None) -> list[str]:
+    splits = {split: scored.comparisons.get(split) for split in ("dev", "cv", "test")}
+    systems: dict[str, list[Scored | None]] = {
+        "Ensemble": [found.second if found else None for found in splits.values()],
+        "Best single model": [found.first if found else None for found in splits.values()],
+    }
+    if single:
+        systems = {"**This model**": [None, None, single.on_test.second if single.on_test else None], **systems}
+    dev = "Out of fold" if folds else "Dev"
+    lines = [f"| With 95% intervals | {dev} (flattered by selection) | Cross-validated | Test |", "|---|---|---|---|"]
+    for metric in dict.fromkeys((scored.options.metric, "accuracy")):
+        rows = {
+            name: [shown(Ranged.of(each.estimate(metric)) if each else None) for each in own]
+            for name, own in systems.items()
+        }
+        rows["Majority baseline"] = [shown(each.majority(metric) if each else None) for each in systems["Ensemble"]]
+        lines += [f"| {name}, {METRIC_NAMES[metric]} | {' | '.join(cells)} |" for name, cells in rows.items()]
+    return ["", "## Figures", "", *lines, "", *(single.sentences() if single else [scored.verdict[1]])]
 
 
 def model_card(
@@ -31,26 +122,34 @@ def model_card(
     config: EnsembleConfig,
     scored: Selection | None,
     warnings: Sequence[str],
+    single: Single | None = None,
 ) -> str:
-    """`scored` is the exported selection with its figures, where those can be had."""
+    """`scored` is the study's selection with its figures, where those can be had."""
     trials = [trial for trial in trials if trial.id in config.members]
     columns = ParamColumns(trials)
-    header = ["Member", "Weight", "Encoder", "Chain before the target", *map(str.capitalize, columns.header)]
+    header = ["Member", "Weight", "Encoder", "Chain before the target", *map(heading, columns.header)]
     encoders = [manifest.encoders[name] for name in dict.fromkeys(trial.encoder for trial in trials)]
+    what = (
+        f"a sentence-pair classifier, {single.title}"
+        if single
+        else f"the {config.operator} of {len(trials)} sentence-pair classifiers"
+    )
+    basis = "the out-of-fold probabilities of single folds' models" if manifest.folds else "dev"
     lines = [
-        f"# {_code(manifest.name)}: the {config.operator} of {len(trials)} sentence-pair classifiers",
+        f"# {_code(manifest.name)}: {what}",
         "",
         "> **Weights can memorise their training text.** If this was trained on patient text, treat it as patient "
         "data: share it only as the data's own agreement allows. It is a research model, not a medical device.",
         "",
-        f"Made with nlichain. Labels: {', '.join(map(_code, config.labels))}. Confidences are calibrated on dev, with "
-        f"temperature {config.temperature:.3g}.",
+        f"Made with nlichain. Labels: {', '.join(map(_code, config.labels))}. Confidences are calibrated on {basis}, "
+        f"with temperature {(single or config).temperature:.3g}{', which the weights hold' * bool(single)}. "
+        "In this folder:",
         "",
-        "    nlichain predict THIS_FOLDER pairs.csv --out predictions.csv",
+        "    nlichain predict . pairs.csv --out predictions.csv",
         "",
-        "Each folder in `members/` is also an ordinary Transformers checkpoint. An untouched one has its own labels.",
+        *(_as_checkpoint(config.members[single.trial]) if single else _as_ensemble(config)),
         "",
-        "## Members",
+        "## Training" if single else "## Members",
         "",
         f"| {' | '.join(header)} | De-identification marks |",
         "|---" * (len(header) + 1) + "|",
@@ -59,21 +158,8 @@ def model_card(
             f"{' | '.join(map(shown, columns.cells(t)))} | {'stripped' if t.strip_deid else 'kept'} |"
             for t in trials
         ),
+        *(_figures(scored, manifest.folds, single) if scored else ()),
     ]
-    if scored is not None:
-        summary = scored.summary()
-        lines += [
-            "",
-            "## Figures",
-            "",
-            "| With 95% intervals | Dev (flattered by selection) | Cross-validated | Test |",
-        ]
-        lines.append("|---|---|---|---|")
-        for metric in dict.fromkeys((summary["metric"], "accuracy")):
-            for name, own in (("Ensemble", summary["ensemble"]), ("Best single model", summary["best_single"])):
-                configs = " | ".join(_figure(own, f"{split}_{metric}") for split in ("dev", "cv", "test"))
-                lines.append(f"| {name}, {metric} | {configs} |")
-        lines += ["", summary["verdict"]["sentence"]]
     if warnings:
         lines += ["", "## Warnings", "", *(f"- {_code(warning)}" for warning in warnings)]
     lines += [

@@ -85,8 +85,9 @@ class PromptComparison:
         ]
 
 
-def spread(values: Sequence[float]) -> float:
-    return stdev(values) if len(values) > 1 else 0.0
+def spread(values: Sequence[float]) -> float | None:
+    """One value has none that is known."""
+    return stdev(values) if len(values) > 1 else None
 
 
 def read_comparison(

@@ -1,7 +1,7 @@
 """The data check as tables, for the report, `check` and `inspect`."""
 
 from nlichain.search.data.check import DataCheck
-from nlichain.search.report.table import Cell, Table
+from nlichain.search.report.table import Cell, Number, Table, Worded, best
 
 
 def data_tables(check: DataCheck) -> list[Table]:
@@ -21,7 +21,11 @@ def data_tables(check: DataCheck) -> list[Table]:
         for profile in audit.profiles
     ]
     overlaps = [
-        [each.name, each.other, *(None if s is None else f"{s:.1%}" for s in (each.pairs, each.premises, each.groups))]
+        [
+            each.name,
+            each.other,
+            *(None if s is None else Number(s, ".1%") for s in (each.pairs, each.premises, each.groups)),
+        ]
         for each in audit.overlaps
     ]
     one_sided: list[list[Cell]] = [
@@ -31,19 +35,41 @@ def data_tables(check: DataCheck) -> list[Table]:
         Table(
             "data",
             "Sets",
-            ["set", "pairs", "labels", "words", "cut", "skipped", "marked", "duplicates", "conflicts"],
+            [
+                "set",
+                "pairs",
+                "labels",
+                Worded("words", "Words in a pair"),
+                "cut",
+                "skipped",
+                "marked",
+                "duplicates",
+                "conflicts",
+            ],
             sets,
             "Words in a pair: median, 95th percentile, most. Cut: pairs that lose tokens to max_length, under the "
             "encoder that cuts most. Marked: pairs with de-identification marks. Conflicts: repeated pairs whose "
             "labels differ.",
         ),
-        Table("overlap", "Overlap", ["rows of", "also in", "same pair", "same premise", "same group"], overlaps),
+        Table(
+            "overlap",
+            "Overlap",
+            [
+                Worded("rows of", "Pairs of"),
+                Worded("also in", "Compared with"),
+                "same pair",
+                "same premise",
+                "same group",
+            ],
+            overlaps,
+        ),
         Table(
             "one-sided",
             "Accuracy from one side of the pair",
             ["scored on", "fitted on", "premise only", "hypothesis only", "majority label"],
             one_sided,
             "A bag-of-words model. Well above the majority label, it means that a model can score without inference.",
+            best(one_sided, *([(row, at) for at in (2, 3, 4)] for row in range(len(one_sided)))),
         ),
     ]
     return [table for table in tables if table.rows]

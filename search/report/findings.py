@@ -10,12 +10,14 @@ from nlichain.ensembling.selection import Selection
 from nlichain.search.data.check import DataCheck
 from nlichain.search.data.splits import Corpus
 from nlichain.search.report.comparison import PromptComparison, read_comparison
+from nlichain.search.report.table import Worded
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.inputs import Inputs, Slice
 from nlichain.search.storage.predictions import SPLITS
 from nlichain.search.storage.records import Manifest, Prefix, Trial
+from nlichain.search.storage.scorings import with_scoring
 from nlichain.search.tuning.samplers.failures import suspended
-from nlichain.trainables.common.metrics import Metric
+from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,24 @@ class Findings:
 
     @property
     def metric_name(self) -> str:
-        return {"accuracy": "accuracy", "macro_f1": "macro F1"}[self.metric]
+        return METRIC_NAMES[self.metric]
+
+    @property
+    def folds(self) -> int | None:
+        return self.manifest.folds if self.manifest else None
+
+    @property
+    def dev_name(self) -> str:
+        return "Out-of-fold" if self.folds else "Dev"
+
+    @property
+    def dev_figure(self) -> str:
+        return f"{self.dev_name} {self.metric_name}"
+
+    def encoder_name(self, name: str) -> Worded:
+        """A paper leaves out its owner or its folder, unless that alone tells it from another."""
+        last = [each.rstrip("/").rsplit("/")[-1] for each in (name, *{t.encoder for t in self.models} - {name})]
+        return Worded(name, last[0] if last.count(last[0]) == 1 else name)
 
     def cost(self, names: set[str]) -> float:
         """Seconds to predict 1,000 pairs with these models on the study's hardware; for other tools', their number."""
@@ -95,7 +114,8 @@ class Findings:
 def findings_of(
     directory: StudyDirectory, inputs: Inputs, trials: list[Trial], selection: Selection | None
 ) -> Findings:
-    manifest, labelled = inputs.manifest, {split: inputs.label_rows(directory, split) for split in SPLITS}
+    manifest, scored_before = with_scoring(directory, inputs.manifest, selection)
+    labelled = {split: inputs.label_rows(directory, split) for split in SPLITS}
     gold = {
         split: np.array([manifest.labels.index(row[1]) for row in rows]) for split, rows in labelled.items() if rows
     }
@@ -111,7 +131,7 @@ def findings_of(
         gold,
         read_comparison(directory, manifest, gold),
         inputs.corpus,
-        inputs.warnings,
+        inputs.warnings + scored_before,
         [trial for trial in trials if trial.untouched],
         directory.store.url,
         next(name for at in count(2) if not Path(name := f"{directory.store.url}-{at}").exists()),

@@ -2,9 +2,15 @@
 
 from collections.abc import Iterable
 
-from nlichain.search.report.table import Cell
+from nlichain.search.report.table import Cell, Number, Worded
 from nlichain.search.storage.records import TrainingRecord
 from nlichain.trainables.hyperparameters import SEARCHABLE
+
+_HEADINGS = {"max_epochs": "Epoch limit"}
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", " ").capitalize()
 
 
 class ParamColumns:
@@ -13,10 +19,11 @@ class ParamColumns:
     def __init__(self, items: Iterable[TrainingRecord]) -> None:
         present = {name for item in items for name in item.params}
         self._names = [name for name in SEARCHABLE if name in present]
-        self.header = [SEARCHABLE[name].title for name in self._names]
+        self.header = [Worded(SEARCHABLE[name].title, _HEADINGS.get(name) or _plain(name)) for name in self._names]
 
     def cells(self, item: TrainingRecord) -> list[Cell]:
         values = {name: item.params.get(name) for name in self._names}
         return [
-            f"{value:{SEARCHABLE[name].form}}" if isinstance(value, float) else value for name, value in values.items()
+            Number(value, SEARCHABLE[name].form) if isinstance(value, float) else value
+            for name, value in values.items()
         ]

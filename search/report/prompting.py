@@ -8,7 +8,7 @@ from nlichain.search.config.schema import chain_name
 from nlichain.search.report.comparison import Point, PromptComparison, spread
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.plots import COLOURS, MARKERS, Plot, drawing, log_axis, short
-from nlichain.search.report.table import Cell, Table
+from nlichain.search.report.table import Cell, Number, Table, Worded, best, down, heading
 from nlichain.trainables.data.labels import ENTAILMENT
 
 THRESHOLDS = (0.5, 0.4, 0.3, 0.2, 0.1, 0.0)
@@ -21,10 +21,8 @@ def comparison_parts(findings: Findings) -> list[Table | Plot | str]:
     sample = f"Every figure here is on the same {len(comparison.rows[comparison.split]):,} {comparison.split} pairs."
     parts: list[Table | Plot | str] = []
     if comparison.points:
-        dev = len(comparison.gold["dev"])
-        stopped = (
-            f"Fine-tuning also used {dev:,} dev labels to stop at its best epoch, which the sizes below do not count."
-        )
+        dev = "the first fold's" if findings.folds else f"{len(comparison.gold['dev']):,} dev"
+        stopped = f"Fine-tuning also used {dev} labels to stop at its best epoch, which the sizes below do not count."
         if comparison.split == "dev":
             stopped += " With no labelled test split it is scored on those same pairs, which flatters it."
         parts += [
@@ -63,14 +61,15 @@ def _plot(findings: Findings, comparison: PromptComparison) -> Plot:
     note = (
         "Bars span one standard deviation over seeds. A shaded band is the range in which fine-tuning overtakes a line."
     )
-    plot = Plot(f"{findings.metric_name[0].upper()}{findings.metric_name[1:]} against the number of labels", note)
+    plot = Plot("curve", f"{heading(findings.metric_name)} against the number of labels", note)
     lines, gold = _lines(comparison), comparison.gold[comparison.split][comparison.rows[comparison.split]]
     with drawing(plot, 3.6) as axes:
         for at, points in enumerate(lines.values()):
             scores, first = [comparison.fine_tuned(point) for point in points], points[0].trials[0]
             style = {"color": COLOURS[at % len(COLOURS)], "marker": MARKERS[at % len(MARKERS)], "capsize": 3}
             label = f"{short(first.encoder)},\n{chain_name(first.chain)[:40]}"
-            axes.errorbar([*map(_size, points)], [*map(mean, scores)], [*map(spread, scores)], label=label, **style)
+            bars = np.array([*map(spread, scores)], float)  # None becomes NaN, which draws no bar
+            axes.errorbar([*map(_size, points)], [*map(mean, scores)], bars, label=label, **style)
         for at, variant in enumerate(comparison.best_variants(), len(lines)):
             line, colour = mean(comparison.prompted(variant)), COLOURS[at % len(COLOURS)]
             axes.axhline(line, color=colour, ls="--", label=f"{short(variant.model)},\n{variant.style}")
@@ -116,24 +115,24 @@ def _curve(findings: Findings, comparison: PromptComparison) -> Table:
                 mean(comparison.fine_tuned(point)),
                 spread(comparison.fine_tuned(point)),
             ),
-            f"{mean(sum(epoch.seconds for epoch in trial.outcome.epochs) for trial in point.trials):.1f}",
-            f"{mean(trial.outcome.seconds_per_pair for trial in point.trials):.2g}",
+            Number(mean(sum(epoch.seconds for epoch in trial.outcome.epochs) for trial in point.trials), ".1f"),
+            Number(mean(trial.outcome.seconds_per_pair for trial in point.trials), ".2g"),
         ]
         for name, points in _lines(comparison).items()
         for point in points
     ]
     header = ["model", "labels", "seeds", findings.metric_name, "SD", "seconds to train", "seconds a pair"]
-    return Table("curve", "Fine-tuned models", header, rows)
+    return Table("curve", "Fine-tuned models", header, rows, bold=best(rows, down(rows, 3)))
 
 
 def _prompts(findings: Findings, comparison: PromptComparison) -> Table:
     rows: list[list[Cell]] = []
-    best = comparison.best_variants()
+    chosen = comparison.best_variants()
     for variant in comparison.variants:
         scores, answered = comparison.prompted(variant), variant.splits[comparison.split]
         notes = [*(f"{count:,}: {reason}" for reason, count in answered.unparsed.items()), *variant.adapted]
         dev = mean(comparison.prompted(variant, "dev")) if "dev" in variant.splits else None
-        style = variant.style + (" (chosen)" if variant in best and dev is not None else "")
+        style = variant.style + (" (chosen)" if variant in chosen and dev is not None else "")
         rows.append(
             [variant.model, style, dev, mean(scores), spread(scores), sum(answered.unparsed.values()), "; ".join(notes)]
         )
@@ -142,7 +141,7 @@ def _prompts(findings: Findings, comparison: PromptComparison) -> Table:
     note += " Dev chooses each model's prompt."
     if any(variant.shots and variant.chain_of_thought for variant in comparison.variants):
         note += " The examples' reasoning is model-labelled, unless rationales.yaml says that it was edited."
-    return Table("prompting", "Prompted models", header, rows, note)
+    return Table("prompting", "Prompted models", header, rows, note, best(rows, down(rows, 2), down(rows, 3)))
 
 
 def _costs(comparison: PromptComparison) -> Table:
@@ -202,13 +201,14 @@ def _by_overlap(findings: Findings) -> list[Table]:
             says = _overlap_baseline(dev_overlap[fitted], dev_positive[fitted], overlap[kept])
             scores = [float((predictions[:, kept] == gold[kept]).mean()) for predictions in systems.values()]
             table.append([f"≥ {threshold:g}", *counts, float((says == (gold[kept] == positive)).mean()), *scores])
-    header = ["negatives' ROUGE-1", "positives", "negatives", "overlap only", *systems]
+    header = ["negatives' ROUGE-1", "positives", "negatives", "overlap only", *map(Worded, systems)]
     note = (
         "Every positive, and the negatives at or above each threshold; convert with --threshold 0 for the whole range. "
         "The baseline is a decision tree of depth 2 on ROUGE-1 alone, fitted on dev at the same threshold. It can "
         "score well at a high threshold, because there every pair with little overlap is a positive."
     )
-    return [Table("by-overlap", f"Accuracy on {split} by lexical overlap", header, table, note)]
+    bold = best(table, *([(row, at) for at in range(3, len(header))] for row in range(len(table))))
+    return [Table("by-overlap", f"Accuracy on {split} by lexical overlap", header, table, note, bold)]
 
 
 def _overlap_baseline(overlap: np.ndarray, positive: np.ndarray, asked: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import Any
 
 from nlichain.search.report.baseline import zero_shot_rows
 from nlichain.search.report.findings import Findings
+from nlichain.search.report.transfer import transfer_rows
 from nlichain.search.storage.records import FORMAT, Trial
 
 
@@ -14,7 +15,9 @@ def summarise(findings: Findings) -> dict[str, Any]:
         "name": findings.name,
         "trials": [_trial_row(trial, findings.metric) for trial in findings.trials if trial.status != "running"],
         "intermediate_stages_trained": sum(prefix.times_trained for prefix in findings.prefixes),
+        "folds": findings.folds,
         **selected,
+        "transfer": transfer_rows(findings),
         "zero_shot": zero_shot_rows(findings),
         "warnings": findings.warnings,
         "prompting": findings.comparison.prompt_rows() if findings.comparison else [],

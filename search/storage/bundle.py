@@ -37,24 +37,23 @@ def bundle_of(directory: StudyDirectory, manifest: Manifest, choice: SelectionRe
             f"them back, run {again} again: it keeps this selection and makes just what is missing."
         )
 
-    def weights(name: str) -> str:
-        (key,) = chosen[name].keys  # an export holds one checkpoint for each member
-        return stage_entry(key, "weights")
-
-    def files(name: str) -> dict[str, bytes]:
-        encoder = manifest.encoders[chosen[name].encoder]
+    def files(checkpoint: str) -> dict[str, bytes]:
+        trial, key = stages[checkpoint]
         try:
-            return store.load(encoder_entry(encoder.key, "tokenizer")) | store.load(weights(name))
+            tokenizer = store.load(encoder_entry(manifest.encoders[trial.encoder].key, "tokenizer"))
+            return tokenizer | store.load(stage_entry(key, "weights"))
         except Damaged:
-            raise gone([name]) from None
+            raise gone([trial.id]) from None
 
-    if lost := [name for name in chosen if not store.has(weights(name))]:
+    if lost := [t.id for t in chosen.values() if not all(store.has(stage_entry(key, "weights")) for key in t.keys)]:
         raise gone(lost)
-    members = {}
+    members, stages = {}, dict[str, tuple[Trial, str]]()
     for name, trial in chosen.items():
         encoder = manifest.encoders[trial.encoder]
         length = min(manifest.identity["training.max_length"], encoder.positions)
-        members[name] = Member(trial.strip_deid, length, encoder.tokenizer)
+        folds = tuple(f"members/{name}/fold-{at}" for at, _ in enumerate(trial.keys, 1) if len(trial.keys) > 1)
+        members[name] = Member(trial.strip_deid, length, encoder.tokenizer, folds)
+        stages |= {checkpoint: (trial, key) for checkpoint, key in zip(folds or [name], trial.keys, strict=True)}
     target, ensemble = manifest.settings["target"], choice.ensemble
     config = EnsembleConfig(
         labels=manifest.labels,

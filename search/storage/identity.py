@@ -15,7 +15,7 @@ from nlichain.search.config.schema import Study
 from nlichain.search.config.space import SearchSpace
 from nlichain.search.data.splits import Corpus
 from nlichain.search.storage.directory import DATA_CHECK, SLICES, StudyDirectory
-from nlichain.search.storage.records import Manifest, Trial
+from nlichain.search.storage.records import FOLDS_FORMAT, FORMAT, Manifest, Trial
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.models.hub import encoder_key
 from nlichain.trainables.stage import TRAINING_VERSION, Encoder
@@ -62,6 +62,8 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
     refused = [key for trial in (*trials, *curve) if trial.binds for key in causes(trial)]
     if directory.store.names("prompting"):
         refused += [key for key in changed if not key.startswith(("training.", "intermediates.", "encoders.", ENCODER))]
+    if "target.folds" in refused:  # the splits follow from it
+        refused = [key for key in refused if key not in ("target.train", "target.dev", "search.max_epochs")]
     if refused:
         raise different_study(directory, ", ".join(dict.fromkeys(refused)))
     # Where nothing worked, any change is a new attempt, and gets the whole budget.
@@ -75,6 +77,7 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
         encoders={name: each for name, each in old.encoders.items() if ENCODER + name not in changed},
         least_trials=max(searched + added if added else 0, old.least_trials) if searched else 0,
         test_corrections=old.test_corrections,
+        test_scorings=old.test_scorings if old.test == new.test else (),
         study_file=file.location,
         cache=old.cache,
         warnings=old.warnings,
@@ -100,16 +103,19 @@ def _manifest(study: Study, corpus: Corpus, space: SearchSpace) -> Manifest:
         **_settings(study),
         **{f"intermediates.{name}": pairs.digest for name, pairs in corpus.intermediates.items()},
     }
+    unused = {} if study.target.folds else {"target": {"folds"}}  # format 1's readers refuse a key that they lack
     return Manifest(
+        format=FOLDS_FORMAT if study.target.folds else FORMAT,
         id=uuid.uuid4().hex,
         name=study.name,
         metric=study.metric,
         labels=corpus.label_names,
         meanings=list(corpus.labels),
         test=corpus.test_key,
+        set_aside=corpus.set_aside,
         identity=identity,
         space=space.to_json(),
-        settings=study.model_dump(mode="json", include={"name", "seed", "target", "encoders"}),
+        settings=study.model_dump(mode="json", include={"name", "seed", "target", "encoders"}, exclude=unused),
     )
 
 
@@ -117,6 +123,7 @@ def _settings(study: Study, defaults: bool = False) -> dict[str, Any]:
     """The keys that decide results. A key's default is also its value in every folder from before it existed."""
     sections: list[tuple[str, BaseModel, set[str]]] = [
         ("", study, {"seed", "metric"}),
+        ("target.", study.target, {"folds"}),
         ("training.", study.training, type(study.training).model_fields.keys() - {"intermediate"}),
     ]
     if any(study.all_chains):

@@ -1,14 +1,15 @@
 """What a study's folder keeps of its data, and whether the data files still say the same."""
 
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import RootModel, ValidationError
 
 from nlichain.search.config.schema import Study
 from nlichain.search.data.check import DataCheck, check_target_again
-from nlichain.search.data.splits import Corpus, overlaps, read_target
+from nlichain.search.data.splits import Corpus, overlaps, read_corpus, read_target
 from nlichain.search.storage.directory import DATA_CHECK, MANIFEST, SLICES, DamagedFile, StudyDirectory
 from nlichain.search.storage.outputs import stored_summary
 from nlichain.search.storage.predictions import label_rows, our_label_rows, write_labels
@@ -61,6 +62,19 @@ class Inputs:
                 directory.store.write_json(DATA_CHECK, self.check.model_dump(mode="json"))
 
 
+def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, ...] = ()) -> Corpus:
+    """The study's pairs. Where a file has replaced a fraction as test, train stays what the folder's trials had."""
+    corpus = read_corpus(study, keep)
+    with suppress(InputError):  # whatever is wrong with the folder is said once it is opened
+        if directory is not None and "test" not in study.target.fractions and directory.is_study:
+            old = directory.manifest()
+            share, known = old.set_aside or old.settings["target"]["test"], old.identity["target.train"]
+            if isinstance(share, float) and corpus.train.digest != known:
+                before = replace(read_target(study, keep, share), intermediates=corpus.intermediates)
+                return before if before.train.digest == known else corpus
+    return corpus
+
+
 def stored_check(directory: StudyDirectory) -> DataCheck | None:
     return directory.read(DataCheck, DATA_CHECK, directory.run_again)
 
@@ -77,7 +91,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
     except ValidationError:
         raise directory.damaged(MANIFEST) from None
     try:
-        corpus = read_target(study, keep)
+        corpus = read_target(study, keep, manifest.set_aside)
     except InputError as error:
         files = [value for value in vars(study.target).values() if isinstance(value, Path)]
         edited = all(file.is_absolute() and os.access(file, os.R_OK) for file in files)

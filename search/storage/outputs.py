@@ -12,6 +12,7 @@ from nlichain.search.storage.directory import DamagedFile, StudyDirectory
 from nlichain.search.storage.records import FORMAT, Stored
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import Store
+from nlichain.trainables.hyperparameters import SEARCHABLE
 
 SUMMARY, REPORT = "summary.json", "report.html"
 WRITTEN = ".nlichain-files.json"
@@ -21,11 +22,15 @@ _SIGNATURES = {
     "selection.json": b'\n "options": {\n  "metric": ',
     REPORT: b": nlichain report</title>",
 }
-_TABLE = re.compile(  # format 1's. Later tables have always been listed
+_TABLE = re.compile(
     r"(headline|members|cost|encoder-by-chain|marks|equal-weight|stages|trials|data|overlap|one-sided|crossings|curve"
+    r"|zero-shot|transfer|direct|two-stage|strategies|per-class"
     r"|prompting|prompting-cost|by-overlap|(confusion|errors-by-label|errors-by-kind)-(dev|test))\.tex"
 )
 _TABLE_SIGNATURE = b"% Needs \\usepackage{booktabs}\n"
+_FIGURE = re.compile(rf"(greedy-paths|cost|encoder-by-chain|curve|{'|'.join(SEARCHABLE).replace('_', '-')})\.(pdf|svg)")
+FIGURE_CREATOR = "nlichain report"
+SUSPECTS = "tables/suspect-labels.csv"
 
 
 class Written(Stored):
@@ -41,7 +46,7 @@ def stored_summary(directory: StudyDirectory) -> dict[str, Any] | None:
     return None
 
 
-def write_outputs(out: StudyDirectory, files: Mapping[str, str], in_study: bool) -> list[str]:
+def write_outputs(out: StudyDirectory, files: Mapping[str, bytes], in_study: bool) -> list[str]:
     """Returns the names that were left out, because a file of the user's has them.
 
     Outside a study folder such a file is a refusal instead. Inside, what we wrote is replaced even if it has changed
@@ -54,13 +59,16 @@ def write_outputs(out: StudyDirectory, files: Mapping[str, str], in_study: bool)
     present = {name: _checksum(data) for name in {*files, *written} if (data := store.read(name)) is not None}
     ours = {name for name, checksum in present.items() if checksum in written.get(name, ())}
     replaceable = ours | ({*written, *_SIGNATURES} if in_study else set())
-    taken = sorted(files.keys() & present.keys() - replaceable)
+    blocked = store.local and Path(store.root, "figures").is_file()
+    taken = sorted(
+        files.keys() & present.keys() - replaceable | {n for n in files if blocked and n.startswith("figures/")}
+    )
     if taken and not in_study:
         raise InputError(
             f"{store.url}/{taken[0]}: would be replaced, and nlichain did not write it, or it was edited since. "
             "Choose another --out, or move that file away."
         )
-    new = {name: text.encode() for name, text in files.items() if name not in taken}
+    new = {name: data for name, data in files.items() if name not in taken}
     listed = {name: [_checksum(data)] for name, data in new.items()}
     during = listed | {name: [present[name], *listed.get(name, ())] for name in ours}
     store.write_json(WRITTEN, Written(files=during).to_json())
@@ -93,4 +101,7 @@ def _recognised(store: Store) -> list[str]:
     for name in store.names("tables") if names else ():
         if _TABLE.fullmatch(name) and (store.read(f"tables/{name}") or b"").startswith(_TABLE_SIGNATURE):
             names += [f"tables/{name}", f"tables/{name.removesuffix('.tex')}.csv"]
-    return names
+    signatures = {SUSPECTS: b"id,label,predicted,confidence"} | {
+        f"figures/{name}": FIGURE_CREATOR.encode() for name in store.names("figures") if _FIGURE.fullmatch(name)
+    }
+    return names and names + [name for name, signature in signatures.items() if signature in (store.read(name) or b"")]

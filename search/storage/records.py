@@ -1,6 +1,7 @@
 """The records of a study folder: its manifest, its trials and its prefixes. docs/formats.md describes them."""
 
 import re
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -12,6 +13,7 @@ from nlichain.trainables.hyperparameters import SEARCHABLE
 from nlichain.trainables.stage import Encoder, Outcome, mean_outcome
 
 FORMAT = 1
+FOLDS_FORMAT = 2  # of the manifest of a study with folds, so that a release without them refuses it
 UNTOUCHED = "z"
 TRIAL_ID = re.compile(r"[tcz]\d{3,}")  # of the search, of the curve, and of a checkpoint as it comes
 Status = Literal["running", "finished", "pruned", "failed"]
@@ -41,6 +43,13 @@ class Correction(Stored):
         )
 
 
+class Scoring(Stored):
+    """A selection that was scored on the test split."""
+
+    key: str  # a hash of its operator and members
+    accuracy: float
+
+
 class Manifest(Stored):
     format: int = FORMAT
     id: str
@@ -54,10 +63,16 @@ class Manifest(Stored):
     least_trials: int = 0  # raised when an encoder or a chain is added, so that it gets a trial
     test: str | None = None  # a hash of the test split's ids and text
     test_corrections: tuple[Correction, ...] = ()
+    test_scorings: tuple[Scoring, ...] | None = None  # on these test pairs; None where unrecorded
+    set_aside: float | None = None  # the share of train that was the test split, until a file took its place
     settings: dict[str, Any]  # the study file as last read, with absolute paths
     study_file: str | None = None  # and `cache`: as last given to `run`, for the commands that the report suggests
     cache: str | None = None
-    warnings: tuple[str, ...] = ()  # about the encoders: what they have seen, and which were left out
+    warnings: tuple[str, ...] = ()  # about the splits, what the encoders have seen, and which were left out
+
+    @property
+    def folds(self) -> int | None:
+        return self.identity.get("target.folds")
 
 
 class StageRecord(Stored):
@@ -108,7 +123,14 @@ class TrainingRecord(Stored):
 
     @property
     def outcome(self) -> Outcome:
-        return mean_outcome([stage.outcome for stage in self.stages])
+        outcomes = [stage.outcome for stage in self.stages]
+        if self.status == "pruned" and (folds := [each for each in outcomes if each.tally and each.done]):
+            return replace(mean_outcome(folds), done=False)
+        return mean_outcome(outcomes)
+
+    @property
+    def folds_done(self) -> int:
+        return sum(bool(stage.outcome.tally) and stage.outcome.done for stage in self.stages)
 
     def with_outcome(self, key: str, outcome: Outcome) -> Self:
         stages = (stage.replace(outcome=outcome) if stage.key == key else stage for stage in self.stages)
@@ -117,6 +139,9 @@ class TrainingRecord(Stored):
     @property
     def title(self) -> str:
         return f"stage {self._start}"
+
+    def title_of(self, key: str) -> str:
+        return self.title + f", fold {self.keys.index(key) + 1}" * (len(self.stages) > 1)
 
     @property
     def _start(self) -> str:

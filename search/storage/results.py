@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import Field
 
 from nlichain.search.config.schema import Study
+from nlichain.search.data.splits import Corpus
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.records import FORMAT, Stored
 from nlichain.trainables.common.hashing import derive_seed
@@ -51,14 +52,17 @@ class Prompted(Results):
 
 
 class FineTuned(Results):
-    # By trial, for every row of the reported split.
+    # By trial, for every row of the reported split. Those that a fold's dev lacks are UNPARSED.
     predictions: dict[str, list[int]] = Field(validation_alias=_STORED_NAME, serialization_alias=_STORED_NAME)
 
 
-def sampled_rows(study: Study, pairs: int) -> list[int]:
-    """The rows on which both sides are scored."""
-    limit = study.prompting.limit if study.prompting else None
-    return sorted(np.random.default_rng(derive_seed(study.seed, "limit")).permutation(pairs)[:limit].tolist())
+def sampled_rows(study: Study, corpus: Corpus) -> dict[str, list[int]]:
+    """By split, the rows on which both sides are scored."""
+    limit, seed = study.prompting.limit if study.prompting else None, derive_seed(study.seed, "limit")
+    return {
+        split: sorted(np.random.default_rng(seed).permutation(corpus.hold_out_rows(split))[:limit].tolist())
+        for split in corpus.scored
+    }
 
 
 def stored_results(directory: StudyDirectory) -> tuple[Prompted | None, FineTuned | None]:

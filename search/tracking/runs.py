@@ -97,7 +97,7 @@ class Mirror:
     def concluded(self, summary: dict[str, Any], files: dict[str, str]) -> None:
         """The study's own run: its settings, the selection and the report."""
         tags, metrics = dict(self._study.tags), dict[str, float]()
-        for system in ("best_single", "ensemble"):
+        for system in ("best_single", "ensemble", "majority_baseline"):
             figures = summary.get(system) or {}
             metrics |= {f"{system}_{name}": value for name, value in figures.items() if isinstance(value, float)}
         if summary.get("ensemble"):
@@ -108,7 +108,7 @@ class Mirror:
         identity = self._manifest.identity
         params = {
             key: str(identity[key]) for key in identity if key in ("seed", "metric") or key.startswith("training.")
-        }
+        } | ({"target.folds": str(folds)} if (folds := self._manifest.folds) else {})
         self.send(replace(self._study, status="FINISHED", tags=tags, params=params, metrics=metrics, files=files))
         for row in summary["prompting"]:
             settings = {key: str(row[key]) for key in ("model", "shots", "chain_of_thought", "aligned_answers")}

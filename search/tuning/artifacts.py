@@ -139,7 +139,7 @@ class ArtifactCache:
     def with_cuts(self, check: DataCheck, plan: Plan, directory: StudyDirectory | None) -> DataCheck:
         """The check, with the pairs of each set that lose tokens to `max_length` under each encoder."""
         corpus = plan.cleaned(all(plan.study.target.strip_deid))
-        sets = named_sets(corpus.splits, corpus.intermediates)
+        sets = named_sets(corpus.distinct_splits, corpus.intermediates)
         limits = {name: (encoder.tokenizer, plan.max_length(name)) for name, encoder in plan.encoders.items()}
         if (key := digest([limits, {name: pairs.text_digest for name, pairs in sets.items()}])) == check.cuts_key:
             return check

@@ -6,6 +6,7 @@ Time is reckoned by the token. An encoder's rate is that of its latest trial, an
 import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from statistics import fmean
 
 from nlichain.search.config.space import ChainConfig, Params
 from nlichain.search.storage.records import Trial
@@ -25,9 +26,15 @@ def _lengths(trials: Collection[Trial]) -> list[int]:
 
 class TimeBudget:
     def __init__(
-        self, plan: Plan, ends: float, tokens: Callable[[str, PairSet], int], guesses: Mapping[str, float]
+        self,
+        plan: Plan,
+        ends: float,
+        tokens: Callable[[str, PairSet], int],
+        guesses: Mapping[str, float],
+        slots: int = 1,
     ) -> None:
         """`ends` is on the monotonic clock. `guesses` are seconds to score a token; without one, a first trial fits."""
+        self._slots = slots
         self._plan, self._deadline, self._tokens, self._guesses = plan, ends - CLOSING_SECONDS, tokens, guesses
 
     @property
@@ -47,7 +54,7 @@ class TimeBudget:
         """
         plan = self._plan
         planned, lengths = plan.space.epochs(plan.space.first), _lengths(trials)
-        if (patience := plan.study.training.patience) is not None:  # early stopping ends a trial long before that
+        if (patience := plan.patience) is not None:  # early stopping ends a trial long before that
             planned = min(planned, max(lengths, default=patience + 3))
         needed = planned if lengths else 1
         room = {each: self._epochs(each, plan.space.first, untrained(each), trials) for each in plan.configs}
@@ -65,7 +72,7 @@ class TimeBudget:
 
     def fitted(self, trial: Trial, untrained: Sequence[Node], trials: Collection[Trial]) -> Trial:
         """With a shorter schedule if its own could end too late, unless it stops early and another has a result."""
-        if self._plan.study.training.patience is not None and _lengths(trials):
+        if self._plan.patience is not None and _lengths(trials):
             return trial
         planned = self._plan.space.epochs(trial.params)
         epochs = max(1, math.floor(self._epochs(trial.config, trial.params, untrained, trials)))
@@ -80,7 +87,10 @@ class TimeBudget:
             once, each = self._seconds(prefix, *rates)
             left -= once + each * prefix.stage.settings.max_epochs
         costs = [self._seconds(node, *rates) for node in self._plan.targets(config, params, 0)]
-        return (left - sum(once for once, _ in costs)) / sum(each for _, each in costs)
+        # Folds run side by side, behind whatever already holds the other slots.
+        busy = min(self._slots - 1, sum(len(t.stages) - t.folds_done for t in trials if t.status == "running"))
+        rounds = math.ceil((len(costs) + busy) / self._slots)
+        return (left / rounds - fmean(once for once, _ in costs)) / fmean(each for _, each in costs)
 
     def _seconds(self, node: Node, training: float, scoring: float) -> tuple[float, float]:
         """What a stage takes once, and for each epoch."""
@@ -98,7 +108,7 @@ class TimeBudget:
         scoring = self._guesses.get(encoder, 0.0)
         training = TRAINING_COST * scoring
         for trial in trials:
-            if trial.encoder == encoder and (outcome := trial.outcome).epochs:
+            if trial.encoder == encoder and (outcome := trial.stages[0].outcome).epochs:
                 node, epoch = self._plan.nodes(trial)[0], outcome.epochs[-1]
                 scoring = outcome.seconds_per_pair * len(node.validation) / self._tokens(encoder, node.validation)
                 if epoch.pairs:

@@ -26,9 +26,9 @@ class Forecast:
         ended = [trial for trial in trials if trial.status != "running"]
         planned = plan.space.epochs(plan.space.first)
         lengths = [len(trial.outcome.epochs) for trial in ended if not trial.untouched]
-        usual = mean(lengths or [(plan.study.training.patience or planned) + 3])
+        usual = mean(lengths or [(plan.patience or planned) + 3])
         done = float(sum(epoch.pairs for own in epochs.values() for epoch in own))
-        left = unasked * len(plan.corpus.train) * min(usual, planned)
+        left = unasked * plan.pairs_an_epoch * min(usual, planned)
         for key, node in nodes.items():
             if not node.stage.settings.max_epochs:
                 continue
@@ -50,7 +50,9 @@ class Forecast:
             endings=Counter(trial.status for trial in ended),
             best=max(finished, key=lambda trial: trial.outcome.best.score, default=None),
             running=[
-                (items[key], share) for key, share in shares.items() if key in items and key in schedule.in_flight
+                (items[key].title_of(key), len(epochs[key]) + 1, share)
+                for key, share in shares.items()
+                if key in items and key in schedule.in_flight
             ],
             seconds_left=seconds,
         )

@@ -61,7 +61,8 @@ class Trials:
         if outcome.done:
             self._done.add(key)
         self._save(trial if self.pending(trial) else trial.replace(status="finished"))
-        if not outcome.done and self.source.should_prune(trial):
+        # A fold is judged once it is done, and any other stage while it runs.
+        if outcome.done == bool(outcome.tally) and self.pending(trial) and self.source.should_prune(trial):
             self._abandoned += trial.keys
             self._save(trial.replace(status="pruned"))
             return False

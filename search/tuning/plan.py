@@ -32,6 +32,7 @@ class Node:
     train: PairSet
     validation: PairSet
     predict: Mapping[str, PairSet] = field(default_factory=dict)  # by name; their labels never reach the stage
+    fold: int | None = None  # the one that it holds out
 
 
 def curve_order(train: PairSet, study_seed: int) -> list[int]:
@@ -78,6 +79,16 @@ class Plan:
         )
         return InputError(f"`encoders`: {encoder} has `keep_head: true`, but {fault}, or remove `keep_head`.")
 
+    @property
+    def patience(self) -> int | None:
+        """Of a trial. A fold has none: to stop by its held-out pairs would flatter their score."""
+        return None if self.corpus.folds else self.study.training.patience
+
+    @property
+    def pairs_an_epoch(self) -> int:
+        """That a trial trains on, over all of its stages."""
+        return sum(len(part.train) for part in self.corpus.by_fold or [self.corpus])
+
     def max_length(self, encoder: str) -> int:
         return min(self.study.training.max_length, self.encoders[encoder].positions)
 
@@ -93,7 +104,7 @@ class Plan:
 
     def stops_on_target(self, name: str) -> bool:
         corresponds = project(self.corpus.intermediates[name].labels, self.corpus.labels) is not None
-        return corresponds and self.study.training.intermediate.stop_on == "target"
+        return corresponds and not self.corpus.folds and self.study.training.intermediate.stop_on == "target"
 
     def _split(self, name: str, strip: bool) -> tuple[PairSet, PairSet]:
         pairs = self.cleaned(strip).intermediates[name]
@@ -119,20 +130,30 @@ class Plan:
         return (*before, Node(config, stage, train, validation))
 
     def _take_first(self, size: int, strip: bool) -> PairSet:
-        return self.cleaned(strip).train.take(curve_order(self.corpus.train, self.study.seed)[:size])
+        return self.cleaned(strip).hold_out.train.take(curve_order(self.corpus.hold_out.train, self.study.seed)[:size])
 
     def targets(self, config: ChainConfig, params: Params, seed: int, size: int | None = None) -> tuple[Node, ...]:
         """A trial's own stages, which all start from its prefix. A curve's trial trains on the first `size` pairs."""
-        corpus, before = self.cleaned(config.strip_deid), self.prefixes(config)
-        train = corpus.train if size is None else self._first(size, config.strip_deid)
-        own = params if size is None else params | {"min_steps": self.study.curve.min_steps}
+        corpus = self.cleaned(config.strip_deid)
+        if size is not None:
+            own, train = params | {"min_steps": self.study.curve.min_steps}, self._first(size, config.strip_deid)
+            return (self._target(config, own, seed, replace(corpus.hold_out, train=train)),)
+        if not corpus.folds:
+            return (self._target(config, params, seed, corpus),)
+        # The folds share the seed, and with it a fresh head's start: that is what lets their weights be averaged.
+        own = params | {"patience": self.patience}
+        return tuple(self._target(config, own, seed, part, fold) for fold, part in enumerate(corpus.by_fold))
+
+    def _target(self, config: ChainConfig, own: Params, seed: int, corpus: Corpus, fold: int | None = None) -> Node:
+        before, train, dev, labels = self.prefixes(config), corpus.train, corpus.dev, self.corpus.labels
         encoder, parent = self.encoders[config.encoder].key, before[-1].stage.key if before else None
         settings, keeps = self._settings(config.encoder, seed, own), self.keeps_head(config.encoder)
-        stage = Stage(encoder, parent, train.digest, corpus.dev.digest, corpus.labels, corpus.labels, settings, keeps)
-        return (Node(config, stage, train, corpus.dev, {"test": corpus.test} if corpus.test else {}),)
+        stage = Stage(encoder, parent, train.digest, dev.digest, labels, labels, settings, keeps, fold is not None)
+        return Node(config, stage, train, dev, {"test": corpus.test} if corpus.test else {}, fold)
 
     def _as_it_comes(self, config: ChainConfig) -> tuple[Node, ...]:
-        (node,) = self.targets(config, self.space.lowest, 0)
+        """One stage even with folds: a model that trains on nothing can be scored on every pair."""
+        node = self._target(config, self.space.lowest, 0, self.cleaned(config.strip_deid))
         return (replace(node, stage=replace(node.stage, settings=_for_scoring(node.stage.settings), keep_head=True)),)
 
     def nodes(self, trial: Trial) -> tuple[Node, ...]:

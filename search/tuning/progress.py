@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from nlichain.search.storage.records import Prefix, TrainingRecord, Trial
+from nlichain.search.storage.records import Prefix, Trial
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class ProgressState:
     trials: tuple[int, int]  # ended, of
     endings: Counter[str]
     best: Trial | None
-    running: list[tuple[TrainingRecord, float]]  # with the share of its epoch that is done
+    running: list[tuple[str, int, float]]  # each stage's title, its epoch, and the share of that which is done
     seconds_left: float | None
 
 

@@ -14,10 +14,14 @@ from nlichain.trainables.stage import forget, is_trained, load_probabilities, pr
 
 
 def probabilities(plan: Plan, directory: StudyDirectory, trial: Trial, split: str) -> np.ndarray:
-    """A finished trial's: the mean over its stages. Raises Damaged where one of them lacks its own."""
+    """A finished trial's: the mean over its stages, or on dev each fold's own. Raises Damaged where one lacks them."""
     text = plan.cleaned(trial.strip_deid).splits[split].text_digest
     part = "result" if split == "dev" else predictions_part(split, text)
-    return np.mean([load_probabilities(directory.store, key, part) for key in trial.keys], axis=0)
+    found = [load_probabilities(directory.store, key, part) for key in trial.keys]
+    if split != "dev" or plan.nodes(trial)[0].fold is None:
+        return np.mean(found, axis=0)
+    by_fold = np.argsort(plan.corpus.folds, kind="stable")
+    return np.concatenate(found)[np.argsort(by_fold)]
 
 
 def predictions_csv(plan: Plan, directory: StudyDirectory, trial: Trial, split: str) -> bytes:

@@ -10,7 +10,7 @@ from statsmodels.stats.proportion import proportion_confint
 from nlichain.ensembling.calibration import fit_temperature
 from nlichain.ensembling.operators import OPERATORS
 from nlichain.ensembling.selection import Options, scored_on, select_on
-from nlichain.ensembling.significance import compare, verdict
+from nlichain.ensembling.significance import compare
 from nlichain.ensembling.validation import folds, held_out_predictions
 
 
@@ -32,7 +32,7 @@ def test_with_no_true_gain_the_verdict_seldom_claims_one():
         selection = scored_on(select_on(dev, Options(cv=False)), noise(1000 + seed, 8, 150))
         claims["test"] += selection.verdict[0] == "gain"
         predictions = held_out_predictions(dev, "accuracy", OPERATORS[seed % 3 :][:1], [1, None])
-        claims["cv"] += verdict(compare(dev, predictions[1], predictions[None]), "accuracy", "")[0] == "gain"
+        claims["cv"] += compare(dev, predictions[1], predictions[None]).gain("accuracy").finding == "gain"
     assert max(claims.values()) <= 18, claims
 
 
@@ -61,10 +61,13 @@ def test_intervals_and_mcnemar_match_statsmodels_and_scipy():
     single, ensemble = predictors(pool, np.random.default_rng(1), (0.78, 0.81))
     found, right = compare(pool, single, ensemble), [single == pool.gold, ensemble == pool.gold]
     assert found.mcnemar_p == pytest.approx(mcnemar(stats.contingency.crosstab(*right).count, exact=True).pvalue)
-    assert found.single["accuracy"].interval == pytest.approx(proportion_confint(right[0].sum(), 2000), abs=0.002)
+    assert found.first.estimate("accuracy").interval == pytest.approx(
+        proportion_confint(right[0].sum(), 2000, method="wilson"), abs=1e-4
+    )
     paired = stats.ttest_rel(right[1] * 1.0, right[0] * 1.0).confidence_interval()
-    assert found.gain["accuracy"].interval == pytest.approx(tuple(paired), abs=0.003)
-    assert found.ensemble["macro_f1"].value == pytest.approx(f1_score(pool.gold, ensemble, average="macro"))
+    assert found.gain("accuracy").interval == pytest.approx(tuple(paired), abs=1e-4)
+    assert found.gain("accuracy").p == pytest.approx(found.mcnemar_p, abs=0.005)
+    assert found.second.estimate("macro_f1").value == pytest.approx(f1_score(pool.gold, ensemble, average="macro"))
 
 
 def test_intervals_resample_whole_groups():
@@ -72,7 +75,7 @@ def test_intervals_resample_whole_groups():
     pool = pool_of(np.ones((1, 2000, 3)) / 3, draw.integers(0, 3, 2000), groups)
     (prediction,) = predictors(pool, draw, [draw.choice([0.3, 1.0], 200)[groups]])
     clustered = OLS((prediction == pool.gold) * 1.0, np.ones(2000)).fit(cov_type="cluster", cov_kwds={"groups": groups})
-    assert compare(pool, prediction, prediction).single["accuracy"].interval == pytest.approx(
+    assert compare(pool, prediction, prediction).first.estimate("accuracy").interval == pytest.approx(
         clustered.conf_int()[0], abs=0.006
     )
 

@@ -26,7 +26,8 @@ def plain_rule(models, gold, metric, limit):
         key = (predictions, tuple(gold), metric)
         if key not in known:
             accuracy = sum(a == b for a, b in zip(predictions, gold, strict=True)) / len(gold)
-            known[key] = accuracy if metric == "accuracy" else round(f1_score(gold, predictions, average="macro"), 12)
+            f1 = metric == "macro_f1" and f1_score(gold, predictions, labels=sorted(set(gold)), average="macro")
+            known[key] = accuracy if metric == "accuracy" else round(f1, 12)
         return known[key]
 
     results = []

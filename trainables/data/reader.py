@@ -2,12 +2,13 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.columns import Layout, plain
+from nlichain.trainables.data.columns import ROLE_NAMES, Layout, plain
 from nlichain.trainables.data.delimited import NoHeader
 from nlichain.trainables.data.labels import NO_LABEL, display_names, is_number, label_name, meaning_of
 from nlichain.trainables.data.pairs import Pair, PairSet
@@ -132,6 +133,33 @@ def read_header(path: Path, layout: Layout) -> Sequence[str]:
     return stream.header
 
 
+def is_pairs_file(path: Path, layout: Layout) -> bool:
+    try:
+        return any(layout.is_header(header) for _, header, _ in islice(read_table(path, layout.is_header), 1))
+    except NoHeader:
+        return False
+
+
+def read_labels(path: Path, layout: Layout) -> dict[str, tuple[str, str]]:
+    """From a table without text: each id's label, and its group or nothing."""
+    named = {
+        role: [plain(layout.columns[role])] if role in layout.columns else [*map(plain, ROLE_NAMES[role])]
+        for role in ("label", "group")
+    }
+    rows, found = read_by_id(path, layout.columns.get("label", "label")), {}
+    for key, row in rows.items():
+        cells = {plain(name): cell for name, cell in row.items()}
+        label, group = (next((cells[name] for name in named[role] if name in cells), None) for role in named)
+        if group is None and "group" in layout.columns:
+            raise InputError(f"{path}: has no column '{layout.columns['group']}'. Correct --column group=NAME.")
+        if label_name(label or "") in NO_LABEL:
+            raise InputError(f"{path}: id {key} has no label. Add it, or remove the pair from every file.")
+        found[key] = label_name(label or ""), group or ""
+    if not found:
+        raise InputError(f"{path}: has no rows. Add one for each pair.")
+    return found
+
+
 def _no_pairs(stream: PairStream) -> InputError:
     counted = "".join(f"; {count} skipped: {reason}" for reason, count in stream.skipped.items())
     return InputError(f"{stream.path}: holds no pairs{counted}. Add rows below the header.")
@@ -167,17 +195,32 @@ def require_labels(pairs: PairSet, key: str) -> None:
         )
 
 
+class UniqueIds:
+    """Predictions are joined by id, so the second pair with id 7 becomes `7#2`, unless another pair has that id.
+
+    `every_pair` is called at the first repeat, so a file without one is read only once.
+    """
+
+    def __init__(self, every_pair: Callable[[], Iterable[Pair]]) -> None:
+        self._every_pair, self._times, self._taken, self._repeats = every_pair, Counter[str](), set[str](), 0
+
+    def renamed(self, pair: Pair) -> Pair:
+        self._times[pair.id] += 1
+        if self._times[pair.id] == 1:
+            return pair
+        if not self._repeats:
+            self._taken = {each.id for each in self._every_pair() if "#" in each.id}
+        self._repeats += 1
+        while (new := f"{pair.id}#{self._times[pair.id]}") in self._taken:
+            self._times[pair.id] += 1
+        return pair._replace(id=new)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return (f"{self._repeats} ids repeat, and get a suffix such as #2",) * bool(self._repeats)
+
+
 def with_unique_ids(pairs: PairSet) -> PairSet:
-    """Predictions are joined by id, so the second pair with id 7 becomes `7#2`."""
-    taken = {pair.id for pair in pairs.pairs}
-    if len(taken) == len(pairs):
-        return pairs
-    repeats, times, renamed = len(pairs) - len(taken), Counter[str](), []
-    for pair in pairs.pairs:
-        times[pair.id] += 1
-        if times[pair.id] > 1:
-            while (new := f"{pair.id}#{times[pair.id]}") in taken:
-                times[pair.id] += 1
-            pair = pair._replace(id=new)
-        renamed.append(pair)
-    return replace(pairs, pairs=renamed, notes=(*pairs.notes, f"{repeats} ids repeat, and get a suffix such as #2"))
+    unique = UniqueIds(lambda: pairs.pairs)
+    renamed = list(map(unique.renamed, pairs.pairs))
+    return replace(pairs, pairs=renamed, notes=(*pairs.notes, *unique.notes)) if unique.notes else pairs

@@ -24,10 +24,8 @@ def split_off(pairs: PairSet, size: int, seed: int) -> tuple[PairSet, PairSet]:
 
 def split_stratified(pairs: PairSet, size: int, seed: int, spare: int = 1) -> tuple[PairSet, PairSet]:
     """As `split_off`, with each label at about its share of the whole. Each stays in `spare` groups of the rest."""
-    groups, index = _groups(pairs), {label: at for at, label in enumerate(pairs.labels)}
-    counts = np.zeros((groups.max() + 1, len(index)), int)
-    np.add.at(counts, (groups, np.array([index[pair.label or ""] for pair in pairs.pairs])), 1)
-    wanted, taken = np.maximum(counts.sum(0) * size / len(pairs), 1), np.zeros(len(index), int)
+    groups, counts = _groups(pairs), label_counts_by_group(pairs)[1]
+    wanted, taken = np.maximum(counts.sum(0) * size / len(pairs), 1), np.zeros(len(pairs.labels), int)
     left, held = np.count_nonzero(counts, axis=0), np.zeros(len(counts), bool)
 
     def distance(have: np.ndarray) -> float:
@@ -44,6 +42,14 @@ def split_stratified(pairs: PairSet, size: int, seed: int, spare: int = 1) -> tu
             if (abs(taken - wanted) <= 0.5).all():
                 break
     return _parts(pairs, held[groups])
+
+
+def label_counts_by_group(pairs: PairSet) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, and the pairs in [groups, labels]."""
+    groups, index = np.array(pairs.group_numbers()), {label: at for at, label in enumerate(pairs.labels)}
+    counts = np.zeros((groups.max() + 1, len(index)), int)
+    np.add.at(counts, (groups, np.array([index[pair.label or ""] for pair in pairs.pairs])), 1)
+    return groups, counts
 
 
 def _groups(pairs: PairSet) -> np.ndarray:

@@ -166,7 +166,7 @@ def read_by_id(path: Path, wanted: str | None = None) -> dict[str, dict[str, str
 
     def is_header(cells: Sequence[str]) -> bool:
         names = {plain(cell) for cell in cells}
-        return not names.isdisjoint(ids) and len(names) > 1 and (wanted is None or wanted in names)
+        return not names.isdisjoint(ids) and len(names) > 1 and (wanted is None or plain(wanted) in names)
 
     table: dict[str, dict[str, str]] = {}
     try:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 import safetensors.torch
@@ -63,4 +63,4 @@ def save_result(store: Store, key: str, snapshot: Snapshot) -> None:
 
 
 def _outcome_file(outcome: Outcome) -> dict[str, bytes]:
-    return {"outcome.json": json.dumps(asdict(outcome)).encode()}
+    return {"outcome.json": json.dumps(outcome.to_json()).encode()}

@@ -11,12 +11,12 @@ from accelerate import Accelerator
 from torch import Tensor
 
 from nlichain.trainables.common.hashing import derive_seed
-from nlichain.trainables.common.metrics import score
+from nlichain.trainables.common.metrics import confusion, label_counts, score
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.hyperparameters import Recipe
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
-from nlichain.trainables.stage import Epoch, Outcome, Stage
+from nlichain.trainables.stage import Epoch, Outcome, Stage, Tally
 from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.prediction import Heartbeat, predict
 from nlichain.trainables.training.stepper import Stepper
@@ -48,7 +48,7 @@ def train(
     start: Snapshot | None,
     heartbeat: Heartbeat,
 ) -> Iterator[Snapshot]:
-    """Train until patience or the epochs run out. By the last yield, `classifier` holds the best epoch."""
+    """Train until patience or the epochs run out. By the last yield, `classifier` holds the epoch that is kept."""
     settings, last = stage.settings, start
     stepper = Stepper(classifier, data.train, accelerator, settings)
     if start is not None:
@@ -78,6 +78,9 @@ def train(
         )
         cost = (time.perf_counter() - trained) * accelerator.num_processes / len(gold)
         outcome = replace(outcome, epochs=(*outcome.epochs, epoch))
+        if stage.keep_last:
+            counts = label_counts(confusion(gold, prediction, len(stage.validation_labels)))
+            outcome = replace(outcome, tally=Tally.of(settings.metric, counts))
 
         # Every worker holds the same probabilities, so all reach the same decision.
         done = number + 1 >= settings.max_epochs or number - outcome.best_index >= settings.patience

@@ -23,18 +23,22 @@ class Conclusions:
     def __init__(self, findings: Findings, shown: ReportOptions) -> None:
         self._findings, self._shown, self.summary = findings, shown, summarise(findings)
         chosen = {SELECTION: as_json(SelectionRecord.of(findings.selection).to_json())} if findings.selection else {}
-        self._files = chosen | {SUMMARY: as_json(self.summary)} | render(findings, shown)
+        texts = chosen | {SUMMARY: as_json(self.summary)}
+        self._files = {name: text.encode() for name, text in texts.items()} | render(findings, shown)
 
     def write(self, out: StudyDirectory, progress: Progress, in_study: bool = True) -> None:
         for name in write_outputs(out, self._files, in_study):
             progress.warn(f"{name} is not written: a file of yours has that name. Move it, and run `nlichain report`.")
+        if in_study and (manifest := self._findings.manifest):
+            out.save(manifest)  # it now knows that this selection was scored on test
         for warning in self._findings.warnings:
             progress.warn(warning)
 
     def send(self, mirror: Mirror) -> None:
         """What the user asked to see of the data stays in the folder."""
         files = self._files | ({} if self._shown == ReportOptions() else render(self._findings, ReportOptions()))
-        mirror.concluded(self.summary, {name: files[name] for name in (SUMMARY, REPORT, SELECTION) if name in files})
+        sent = {name: files[name].decode() for name in (SUMMARY, REPORT, SELECTION) if name in files}
+        mirror.concluded(self.summary, sent)
 
 
 def conclude(session: Session) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Selection among a study folder's trials, with the user's flags or those of the last `select`."""
 
+import shlex
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from nlichain.search.storage.directory import DamagedFile, StudyDirectory
 from nlichain.search.storage.inputs import Inputs
 from nlichain.search.storage.predictions import LABELS_HEADER, label_rows, predicted
 from nlichain.search.storage.records import Trial
-from nlichain.search.storage.selection import SELECTION, stored_selection
+from nlichain.search.storage.selection import SELECTION, SelectionRecord, stored_selection
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 
@@ -64,6 +65,19 @@ def select_study(directory: StudyDirectory, inputs: Inputs, trials: list[Trial],
         )
         return replace(selection, warnings=(*selection.warnings, missing))
     return selection
+
+
+def selected_again(
+    directory: StudyDirectory, inputs: Inputs, trials: list[Trial], choice: SelectionRecord
+) -> Selection:
+    """The stored selection, with its figures on the test labels as they are now."""
+    scored = select_study(directory, inputs, [trial for trial in trials if trial.id in choice.pool], choice.options)
+    if scored is None or scored.choice.ensemble != choice.ensemble:
+        raise InputError(
+            f"{directory.store.url}: the predictions no longer give the stored selection. "
+            f"`nlichain report {shlex.quote(directory.store.url)}` selects again."
+        )
+    return scored
 
 
 def select_with(directory: StudyDirectory, inputs: Inputs, trials: list[Trial], flags: Flags) -> Selection:

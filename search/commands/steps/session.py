@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 from nlichain.search.config.loader import StudyFile
 from nlichain.search.data.check import DataCheck, check_data
-from nlichain.search.data.splits import Corpus, read_corpus
+from nlichain.search.data.splits import Corpus
 from nlichain.search.storage.directory import STUDY_FILE, DamagedFile, Location, StudyDirectory
 from nlichain.search.storage.identity import reconcile, require_free
-from nlichain.search.storage.inputs import Inputs, stored_check, with_corrections
+from nlichain.search.storage.inputs import Inputs, corpus_for, stored_check, with_corrections
 from nlichain.search.storage.lock import locked
 from nlichain.search.storage.predictions import SPLITS, our_label_rows, predicted, remove_predictions
 from nlichain.search.storage.records import Manifest, Trial
@@ -89,7 +89,8 @@ class Session:
 def opened(file: StudyFile, out: Location, progress: Progress, keep: tuple[str, ...] = ()) -> Iterator[Session]:
     """`keep` names further columns of the target to read."""
     keep_private()
-    directory, corpus = StudyDirectory(out), read_corpus(file.study, keep)
+    directory = StudyDirectory(out)
+    corpus = corpus_for(file.study, directory, keep)
     try:
         with locked(directory):
             require_free(directory)

@@ -1,5 +1,8 @@
 """From what the user named, a study file or a file of pairs, to a study."""
 
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
 
@@ -7,13 +10,17 @@ from nlichain.search.config.draft import PairsOptions, draft_study, is_unedited
 from nlichain.search.config.kinds import is_study, mistaken
 from nlichain.search.config.loader import StudyFile, parse_study, read_study
 from nlichain.search.config.schema import Study
+from nlichain.search.data.default_folds import FOLDS, suits_folds
 from nlichain.search.data.grouping import grouped_by
 from nlichain.search.data.splits import read_target
-from nlichain.search.storage.directory import STUDY_FILE, Location
+from nlichain.search.execution.resources import Machines
+from nlichain.search.storage.directory import STUDY_FILE, Location, StudyDirectory
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.reader import read_header
+
+CORES_A_GPU = 20  # a guess, on the low side
 
 
 def study_from(
@@ -55,17 +62,24 @@ def _from_pairs(
     location = f"{out.url if out else 'DIR'}/{STUDY_FILE}"
     path = Path(location) if out and out.local else Path(STUDY_FILE).absolute()
 
-    def drafted(preset: str) -> StudyFile:
-        text = draft_study(pairs, options, preset, time_limit, out.url if out else "DIR")
+    def drafted(preset: str, folds: int | None) -> StudyFile:
+        chosen = options if options.folds is not None else replace(options, folds=folds)
+        text = draft_study(pairs, chosen, preset, time_limit, out.url if out else "DIR")
         return StudyFile(path, parse_study(text, path), location, text)
 
     if out is None or (out.local and not path.is_file()) or (stored := out.read(STUDY_FILE)) is None:
-        if options.preset is None:
-            read_target(drafted("fast").study)  # a fault in the data is told before torch loads, to look for a GPU
-        return drafted(options.preset or _default_preset(address))
+        read_target(drafted("fast", None).study)  # a fault in the data is told before torch loads, to look for a GPU
+        machines = cache(lambda: _machines(address))
+        preset = options.preset or ("balanced" if any(kind.gpus for kind in machines()) else "fast")
+        if out is not None and (directory := StudyDirectory(out.url)).is_study:  # whose plan was deleted
+            with suppress(InputError):
+                return drafted(preset, directory.manifest().folds)
+        folded = drafted(preset, FOLDS)
+        return folded if suits_folds(folded.study, lambda: _workers(machines())) else drafted(preset, None)
     text = stored.decode(errors="replace")
-    if is_unedited(text):
-        return drafted(options.preset or parse_study(text, path).preset or "fast")
+    if is_unedited(text):  # another time limit must go on with the same study
+        before = parse_study(text, path)
+        return drafted(options.preset or before.preset or "fast", before.target.folds)
     study = (edited := read_study(location, time_limit)).study
     if study.target.train.resolve() != pairs.resolve():
         raise InputError(
@@ -73,25 +87,28 @@ def _from_pairs(
             "Run that study file, or choose another --out."
         )
     progress.say(f"Using {location}, with your edits")
-    asked = drafted(options.preset or "fast").study
+    asked = drafted(options.preset or "fast", None).study
     for flag, key in options.given.items():
         if attrgetter(key)(asked) != attrgetter(key)(study):
             progress.warn(f"{flag} is ignored, since `{key}` in that file says otherwise")
     return edited
 
 
-def _default_preset(address: str | None) -> str:
+def _machines(address: str | None) -> list[Machines]:
     from nlichain.search.execution import cluster
 
     with cluster.joined(address) as on_cluster:
-        machines = cluster.cluster_machines() if on_cluster else cluster.this_machine()
-    return "balanced" if any(kind.gpus and kind.count for kind in machines) else "fast"
+        return [kind for kind in (cluster.cluster_machines() if on_cluster else cluster.this_machine()) if kind.count]
+
+
+def _workers(machines: list[Machines]) -> tuple[int, float]:
+    gpus, cores = (int(sum(kind.count * getattr(kind, unit) for kind in machines)) for unit in ("gpus", "cpus"))
+    return (gpus, CORES_A_GPU) if gpus else (max(1, cores), 1)
 
 
 def _describe_split(study: Study, progress: Progress) -> None:
     target = study.target
-    if parts := [
-        f"{share:.0%} for {name}" for name in ("dev", "test") if isinstance(share := getattr(target, name), float)
-    ]:
+    parts = [f"{share:.0%} for {name}" for name, share in reversed(target.fractions.items())]
+    if parts := [f"{target.folds} folds"] * bool(target.folds) + parts:
         group, by_label = grouped_by(target), ", stratified by label" * target.stratify
         progress.say(f"{target.train.name}: {' and '.join(parts)}, grouped by {group}{by_label}")

@@ -20,6 +20,7 @@ from nlichain.search.tuning.recovery import write_predictions
 from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
 from nlichain.search.tuning.seen import seen_warnings
 from nlichain.trainables.common.store import FORMAT, Damaged, Store
+from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.stage import encoder_entry
 
 
@@ -66,6 +67,7 @@ class StageRunner:
             warnings=(
                 *warnings,
                 *patient_warnings(self.plan.study.target),
+                *session.corpus.warnings,
                 *left_out_warnings(self.artifacts.left_out),
             ),
         )
@@ -113,13 +115,15 @@ class StageRunner:
         self.artifacts.drop_weights()
         self.artifacts.store_tokenizers(plan.encoders.values(), directory)
         targets = (plan.targets(config, plan.space.typical, 0, size) for config in plan.configs for size in sizes)
-        arrays = self.artifacts.arrays(plan, [*plan.all_prefixes().values(), *chain.from_iterable(targets)])
+        untouched = (plan.nodes(trial) for trial in schedule.trials.open if trial.untouched)
+        arrays = self.artifacts.arrays(plan, chain(plan.all_prefixes().values(), *targets, *untouched))
         for line in plan.describe_encoders():
             progress.say(line)
         searched = schedule.trials_to_run - sum(trial.untouched for trial in schedule.trials.open)
+        each = f" in {folds} folds each" if (folds := plan.study.target.folds) and None in sizes else ""
         if timed := self._ends < math.inf:
             schedule.budget = self._budget(allocation)
-        progress.say(f"{'As time allows, up to ' * timed}{searched} trials to run, {allocation.describe()}")
+        progress.say(f"{'As time allows, up to ' * timed}{searched} trials to run{each}, {allocation.describe()}")
         forecast = Forecast(schedule)
         try:
             with self._ray() as run_stages:
@@ -144,9 +148,11 @@ class StageRunner:
                 files = self._cache.load(encoder_entry(encoder.key, "weights"))
                 sample = self.artifacts.tokens(plan, name, plan.corpus.dev)
                 guesses[name] = seconds_per_token(files, plan.corpus.labels, sample, allocation.cpus)
-        return TimeBudget(
-            plan, self._ends, lambda name, pairs: int(self.artifacts.tokens(plan, name, pairs).lengths.sum()), guesses
-        )
+
+        def tokens(name: str, pairs: PairSet) -> int:
+            return int(self.artifacts.tokens(plan, name, pairs).lengths.sum())
+
+        return TimeBudget(plan, self._ends, tokens, guesses, allocation.slots // allocation.trial_workers)
 
     @contextmanager
     def _ray(self) -> Iterator[Callable[..., None]]:

@@ -10,6 +10,7 @@ import yaml
 
 PresetName = Literal["fast", "balanced", "best"]
 RECIPES: dict[str, dict[str, Any]] = {"anneal": {"max_epochs": 5, "patience": None, "dropout": 0.0}}
+FOLD_EPOCHS = [5, 8]  # where early stopping ends up, for a strong encoder and a weak one (docs/performance.md)
 
 
 def preset(name: str) -> dict[str, Any]:
@@ -26,6 +27,15 @@ def with_preset(given: dict[str, Any]) -> dict[str, Any]:
         chains = _count(given["chains"]) if "chains" in given else 1 + _count(given.get("intermediates", {}))
         defaults["search"]["trials"] = each * chains * _count((defaults | given)["encoders"])
     return _over(defaults, given)
+
+
+def with_fold_epochs(given: dict[str, Any]) -> dict[str, Any]:
+    """A fold never stops early, so the classic recipe's 80 epochs are no default for it."""
+    target, training = given.get("target"), given.get("training", {})
+    if not (isinstance(target, dict) and target.get("folds") and isinstance(training, dict)):
+        return given
+    said = "max_epochs" in training or str(training.get("recipe")).strip().lower() in RECIPES
+    return given if said else _over({"search": {"max_epochs": FOLD_EPOCHS}}, given)
 
 
 def _count(value: Any) -> int:

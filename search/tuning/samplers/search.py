@@ -6,7 +6,7 @@ from itertools import count
 from nlichain.search.config.schema import Study
 from nlichain.search.config.space import ChainConfig, Params, SearchSpace
 from nlichain.search.storage.records import Trial
-from nlichain.search.tuning.pruning import Pruner
+from nlichain.search.tuning.pruning import Pruner, is_hopeless
 from nlichain.search.tuning.samplers import coverage
 from nlichain.search.tuning.samplers.failures import Prospects
 from nlichain.search.tuning.samplers.grid import GridSampler
@@ -17,7 +17,8 @@ class SearchSampler:
     def __init__(self, study: Study, budget: int, recorded: Sequence[Trial]) -> None:
         self._space, self._budget = SearchSpace.of(study), budget
         self._sampler = (GridSampler if self._space.grid else TpeSampler)(self._space, study.seed)
-        self._pruner = Pruner() if study.search.prune else None
+        self._prunes = study.search.prune
+        self._pruner = Pruner() if self._prunes and not study.target.folds else None
         self._draws_first = study.training.recipe == "classic"
         self._trials: dict[str, Trial] = {}
         for trial in recorded:
@@ -74,9 +75,9 @@ class SearchSampler:
             self._pruner.tell(trial)
 
     def should_prune(self, trial: Trial) -> bool:
-        if self._pruner is None or not coverage.may_prune(trial, self._trials.values()):
+        if not self._prunes or not coverage.may_prune(trial, self._trials.values()):
             return False
-        return self._pruner.should_prune(trial)
+        return self._pruner.should_prune(trial) if self._pruner else is_hopeless(trial, self._trials.values())
 
     def withdraws(self, trial: Trial, blocked: Set[ChainConfig]) -> bool:
         """Whether this open trial could only repeat a known failure. If so it is forgotten, and its place is free."""

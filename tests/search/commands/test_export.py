@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import transformers as hf
-from kit import rows_of, summary_of
+from kit import rewrite, rows_of, summary_of
 
 from nlichain.ensembling import predict_pairs
 from nlichain.search import run_study
@@ -110,3 +110,14 @@ def test_a_newer_format_is_refused(cli, tmp_path, file, command):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     status, _, said = cli(command, path.parent, *([path, "--out", tmp_path / "p.csv"] if command == "predict" else []))
     assert (status, "newer nlichain" in said) == (2, True)
+
+
+def test_repeated_ids_get_the_same_suffixes_in_run_and_predict(study, cli, tmp_path):
+    file, ids = study(chains=[[]], search={"trials": 1}), iter(["1", "1", "2", "1#2"] * 10)
+    rewrite(tmp_path / "test.jsonl", lambda pair: pair | {"id": next(ids)})
+    run_study(file, tmp_path / "out")
+    assert "37 ids repeat" in cli("predict", tmp_path / "out", tmp_path / "test.jsonl", "--out", tmp_path / "p.csv")[2]
+    ours, theirs = (
+        [row["id"] for row in rows_of(tmp_path / name)] for name in ("p.csv", "out/predictions/test/t000.csv")
+    )
+    assert (ours, len(set(ours)), ours[:4]) == (theirs, 40, ["1", "1#3", "2", "1#2"])

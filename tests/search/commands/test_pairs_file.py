@@ -7,12 +7,13 @@ from collections import Counter
 
 import pytest
 import yaml
-from kit import files_in, rows_of, summary_of
+from kit import files_in, rows_of, summary_of, warnings_of
 
 from nlichain.search.commands import check
 from nlichain.search.commands.demo import generated_pairs
 from nlichain.search.config import presets
 from nlichain.search.config.loader import parse_study
+from nlichain.search.data.default_folds import MOST_PAIRS
 
 
 def write(path, pairs):
@@ -44,14 +45,17 @@ def pairs(tmp_path, named):
 
 def test_one_file_gives_a_plan_a_score_and_a_next_command_that_works(pairs, here, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    status, printed, said = cli("run", pairs.name, "--out", "my study")
+    status, printed, said = cli("run", pairs.name, "--out", "my study", "--folds", 0)
     out = tmp_path / "my study"
     assert status == 0, said
     assert "15% for dev and 20% for test, grouped by the column 'patient_id', stratified by label" in said
     summary, plan = summary_of(out), (out / "study.yaml").read_text()
     low, high = summary["ensemble"]["test_accuracy_interval"]
     score, command = printed.splitlines()[-2:]
-    assert score == f"Test accuracy: {summary['ensemble']['test_accuracy']:.3f} (95% interval {low:.3f} to {high:.3f})"
+    assert score == (
+        f"Test accuracy: {summary['ensemble']['test_accuracy']:.3f} (95% interval {low:.3f} to {high:.3f}); "
+        f"majority baseline {summary['majority_baseline']['test_accuracy']:.3f}"
+    )
     assert cli(*shlex.split(command)[2:], "--no-log")[0] == 0
     assert not any(row["hypothesis"] in plan for row in rows_of(pairs))
     assert [job.stage.keep_head for job in here] == [True] * 3
@@ -68,9 +72,27 @@ def test_one_file_gives_a_plan_a_score_and_a_next_command_that_works(pairs, here
     assert (out / "study.yaml").read_text().count("metric: accuracy") == 1
 
 
+def test_a_file_gets_folds_where_its_size_and_the_time_allow_and_keeps_what_it_got(pairs, here, cli, tmp_path):
+    def plan(file, *flags):
+        return cli("check", file, "--preset", "fast", *flags)[1].splitlines()[1]
+
+    large = write(tmp_path / "large.csv", generated_pairs(2 * MOST_PAIRS, 0))
+    wards = write(tmp_path / "wards.csv", [p | {"patient": at % 5} for at, p in enumerate(generated_pairs(90, 0))])
+    assert ["5 folds" in plan(pairs, *flags) for flags in ([], ["--time-limit=1h"], ["--time-limit=1m"])] == [1, 1, 0]
+    assert ["15% for dev" in plan(file) for file in (large, wards)] == [True, True]
+    assert "3 folds" in plan(wards, "--folds", 3)
+    assert cli("check", pairs, "--folds", 1)[0] == 2
+    assert cli("run", pairs, "--out", tmp_path / "out")[0] == 0
+    assert (summary_of(tmp_path / "out")["folds"], len(here)) == (5, 1 + 2 * 5)
+    (tmp_path / "out/study.yaml").unlink()
+    for _ in ("without its plan", "with it"):
+        assert "5 folds" in cli("run", pairs, "--out", tmp_path / "out", "--time-limit=1m")[2]
+        assert "folds: 5" in (tmp_path / "out/study.yaml").read_text()
+
+
 def test_edits_to_the_plan_are_kept_and_win(pairs, here, cli, tmp_path):
     out = tmp_path / "out"
-    cli("run", pairs, "--out", out)
+    cli("run", pairs, "--out", out, "--folds", 2)
     edited = (out / "study.yaml").read_text().replace("trials: 2", "trials: 3")
     (out / "study.yaml").write_text(edited)
     status, _, said = cli("run", pairs, "--out", out, "--metric", "macro_f1")
@@ -99,7 +121,7 @@ def test_flags_reach_the_plan(named, here, cli, tmp_path):
     flags += [f"--label={code}={name}" for name, code in codes.items()]
     status, printed, said = cli("run", files[0], "--out", tmp_path / "out", *flags)
     summary = summary_of(tmp_path / "out")
-    assert (status, "Test macro F1: " in printed, "15% for dev, grouped by premise" in said) == (0, True, True)
+    assert (status, "Test macro F1: " in printed, "5 folds, grouped by premise" in said) == (0, True, True)
     assert [trial["chain"] for trial in summary["trials"]] == [[], ["snli-train"]] * 2
     assert len(rows_of(tmp_path / "out/predictions/test/labels.csv")) == 21
     assert "already trained on SNLI" in summary["warnings"][0]
@@ -126,12 +148,12 @@ def test_a_column_that_looks_like_a_patient_id_is_pointed_out(named, cli, tmp_pa
 def test_an_encoder_that_cannot_be_had_is_left_out_until_it_can(pairs, named, encoder, here, cli, tmp_path):
     named.append(str(tmp_path / "later"))
     assert f"Warning: {named[1]} is left out" in cli("check", pairs)[1]
-    assert cli("run", pairs, "--out", tmp_path / "out")[0] == 0
+    assert cli("run", pairs, "--out", tmp_path / "out", "--folds", 0)[0] == 0
     assert f"{named[1]} is left out" in summary_of(tmp_path / "out")["warnings"][0]
     (tmp_path / "later").symlink_to(encoder)
     assert cli("run", pairs, "--out", tmp_path / "out")[0] == 0
     summary = summary_of(tmp_path / "out")
-    assert (summary["trials"][-1]["encoder"], summary["warnings"]) == (named[1], [])
+    assert (summary["trials"][-1]["encoder"], warnings_of(summary)) == (named[1], [])
     named[:] = ["nobody/nothing"]
     status, _, said = cli("run", pairs, "--out", tmp_path / "none")
     assert (status, "No encoder can be had" in said, (tmp_path / "none").exists()) == (2, True, False)

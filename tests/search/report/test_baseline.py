@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from kit import rewrite, rows_of, summary_of
+from kit import rewrite, rows_of, summary_of, warnings_of
 
 from nlichain import InputError, predict_pairs, run_study
 from nlichain.search.commands.demo import generated_pairs
@@ -82,7 +82,7 @@ def test_auto_keeps_a_head_only_with_pairs_enough_to_move_it(keeping, nli_encode
 def test_a_target_that_the_checkpoint_has_seen_heads_the_report(keeping, here, tmp_path):
     keeping()
     (tmp_path / "test.jsonl").rename(tmp_path / "snli_1.0_test.jsonl")
-    (warning,) = run_study(keeping(target={"test": "snli_1.0_test.jsonl"}), tmp_path / "out")["warnings"]
+    (warning,) = warnings_of(run_study(keeping(target={"test": "snli_1.0_test.jsonl"}), tmp_path / "out"))
     page = (tmp_path / "out/report.html").read_text()
     assert "was trained on SNLI" in warning
     assert page.index("DO NOT REPORT") < page.index("<h1>")

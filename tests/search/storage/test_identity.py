@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from kit import files_in, rewrite, small_study, summary_of
+from kit import files_in, rewrite, small_study, summary_of, warnings_of
 
 from nlichain import InputError, RunError, run_study
 from nlichain.search.tuning.schedule import Schedule
@@ -64,7 +64,7 @@ def test_when_every_trial_fails_the_advice_works_in_the_same_folder(study, tmp_p
         run_study(study(**first), tmp_path / "out")
     found = run_study(study(**mended), tmp_path / "out")
     assert found["trials"] == run_study(study(**mended), tmp_path / "fresh")["trials"]
-    assert found["warnings"] == []
+    assert warnings_of(found) == []
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_an_encoder_that_always_fails_is_dropped_with_the_reason_and_may_be_mend
     shutil.copy(encoder / "model.safetensors", bad)
     (bad / "note.txt").write_text("mended")
     mended = run_study(file, tmp_path / "out")
-    assert ({trial["status"] for trial in mended["trials"]}, mended["warnings"]) == ({"finished"}, [])
+    assert ({trial["status"] for trial in mended["trials"]}, warnings_of(mended)) == ({"finished"}, [])
     assert any(trial["encoder"] == "bad" for trial in mended["trials"])
 
 

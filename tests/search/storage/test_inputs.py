@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from kit import files_in, rewrite, rows_of, small_study, summary_of
+from kit import files_in, rewrite, rows_of, small_study, summary_of, warnings_of
 
 from nlichain import run_study
 
@@ -30,7 +30,7 @@ def test_corrected_test_labels_count_and_are_named(finished, cli, here, command)
         status, _, said = cli(command, *arguments)
         found = summary_of(out)
         assert (status, found["ensemble"]["test_accuracy"], here) == (0, pytest.approx(truth), [])
-        assert len(found["warnings"]) == 1
+        assert len(warnings_of(found)) == 1
         assert all(re.search(notice, text) for text in (said, found["warnings"][0]))
     assert "6 of 40 test labels changed" in (out / "report.html").read_text()
 
@@ -86,7 +86,7 @@ def test_a_correction_that_also_drops_a_pair_is_named(finished, cli):
 def test_a_correction_with_a_typo_is_named_without_its_text(finished, cli):
     rewrite(finished / "test.jsonl", lambda pair: pair | {"label": pair["label"].replace("neutral", "nuetral")})
     assert "'nuetral'" in cli("report", finished / "out")[2]
-    (warning,) = summary_of(finished / "out")["warnings"]
+    (warning,) = warnings_of(summary_of(finished / "out"))
     assert ("are now refused" in warning, "nuetral" in warning) == (True, False)
 
 
@@ -99,3 +99,39 @@ def test_labels_that_the_user_puts_beside_an_unlabelled_test_split_are_scored_an
     assert cli("select", out)[0] == 0
     assert summary_of(out)["ensemble"]["test_accuracy"] == expected["test_accuracy"]
     assert run_study(finished / "study.yaml", out)["ensemble"]["test_accuracy"] == expected["test_accuracy"]
+
+
+@pytest.mark.parametrize("recorded", [True, False], ids=["on record", "from an earlier release"])
+def test_a_report_says_that_test_was_scored_before(finished, cli, recorded):
+    out, before = finished / "out", summary_of(finished / "out")["ensemble"]["test_accuracy"]
+    if not recorded:
+        manifest = json.loads((out / "study.json").read_text())
+        (out / "study.json").write_text(json.dumps({k: v for k, v in manifest.items() if k != "test_scorings"}))
+    else:
+        assert "scored before" not in cli("report", out)[2]
+    cli("select", out, "--members", "t000", "t002")
+    cli("report", out)
+    cli("export", out, "--out", finished / "model", "--no-log")
+    for name in ("out/report.html", "out/summary.json", "model/README.md"):
+        assert (
+            f"scored before, in earlier runs, for 1 other selection (accuracy {before:.3f})"
+            in (finished / name).read_text()
+        )
+
+
+def test_a_test_file_may_replace_a_fraction_whose_pairs_then_stay_unused(study, here, cli, tmp_path):
+    changes, out = {"chains": [[]], "search": {"trials": 1}}, tmp_path / "out"
+    cli("run", study(target={"test": 0.25, "dev": 0.25}, **changes), "--out", out)
+    before = summary_of(out)["trials"]
+    for command in ("check", "run", "run"):
+        status, printed, said = cli(command, study(target={"dev": 0.25}, **changes), "--out", out)
+        assert (status, "`target.test: 0.25` held out stay unused" in printed + said) == (0, True)
+    assert (summary_of(out)["trials"], len({job.stage.key for job in here})) == (before, 1)
+    assert len(rows_of(out / "predictions/test/t000.csv")) == 40
+    assert "changed after the study ran" not in cli("report", out)[2]
+
+
+def test_whole_groups_that_miss_the_fraction_are_pointed_out(study, cli, tmp_path):
+    file, rows = study(target={"dev": 0.2}), iter(range(48))
+    rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"patient": next(rows) // 25})
+    assert "whole groups give dev 47.9% of the pairs (23), where `target.dev` asks for 20%" in cli("check", file)[1]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from kit import new_schedule, simulate, summary_of
+from kit import new_schedule, simulate, summary_of, warnings_of
 
 from nlichain.search.tuning import budget
 from nlichain.search.tuning.plan import Plan
@@ -83,7 +83,7 @@ def test_a_limit_too_short_for_a_trial_gives_the_untouched_model_and_a_later_run
     assert (status, summary["trials"], summary["ensemble"]["members"]) == (0, [], {"z000": 1})
     assert "the time limit is too short for one trial" in said
     assert cli("run", file, "--out", out, "--time-limit", "10h")[0] == 0
-    assert (len(summary_of(out)["trials"]), summary_of(out)["warnings"]) == (4, [])
+    assert (len(summary_of(out)["trials"]), warnings_of(summary_of(out))) == (4, [])
 
 
 def test_a_trial_that_outlasts_its_estimate_is_set_aside_and_goes_on_later(study, here, cli, tmp_path, monkeypatch):

@@ -1,0 +1,70 @@
+"""Two ways of training, each run several times: a difference whose spread counts both the pairs and the seeds."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtr
+
+from nlichain.ensembling.intervals import FEWEST_GROUPS, Jackknife, difference_variance, left_out_scores, quantile
+from nlichain.ensembling.significance import POWER, Difference, Scored
+from nlichain.trainables.common.metrics import Metric
+
+ONE_SEED = "one trial on each side cannot tell the way of training from the luck of a seed"
+
+
+@dataclass(frozen=True)
+class Matched:
+    """The runs of both ways under one setting. `starts` says which of the second's began from the same weights."""
+
+    first: Sequence[Scored]
+    second: Sequence[Scored]
+    starts: Sequence[Hashable]
+
+
+def mean_gain(settings: Sequence[Matched], metric: Metric) -> Difference:
+    """The second way less the first, averaged over seeds and then over settings, with Welch's t-test.
+
+    Both variances hold the noise of a single run on a single pair, so the test errs on the side of no finding.
+    """
+    scores = [
+        [np.array([left_out_scores(metric, run.counts) for run in side]) for side in (each.first, each.second)]
+        for each in settings
+    ]
+    found = Jackknife.of(np.mean([second.mean(0) - first.mean(0) for first, second in scores], axis=0))
+    any_run = settings[0].first[0]
+    seeds = _over_seeds([(first[:, 0], second[:, 0]) for first, second in scores], [s.starts for s in settings])
+    if seeds is None or len(any_run.counts) < FEWEST_GROUPS:
+        return Difference(found.value, None, None, None, any_run.withheld("accuracy") or ONE_SEED)
+    parts = [(difference_variance(found, metric, any_run.counts), len(any_run.counts) - 1), seeds]
+    variance = sum(part for part, _ in parts)
+    freedom, error = variance**2 / sum(part**2 / own for part, own in parts), variance**0.5
+    p, t = 2 * float(stdtr(freedom, -abs(found.value) / error)), quantile(freedom)
+    if withheld := any_run.withheld(metric):
+        return Difference(found.value, None, p, None, withheld)
+    interval = max(-1.0, found.value - t * error), min(1.0, found.value + t * error)
+    return Difference(found.value, interval, p, (t + quantile(freedom, POWER)) * error, None)
+
+
+def _over_seeds(
+    scores: Sequence[tuple[np.ndarray, np.ndarray]], starts: Sequence[Sequence[Hashable]]
+) -> tuple[float, int] | None:
+    """The variance that seeds give the mean gain, and its degrees of freedom: the largest of three reckonings."""
+    cells, gains = (
+        [side for both in scores for side in both],
+        [second.mean() - first.mean() for first, second in scores],
+    )
+    found = []
+    if freedom := sum(len(cell) - 1 for cell in cells):  # from repeats of one setting
+        within = sum(cell.var() * len(cell) for cell in cells) / freedom
+        found.append((within * sum(1 / len(cell) for cell in cells) / len(scores) ** 2, freedom))
+    elif len(gains) > 1:  # each setting had seeds of its own
+        found.append((np.var(gains, ddof=1) / len(gains), len(gains) - 1))
+    by_start: dict[Hashable, list[float]] = {}
+    for (first, second), own in zip(scores, starts, strict=True):
+        for value, start in zip(second, own, strict=True):
+            by_start.setdefault(start, []).append(value - first.mean())
+    if len(by_start) > 1:  # runs from one start share its luck, which no number of them averages out
+        means = [np.mean(each) for each in by_start.values()]
+        found.append((np.var(means, ddof=1) / len(means), len(means) - 1))
+    return max(((float(variance), freedom) for variance, freedom in found), default=None)

@@ -1,0 +1,98 @@
+import json
+import shutil
+
+import pytest
+from kit import files_in, rewrite, rows_of, small_study, summary_of
+
+from nlichain import run_study
+
+
+@pytest.fixture
+def compare(cli):
+    def run(*arguments):
+        status, printed, said = cli("compare", *arguments, "--json")
+        return json.loads(printed) if status == 0 else (status, said)
+
+    return run
+
+
+def right(out, name, split="test"):
+    gold = [row["label"] for row in rows_of(out / f"predictions/{split}/labels.csv")]
+    rows = [
+        {k: float(v) for k, v in row.items() if k != "id"} for row in rows_of(out / f"predictions/{split}/{name}.csv")
+    ]
+    return sum(max(row, key=row.get) == label for row, label in zip(rows, gold, strict=True)) / len(gold)
+
+
+def test_trials_files_and_the_folder_agree_with_the_summary_and_nothing_is_written(finished, compare, cli):
+    out = finished / "out"
+    cli("select", out, "--members", "t000", "t002")
+    before, summary, test = files_in(out), summary_of(out), out / "predictions/test"
+    found, verdict = compare(summary["best_single"]["id"], out, "--in", out), summary["verdict"]
+    assert [found[key] for key in ("difference", "interval", "p", "finding")] == [
+        verdict[key] for key in ("gain", "gain_interval", "p", "finding")
+    ]
+    by_id = compare("t000", "t001", "--in", out)
+    assert by_id["difference"] == pytest.approx(right(out, "t001") - right(out, "t000"))
+    for labels in (test / "labels.csv", finished / "test.jsonl"):
+        by_file = compare(test / "t000.csv", test / "t001.csv", "--labels", labels)
+        assert (by_file["difference"], by_file["p"]) == (by_id["difference"], by_id["p"])
+    assert f"{100 * by_id['detectable_difference']:.1f} points" in cli("compare", "t000", "t001", "--in", out)[1]
+    assert files_in(out) == before
+
+
+@pytest.mark.parametrize("form", ["csv", "mediqa"])
+def test_what_predict_writes_is_a_side(finished, compare, cli, form):
+    cli("predict", finished / "out", finished / "test.jsonl", "--out", finished / "p.csv", "--format", form)
+    header, *rows = (finished / "p.csv").read_text().splitlines()
+    (finished / "p.csv").write_text("\n".join([header, *reversed(rows)]))
+    found = compare(finished / "out", finished / "p.csv")
+    assert (found["difference"], found["p"], found["finding"]) == (0, 1, "none")
+
+
+def test_a_chain_or_an_encoder_is_its_best_trial_on_dev(finished, compare, encoder):
+    out = finished / "out"
+    trials = summary_of(out)["trials"]
+    found = compare("direct", "first", "--in", out)
+    for side, chain in (("a", []), ("b", ["first"])):
+        own = {trial["id"]: trial["dev_accuracy"] for trial in trials if trial["chain"] == chain}
+        name = found[side]["model"][:4]
+        assert (own[name], found[side]["score"]) == (max(own.values()), right(out, name))
+    assert compare(encoder.name, "t000", "--in", out)["a"]["model"].startswith(summary_of(out)["best_single"]["id"])
+    assert "nearest name is 'first'" in compare("direct", "frist", "--in", out)[1]
+    assert "--in STUDY" in compare("t000", out)[1]
+
+
+def test_without_test_labels_folders_are_cross_validated(finished, compare, encoder):
+    other = run_study(
+        small_study(finished, encoder, target={"test": None}, chains=[[]], search={"trials": 2}), finished / "b"
+    )
+    found, own = compare(finished / "out", finished / "b"), summary_of(finished / "out")
+    assert found["basis"] == "cv"
+    assert found["difference"] == pytest.approx(other["ensemble"]["cv_accuracy"] - own["ensemble"]["cv_accuracy"])
+
+
+def test_other_pairs_labels_or_text_are_refused_with_how_they_differ(finished, compare, encoder):
+    test, copy = finished / "out/predictions/test", finished / "copy.csv"
+    copy.write_text("".join((test / "t000.csv").read_text().splitlines(keepends=True)[:-3]))
+    status, said = compare(test / "t001.csv", copy, "--labels", test / "labels.csv")
+    assert (status, "37 ids are in both, and 3 only in" in said) == (2, True)
+    copy.write_text((test / "t000.csv").read_text().replace("neutral", "maybe"))
+    assert "has the labels" in compare(finished / "out", copy)[1]
+    assert compare(finished / "out", copy, "--label", "maybe=neutral")["b"]["score"] == right(finished / "out", "t000")
+    assert "--labels FILE" in compare(test / "t000.csv", test / "t001.csv")[1]
+    file = small_study(finished, encoder, target={"test": "other.jsonl"}, chains=[[]], search={"trials": 1})
+    for change, cause in (({"label": "neutral"}, "different labels for"), ({"premise": "no"}, "their text differs")):
+        rewrite(shutil.copy(finished / "test.jsonl", finished / "other.jsonl"), lambda pair, own=change: pair | own)
+        run_study(file, finished / "b")
+        assert cause in compare(finished / "out", finished / "b")[1]
+
+
+def test_under_six_patients_no_test_is_possible(compare, tmp_path):
+    for name, row in {"y": "{},yes,{}", "a": "{},no", "b": "{},yes"}.items():
+        rows = [row.format(at, at % 5) for at in range(100)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["id,label" + ",patient_id" * (name == "y"), *rows]))
+    (tmp_path / "y.csv").write_text((tmp_path / "y.csv").read_text().replace("\n0,yes", "\n0,no"))
+    found = compare(tmp_path / "a.csv", tmp_path / "b.csv", "--labels", tmp_path / "y.csv")
+    assert (found["finding"], found["p"], found["interval"], found["groups"]) == ("unknown", None, None, 5)
+    assert found["sentence"].startswith("No test is possible")

@@ -1,0 +1,94 @@
+"""Tables and figures that go into a paper."""
+
+import os
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from kit import rows_of, summary_of
+
+from nlichain.search.report.latex import latex
+from nlichain.search.report.plots import Plot, drawing, log_axis
+from nlichain.search.report.table import Ranged, Table, best, down
+
+
+@pytest.fixture
+def overfull(tmp_path):
+    if not shutil.which("pdflatex"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("pdflatex is not installed")
+
+    def boxes(tables):
+        body = "\n\n".join(tables)
+        start = r"\documentclass[a4paper]{article}\usepackage{booktabs}\begin{document}"
+        (tmp_path / "paper.tex").write_text(f"{start}\n{body}\n\\end{{document}}\n")
+        done = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, input=b"")
+        assert done.returncode == 0, done.stdout[-2000:]
+        return re.findall(rb"Overfull.*", done.stdout)
+
+    return boxes
+
+
+def test_every_table_of_a_study_fits_a4(finished, overfull):
+    tables = [path.read_text() for path in (finished / "out/tables").glob("*.tex")]
+    assert (len(tables) > 15, overfull(tables)) == (True, [])
+    assert overfull([tables[0].replace(r"\toprule", r"\toprule" + "W" * 60 + r"\\")])
+
+
+def test_so_do_wide_long_and_unbroken_ones(overfull):
+    draw, tables = np.random.default_rng(0), []
+
+    def text(most):
+        return "".join(draw.choice(list("WMabcdefghil_&%$#{}~^\\/-→  "), draw.integers(1, most)))
+
+    kinds = [lambda: text(12), lambda: text(90), lambda: "W" * 50, draw.random, lambda: int(draw.integers(10**6))]
+    kinds.append(lambda: Ranged(-draw.random(), "+.3f", (-1, 1)))
+    for columns, length in [*((draw.integers(2, 12), 3) for _ in range(30)), (42, 40), (4, 200)]:
+        makers = [kinds[at] for at in draw.integers(0, len(kinds), columns)]
+        rows = [[make() for make in makers] for _ in range(length)]
+        above = ["", *[text(30)] * (columns - 1)] * (columns % 2)
+        bold = best(rows, *(down(rows, at) for at in range(columns)))
+        tables.append(latex(Table("", text(30), [text(40) for _ in makers], rows, bold=bold, above=above)))
+    assert overfull(tables) == []
+
+
+def test_the_papers_grids_have_the_best_figure_in_bold_and_models_for_rows(finished):
+    tables, trials = finished / "out/tables", summary_of(finished / "out")["trials"]
+    chained, direct = (max(t["dev_accuracy"] for t in trials if t["chain"] == chain) for chain in (["first"], []))
+    assert float(rows_of(tables / "two-stage.csv")[0]["first"]) == pytest.approx(chained, abs=1e-6)
+    assert re.findall(r"textbf\{(.*?)\}", (tables / "strategies.tex").read_text()) == [f"{max(chained, direct):.3f}"]
+    counts = [row["ensemble"] for row in rows_of(tables / "errors-by-label-dev.csv")]
+    (line,) = re.findall(r"^Ensemble &.*", (tables / "errors-by-label-dev.tex").read_text(), re.M)
+    assert re.findall(r"\d+", line) == counts
+
+
+def test_a_negative_gain_and_its_interval_are_numbers_in_csv(finished, cli):
+    worst = min(summary_of(finished / "out")["trials"], key=lambda trial: trial["dev_accuracy"])["id"]
+    cli("select", finished / "out", "--members", worst)
+    row, verdict = rows_of(finished / "out/tables/headline.csv")[-1], summary_of(finished / "out")["verdict"]
+    figures = [float(row[name]) for name in ("gain", "gain low", "gain high")]
+    assert (figures, verdict["gain"] < 0) == (
+        pytest.approx([verdict["gain"], *verdict["gain_interval"]], abs=1e-5),
+        True,
+    )
+
+
+def test_each_plot_is_also_a_pdf_and_an_svg(finished):
+    figures = finished / "out/figures"
+    assert len([*figures.glob("*.svg")]) == (finished / "out/report.html").read_text().count("<svg") == 4
+    for path in figures.glob("*.svg"):
+        assert ElementTree.parse(path).getroot().tag == "{http://www.w3.org/2000/svg}svg"
+        assert path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize("values", [[3e-5], [1.5e-5, 1.6e-5], [1e-5, 5e-5], [5e-5, 1e-3], [10, 5000]])
+def test_no_two_ticks_of_a_rate_axis_read_alike(values):
+    with drawing(Plot("", "")) as axes:
+        axes.plot(values, values)
+        log_axis(axes, values)
+    low, high = axes.get_xlim()
+    ticks = {tick: label.get_text() for tick, label in zip(axes.get_xticks(), axes.get_xticklabels(), strict=True)}
+    shown = {tick: float(text) for tick, text in ticks.items() if low <= tick <= high}
+    assert (len(shown) > 1, list(shown)) == (True, pytest.approx(list(shown.values())))
