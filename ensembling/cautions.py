@@ -15,8 +15,8 @@ def about_size(dev: Scored) -> Iterator[str]:
     pairs, errors = len(dev.pool.gold), int((dev.predictions != dev.pool.gold).sum())
     if pairs < FEWEST_TO_SELECT and len(dev.pool.probabilities) > 1:
         yield (
-            f"dev is too small to select on: among {pairs} pairs, luck moves a score by several points. Label more, or "
-            "score every labelled pair with `target.folds`"
+            f"dev is too small to select on: among {pairs} pairs, luck moves a score by several points. Label more. "
+            "With `target.folds`, every pair outside test counts as dev"
         )
     if min(errors, pairs - errors) < FEWEST_TO_CALIBRATE:
         yield (

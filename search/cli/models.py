@@ -2,7 +2,9 @@
 
 import os
 import shlex
+import shutil
 import sys
+import sysconfig
 from argparse import Namespace
 from pathlib import Path
 
@@ -27,20 +29,19 @@ def _log(directory: StudyDirectory, export: Path) -> None:
     from nlichain.search.commands.export import log_model
     from nlichain.search.tracking.process import tracking_uri
 
+    needed = {"MLFLOW_DISABLE_TELEMETRY": "true"}
+    if "MLFLOW_TRACKING_URI" not in os.environ:  # the user's own may hold a password. Asked first: logging sets it
+        needed["MLFLOW_TRACKING_URI"] = tracking_uri(directory.local_folder)
     try:
         uri = log_model(directory, export)
     except Exception as error:  # the export stands, whatever is wrong with MLflow
-        print(f"Warning: the export is whole, but MLflow did not take it: {first_line(error)}", file=sys.stderr)
+        cause = first_line(getattr(error.__cause__, "orig", error))  # the database's own words, if it has any
+        print(printable(f"Warning: the export is whole, but MLflow did not take it: {cause}"), file=sys.stderr)
         return
-    named = (
-        ""
-        if "MLFLOW_TRACKING_URI" in os.environ
-        else f"MLFLOW_TRACKING_URI={shlex.quote(tracking_uri(directory.local_folder))} "
-    )
-    print(
-        f"Logged to MLflow. To serve it:\n"
-        f"  MLFLOW_DISABLE_TELEMETRY=true {named}mlflow models serve -m {uri} --env-manager local"
-    )
+    words = [f"{name}={shlex.quote(value)}" for name, value in needed.items()]
+    if shutil.which("mlflow") != str(Path(scripts := sysconfig.get_path("scripts"), "mlflow")):
+        words.append(f'PATH={shlex.quote(scripts)}:"$PATH"')  # mlflow finds its own server there too
+    print(f"Logged to MLflow. To serve it:\n  {' '.join(words)} mlflow models serve -m {uri} --env-manager local")
 
 
 def predict(arguments: Namespace) -> None:

@@ -11,7 +11,7 @@ from nlichain.search.report.options import ReportOptions
 from nlichain.search.storage.bundle import bundle_of, require_selection
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.scorings import with_scoring
-from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker
+from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker, require_room, silenced
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 
@@ -48,7 +48,9 @@ def log_model(directory: StudyDirectory, export: Path) -> str:
     """Log an export under the study's MLflow run. Returns its URI."""
     manifest = directory.manifest()
     directory.local_folder.mkdir(parents=True, exist_ok=True)
-    tracker = Tracker(directory.local_folder, manifest.id, manifest.name)
-    if STUDY_RUN not in tracker.ids:
-        tracker.update(Run(STUDY_RUN, manifest.name, "FINISHED"))
-    return tracker.log_model(export)
+    require_room(directory.local_folder, sum(path.stat().st_size for path in export.rglob("*")))
+    with silenced():
+        tracker = Tracker(directory.local_folder, manifest.id, manifest.name)
+        if STUDY_RUN not in tracker.ids:
+            tracker.update(Run(STUDY_RUN, manifest.name, "FINISHED"))
+        return tracker.log_model(export)

@@ -5,6 +5,7 @@ earlier one, and anything that MLflow missed is made good by sending the record 
 """
 
 import json
+import logging
 import os
 import shutil
 import sqlite3
@@ -12,8 +13,9 @@ import sys
 import tempfile
 import threading
 import time
+import warnings
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -21,7 +23,7 @@ from typing import Any
 from urllib.parse import quote
 
 from nlichain.trainables.common.environment import keep_private
-from nlichain.trainables.common.errors import first_line
+from nlichain.trainables.common.errors import RunError, first_line
 from nlichain.trainables.common.hashing import digest
 
 STUDY_RUN = "study"
@@ -42,6 +44,27 @@ class Run:
 
 def tracking_uri(folder: Path) -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
+
+
+def require_room(folder: Path, size: int) -> None:
+    """Where MLflow would keep a model in the folder. Half a copy would take what room is left."""
+    if os.environ.get("MLFLOW_TRACKING_URI"):
+        return
+    if not os.access(folder, os.W_OK):
+        raise RunError(f"{folder} is read-only")
+    if (free := shutil.disk_usage(folder).free) < size:
+        raise RunError(f"its copy takes {size / 1e6:,.1f} MB, and {folder} has {free / 1e6:,.1f} MB free")
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """MLflow advises on what our users do not control, and logs a traceback for each error that it then raises."""
+    logging.disable()
+    try:
+        with warnings.catch_warnings(record=True):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 def _database(folder: Path) -> None:

@@ -3,10 +3,9 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 from urllib.error import URLError
 from urllib.request import Request, urlopen
 
@@ -75,7 +74,9 @@ def test_mlflow_holds_each_trial_once_with_its_curve_and_lineage(demo):
 
 def test_the_ui_of_a_moved_folder_serves_the_report(demo, tmp_path):
     moved, port = shutil.copytree(demo[0], tmp_path / "moved"), free_port()
-    with started(*NLICHAIN, "ui", moved, "--port", port, "--no-browser", stdout=subprocess.PIPE) as ui:
+    printed = shlex.split(re.search(r"^MLflow: nlichain (.*)", demo[1].stdout, re.M)[1])
+    printed[printed.index(str(demo[0]))] = moved
+    with started(*NLICHAIN, *printed, "--port", port, "--no-browser", stdout=subprocess.PIPE) as ui:
         assert f"http://127.0.0.1:{port}" in ui.stdout.readline()
         (study,) = [
             run for run in mlflow_runs(f"sqlite:///{moved}/mlflow.db")[1] if run.data.tags["nlichain.kind"] == "study"
@@ -90,22 +91,18 @@ def test_the_ui_of_a_moved_folder_serves_the_report(demo, tmp_path):
         eventually(lambda: answer(f"http://127.0.0.1:{port}/health") is None, 30)
 
 
-def test_the_served_mlflow_model_gives_the_labels_that_predict_gives(demo, cli, tmp_path):
-    out, port, test = shutil.copytree(demo[0], tmp_path / "out"), free_port(), demo[0] / "generated/notes-test.jsonl"
-    printed = subprocess.run([*NLICHAIN, "export", out, "--out", tmp_path / "model"], capture_output=True, text=True)
-    uri = re.search(r"-m (\S+)", printed.stdout)
-    assert uri, printed.stderr
+def test_the_printed_command_serves_a_model_with_the_labels_that_predict_gives(demo, cli, tmp_path):
+    out, port = shutil.copytree(demo[0], tmp_path / "it's $HOME"), free_port()
+    test = demo[0] / "generated/notes-test.jsonl"
+    bare = {"env": os.environ | {"PATH": os.defpath}, "cwd": tmp_path}  # as where the venv is not activated
+    printed = subprocess.run([*NLICHAIN, "export", out, "--out", "model"], capture_output=True, text=True, **bare)
+    assert [line for line in printed.stderr.splitlines() if not line.startswith("Warning: dev is too small")] == []
     cli("predict", tmp_path / "model", test, "--out", tmp_path / "p.csv")
     shutil.rmtree(tmp_path / "model")
-    variables = {
-        "MLFLOW_TRACKING_URI": f"sqlite:///{out}/mlflow.db",
-        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-    }
     pairs = [
         {key: json.loads(line)[key] for key in ("premise", "hypothesis")} for line in test.read_text().splitlines()
     ]
-    serve = [sys.executable, "-m", "mlflow", "models", "serve", "-m", uri[1], "--env-manager", "local", "--port", port]
-    with started(*serve, env=os.environ | variables, cwd=tmp_path) as server:
+    with started("sh", "-c", f"{printed.stdout.splitlines()[-1]} --port {port}", **bare) as server:
         eventually(lambda: answer(f"http://127.0.0.1:{port}/ping") or server.poll() is not None)
         served = json.loads(answer(f"http://127.0.0.1:{port}/invocations", {"dataframe_records": pairs}))["predictions"]
     assert [row["label"] for row in served] == [row["label"] for row in rows_of(tmp_path / "p.csv")]

@@ -1,6 +1,10 @@
 import json
+import logging
+import os
+import re
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,6 +13,7 @@ from kit import rewrite, rows_of, summary_of
 
 from nlichain.ensembling import predict_pairs
 from nlichain.search import run_study
+from nlichain.search.tracking.process import Tracker
 
 FORMAT_1 = Path(__file__).parents[2] / "fixtures/format-1"
 pytestmark = pytest.mark.usefixtures("here")
@@ -121,3 +126,21 @@ def test_repeated_ids_get_the_same_suffixes_in_run_and_predict(study, cli, tmp_p
         [row["id"] for row in rows_of(tmp_path / name)] for name in ("p.csv", "out/predictions/test/t000.csv")
     )
     assert (ours, len(set(ours)), ours[:4]) == (theirs, 40, ["1", "1#3", "2", "1#2"])
+
+
+@pytest.mark.parametrize("fault", ["is read-only", "MB free", "attempt to write a readonly database"])
+def test_a_folder_that_cannot_take_mlflows_copy_costs_one_line(finished, cli, tmp_path, monkeypatch, caplog, fault):
+    """Permissions do not bind root, so the system's answers are stood in for."""
+    if fault == "is read-only":
+        monkeypatch.setattr(os, "access", lambda path, mode, **_: (path, mode) != (finished / "out", os.W_OK))
+    elif fault == "MB free":
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: Mock(free=100))
+    else:
+        Tracker(finished / "out", "", "another")
+        database = shutil.copy(finished / "out/mlflow.db", tmp_path)
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///file:{database}?mode=ro&uri=true")
+    logging.getLogger("mlflow").addHandler(caplog.handler)
+    status, printed, said = cli("export", finished / "out", "--out", tmp_path / "model")
+    assert (status, "serve" in printed, (tmp_path / "model/ensemble.json").exists()) == (0, False, True)
+    assert re.fullmatch(rf"Warning: the export is whole, but MLflow did not take it: .*{fault}", said.splitlines()[-1])
+    assert [record for record in caplog.records if record.exc_info] == []

@@ -48,8 +48,10 @@ def test_each_pair_is_scored_by_the_model_that_did_not_see_it_and_test_by_their_
 
 
 def test_a_fold_runs_every_epoch_and_keeps_the_last(study, here, tmp_path):
-    training = {"max_epochs": 6, "patience": 1}
-    run_study(study(target={"folds": 3}, chains=[[]], search={"trials": 1}, training=training), tmp_path / "out")
+    training, draw = {"max_epochs": 6, "patience": 1}, np.random.default_rng(0)
+    file = study(target={"folds": 3}, chains=[[]], search={"trials": 1, "learning_rate": [0.01]}, training=training)
+    rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"label": LABELS[draw.integers(3)]})  # so that scores wander
+    run_study(file, tmp_path / "out")
     outcomes = [stage.outcome for stage in StudyDirectory(tmp_path / "out").trials()[0].stages]
     assert [(len(each.epochs), each.best_index) for each in outcomes] == [(6, 5)] * 3
     assert any(each.best.score < max(epoch.score for epoch in each.epochs) for each in outcomes)
@@ -103,6 +105,14 @@ def test_an_untouched_model_is_scored_once_and_a_curve_keeps_the_first_fold_out(
     assert row["accuracy"] == StudyDirectory(tmp_path / "out").trials("curve")[0].outcome.best.accuracy
 
 
+def test_a_curve_says_which_sizes_are_above_the_data(study, here, cli, tmp_path):
+    file = study(chains=[[]], curve={"sizes": [500, 1000], "seeds": 1, "min_steps": 1})
+    assert (
+        "train has 48 pairs, so that size takes the place of 500 and 1,000"
+        in cli("curve", file, "--out", tmp_path / "out")[2]
+    )
+
+
 def test_what_folds_ask_of_a_study_file(study, finished, tmp_path):
     assert read_study(study(target={"folds": 5, "dev": None}, training={"max_epochs": None})).study.search.max_epochs
     assert len(read_corpus(read_study(study(target={"folds": 5, "dev": 0.5})).study).train) == 48
@@ -119,14 +129,14 @@ def test_changed_labels_head_the_suspects_whose_text_stays_out_unless_asked_for(
 ):
     from nlichain.search.commands.demo import generated_pairs, write_pairs
 
-    write_pairs(tmp_path / "train.jsonl", pairs := generated_pairs(120, 0, noise=0))
-    changed = {pair["id"]: LABELS[LABELS.index(pair["label"]) - 1] for pair in pairs[::15]}
+    write_pairs(tmp_path / "train.jsonl", pairs := generated_pairs(480, 0, noise=0))
+    changed = {pair["id"]: LABELS[LABELS.index(pair["label"]) - 1] for pair in pairs[::20]}
     rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"label": changed.get(pair["id"], pair["label"])})
     changes = {"encoders": [{"name": str(nli_encoder), "keep_head": True}], "chains": [[]], "search": {"trials": 1}}
     run_study(study(target={"folds": 3, "dev": None}, **changes), out := tmp_path / "out")
     rows = rows_of(out / "tables/suspect-labels.csv")
     assert list(rows[0]) == ["id", "label", "predicted", "confidence"]
-    assert sum(changed.get(row["id"]) == row["label"] for row in rows[:8]) >= 6
+    assert sum(changed.get(row["id"]) == row["label"] for row in rows[:20]) >= 10  # one, by chance
     assert sorted(rows, key=lambda row: -float(row["confidence"])) == rows
     for flags in (["--with-text"], []):
         cli("report", out, *flags)

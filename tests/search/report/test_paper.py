@@ -34,7 +34,7 @@ def overfull(tmp_path):
 def test_every_table_of_a_study_fits_a4(finished, overfull):
     tables = [path.read_text() for path in (finished / "out/tables").glob("*.tex")]
     assert (len(tables) > 15, overfull(tables)) == (True, [])
-    assert overfull([tables[0].replace(r"\toprule", r"\toprule" + "W" * 60 + r"\\")])
+    assert overfull([tables[0].replace(r"\toprule", r"\toprule " + "W" * 60 + r"\\")])
 
 
 def test_so_do_wide_long_and_unbroken_ones(overfull):
