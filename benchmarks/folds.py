@@ -30,7 +30,7 @@ from nlichain.trainables.data.reader import read_pairs
 
 DRAWS = {
     "holdout": {("SICK", 600): 20, ("HealthVer", 600): 5, ("COVID-Fact", 600): 5},
-    "sizes": {("SICK", 60): 10, ("HealthVer", 60): 10, ("SICK", 200): 10, ("HealthVer", 200): 5, ("SICK", 2000): 3},
+    "sizes": {("SICK", 60): 6, ("SICK", 200): 6},
 }
 SPLITS = {"hold-out": {"dev": 0.15, "stratify": True}, "folds": {"folds": 5}}  # the two that `run FILE` chooses from
 OUTSIDE = 1000
@@ -200,7 +200,7 @@ def shuffled(seed: int, work: Path) -> list[object]:
     from nlichain.search.config.loader import read_study
     from nlichain.search.data.splits import read_target
 
-    folder, _ = relabelled("shuffled", 600, 1, seed, work)
+    folder, _ = relabelled("shuffled", 300, 1, seed, work)
     study = settings({"train": "train.jsonl", "folds": 5}, 24, {"low": 1e-4, "high": 1e-3})
     summary, _ = run(study, folder / "out", work)
     folds = read_target(read_study(folder / "out.yaml").study).by_fold

@@ -7,7 +7,8 @@ import numpy as np
 from harness import table
 
 from nlichain.ensembling.pool import Pool
-from nlichain.ensembling.significance import METRICS, Comparison, compare
+from nlichain.ensembling.seeds import Matched, mean_gain
+from nlichain.ensembling.significance import METRICS, Comparison, Difference, Scored, compare
 from nlichain.trainables.common.metrics import score
 
 
@@ -45,6 +46,31 @@ def power(draws: int) -> list[float]:
     return [float(np.mean([each.gain(metric).finding == "gain" for each in found])) for metric in METRICS]
 
 
+def false_transfers(settings: int, seeds: int, prefixes: int, draws: int) -> float:
+    """A chain that is no better than direct training, on 1,800 pairs. Seeds have a spread of 3 points."""
+    draw, found = np.random.default_rng(0), 0
+    pool = Pool([], ("a", "b"), np.zeros(1800, int), np.arange(1800) // 10, {})
+    for _ in range(draws):
+        hardness, starts = draw.random(1800), np.arange(settings * seeds).reshape(settings, seeds) % prefixes
+        skills = draw.normal(0.7, 0.03, (2, settings, seeds))
+        skills[1] += draw.normal(0, 0.03, prefixes)[starts] * (prefixes > 1)  # one prefix's luck is part of the answer
+        runs = [[[Scored(pool, 1 * (hardness > skill)) for skill in own] for own in side] for side in skills]
+        found += mean_gain([*map(Matched, *runs, starts.tolist())], "accuracy").finding != "none"
+    return found / draws
+
+
+def promised_power(pairs: int, groups: int, disagreement: float, draws: int) -> float:
+    """How often the difference that two equal models' comparison calls detectable is found, once it is true."""
+    draw, pool = np.random.default_rng(0), Pool([], ("a", "b"), np.zeros(pairs, int), np.arange(pairs) % groups, {})
+
+    def compared(gain: float) -> Difference:
+        luck = draw.random(pairs)  # wrong only in B, then wrong only in A
+        wrong = (luck >= disagreement / 2) & (luck < disagreement + gain), luck < disagreement / 2
+        return compare(pool, *(1 * each for each in wrong)).gain("accuracy")
+
+    return float(np.mean([compared(compared(0).detectable or 0).finding == "gain" for _ in range(draws)]))
+
+
 def coverage(labels: int, skewed: bool, pairs: int, groups: int, skill: float, draws: int, gains: bool = True) -> dict:
     """For each figure, the intervals that were given and those that held the truth. Skewed, rare labels are harder."""
     draw, ranks = np.random.default_rng([labels, pairs, groups]), np.arange(1, labels + 1.0)
@@ -70,6 +96,12 @@ def main(draws: int) -> None:
     rows = [[groups, *(f"{s:.1%}" for s in false_findings(groups, 4 * draws))] for groups in (2, 5, 6, 10, 30, 200)]
     table(f"Findings between equal models, in {4 * draws} draws", ["Groups", *METRICS], rows)
     table(f"A true gain of 5 points is found, in {draws} draws", METRICS, [[f"{s:.1%}" for s in power(draws)]])
+    cases = ((2, 1, 1), (4, 1, 1), (1, 2, 1), (1, 3, 1), (1, 4, 2))
+    rows = [[*case, f"{false_transfers(*case, draws):.1%}"] for case in cases]
+    table(f"Findings about a useless chain, in {draws} draws", ["Settings", "Seeds", "Prefixes", "Findings"], rows)
+    cases = ((1000, 1000, 0), (300, 300, 0.01), (300, 300, 0.2), (300, 6, 0.2))
+    rows = [[*case, f"{promised_power(*case, draws):.0%}"] for case in cases]
+    table("The difference that `compare` calls detectable is found", ["Pairs", "Groups", "Disagreement", "Found"], rows)
     rows = []
     for labels in (2, 3, 10, 40):
         cases = product((False, True), ((60, 60), (300, 300), (300, 10), (1000, 50)), (0.6, 0.95))

@@ -16,7 +16,7 @@ def about_size(dev: Scored) -> Iterator[str]:
     if pairs < FEWEST_TO_SELECT and len(dev.pool.probabilities) > 1:
         yield (
             f"dev is too small to select on: among {pairs} pairs, luck moves a score by several points. Label more. "
-            "With `target.folds`, every pair outside test counts as dev"
+            "If dev is a hold-out, `target.folds` would score every pair outside test"
         )
     if min(errors, pairs - errors) < FEWEST_TO_CALIBRATE:
         yield (
@@ -25,7 +25,7 @@ def about_size(dev: Scored) -> Iterator[str]:
         )
 
 
-def about_split(split: str, scored: Scored, metric: Metric) -> Iterator[str]:
+def about_split(split: str, scored: Scored, metric: Metric, model: str = "the selection") -> Iterator[str]:
     labels, (_, predicted, actual) = scored.pool.labels, scored.counts.sum(0)
     if lacking := [f"'{label}'" for label, count in zip(labels, actual, strict=True) if not count]:
         named = ", ".join(lacking[:5]) + f" and {len(lacking) - 5} more" * (len(lacking) > 5)
@@ -33,8 +33,8 @@ def about_split(split: str, scored: Scored, metric: Metric) -> Iterator[str]:
     value, majority = scored.estimate(metric).value, scored.majority(metric)
     scores = f"its {METRIC_NAMES[metric]} is {value:.3f}, and the majority baseline's {majority:.3f}"
     if np.count_nonzero(predicted) == 1 < len(scored.pool.gold):
-        yield f"the selection predicts one label, '{labels[predicted.argmax()]}', for every {split} pair: {scores}"
+        yield f"{model} predicts one label, '{labels[predicted.argmax()]}', for every {split} pair: {scores}"
     elif value <= majority:
-        yield f"on {split}, the selection does no better than always saying the commonest label: {scores}"
+        yield f"on {split}, {model} does no better than always saying the commonest label: {scores}"
     if reason := scored.withheld(metric):
         yield f"intervals on {split} {METRIC_NAMES[metric]} are withheld: {reason}"

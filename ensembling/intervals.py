@@ -60,7 +60,7 @@ def why_withheld(metric: Metric, counts: np.ndarray, labels: Sequence[str]) -> s
         having = np.count_nonzero(counts[:, 2], axis=0)
         if rare := [label for label, groups in zip(labels, having, strict=True) if groups < FEWEST_OF_A_LABEL]:
             which = f"the label '{rare[0]}' is" if len(rare) == 1 else f"{len(rare)} labels, such as '{rare[0]}', are"
-            return f"{which} in fewer than {FEWEST_OF_A_LABEL} groups, too few to say how well they are recognised"
+            return f"{which} in fewer than {FEWEST_OF_A_LABEL} groups, too few to measure"
     return None
 
 
@@ -83,9 +83,13 @@ def score_interval(metric: Metric, counts: np.ndarray) -> tuple[float, float]:
 
 def difference_variance(found: Jackknife, metric: Metric, counts: np.ndarray) -> float:
     """With that of two more pairs on which the models differ, one each way: seeing none is no certainty."""
+    return found.variance + 2 * one_pair(metric, counts) ** 2
+
+
+def one_pair(metric: Metric, counts: np.ndarray) -> float:
+    """About the most that one pair moves the score."""
     actual = counts[:, 2].sum(0)
-    one_pair = 1 / actual.sum() if metric == "accuracy" else 1 / (actual[actual > 0].min() * np.count_nonzero(actual))
-    return found.variance + 2 * float(one_pair) ** 2
+    return 1 / float(actual.sum() if metric == "accuracy" else actual[actual > 0].min() * np.count_nonzero(actual))
 
 
 def _wilson(share: np.ndarray, pairs: np.ndarray | float, z: float) -> tuple[np.ndarray, np.ndarray]:

@@ -2,9 +2,10 @@
 
 import csv
 import io
+import re
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,12 @@ from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.columns import plain
 from nlichain.trainables.data.delimited import NoHeader
 from nlichain.trainables.data.labels import NO_LABEL, label_name, meaning_of
+from nlichain.trainables.data.reader import MAX_LABELS
 from nlichain.trainables.data.tables import read_table
 
 SUM_TOLERANCE = 0.02  # probabilities rounded to two places still pass
+_NUMBER = re.compile(r"[-+\d.,e ]*|nan|-?inf", re.I)
+_PREDICTED = re.compile(r"(y|label|model)?pred(s|icted|ictions?)?(labels?|class)?")
 
 
 @dataclass(frozen=True)
@@ -167,24 +171,39 @@ def read_pool(
     return Pool(truth.ids, labels, _gold(truth, labels, meanings), numbered, probabilities, tuple(left_out))
 
 
-def read_predicted(path: Path) -> tuple[dict[str, str], tuple[str, ...]]:
-    """One model's label by id, and the labels that it has probabilities for.
+def read_predicted(
+    path: Path, are_true: Callable[[Iterable[tuple[str, str]]], bool]
+) -> tuple[list[str], tuple[str, ...], np.ndarray]:
+    """One model's ids, labels and probabilities. A predicted label has a probability of 1.
 
-    The file holds probabilities as in a predictions folder, or labels, or both as `predict` writes them.
+    A column named `label` may hold either the predictions or the truth, so `are_true` is asked of its ids and cells.
     """
-    expected = "`id`, then a probability column for each label, or the column `label`"
-    sheet = _read_sheet(path, expected, {"id", "pairid"})
-    said = next((sheet.columns[name] for name in ("predicted", "prediction", "label") if name in sheet.columns), None)
-    if said is None:
+    sheet = _read_sheet(path, "`id`, then `predicted`, or a probability column for each label", {"id", "pairid"})
+    named = [name for name in sheet.columns if _PREDICTED.fullmatch(plain(name))]
+    if len(named) > 1:
+        raise InputError(f"{path}: both '{named[0]}' and '{named[1]}' look like the predictions. Remove one.")
+    if not named and "label" in sheet.columns:
+        if len(sheet.columns) > 1 and are_true(zip(sheet.ids, map(label_name, sheet.columns["label"]), strict=True)):
+            del sheet.columns["label"]
+        else:
+            named = ["label"]
+    if named:
+        said = [label_name(cell) for cell in sheet.columns[named[0]]]
+        labels = tuple(sorted(set(said) - NO_LABEL))
+        if len(labels) > MAX_LABELS:
+            raise InputError(f"{path}: the column '{named[0]}' has {len(labels):,} different values. Put labels in it.")
+        values = np.array([[own == label for label in labels] for own in said], float)
+    elif len(sheet.columns) > 1 and all(_NUMBER.fullmatch(cells[0]) for cells in sheet.columns.values()):
         labels, values = _aligned(sheet, sheet)
-        wrong, names = ~np.isfinite(values).all(1), [labels[at] for at in values.argmax(1)]
     else:
-        labels, names = (), [label_name(cell) for cell in said]
-        wrong = np.array([name in NO_LABEL for name in names])
-    if wrong.any():
-        row = int(wrong.argmax())
+        raise InputError(
+            f"{path}: holds no predictions that can be told from its other columns and from the true labels. Name "
+            "their column `predicted`, or keep only `id` and a probability column for each label."
+        )
+    if (lacking := ~(values.sum(1) > 0)).any():
+        row = int(lacking.argmax())
         raise InputError(f"{path}, line {sheet.lines[row]}: id {sheet.ids[row]} has no prediction. Add one.")
-    return dict(zip(sheet.ids, names, strict=True)), labels
+    return sheet.ids, labels, values
 
 
 def has_labels(path: Path) -> bool:

@@ -1,7 +1,9 @@
 """The two sides of `compare`: the labels that each predicted, brought onto the same pairs or refused."""
 
-from collections.abc import Collection, Sequence
+import shlex
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +11,12 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from nlichain.ensembling.pool import Pool, as_text, read_predicted
-from nlichain.ensembling.significance import Comparison, compare
+from nlichain.ensembling.significance import NONE, Comparison, compare
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.data.labels import label_name, meaning_of
-from nlichain.trainables.data.reader import is_pairs_file, read_labels, read_pairs, with_unique_ids
+from nlichain.trainables.data.columns import ROLE_NAMES, Layout, looks_like_patient, plain
+from nlichain.trainables.data.labels import NO_LABEL, label_name, meaning_of
+from nlichain.trainables.data.reader import is_pairs_file, read_header, read_pairs, with_unique_ids
+from nlichain.trainables.data.tables import read_by_id
 
 
 @dataclass(frozen=True)
@@ -21,44 +24,85 @@ class Side:
     name: str
     pool: Pool  # its pairs and their labels
     predictions: np.ndarray  # of the pool's labels, [pairs] or [repeats, pairs]
+    warnings: tuple[str, ...] = ()
 
 
 def read_truth(path: Path, layout: Layout) -> Pool:
     """From a table of ids and labels, or from the labelled pairs themselves."""
     if is_pairs_file(path, layout):
-        pairs = with_unique_ids(read_pairs(path, layout))
+        pairs, header = with_unique_ids(read_pairs(path, layout)), read_header(path, layout)
         if not pairs.labelled:
             raise InputError(f"{path}: has no labels. Name their column with --column label=NAME.")
         rows = {pair.id: (pairs.names[pair.label or ""], pair.group) for pair in pairs.pairs}
     else:
-        rows = read_labels(path, layout)
+        rows, header = _read_labels(path, layout)
     labels, gold = np.unique([label for label, _ in rows.values()], return_inverse=True)
     numbers: dict[object, int] = {}
     groups = [numbers.setdefault(group or row, len(numbers)) for row, (_, group) in enumerate(rows.values())]
-    return Pool(list(rows), tuple(labels.tolist()), gold, np.array(groups), {})
+    warnings = tuple(
+        f"{path}: the column '{name}' looks like a patient id. Taking a patient's pairs for independent makes chance "
+        f"look like a finding: add --column {shlex.quote(f'group={name}')}"
+        for name in header
+        if looks_like_patient(name) and name != _column(header, "group", layout)
+    )
+    return Pool(list(rows), tuple(labels.tolist()), gold, np.array(groups), {}, warnings)
+
+
+def _names(role: str, layout: Layout) -> Sequence[str]:
+    return [layout.columns[role]] if role in layout.columns else ROLE_NAMES[role]
+
+
+def _column(header: Collection[str], role: str, layout: Layout) -> str:
+    return next((name for wanted in _names(role, layout) for name in header if plain(name) == plain(wanted)), "")
+
+
+def _read_labels(path: Path, layout: Layout) -> tuple[dict[str, tuple[str, str]], Sequence[str]]:
+    """From a table without text: each id's label and its group or nothing, and the other columns' names."""
+    rows = read_by_id(path, sorted(_names("label", layout), key="label".__ne__), layout.columns.get("id"))
+    if not rows:
+        raise InputError(f"{path}: has no rows. Add one for each pair.")
+    header = list({name: None for row in rows.values() for name in row if name})
+    label, group = (_column(header, role, layout) for role in ("label", "group"))
+    if not group and "group" in layout.columns:
+        raise InputError(f"{path}: has no column '{layout.columns['group']}'. Correct --column group=NAME.")
+    found = {key: (label_name(row.get(label, "")), group and row.get(group, "")) for key, row in rows.items()}
+    if lacking := [key for key, (own, _) in found.items() if own in NO_LABEL]:
+        raise InputError(f"{path}: id {lacking[0]} has no label. Add it, or remove the pair from every file.")
+    return found, header
 
 
 def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
     """`source` names where `truth` is from."""
-    predicted, columns = read_predicted(path)
-    unmarked = {str(as_text(key)): key for key in truth.ids}  # `predict` marks an id that looks like a formula
-    predicted = {unmarked.get(key, key): label for key, label in predicted.items()}
-    _require_same_ids(str(path), predicted, source, truth.ids)
     mapping = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
-    known = {meaning_of(label, mapping): label for label in truth.labels}
-    offered = {meaning_of(label, mapping): label for label in sorted({*columns, *predicted.values()})}
+    meaning = cache(lambda label: meaning_of(label, mapping))
+    known = {meaning(label): label for label in truth.labels}
+    index = {own: at for at, own in enumerate(known)}
+    gold = np.array([index[meaning(label)] for label in truth.labels])[truth.gold]
+    unmarked = {str(as_text(key)): key for key in truth.ids}  # `predict` marks an id that looks like a formula
+    true = dict(zip(truth.ids, gold.tolist(), strict=True))
+
+    def are_true(rows: Iterable[tuple[str, str]]) -> bool:
+        return all(true.get(unmarked.get(key, key), NONE) == index.get(meaning(label)) for key, label in rows)
+
+    ids, labels, values = read_predicted(path, are_true)
+    rows = {unmarked.get(key, key): row for row, key in enumerate(ids)}
+    _require_same_ids(str(path), rows, source, truth.ids)
+    offered = {meaning(label): label for label in labels}
     # A model may know a label that these pairs lack, or lack one of theirs. Both at once are other names.
     if offered.keys() - known.keys() and known.keys() - offered.keys():
         raise InputError(
             f"{path}: has the labels {_some(offered.values())}, but {source} has {_some(known.values())}. "
             "Use the same names, or say what one means with --label NAME=MEANING."
         )
-    labels = known | {meaning: label for meaning, label in offered.items() if meaning not in known}
-    index = {meaning: at for at, meaning in enumerate(labels)}
-    gold = np.array([index[meaning_of(label, mapping)] for label in truth.labels])[truth.gold]
-    said = {label: index[meaning_of(label, mapping)] for label in set(predicted.values())}
-    pool = replace(truth, labels=tuple(labels.values()), gold=gold)
-    return Side(str(path), pool, np.array([said[predicted[key]] for key in truth.ids]))
+    merged = values @ np.array([[meaning(label) == own for own in offered] for label in labels])
+    said = merged.argmax(1)[[rows[key] for key in truth.ids]]
+    predictions, warnings = np.array([index.get(own, NONE) for own in offered])[said], []
+    if len(stray := said[predictions == NONE]):
+        names = _some([[*offered.values()][at] for at in np.unique(stray)])
+        warnings.append(f"{path}: {len(stray):,} predictions count as wrong, since {source} has no such label: {names}")
+    if (predictions == gold).all():
+        warnings.append(f"{path}: has every label right. Check that it holds predictions, and not the true labels")
+    return Side(str(path), replace(truth, labels=tuple(known.values()), gold=gold), predictions, tuple(warnings))
 
 
 def paired(first: Side, second: Side) -> Comparison:
@@ -68,7 +112,9 @@ def paired(first: Side, second: Side) -> Comparison:
     rows, names = np.array([theirs[key] for key in ids]), dict[str, str]()
     for label in (*first.pool.labels, *second.pool.labels):
         names.setdefault(meaning_of(label, {}), label)
-    own, other = (np.array([[*names].index(meaning_of(n, {})) for n in side.pool.labels]) for side in (first, second))
+    own, other = (  # NONE indexes the last
+        np.array([*([*names].index(meaning_of(n, {})) for n in side.pool.labels), NONE]) for side in (first, second)
+    )
     labels, gold, other_gold = tuple(names.values()), own[first.pool.gold], other[second.pool.gold[rows]]
     if len(unlike := np.flatnonzero(gold != other_gold)):
         row = unlike[0]

@@ -15,6 +15,7 @@ from nlichain.ensembling.intervals import (
     Jackknife,
     difference_variance,
     left_out_scores,
+    one_pair,
     quantile,
     score_interval,
     score_of,
@@ -26,6 +27,7 @@ from nlichain.trainables.common.metrics import Metric, majority_score
 METRICS: tuple[Metric, ...] = ("accuracy", "macro_f1")
 EXACT_GROUPS, SWAPS = 13, 9999  # up to so many groups every swap is tried, and beyond them this many at random
 POWER = 0.8
+NONE = -1  # a prediction of none of the pool's labels
 Finding = Literal["gain", "loss", "none", "unknown"]
 
 
@@ -40,12 +42,12 @@ class Scored:
     def counts(self) -> np.ndarray:
         """[groups, (correct, predicted, actual), labels]"""
         pool, repeats = self.pool, np.atleast_2d(self.predictions)
-        counts = np.zeros((pool.groups.max() + 1, 3, len(pool.labels)))
+        counts = np.zeros((pool.groups.max() + 1, 3, len(pool.labels) + 1))  # the last takes NONE
         for prediction in repeats:
             np.add.at(counts[:, 0], (pool.groups, prediction), prediction == pool.gold)
             np.add.at(counts[:, 1], (pool.groups, prediction), 1)
             np.add.at(counts[:, 2], (pool.groups, pool.gold), 1)
-        return counts / len(repeats)
+        return counts[..., :NONE] / len(repeats)
 
     def withheld(self, metric: Metric) -> str | None:
         return why_withheld(metric, self.counts, self.pool.labels)
@@ -80,8 +82,10 @@ class Difference(Estimate):
     def finding(self) -> Finding:
         return finding_of(self.value, self.p)
 
-    def evidence(self) -> str:
-        interval = self.interval and "95% interval {:+.1f} to {:+.1f}".format(*(100 * end for end in self.interval))
+    def evidence(self, of_size: bool = False) -> str:
+        """With `of_size`, a loss is told as a positive number, and so is its interval."""
+        ends = sorted((-100 if of_size and self.value < 0 else 100) * end + 0.0 for end in self.interval or ())
+        interval = self.interval and "95% interval {:+.1f} to {:+.1f}".format(*ends)
         return ", ".join(filter(None, [interval, None if self.p is None else p_text(self.p)]))
 
 
@@ -110,7 +114,11 @@ class Comparison:
         low, high = {"gain": (max(low, 0.0), high), "loss": (low, min(high, 0.0))}.get(
             finding_of(found.value, p), (min(low, 0.0), max(high, 0.0))
         )
-        return Difference(found.value, (low, high), p, (t + quantile(len(first) - 1, POWER)) * error, None)
+        # A true difference brings discordant pairs of its own, and their variance: d = k * sqrt(error² + d * one pair).
+        freedom = len(first) - 4  # among few groups, swaps have about the power of a t-test with three fewer
+        k = quantile(freedom) + quantile(freedom, POWER)
+        half = k**2 * one_pair(metric, first) / 2
+        return Difference(found.value, (low, high), p, half + (half**2 + (k * error) ** 2) ** 0.5, None)
 
     @cached_property
     def discordant(self) -> tuple[int, int]:
@@ -179,7 +187,7 @@ def points(difference: float, metric: Metric, form: str = ".1f") -> str:
 
 def verdict(gain: Difference, metric: Metric, where: str, first: str, second: str) -> str:
     """The finding as a sentence."""
-    size, signed = f"{points(abs(gain.value), metric)} ({gain.evidence()})", points(gain.value, metric, "+.1f")
+    size, signed = f"{points(abs(gain.value), metric)} ({gain.evidence(True)})", points(gain.value, metric, "+.1f")
     if gain.finding == "gain":
         return f"The gain holds: {where} {second} beats {first} by {size}."
     if gain.finding == "loss":

@@ -66,6 +66,12 @@ def study(tmp_path, encoder):
 
 
 @pytest.fixture
+def seeded(tmp_path):
+    """Gives an encoder one name in every run, for tests that rest on what it learns: trials' seeds hash the name."""
+    return lambda folder: (tmp_path / "encoder").symlink_to(folder) or "./encoder"
+
+
+@pytest.fixture
 def here(monkeypatch, request):
     """Stages train in this process, and MLflow is left out. So are plots, unless the test is marked `plots`.
 

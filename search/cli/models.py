@@ -54,4 +54,4 @@ def predict(arguments: Namespace) -> None:
     print(f"Wrote {found.pairs:,} predictions to {arguments.out}", file=sys.stderr)
     if found.scored:
         scores = f"accuracy {found.accuracy:.4f}, macro F1 {found.macro_f1:.4f}, on {found.scored:,} labelled pairs"
-        print(f"{scores}; majority baseline {found.majority:.4f}")
+        print(f"{scores}; the majority baseline's accuracy is {found.majority:.4f}")

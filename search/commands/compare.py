@@ -16,6 +16,7 @@ from nlichain.ensembling.validation import held_out_predictions
 from nlichain.search.commands.steps.conclusions import inputs_again
 from nlichain.search.commands.steps.selection import selected_again
 from nlichain.search.config.schema import chain_name
+from nlichain.search.data.splits import Corpus
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.storage.bundle import require_selection
 from nlichain.search.storage.directory import StudyDirectory
@@ -36,6 +37,7 @@ class _Choice:
     selection: Selection
     manifest: Manifest | None  # None for a predictions folder
     trials: Sequence[Trial] = ()
+    corpus: Corpus | None = None  # where the files can still be read
     models: tuple[str, ...] = ()
 
     def side(self, basis: str) -> tuple[Side, str]:
@@ -88,25 +90,27 @@ def compare(
         raise InputError(f"{' and '.join(names)} were selected by different metrics. Choose one with --metric.")
     basis = "labels" if not known else "test" if all(choice.selection.test for choice in known) else "cv"
     found = {at: choice.side(basis) for at, choice in enumerate(choices) if choice}
+    warnings = _cautions(known, basis)
     if len(found) < 2:
         other = next((side for side, _ in found.values()), None)
         truth: Pool = read_truth(labels, layout) if labels else other.pool  # type: ignore[union-attr]
         source = str(labels) if labels else f"the {basis.replace('cv', 'dev')} split of {known[0].name}"
+        warnings += truth.warnings if labels else ()
         for at in {0, 1} - found.keys():
             found[at] = file_side(Path(names[at]), truth, source, layout), "a predictions file"
     summary = _summary(found[0], found[1], metric or metrics.pop(), basis)
     if len(known) == 2:
         _require_same_text(known[0], known[1], basis)
-    return summary | {"warnings": summary["warnings"] + _cautions(known, basis)}
+    return summary | {"warnings": [*summary["warnings"], *found[0][0].warnings, *found[1][0].warnings, *warnings]}
 
 
 def _summary(a: tuple[Side, str], b: tuple[Side, str], metric: Metric, basis: str) -> dict[str, Any]:
-    comparison = paired(a[0], b[0])
+    comparison = paired(*(replace(side, name=side.name + " (on dev)" * (basis == "cv")) for side, _ in (a, b)))
     gain, pool = comparison.gain(metric), comparison.first.pool
     sentence = verdict(gain, metric, _WHERE[basis], "A", "B")
     if gain.detectable is not None:
         sentence += (
-            f" These pairs would show a true difference of {points(gain.detectable, metric)} four times in five."
+            f" These pairs would show a true difference of about {points(gain.detectable, metric)} four times in five."
         )
     sides = {}
     for key, (side, what), scored in (("a", a, comparison.first), ("b", b, comparison.second)):
@@ -139,6 +143,8 @@ def _cautions(known: Sequence[_Choice], basis: str) -> list[str]:
     said = {
         "a side has no test labels, so both are cross-validated": basis == "cv"
         and any(c.selection.test for c in known),
+        "the study has no test labels, so these are its dev pairs. The file must come from a model that neither "
+        "trained nor was chosen on them": basis == "cv" and len(known) == 1,
         "dev also chose each trial's epoch, so both scores can run high": basis == "cv"
         and any(not (choice.manifest and choice.manifest.folds) for choice in known),
         "this compares two models, and leaves out the luck of their seeds. For a chain against direct training, the "
@@ -148,15 +154,13 @@ def _cautions(known: Sequence[_Choice], basis: str) -> list[str]:
 
 
 def _require_same_text(a: _Choice, b: _Choice, basis: str) -> None:
-    """Ids are often row numbers, which two files share whatever they hold. The hashes follow the order of the rows."""
-    ours, theirs = (each.selection.test if basis == "test" else each.selection.dev for each in (a, b))
-    if not (a.manifest and b.manifest and ours and theirs) or ours.ids != theirs.ids:
-        return
-    keys = {each.test if basis == "test" else each.identity["target.dev"] for each in (a.manifest, b.manifest)}
-    if len(keys) > 1 and (basis == "test" or (ours.groups == theirs.groups).all()):
+    """Ids are often row numbers, which two files share whatever they hold."""
+    splits = [each.corpus.splits["test" if basis == "test" else "dev"] for each in (a, b) if each.corpus]
+    texts = [{pair.id: (pair.premise, pair.hypothesis) for pair in split.stripped().pairs} for split in splits]
+    if len(texts) == 2 and (unlike := [key for key, text in texts[0].items() if texts[1].get(key) != text]):
         raise InputError(
-            f"{a.name} and {b.name} are not of the same pairs: their ids and labels agree, but their text differs. "
-            "Score both on the same pairs, for instance by `nlichain predict` on one file."
+            f"{a.name} and {b.name} are not of the same pairs: their ids and labels agree, but their text differs "
+            f"for {len(unlike):,}, such as id {unlike[0]}. Score both on one test file."
         )
 
 
@@ -168,9 +172,8 @@ def _folder(location: str, progress: Progress) -> _Choice:
     inputs, trials = inputs_again(directory, ReportOptions(), progress), directory.trials()
     for warning in inputs.warnings:
         progress.warn(f"{location}: {warning}")
-    return _Choice(
-        location, selected_again(directory, inputs, trials, require_selection(directory)), inputs.manifest, trials
-    )
+    selection = selected_again(directory, inputs, trials, require_selection(directory))
+    return _Choice(location, selection, inputs.manifest, trials, inputs.corpus)
 
 
 def _choice(name: str, within: _Choice | None, progress: Progress) -> _Choice | None:

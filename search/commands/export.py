@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from nlichain.ensembling.cautions import about_split
 from nlichain.ensembling.export import require_new, write_export
 from nlichain.search.commands.steps.conclusions import inputs_again
 from nlichain.search.commands.steps.selection import selected_again
@@ -36,6 +37,9 @@ def export(directory: StudyDirectory, out: Path, progress: Progress, single: boo
     warnings = (
         inputs.warnings + with_scoring(directory, inputs.manifest, scored)[1] + [*(scored.warnings if scored else ())]
     )
+    if one and one.on_test:
+        own = about_split("test", one.on_test.second, one.metric, "the single model")
+        warnings += [warning for warning in own if warning not in warnings]
     write_export(bundle, model_card(inputs.manifest, trials, bundle.config, scored, warnings, one), out)
     for warning in warnings:
         progress.warn(warning)

@@ -1,16 +1,10 @@
 """What keeps a file's pairs together when it is split, and whether another column should."""
 
-import re
 import shlex
 
 from nlichain.search.config.schema import Target
-from nlichain.trainables.data.columns import plain
+from nlichain.trainables.data.columns import looks_like_patient
 from nlichain.trainables.data.reader import read_header
-
-_PATIENT = re.compile(
-    r".*(patient|participant|subject|person|encounter|admission|hadm|visit|stay|case|medicalrecord|nhs)"
-    r"_?(id|identifier|no|nr|num|number|key|code)|.*(patient|mrn)|mrn.*|(pat|pt|p)(id|no|num)|participant|subject"
-)
 
 
 def _columns(target: Target) -> tuple[list[str], dict[str, int]]:
@@ -33,5 +27,5 @@ def patient_warnings(target: Target) -> list[str]:
         "patient's pairs land on both sides of a split, the scores run high. To keep them together, choose a new "
         f"--out and set `target.columns.group`, or with a file of pairs add --column {shlex.quote(f'group={name}')}"
         for at, name in enumerate(names)
-        if (at == used.get("id") or at not in used.values()) and _PATIENT.fullmatch(plain(name))
+        if (at == used.get("id") or at not in used.values()) and looks_like_patient(name)
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 from nlichain.search.config.schema import Study, Target
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.data.audit import across_folds
 from nlichain.trainables.data.folds import assign_folds
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reader import read_pairs, require_labels, with_unique_ids
@@ -103,8 +104,9 @@ def read_target(study: Study, keep: tuple[str, ...] = (), set_aside: float | Non
     target, layout = study.target, replace(study.target.layout, keep=(*keep, OVERLAP_COLUMN))
     whole = read_pairs(target.train, layout)
     require_labels(whole, "target")
-    # With folds every pair is named in the outputs, and a suffix should count the file's rows, not a split's.
-    whole = with_unique_ids(whole) if target.folds else whole
+    dev = read_pairs(target.dev, layout) if isinstance(target.dev, Path) else None
+    if dev and target.folds:  # before test is cut, which takes its groups from both
+        whole = _joined(whole, dev)
     splits = _cut(whole, target, ({"test": set_aside} if set_aside else {}) | target.fractions, study.seed)
     train, warnings = splits.pop("train"), list[str]()
     if set_aside:
@@ -120,10 +122,10 @@ def read_target(study: Study, keep: tuple[str, ...] = (), set_aside: float | Non
     ]
     if isinstance(target.test, Path):  # it may come from elsewhere, and lack the groups
         splits["test"] = read_pairs(target.test, replace(layout, optional=("group",)), target.test_labels)
-    if isinstance(target.dev, Path):
-        splits["dev"] = read_pairs(target.dev, layout)
     if target.folds:
-        splits["dev"] = train = with_unique_ids(_joined(train, splits["dev"]) if "dev" in splits else train)
+        splits["dev"] = train = with_unique_ids(train)
+    elif dev:
+        splits["dev"] = dev
     _require_two_labels(train)
     for name, pairs in splits.items():
         if name == "dev" or pairs.labelled:
@@ -163,7 +165,10 @@ def _cut(pairs: PairSet, target: Target, fractions: dict[str, float], seed: int)
 
 
 def _joined(train: PairSet, dev: PairSet) -> PairSet:
+    """Dev keeps its ids, as it would without folds."""
     require_labels(dev, "target")
+    if not {pair.id for pair in dev.pairs}.isdisjoint(pair.id for pair in train.pairs):
+        train = replace(train, pairs=[pair._replace(id=f"train-{pair.id}") for pair in train.pairs])
     skipped = dict(Counter(train.skipped) + Counter(dev.skipped))
     return PairSet(train.source, train.pairs + dev.pairs, dev.names | train.names, skipped, train.notes + dev.notes)
 
@@ -173,10 +178,16 @@ def _is_off(size: float, wanted: float) -> bool:
 
 
 def _with_folds(corpus: Corpus, count: int, seed: int) -> Corpus:
-    folds = assign_folds(corpus.train, count, seed)
+    outside = " outside test" * (corpus.test is not None and corpus.test.source == corpus.train.source)
+    folds = assign_folds(replace(corpus.train, source=corpus.train.source + outside), count, seed)
     sizes, warnings = sorted(Counter(folds).values()), corpus.warnings
     if any(_is_off(size, len(folds) / count) for size in sizes):
         warnings += (f"whole groups make the folds uneven: they hold from {sizes[0]:,} to {sizes[-1]:,} pairs",)
+    if shared := across_folds(corpus.train, folds):
+        warnings += (
+            f"the folds overlap, so out-of-fold scores can run high: of the pairs, {shared} with another fold. Remove "
+            "copies, and give train and dev the same column of groups",
+        )
     return replace(corpus, folds=folds, warnings=warnings)
 
 

@@ -38,7 +38,7 @@ class Single:
                 [each.estimate(self.metric).value for each in (found.second, found.first)],
             )
             change = f"it {'loses' if gain.value < 0 else 'gains'} {points(abs(gain.value), self.metric)}"
-            evidence = f" ({gain.evidence()})" * bool(gain.evidence())
+            evidence = f" ({gain.evidence(True)})" * bool(gain.evidence())
             said = [
                 f"Its test {METRIC_NAMES[self.metric]} is {scores[0]:.3f}, the ensemble's {scores[1]:.3f}, and the "
                 f"majority baseline's {found.first.majority(self.metric):.3f}: against the ensemble "

@@ -6,6 +6,7 @@ shrinks, and then goes on in a further block of columns. One that is too long go
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -23,11 +24,19 @@ _EMS = {
 }  # fmt: skip
 _POINTS_PER_EM = {9: 9.25, 8: 8.5, 7: 8.1}  # by size: the smaller ones are cut wider
 _BOLDER = 1.16
+
+
+def _greek(letter: str) -> str:
+    name = unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
+    return name.title() if letter.isupper() else name.lower()
+
+
 _ESCAPES = str.maketrans({
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
     ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}",
     "→": r"$\rightarrow$", "≥": r"$\geq$", "±": r"$\pm$", "×": r"$\times$", "−": "$-$",
-    "–": "--", "\xa0": "~", **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    "≤": r"$\leq$", "≠": r"$\neq$", "–": "--", "\xa0": "~", **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: rf"$\{_greek(mark)}$" for mark in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"},
 })  # fmt: skip
 # What is never broken: an interval or a number; else a word, up to a slash, a hyphen or its 16th letter.
 _PIECE = re.compile(r"[^ ]*\xa0[^ ]* ?|[−+]?[\d.,]{1,16}(?:e-\d+)?(?: |$)|[^ /_-]{1,16}[/_-]? ?|.")

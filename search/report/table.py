@@ -52,7 +52,7 @@ def shown(cell: Cell) -> str:
 
 
 def heading(name: str) -> str:
-    return name.wording if isinstance(name, Worded) else name[:1].upper() + name[1:]
+    return name.wording if isinstance(name, Worded) else name[:1].upper() + name[1:] if name[:1].isascii() else name
 
 
 def best(rows: Sequence[Sequence[Cell]], *rivals: Iterable[Place], pick: Callable[..., Any] = max) -> frozenset[Place]:

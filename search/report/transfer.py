@@ -32,7 +32,7 @@ class Transfer:
 
     @property
     def prefixes(self) -> int:
-        return len({trial.parent for trial in self.trials})
+        return len({trial.prefix_seed for trial in self.trials})
 
     def sentence(self, findings: Findings) -> str:
         several = len({trial.encoder for trial in findings.finished}) > 1
@@ -76,7 +76,7 @@ def transfers(findings: Findings) -> list[Transfer]:
         direct, own = grouped(cells[encoder, ()], _settings), grouped(cells[encoder, chain], _settings)
         shared = [setting for setting in own if setting in direct]
         matched = [
-            Matched([runs[t.id] for t in direct[s]], [runs[t.id] for t in own[s]], [t.parent for t in own[s]])
+            Matched([runs[t.id] for t in direct[s]], [runs[t.id] for t in own[s]], [t.prefix_seed for t in own[s]])
             for s in shared
         ]
         trials, rivals = ([trial for setting in shared for trial in side[setting]] for side in (own, direct))

@@ -8,7 +8,7 @@ from statsmodels.stats.multitest import multipletests
 
 from nlichain.ensembling.seeds import Matched, mean_gain
 from nlichain.ensembling.selection import Options, scored_on, select_on
-from nlichain.ensembling.significance import Scored, compare, holm
+from nlichain.ensembling.significance import Scored, compare, holm, verdict
 
 
 def pool(gold, groups=None):
@@ -50,6 +50,27 @@ def test_a_true_gain_of_five_points_is_found():
 def test_intervals_hold_the_truth(case):
     for given, held in verdicts.coverage(*case, draws=300, gains=False).values():
         assert held >= 0.9 * given > 100
+
+
+def test_a_gains_interval_holds_the_truth():
+    for given, held in verdicts.coverage(3, False, 300, 10, 0.6, draws=150).values():
+        assert held >= 0.9 * given > 100
+
+
+@pytest.mark.parametrize("case", [(1000, 1000, 0), (300, 6, 0.2)])
+def test_the_difference_that_is_called_detectable_is_mostly_found(case):
+    assert 0.7 <= verdicts.promised_power(*case, draws=100) <= 0.95
+
+
+@pytest.mark.parametrize("case", [(2, 1, 1), (1, 4, 2)])
+def test_two_seeds_that_happen_to_agree_are_no_finding(case):
+    assert verdicts.false_transfers(*case, draws=200) <= 0.07
+
+
+def test_a_loss_lies_within_the_interval_that_its_sentence_gives():
+    gold = np.arange(100) % 3
+    gain = compare(pool(gold), gold, np.where(np.arange(100) < 30, (gold + 1) % 3, gold)).gain("accuracy")
+    assert "by 30.0 points (95% interval +20.4 to +39.6," in verdict(gain, "accuracy", "", "A", "B")
 
 
 def test_a_faultless_score_and_two_equal_ones_still_have_a_width():

@@ -2,7 +2,7 @@
 
 import string
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -77,9 +77,8 @@ class Audit:
             if profile.by_row_order:
                 found.append(f"{name}: labels follow row order, which alone gives {profile.by_row_order:.0%} of them")
         for overlap in self.overlaps:
-            shares = {"pair": overlap.pairs, "premise": overlap.premises, "group": overlap.groups or 0}
-            if said := [f"{share:.1%} share their {what}" for what, share in shares.items() if share >= NOTICED[what]]:
-                found.append(f"{overlap.name} overlaps {overlap.other}: of its rows, {', '.join(said)}")
+            if said := _noticed(pair=overlap.pairs, premise=overlap.premises, group=overlap.groups or 0):
+                found.append(f"{overlap.name} overlaps {overlap.other}: of its rows, {said}")
         for result in self.one_sided:
             for side, accuracy in (("premise", result.premise), ("hypothesis", result.hypothesis)):
                 if accuracy > result.majority + 0.1:
@@ -101,6 +100,20 @@ class _Keys:
         self.pairs = self.premises * 31 + np.fromiter((key(pair.hypothesis) for pair in pairs.pairs), np.int64)
         grouped = any(pair.group != pair.premise for pair in pairs.pairs)
         self.groups = np.fromiter((hash(pair.group) for pair in pairs.pairs), np.int64) if grouped else None
+
+
+def _noticed(**shares: float) -> str:
+    return ", ".join(f"{share:.1%} share their {what}" for what, share in shares.items() if share >= NOTICED[what])
+
+
+def across_folds(pairs: PairSet, folds: Sequence[int]) -> str:
+    """What rows have in common with those of other folds, if that is worth a warning."""
+    keys, of_row = _Keys(pairs), np.array(folds)
+
+    def share(own: np.ndarray) -> float:
+        return sum(np.isin(own[of_row == fold], own[of_row != fold]).sum() for fold in set(folds)) / len(own)
+
+    return _noticed(pair=share(keys.pairs), premise=share(keys.premises))
 
 
 def named_sets(splits: Mapping[str, PairSet], intermediates: Mapping[str, PairSet]) -> dict[str, PairSet]:

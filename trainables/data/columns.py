@@ -23,11 +23,19 @@ ROLE_NAMES = {
 }
 ROLES = ("premise", "hypothesis", *ROLE_NAMES)
 _PLAIN = {role: [re.sub("_", "", name) for name in names] for role, names in ROLE_NAMES.items()}
+_PATIENT = re.compile(
+    r".*(patient|participant|subject|person|encounter|admission|hadm|visit|stay|case|medicalrecord|nhs)"
+    r"_?(id|identifier|no|nr|num|number|key|code)|.*(patient|mrn)|mrn.*|(pat|pt|p)(id|no|num)|participant|subject"
+)
 
 
 def plain(name: str) -> str:
     """A column name without its case, spaces and punctuation: `pairID`, `pair_ID` and `Pair ID` are one name."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).lower())
+
+
+def looks_like_patient(name: str) -> bool:
+    return _PATIENT.fullmatch(plain(name)) is not None
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.columns import ROLE_NAMES, Layout, plain
+from nlichain.trainables.data.columns import Layout, plain
 from nlichain.trainables.data.delimited import NoHeader
 from nlichain.trainables.data.labels import NO_LABEL, display_names, is_number, label_name, meaning_of
 from nlichain.trainables.data.pairs import Pair, PairSet
@@ -140,33 +140,13 @@ def is_pairs_file(path: Path, layout: Layout) -> bool:
         return False
 
 
-def read_labels(path: Path, layout: Layout) -> dict[str, tuple[str, str]]:
-    """From a table without text: each id's label, and its group or nothing."""
-    named = {
-        role: [plain(layout.columns[role])] if role in layout.columns else [*map(plain, ROLE_NAMES[role])]
-        for role in ("label", "group")
-    }
-    rows, found = read_by_id(path, layout.columns.get("label", "label")), {}
-    for key, row in rows.items():
-        cells = {plain(name): cell for name, cell in row.items()}
-        label, group = (next((cells[name] for name in named[role] if name in cells), None) for role in named)
-        if group is None and "group" in layout.columns:
-            raise InputError(f"{path}: has no column '{layout.columns['group']}'. Correct --column group=NAME.")
-        if label_name(label or "") in NO_LABEL:
-            raise InputError(f"{path}: id {key} has no label. Add it, or remove the pair from every file.")
-        found[key] = label_name(label or ""), group or ""
-    if not found:
-        raise InputError(f"{path}: has no rows. Add one for each pair.")
-    return found
-
-
 def _no_pairs(stream: PairStream) -> InputError:
     counted = "".join(f"; {count} skipped: {reason}" for reason, count in stream.skipped.items())
     return InputError(f"{stream.path}: holds no pairs{counted}. Add rows below the header.")
 
 
 def _join_labels(pairs: list[Pair], stream: PairStream, label_file: Path) -> list[Pair]:
-    rows = read_by_id(label_file, "label")
+    rows = read_by_id(label_file, ["label"])
     cells = {key: next((row[name] for name in row if plain(name) == "label"), "") for key, row in rows.items()}
     if missing := [pair.id for pair in pairs if pair.id not in cells]:
         raise InputError(

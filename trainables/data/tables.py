@@ -160,13 +160,13 @@ def _sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
         raise InputError(f"{path}: not a readable workbook ({first_line(error)}). Save it again as .xlsx.") from None
 
 
-def read_by_id(path: Path, wanted: str | None = None) -> dict[str, dict[str, str]]:
-    """A side table, such as test labels or categories: id -> column name -> cell."""
-    ids = [plain(name) for name in ROLE_NAMES["id"]]
+def read_by_id(path: Path, wanted: Sequence[str] = (), key_name: str | None = None) -> dict[str, dict[str, str]]:
+    """A side table, such as test labels or categories: id -> column name -> cell. It must have one of `wanted`."""
+    ids = [plain(name) for name in ([key_name] if key_name else ROLE_NAMES["id"])]
 
     def is_header(cells: Sequence[str]) -> bool:
         names = {plain(cell) for cell in cells}
-        return not names.isdisjoint(ids) and len(names) > 1 and (wanted is None or plain(wanted) in names)
+        return not names.isdisjoint(ids) and len(names) > 1 and (not wanted or not names.isdisjoint(map(plain, wanted)))
 
     table: dict[str, dict[str, str]] = {}
     try:
@@ -178,5 +178,6 @@ def read_by_id(path: Path, wanted: str | None = None) -> dict[str, dict[str, str
             if table.setdefault(key, row) != row:
                 raise InputError(f"{path}, line {line}: id {key} stands twice, with different values. Keep one.")
     except NoHeader:
-        raise InputError(f"{path}: needs a first line such as `pair_id,{wanted or 'category'}`. Add it.") from None
+        example = f"{key_name or 'pair_id'},{wanted[0] if wanted else 'category'}"
+        raise InputError(f"{path}: needs a first line such as `{example}`. Add it.") from None
     return table

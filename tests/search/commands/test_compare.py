@@ -84,8 +84,41 @@ def test_other_pairs_labels_or_text_are_refused_with_how_they_differ(finished, c
     file = small_study(finished, encoder, target={"test": "other.jsonl"}, chains=[[]], search={"trials": 1})
     for change, cause in (({"label": "neutral"}, "different labels for"), ({"premise": "no"}, "their text differs")):
         rewrite(shutil.copy(finished / "test.jsonl", finished / "other.jsonl"), lambda pair, own=change: pair | own)
+        lines = (finished / "other.jsonl").read_text().splitlines(keepends=True)
+        (finished / "other.jsonl").write_text("".join(reversed(lines)))
         run_study(file, finished / "b")
         assert cause in compare(finished / "out", finished / "b")[1]
+
+
+def written(path, header, rows):
+    path.write_text("\n".join([header, *(f"{at},{row}" for at, row in enumerate(rows))]))
+    return path
+
+
+def test_true_labels_beside_the_predictions_are_never_scored_as_a_model(compare, tmp_path):
+    gold = ["yes", "no"] * 20
+    truth = written(tmp_path / "y.csv", "id,label", gold)
+
+    def side(header, rest):
+        return compare(truth, written(tmp_path / "b.csv", header, [f"{y},{rest}" for y in gold]), "--labels", truth)
+
+    for header, rest in {"id,label,y_pred": "no", "id,label,Predicted label": "no", "id,label,no,yes": ".6,.4"}.items():
+        found = side(header, rest)
+        assert (found["b"]["score"], "y.csv: has every label right" in found["warnings"][0]) == (0.5, True)
+    assert "Name their column `predicted`" in side("id,label,guess", "no")[1]
+    assert "both 'pred' and 'prediction'" in side("id,label,pred,prediction", "no,no")[1]
+
+
+def test_merged_labels_add_up_and_a_stray_one_is_only_wrong(compare, tmp_path):
+    truth = written(tmp_path / "y.csv", "row,gold_label,mrn", [f"{y},{at}" for at, y in enumerate(["yes", "no"] * 20)])
+    a = written(tmp_path / "a.csv", "id,maybe,no,yes", ["0,0,1", ".3,.3,.4"] * 19 + ["0,0,1"] * 2)
+    b = written(tmp_path / "b.csv", "id,pred", ["yes", "no"] * 19 + ["yes", "unparsed"])
+    flags = [a, b, "--labels", truth, "--column", "id=row", "--label", "maybe=no"]
+    found = compare(*flags, "--metric", "macro_f1")
+    assert (compare(*flags)["a"]["score"], found["b"]["score"]) == pytest.approx((39 / 40, (1 + 38 / 39) / 2))
+    stray, patients = found["warnings"]
+    assert (found["interval"] is not None, stray.endswith("no such label: unparsed")) == (True, True)
+    assert compare(*flags, *patients.split(": add ")[1].split())["warnings"] == [stray]
 
 
 def test_under_six_patients_no_test_is_possible(compare, tmp_path):

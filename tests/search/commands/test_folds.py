@@ -47,13 +47,13 @@ def test_each_pair_is_scored_by_the_model_that_did_not_see_it_and_test_by_their_
     assert f"macro F1 {summary_of(out)['ensemble']['test_macro_f1']:.4f}" in printed
 
 
-def test_a_fold_runs_every_epoch_and_keeps_the_last(study, here, tmp_path):
-    training, draw = {"max_epochs": 6, "patience": 1}, np.random.default_rng(0)
-    file = study(target={"folds": 3}, chains=[[]], search={"trials": 1, "learning_rate": [0.01]}, training=training)
+def test_a_fold_runs_every_epoch_and_keeps_the_last(study, seeded, encoder, here, tmp_path):
+    changes, draw = {"encoders": [seeded(encoder)], "chains": [[]], "search": {"trials": 1}}, np.random.default_rng(0)
+    file = study(target={"folds": 5}, training={"max_epochs": 6, "patience": 1}, **changes)
     rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"label": LABELS[draw.integers(3)]})  # so that scores wander
     run_study(file, tmp_path / "out")
     outcomes = [stage.outcome for stage in StudyDirectory(tmp_path / "out").trials()[0].stages]
-    assert [(len(each.epochs), each.best_index) for each in outcomes] == [(6, 5)] * 3
+    assert [(len(each.epochs), each.best_index) for each in outcomes] == [(6, 5)] * 5
     assert any(each.best.score < max(epoch.score for epoch in each.epochs) for each in outcomes)
 
 
@@ -124,19 +124,43 @@ def test_what_folds_ask_of_a_study_file(study, finished, tmp_path):
         run_study(study(target={"folds": 5}), finished / "out")
 
 
+def test_a_dev_file_joins_before_test_is_cut_and_keeps_its_ids(study, tmp_path):
+    file = study(target={"folds": 3, "test": 0.25})
+    for name in ("train", "dev"):
+        rows = iter(range(100))
+        rewrite(
+            tmp_path / f"{name}.jsonl", lambda pair, rows=rows: pair | {"id": (at := next(rows)), "patient": at % 12}
+        )
+    corpus = read_corpus(read_study(file).study)
+    assert not {pair.group for pair in corpus.train.pairs} & {pair.group for pair in corpus.test.pairs}
+    ids = {pair.id for pair in corpus.dev.pairs + corpus.test.pairs}
+    assert ids == {*map(str, range(30)), *(f"train-{at}" for at in range(48))}
+
+
+def test_copies_of_a_pair_in_other_groups_are_warned_of(study, tmp_path):
+    file, rows = study(target={"folds": 3}), iter(range(100))
+    assert read_corpus(read_study(file).study).warnings == ()
+    shutil.copy(tmp_path / "train.jsonl", tmp_path / "dev.jsonl")
+    rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"patient": next(rows) // 4})
+    (warning,) = read_corpus(read_study(file).study).warnings
+    assert ("the folds overlap" in warning, "share their pair" in warning) == (True, True)
+
+
 def test_changed_labels_head_the_suspects_whose_text_stays_out_unless_asked_for(
-    study, nli_encoder, here, cli, tmp_path
+    study, seeded, encoder, here, cli, tmp_path
 ):
     from nlichain.search.commands.demo import generated_pairs, write_pairs
 
-    write_pairs(tmp_path / "train.jsonl", pairs := generated_pairs(480, 0, noise=0))
-    changed = {pair["id"]: LABELS[LABELS.index(pair["label"]) - 1] for pair in pairs[::20]}
+    write_pairs(tmp_path / "train.jsonl", pairs := generated_pairs(150, 0, noise=0))
+    changed = {pair["id"]: LABELS[LABELS.index(pair["label"]) - 1] for pair in pairs[::15]}
+    hints = dict(zip(LABELS, ("no no no", "some some some", "day day day"), strict=True))  # a task that is soon learnt
+    rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"hypothesis": hints[pair["label"]]})
     rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"label": changed.get(pair["id"], pair["label"])})
-    changes = {"encoders": [{"name": str(nli_encoder), "keep_head": True}], "chains": [[]], "search": {"trials": 1}}
+    changes = {"encoders": [seeded(encoder)], "chains": [[]], "search": {"trials": 1, "learning_rate": [0.005]}}
     run_study(study(target={"folds": 3, "dev": None}, **changes), out := tmp_path / "out")
     rows = rows_of(out / "tables/suspect-labels.csv")
     assert list(rows[0]) == ["id", "label", "predicted", "confidence"]
-    assert sum(changed.get(row["id"]) == row["label"] for row in rows[:20]) >= 10  # one, by chance
+    assert {row["id"]: row["label"] for row in rows[:10]} == changed
     assert sorted(rows, key=lambda row: -float(row["confidence"])) == rows
     for flags in (["--with-text"], []):
         cli("report", out, *flags)

@@ -41,7 +41,7 @@ def test_so_do_wide_long_and_unbroken_ones(overfull):
     draw, tables = np.random.default_rng(0), []
 
     def text(most):
-        return "".join(draw.choice(list("WMabcdefghil_&%$#{}~^\\/-→  "), draw.integers(1, most)))
+        return "".join(draw.choice(list("WMabcdefghil_&%$#{}~^\\/-→βλΩ≠  "), draw.integers(1, most)))
 
     kinds = [lambda: text(12), lambda: text(90), lambda: "W" * 50, draw.random, lambda: int(draw.integers(10**6))]
     kinds.append(lambda: Ranged(-draw.random(), "+.3f", (-1, 1)))

@@ -12,11 +12,10 @@ from nlichain import run_study
 pytestmark = pytest.mark.usefixtures("here")
 
 
-def test_each_chain_is_set_against_direct_trials_with_its_settings(study, tmp_path):
+def test_each_chain_is_set_against_direct_trials_with_its_settings(study, seeded, encoder, tmp_path):
     search, longer = {"trials": 9, "learning_rate": [0.002]}, {"intermediate": {"max_epochs": 6}}
-    found = run_study(
-        study(chains=[[], ["first"], ["second"]], search=search, training=longer), out := tmp_path / "out"
-    )
+    file = study(encoders=[seeded(encoder)], chains=[[], ["first"], ["second"]], search=search, training=longer)
+    found = run_study(file, out := tmp_path / "out")
     gold = [row["label"] for row in rows_of(out / "predictions/test/labels.csv")]
 
     def accuracy(names):
