@@ -48,7 +48,7 @@ def compared(name: str, folder: Path) -> list[object]:
     splits = {"train": drawn(name, [PAIRS], 0)[0], "test": test_split(name, PAIRS)}
     for split, pairs in splits.items():
         write_pairs(folder / f"{split}.jsonl", {split: pairs})
-    flags = ["--test", folder / "test.jsonl", "--preset", "fast", "--out", folder / "out"]
+    flags = ["--test", folder / "test.jsonl", "--preset", "fast", "--folds", 0, "--out", folder / "out"]
     ours = timed([*NLICHAIN, "run", folder / "train.jsonl", *flags])
     summary = json.loads((folder / "out/summary.json").read_text())
     print(name, ours.seconds, ours.output, file=sys.stderr, flush=True)
