@@ -100,6 +100,8 @@ def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
     if len(stray := said[predictions == NONE]):
         names = _some([[*offered.values()][at] for at in np.unique(stray)])
         warnings.append(f"{path}: {len(stray):,} predictions count as wrong, since {source} has no such label: {names}")
+    if lacking := [label for own, label in known.items() if own not in offered]:
+        warnings.append(f"{path}: lacks a label of {source}, whose pairs therefore count as wrong: {_some(lacking)}")
     if (predictions == gold).all():
         warnings.append(f"{path}: has every label right. Check that it holds predictions, and not the true labels")
     return Side(str(path), replace(truth, labels=tuple(known.values()), gold=gold), predictions, tuple(warnings))
