@@ -233,7 +233,7 @@ def main() -> None:
             report({case: [job.result() for job in own] for case, own in jobs.items()})
         if "shuffled" in arguments.parts:
             header = ["Seed", "Majority", "Dev", "Cross-validated", "From", "To", "Groups on both sides"]
-            table("Shuffled labels", header, pool.map(shuffled, range(2), [work] * 2))
+            table("Shuffled labels", header, [shuffled(0, work)])
         if "suspects" in arguments.parts:
             table("Changed labels among 50 suspects", ["Seed", "Changed"], pool.map(suspects, range(2), [work] * 2))
     if not arguments.work:
