@@ -30,7 +30,7 @@ from nlichain.trainables.data.reader import read_pairs
 
 DRAWS = {
     "holdout": {("SICK", 600): 20, ("HealthVer", 600): 5, ("COVID-Fact", 600): 5},
-    "sizes": {("SICK", 60): 6, ("SICK", 200): 6},
+    "sizes": {("SICK", 60): 4},
 }
 SPLITS = {"hold-out": {"dev": 0.15, "stratify": True}, "folds": {"folds": 5}}  # the two that `run FILE` chooses from
 OUTSIDE = 1000
@@ -206,13 +206,22 @@ def shuffled(seed: int, work: Path) -> list[object]:
     folds = read_target(read_study(folder / "out.yaml").study).by_fold
     shared = sum(len({p.group for p in part.train.pairs} & {p.group for p in part.dev.pairs}) for part in folds)
     ensemble, majority = summary["ensemble"], summary["majority_baseline"]["dev_accuracy"]
-    figures = (majority, ensemble["dev_accuracy"], ensemble["cv_accuracy"], *ensemble["cv_accuracy_interval"])
+    classes = summary["per_class"]["cv"].values()  # chance is the accuracy of the same guesses, dealt out at random
+    guessed = [own["recall"] * own["support"] / own["precision"] if own["precision"] else 0 for own in classes]
+    pairs = [own["support"] for own in classes]
+    figures = (
+        majority,
+        np.dot(guessed, pairs) / sum(pairs) ** 2,
+        ensemble["dev_accuracy"],
+        ensemble["cv_accuracy"],
+        *ensemble["cv_accuracy_interval"],
+    )
     return [seed, *(f"{figure:.3f}" for figure in figures), shared]
 
 
 def suspects(seed: int, work: Path) -> list[object]:
     folder, changed = relabelled("suspects", 1200, 0.1, seed, work)
-    run(settings({"train": "train.jsonl", "folds": 5}, 2), folder / "out", work)
+    run(settings({"train": "train.jsonl", "folds": 5}), folder / "out", work)
     return [seed, sum(row["id"] in changed for row in rows_of(folder / "out/tables/suspect-labels.csv")[:50])]
 
 
@@ -232,8 +241,8 @@ def main() -> None:
         if jobs:
             report({case: [job.result() for job in own] for case, own in jobs.items()})
         if "shuffled" in arguments.parts:
-            header = ["Seed", "Majority", "Dev", "Cross-validated", "From", "To", "Groups on both sides"]
-            table("Shuffled labels", header, [shuffled(0, work)])
+            header = ["Seed", "Majority", "Chance", "Dev", "Cross-validated", "From", "To", "Groups on both sides"]
+            table("Shuffled labels", header, pool.map(shuffled, range(2), [work] * 2))
         if "suspects" in arguments.parts:
             table("Changed labels among 50 suspects", ["Seed", "Changed"], pool.map(suspects, range(2), [work] * 2))
     if not arguments.work:
