@@ -244,7 +244,7 @@ def main() -> None:
             header = ["Seed", "Majority", "Chance", "Dev", "Cross-validated", "From", "To", "Groups on both sides"]
             table("Shuffled labels", header, pool.map(shuffled, range(2), [work] * 2))
         if "suspects" in arguments.parts:
-            table("Changed labels among 50 suspects", ["Seed", "Changed"], pool.map(suspects, range(2), [work] * 2))
+            table("Changed labels among 50 suspects", ["Seed", "Changed"], pool.map(suspects, range(6), [work] * 6))
     if not arguments.work:
         shutil.rmtree(work)
 

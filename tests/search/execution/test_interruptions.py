@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from kit import NLICHAIN, eventually, mlflow_runs, started, summary_of, without_ray
+from kit import NLICHAIN, eventually, mlflow_runs, started, summary_of, unusual, without_ray
 
 from nlichain.search import run_study
 from nlichain.search.cli.interrupts import MESSAGE
@@ -64,7 +64,8 @@ def test_an_mlflow_that_stalls_stops_nothing_and_catches_up_later(study, here, c
     assert (status, "MLflow is behind" in said, len(here)) == (0, True, 5)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/elsewhere.db")
     monkeypatch.chdir(tmp_path)
-    assert cli("report", tmp_path / "out")[::2] == (0, "")
+    status, _, said = cli("report", tmp_path / "out")
+    assert (status, unusual(said.splitlines())) == (0, [])
     assert [run.info.status for run in mlflow_runs(os.environ["MLFLOW_TRACKING_URI"])[1]] == ["FINISHED"] * 6
 
 

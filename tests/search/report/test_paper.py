@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from kit import rows_of, summary_of
+from kit import LABELS, rows_of, summary_of
 
+from nlichain.ensembling.pool import csv_bytes
 from nlichain.search.report.latex import latex
 from nlichain.search.report.plots import Plot, drawing, log_axis
 from nlichain.search.report.table import Ranged, Table, best, down
@@ -58,15 +59,20 @@ def test_the_papers_grids_have_the_best_figure_in_bold_and_models_for_rows(finis
     tables, trials = finished / "out/tables", summary_of(finished / "out")["trials"]
     chained, direct = (max(t["dev_accuracy"] for t in trials if t["chain"] == chain) for chain in (["first"], []))
     assert float(rows_of(tables / "two-stage.csv")[0]["first"]) == pytest.approx(chained, abs=1e-6)
-    assert re.findall(r"textbf\{(.*?)\}", (tables / "strategies.tex").read_text()) == [f"{max(chained, direct):.3f}"]
+    bold = re.findall(r"textbf\{(.*?)\}", (tables / "strategies.tex").read_text())
+    assert bold == [f"{max(chained, direct):.3f}"] * (chained != direct)  # where all tie, none stands out
     counts = [row["ensemble"] for row in rows_of(tables / "errors-by-label-dev.csv")]
     (line,) = re.findall(r"^Ensemble &.*", (tables / "errors-by-label-dev.tex").read_text(), re.M)
     assert re.findall(r"\d+", line) == counts
 
 
 def test_a_negative_gain_and_its_interval_are_numbers_in_csv(finished, cli):
-    worst = min(summary_of(finished / "out")["trials"], key=lambda trial: trial["dev_accuracy"])["id"]
-    cli("select", finished / "out", "--members", worst)
+    for folder in (finished / "out/predictions").iterdir():
+        wrong = [
+            [row["id"], *(0.5 * (row["label"] != own) for own in LABELS)] for row in rows_of(folder / "labels.csv")
+        ]
+        (folder / "wrong.csv").write_bytes(csv_bytes(["id", *LABELS], wrong))
+    cli("select", finished / "out", "--members", "wrong")
     row, verdict = rows_of(finished / "out/tables/headline.csv")[-1], summary_of(finished / "out")["verdict"]
     figures = [float(row[name]) for name in ("gain", "gain low", "gain high")]
     assert (figures, verdict["gain"] < 0) == (
