@@ -24,6 +24,7 @@ from recipe import SMALL
 from sets import drawn, test_split, write_pairs
 
 from nlichain.ensembling.operators import Ensemble
+from nlichain.ensembling.selection import Options, select_from
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.data.reader import read_pairs
@@ -206,16 +207,10 @@ def shuffled(seed: int, work: Path) -> list[object]:
     folds = read_target(read_study(folder / "out.yaml").study).by_fold
     shared = sum(len({p.group for p in part.train.pairs} & {p.group for p in part.dev.pairs}) for part in folds)
     ensemble, majority = summary["ensemble"], summary["majority_baseline"]["dev_accuracy"]
-    classes = summary["per_class"]["cv"].values()  # chance is the accuracy of the same guesses, dealt out at random
-    guessed = [own["recall"] * own["support"] / own["precision"] if own["precision"] else 0 for own in classes]
-    pairs = [own["support"] for own in classes]
-    figures = (
-        majority,
-        np.dot(guessed, pairs) / sum(pairs) ** 2,
-        ensemble["dev_accuracy"],
-        ensemble["cv_accuracy"],
-        *ensemble["cv_accuracy_interval"],
-    )
+    scored = select_from(folder / "out/predictions", Options()).comparisons["cv"].second
+    _, guessed, pairs = scored.counts.sum(0)
+    chance = guessed @ pairs / pairs.sum() ** 2  # the accuracy of the same guesses, dealt out at random
+    figures = (majority, chance, ensemble["dev_accuracy"], ensemble["cv_accuracy"], *ensemble["cv_accuracy_interval"])
     return [seed, *(f"{figure:.3f}" for figure in figures), shared]
 
 
