@@ -82,15 +82,13 @@ class Greedy:
         return GreedyPath(operator, tuple(picks), tuple(reached))
 
     def _quality(self, joined: np.ndarray) -> np.ndarray:
-        correct = np.empty((joined.shape[1], len(joined)))
-        predicted = np.empty_like(correct)
-        for label, block in enumerate(self._blocks):
-            if self._metric == "accuracy":
-                correct[:, label] = _wins(joined[:, :, block], label).sum(1, dtype=np.int32)
-            else:
-                wins = _wins(joined, label)
-                correct[:, label], predicted[:, label] = wins[:, block].sum(1), wins.sum(1)
-        return from_counts(self._metric, correct, predicted, self._actual)
+        said, (labels, models, _) = _argmax(joined), joined.shape
+        right = said == self._gold.astype(said.dtype)
+        if self._metric == "accuracy":
+            return right.sum(1, dtype=np.int32) / len(self._gold)
+        cells = 2 * labels * np.arange(models)[:, None] + (2 * said + right)
+        counts = np.bincount(cells.ravel(), minlength=2 * labels * models).reshape(models, labels, 2)
+        return from_counts(self._metric, counts[..., 1], counts.sum(-1), self._actual)
 
     def _loss(self, operator: Operator, joined: np.ndarray) -> np.ndarray:
         logs = log_probabilities(operator, joined, axis=0)
@@ -103,10 +101,8 @@ def _joined(operator: Operator, total: np.ndarray, scores: np.ndarray) -> Iterat
     return (JOIN[operator](total, scores[:, at : at + step]) for at in range(0, scores.shape[1], step))
 
 
-def _wins(joined: np.ndarray, label: int) -> np.ndarray:
-    """Where `label` is the argmax. As there, a tie goes to the earlier label."""
-    wins = np.ones(joined.shape[1:], bool)
-    for other in range(len(joined)):
-        if other != label:
-            wins &= joined[label] > joined[other] if other < label else joined[label] >= joined[other]
-    return wins
+def _argmax(joined: np.ndarray) -> np.ndarray:
+    """`joined.argmax(0)`, which NumPy is slow at on any axis but the last. A tie goes to the earlier label."""
+    kind = np.min_scalar_type(2 * len(joined))  # narrow for speed, with room for `_quality` to double it
+    countdown = np.arange(len(joined), 0, -1, dtype=kind)
+    return len(joined) - ((joined == joined.max(0)).view(np.uint8) * countdown[:, None, None]).max(0)

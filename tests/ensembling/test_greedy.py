@@ -1,11 +1,13 @@
 import math
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sklearn.metrics import f1_score
+from sklearn.metrics import accuracy_score, f1_score
 
 from nlichain.ensembling.greedy import Greedy, winner
+from nlichain.ensembling.operators import Ensemble
 
 
 def plain_rule(models, gold, metric, limit):
@@ -62,3 +64,17 @@ def test_the_selector_follows_the_plain_rule(seed, models, pairs, labels, metric
     found = winner(Greedy(pool, gold, metric).paths(max_members=limit))
     lists = {name: values.tolist() for name, values in pool.items()}
     assert (found.operator, found.picks) == plain_rule(lists, gold.tolist(), metric, limit)
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
+@pytest.mark.parametrize("labels", [2, 40, 127, 128, 300])
+def test_scores_are_right_for_many_labels_and_a_tie_goes_to_the_earlier_label(metric, labels):
+    draw = np.random.default_rng(0)
+    gold = draw.integers(0, labels, 60)
+    votes = {f"m{at}": draw.integers(1, 4, (60, labels)) + np.eye(labels)[gold] for at in range(3)}
+    pool = {name: own / own.sum(1, keepdims=True) for name, own in votes.items()}
+    for path in Greedy(pool, gold, metric).paths():
+        for rounds in (1, len(path.picks)):
+            said = Ensemble(path.operator, path.picks[:rounds]).predict(pool)
+            f1 = f1_score(gold, said, labels=np.unique(gold), average="macro")
+            assert path.scores[rounds - 1] == pytest.approx(f1 if metric == "macro_f1" else accuracy_score(gold, said))
