@@ -39,6 +39,8 @@ MODELS: dict[str, dict[str, Any]] = {
         "position_buckets": 256, "pos_att_type": ["p2c", "c2p"], "share_att_key": True, "norm_rel_ebd": "layer_norm",
         "position_biased_input": False,
     },
+    "modernbert-base": {"model_type": "modernbert", "classifier_pooling": "mean"},
+    "xlm-roberta-base": {"model_type": "xlm-roberta", "vocab_size": 250_002},
     "bert-large": {
         "model_type": "bert", "hidden_size": 1024, "num_hidden_layers": 24, "num_attention_heads": 16,
         "intermediate_size": 4096,
@@ -88,7 +90,7 @@ class Case:
         return Hyperparameters(RATE, self.batch, epochs, epochs, MAX_LENGTH, 0, **chosen)
 
     def loops(self) -> list[str]:
-        """The last is the one that a study runs."""
+        """The last is the fastest that we have."""
         from nlichain.trainables.models.families import is_packable
 
         return [TRAINER, STOCK, *[PACKED] * is_packable(self.config())]
@@ -123,22 +125,26 @@ def errors(case: Case) -> list[list[float]]:
     ]
 
 
-def run_trainer(network: Any, data: Sequence[Any], collate: Any, tick: Callable[[], None], **options: Any) -> None:
-    """`tick` is called before and after each epoch."""
+def run_trainer(
+    network: Any,
+    data: Sequence[Any],
+    collate: Any,
+    tick: Callable[[], None],
+    events: Sequence[str] = ("on_epoch_begin", "on_epoch_end"),
+    **options: Any,
+) -> None:
+    """`tick` is called at each of the Trainer's `events`."""
     import transformers as hf
 
-    class Clock(hf.TrainerCallback):
-        def on_epoch_begin(self, *arguments: Any, **options: Any) -> None:
-            tick()
-
-        on_epoch_end = on_epoch_begin
-
+    clock = hf.TrainerCallback()
+    for event in events:
+        setattr(clock, event, lambda *_, **__: tick())
     with tempfile.TemporaryDirectory() as scratch:
         arguments = hf.TrainingArguments(
             scratch, learning_rate=RATE, weight_decay=0.01, save_strategy="no", report_to=[], disable_tqdm=True,
             **options,
         )  # fmt: skip
-        trainer = hf.Trainer(network, arguments, collate, data, callbacks=[Clock()])
+        trainer = hf.Trainer(network, arguments, collate, data, callbacks=[clock])
         trainer.remove_callback(hf.PrinterCallback)
         trainer.train()
 
@@ -185,8 +191,11 @@ def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None])
     """From the last but one time that `work` reads the clock, to the last. Processes start each span together."""
     import torch
 
+    from nlichain.trainables.models.families import ADAPTERS
     from nlichain.trainables.training import devices
 
+    for adapter in ADAPTERS.values():  # also those that studies keep off a GPU until these figures are in
+        adapter.on_gpu = True
     clock: list[float] = []
     on_gpu = case.device == "cuda"
 

@@ -1,108 +1,222 @@
-"""Training pairs a second: nlichain against the Hugging Face Trainer, on one core. --gpu runs gpu.py instead."""
+"""Pairs a second on SICK: nlichain against the Hugging Face Trainer, on one core. --gpu runs gpu.py instead.
+
+Each loop has a process of its own, and they take turns step by step, so that a busy host slows all of them alike.
+"""
 
 import argparse
-import json
-import random
+import multiprocessing
+import os
 import sys
-import tempfile
 import time
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
 import gpu
-from harness import DATA, NLICHAIN, hardware, require_data, table, timed, write_study
+import numpy as np
+from harness import DATA, hardware, require_data, table
 
 from nlichain.trainables.common.environment import keep_private
+from nlichain.trainables.models.tokens import tokenize
+from nlichain.trainables.training.batches import Examples, length_batches
 
-BATCH, MAX_LENGTH, RATE = 32, 256, 2e-5
-LABELS = ("contradiction", "entailment", "neutral")
-CPU_BATCHES = {"sentence-transformers/all-MiniLM-L6-v2": 16, "bert-base-cased": 2}
-Rows = list[list[str]]
+BATCH, WARM_UP, SCORED = 16, 5, 128
+MODELS = (
+    *("cross-encoder/nli-deberta-v3-xsmall", "cross-encoder/nli-deberta-v3-base"),
+    *("answerdotai/ModernBERT-base", "google-bert/bert-base-uncased"),
+)
+XLM_R = "FacebookAI/xlm-roberta-base"
+Tick = Callable[[], None]
 
 
-def samples(model: str, batches: int) -> tuple[dict[str, Rows], int]:
-    """Two samples with about the same number of tokens, and that number.
+@dataclass(frozen=True)
+class Case:
+    model: str
+    precision: str
+    steps: int
+    rounds: int
 
-    `grouped` is evenly spaced batches of the order that the Trainer's length grouping gives the whole file: grouping a
-    small sample by itself would pad more than a real epoch does, and so slow that baseline. `random` is for the others.
-    """
+    def network(self) -> Any:
+        import torch
+        import transformers as hf
+
+        hf.logging.disable_progress_bar()
+        return hf.AutoModelForSequenceClassification.from_pretrained(self.model, num_labels=3, dtype=torch.float32)
+
+    def examples(self) -> Examples:
+        from transformers import AutoTokenizer
+
+        rows = [line.split("\t") for line in (DATA / "sick/SICK_train.txt").read_text("utf-8").splitlines()[1:]]
+        tokens = tokenize(AutoTokenizer.from_pretrained(self.model), [(row[1], row[2]) for row in rows], gpu.MAX_LENGTH)
+        return Examples(tokens, np.array([gpu.LABELS.index(row[4].lower()) for row in rows]))
+
+    def batches(self, lengths: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """Grouped and random ones, whose rounds have about the same number of tokens.
+
+        A grouped round is evenly spaced batches of the order that the Trainer's length grouping gives the whole file.
+        Grouping a small sample by itself would pad more than a real epoch does, and so slow that baseline.
+        """
+        import torch
+        from transformers.trainer_pt_utils import get_length_grouped_indices
+
+        draw, generator = np.random.default_rng(0), torch.Generator().manual_seed(0)
+        order = np.array(get_length_grouped_indices(lengths.tolist(), BATCH, generator=generator))
+        every = sorted(order[: len(order) // BATCH * BATCH].reshape(-1, BATCH), key=lambda rows: lengths[rows].max())
+        spaced = [every[int((at + 0.5) * len(every) / self.steps)] for at in reversed(range(self.steps))]
+        drawn, tokens = [], lengths[spaced].sum()
+        for _ in range(self.rounds + 1):
+            tries = (draw.choice(len(lengths), (self.steps, BATCH), replace=False) for _ in range(300))
+            drawn += list(min(tries, key=lambda rows: abs(lengths[rows].sum() - tokens)))
+        return spaced[:WARM_UP] + spaced * self.rounds, drawn[self.steps - WARM_UP :]
+
+
+def scoring(case: Case, classifier: Any, tick: Tick) -> None:
+    """Both sides sort by length."""
     import torch
-    from transformers import AutoTokenizer
-    from transformers.trainer_pt_utils import get_length_grouped_indices
 
-    rows = [line.split("\t")[:3] for line in (DATA / "multinli/dev.tsv").read_text("utf-8").splitlines()[1:]]
-    encoded = AutoTokenizer.from_pretrained(model)(
-        [r[0] for r in rows], [r[1] for r in rows], truncation=True, max_length=MAX_LENGTH
-    )
-    lengths = [len(ids) for ids in encoded["input_ids"]]
-    order = get_length_grouped_indices(lengths, BATCH, generator=torch.Generator().manual_seed(0))
-    every = sorted(
-        (order[at : at + BATCH] for at in range(0, len(order) - BATCH + 1, BATCH)),
-        key=lambda b: max(lengths[r] for r in b),
-    )
-    chosen = [row for at in range(batches) for row in every[int((at + 0.5) * len(every) / batches)]]
-    tokens = sum(lengths[row] for row in chosen)
-    draws = (random.Random(seed).sample(range(len(rows)), len(chosen)) for seed in range(300))
-    drawn = min(draws, key=lambda draw: abs(sum(lengths[row] for row in draw) - tokens))
-    return {"grouped": [rows[row] for row in chosen], "random": [rows[row] for row in drawn]}, tokens
+    from nlichain.trainables.training.prediction import SCORING_TOKENS
+
+    tokens = case.examples().tokens
+    sample = type(tokens)(tokens.ids, tokens.types, tokens.lengths[:SCORED], tokens.starts[:SCORED], 0)
+    classifier.finalize()
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16, enabled=case.precision == "bf16"):
+        for _ in range(case.rounds + 1):
+            for rows in length_batches(sample, SCORING_TOKENS["cpu"]):
+                classifier.logits(sample, rows)
+            tick()
 
 
-def trainer_seconds(model: str, rows: Rows, grouped: bool, bf16: bool) -> float:
-    """The training loop alone: loading and tokenising are not counted."""
+def trainer(case: Case, tick: Tick, allocator: bool) -> None:
+    """With its batches padded beforehand."""
     import torch
-    import transformers as hf
 
-    tokenizer, clock = hf.AutoTokenizer.from_pretrained(model), []
-    data = [dict(tokenizer(a, b, truncation=True, max_length=MAX_LENGTH), label=LABELS.index(c)) for a, b, c in rows]
-    network = hf.AutoModelForSequenceClassification.from_pretrained(model, num_labels=3, dtype=torch.float32)
+    from nlichain.trainables.models.stock import Classifier
+    from nlichain.trainables.training.devices import prepare_process
+
+    stock, (tokens, gold) = Classifier(case.network()), case.examples()
+    if allocator:
+        prepare_process(1)
+    grouped, _ = case.batches(tokens.lengths)
+    data = [stock.batch(tokens, rows) | {"labels": torch.from_numpy(gold[rows])} for rows in grouped]
     gpu.run_trainer(
-        network, data, hf.DataCollatorWithPadding(tokenizer), lambda: clock.append(time.perf_counter()),
-        per_device_train_batch_size=BATCH, num_train_epochs=1, bf16=bf16, use_cpu=True,
-        train_sampling_strategy="sequential" if grouped else "random",  # the rows come in grouped batches
+        stock.model, data, lambda one: one[0], tick, ["on_step_end"], per_device_train_batch_size=1, num_train_epochs=1,
+        bf16=case.precision == "bf16", use_cpu=True, train_sampling_strategy="sequential",
     )  # fmt: skip
-    return clock[-1] - clock[-2]
+    scoring(case, stock, tick)
 
 
-def matmul_rate(width: int, bf16: bool) -> float:
+def ours(case: Case, tick: Tick, _: bool) -> None:
+    """As a worker runs it."""
+    from nlichain.trainables.hyperparameters import Hyperparameters
+    from nlichain.trainables.training import devices, stepper
+
+    devices.prepare_process(1)
+    examples, accelerator = case.examples(), devices.new_accelerator(case.precision, False)
+    classifier = devices.choose_step(case.network(), "tuned", examples.tokens, examples.tokens)[0]
+    steps = stepper.Stepper(classifier, examples, accelerator, Hyperparameters(gpu.RATE, BATCH, 1, 1, 0, 0))
+    classifier.begin_epoch(0)
+    for rows in case.batches(examples.tokens.lengths)[1]:
+        steps.step(rows, gpu.RATE)
+        tick()
+    scoring(case, classifier, tick)
+
+
+def _serve(pipe: Any, loop: Callable[[Case, Tick, bool], None], case: Case, allocator: bool) -> None:
+    def tick() -> None:
+        pipe.send(None)
+        pipe.recv()
+
+    pipe.recv()
+    loop(case, tick, allocator)
+
+
+def turns(case: Case, allocator: bool) -> Iterator[list[float]]:
+    """The Trainer's seconds and ours, for each step and then for each pass of scoring."""
+    spawn, pipes, processes = multiprocessing.get_context("spawn"), [], []
+    for loop in (trainer, ours):
+        near, far = spawn.Pipe()
+        processes.append(spawn.Process(target=_serve, args=(far, loop, case, allocator), daemon=True))
+        processes[-1].start()
+        far.close()
+        pipes.append(near)
+
+    def turn(pipe: Any) -> float:
+        began = time.perf_counter()
+        pipe.send(None)
+        pipe.recv()
+        return time.perf_counter() - began
+
+    for _ in range(WARM_UP + case.rounds * (case.steps + 1) + 1):
+        yield [turn(pipe) for pipe in pipes]
+    for process in processes:
+        process.kill()
+
+
+def matmul_rate(width: int, precision: str) -> float:
     """The best FLOP/s of torch.mm on the feed-forward layer's shapes."""
     import torch
 
-    dtype = torch.bfloat16 if bf16 else torch.float32
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     left, right, best = torch.randn(1280, width, dtype=dtype), torch.randn(width, 4 * width, dtype=dtype), float("inf")
-    for _ in range(8):
+    for _ in range(16):
         began = time.perf_counter()
-        for _ in range(2):
-            torch.mm(left, right)
-        best = min(best, (time.perf_counter() - began) / 2)
+        torch.mm(left, right)
+        best = min(best, time.perf_counter() - began)
     return 2 * 1280 * width * 4 * width / best
 
 
-def baselines(model: str, sample: Path, bf16: bool) -> dict[str, float]:
-    import transformers
-
-    rows, width = json.loads(sample.read_text()), transformers.AutoConfig.from_pretrained(model).hidden_size
-    return {
-        "default": trainer_seconds(model, rows["random"], False, False),
-        "grouped": trainer_seconds(model, rows["grouped"], True, bf16),
-        "matmul": matmul_rate(width, bf16),
-    }
+def needed_flop(config: Any, tokens: int) -> float:
+    """What no step can avoid: real tokens through the dense layers, bar the last where only one token is read."""
+    width, inner = config.hidden_size, config.intermediate_size * (3 if config.model_type == "modernbert" else 2)
+    layers = config.num_hidden_layers - (getattr(config, "classifier_pooling", "cls") == "cls")
+    return 6 * (4 * width + inner) * width * layers * tokens
 
 
-def through_run(model: str, rows: Rows, scratch: Path) -> float:
-    """The epoch's seconds as `nlichain run` records them, with all of Ray on the same one core."""
-    for name, part in (("train", rows), ("dev", rows[:8])):
-        records = (dict(zip(("premise", "hypothesis", "label"), row, strict=True)) for row in part)
-        (scratch / f"{name}.json").write_text(json.dumps(list(records)))
-    study = {
-        "target": {"train": "train.json", "dev": "dev.json"},
-        "encoders": [model],
-        "search": {"trials": 1, "learning_rate": [RATE], "batch_size": [BATCH]},
-        "training": {"max_epochs": 1},
-        "resources": {"gpus_per_trial": 0},
-    }
-    with tempfile.TemporaryDirectory() as out:
-        timed([*NLICHAIN, "run", write_study(scratch / "study.yaml", study), "--out", out], cores=1)
-        return json.loads(Path(out, "trials/t000.json").read_text())["outcome"]["epochs"][0]["seconds"]
+def measure(case: Case, allocator: bool) -> list[str]:
+    from transformers import AutoConfig
+
+    config, lengths, rates, seconds = AutoConfig.from_pretrained(case.model), case.examples().tokens.lengths, [], []
+    for at, both in enumerate(turns(case, allocator)):
+        seconds.append(both)
+        if at % 5 == 0:
+            rates.append(matmul_rate(config.hidden_size, case.precision))
+    trained = np.array(seconds[WARM_UP : -case.rounds - 1]).reshape(case.rounds, case.steps, 2).sum(1)
+    scored, ratios = np.array(seconds[-case.rounds :]), trained[:, 0] / trained[:, 1]
+    flop = needed_flop(config, lengths[case.batches(lengths)[0][-case.steps :]].sum())
+    theirs, own = np.median(trained, 0)
+    return [
+        case.model.split("/")[-1],
+        *(f"{case.steps * BATCH / each:.1f} ({flop / each / median(rates):.0%})" for each in (theirs, own)),
+        f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})",
+        f"{median(rates) / 1e9:.0f}",
+        f"{SCORED / np.median(scored[:, 1]):.0f}",
+        f"{np.median(scored[:, 0] / scored[:, 1]):.2f}",
+    ]
+
+
+def errors(case: Case) -> list[str]:
+    """The packed step against the stock one on the real weights, in fp32, on pairs that pass every window."""
+    import torch
+    from transformers import AutoTokenizer
+
+    from nlichain.trainables.models.packed import Packed
+    from nlichain.trainables.models.stock import Classifier
+
+    words = (DATA / "snli_cad/dev.tsv").read_text("utf-8").split()
+    texts = [(" ".join(words[at : 2 * at]), " ".join(words[: at // 8])) for at in (0, 1, 9, 30, 70, 120, 400)]
+    tokens, rows = tokenize(AutoTokenizer.from_pretrained(case.model), texts, 512), np.arange(len(texts))
+    network, found = case.network().eval(), []
+    for classifier in (Packed(network), Classifier(network)):
+        logits = classifier.logits(tokens, rows)
+        loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(rows % 3))
+        gradients = torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True)
+        found.append((logits.detach(), torch.cat([each.ravel() for each in gradients])))
+    relative = [float((own - stock).norm() / stock.norm()) for own, stock in zip(*found, strict=True)]
+    if not max(relative) < 1e-3:
+        sys.exit(f"The packed step is wrong on {case.model}: relative errors {relative}")
+    span = f"{tokens.lengths.min()} to {tokens.lengths.max()}"
+    return [case.model.split("/")[-1], span, *(f"{each:.0e}" for each in relative)]
 
 
 def main() -> None:
@@ -110,48 +224,29 @@ def main() -> None:
         gpu.main([argument for argument in sys.argv[1:] if argument != "--gpu"])
         return
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", default=list(CPU_BATCHES))
-    parser.add_argument("--batches", type=int, help="of 32 pairs; 156 is the whole file")
+    parser.add_argument("--models", nargs="+")
+    parser.add_argument("--batches", type=int, default=20, help=f"in a round; at least {WARM_UP}")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--baselines", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--precision", choices=("bf16", "fp32"), help="default: bf16 where the CPU has it")
+    parser.add_argument("--same-allocator", action="store_true", help="give the Trainer a worker's malloc settings")
+    parser.add_argument("--check", action="store_true", help="compare logits and gradients, and time nothing")
     arguments = parser.parse_args()
     keep_private()
     require_data()
-    import transformers
-
+    if arguments.check:
+        found = [errors(Case(model, "fp32", 0, 0)) for model in arguments.models or (*MODELS, XLM_R)]
+        table("Relative error of the packed step", ["Encoder", "Tokens", "Logits", "Gradients"], found)
+        return
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    os.environ["OMP_NUM_THREADS"] = "1"
     from nlichain.trainables.training.devices import cpu_has_bf16
 
-    bf16 = cpu_has_bf16()
-    if arguments.baselines:
-        print("\n" + json.dumps(baselines(arguments.models[0], arguments.baselines, bf16)))
-        return
-    lines = []
-    for model in arguments.models:
-        both, tokens = samples(model, arguments.batches or CPU_BATCHES.get(model, 8))
-        rows, rounds = both["random"], []
-        with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, "rows.json").write_text(json.dumps(both))
-            peer = [sys.executable, __file__, "--models", model, "--baselines", Path(scratch, "rows.json")]
-            for _ in range(arguments.rounds):
-                found = json.loads(timed(peer, cores=1).output.splitlines()[-1])
-                rounds.append(found | {"ours": through_run(model, rows, Path(scratch))})
-                print(model, rounds[-1], file=sys.stderr)
-        middle = {key: median(each[key] for each in rounds) for key in rounds[0]}
-        # The multiplications that no step can avoid: real tokens, through every layer but the last.
-        config = transformers.AutoConfig.from_pretrained(model)
-        needed = 6 * 12 * config.hidden_size**2 * (config.num_hidden_layers - 1) * tokens
-        names = {
-            "default": "Trainer, default",
-            "grouped": f"Trainer, {'bf16 and ' * bf16}length grouping",
-            "ours": "nlichain",
-        }
-        for key, name in names.items():
-            share = f"{needed / middle[key] / middle['matmul']:.0%} of {middle['matmul'] / 1e9:.0f} GFLOP/s"
-            speed, ratio = f"{len(rows) / middle[key]:.1f}", f"{middle[key] / middle['ours']:.2f}"
-            lines.append([f"{model.split('/')[-1]}, {len(rows)} pairs", name, speed, ratio, share])
-    device = f"one core of {hardware()}, {'with' if bf16 else 'without'} bf16"
-    header = ["Encoder", "Loop", "Pairs/s", "nlichain is faster by", "Share of matmul rate"]
-    table(f"Training step on {device}, median of {arguments.rounds}", header, lines)
+    precision, lines = arguments.precision or ("bf16" if cpu_has_bf16() else "fp32"), []
+    for model in arguments.models or MODELS:
+        lines.append(measure(Case(model, precision, arguments.batches, arguments.rounds), arguments.same_allocator))
+        print(*lines[-1], sep=" | ", file=sys.stderr)
+    header = ["Encoder", "Trainer, pairs/s", "nlichain, pairs/s", "Faster by", "Matmul, GFLOP/s", "Scoring, pairs/s"]
+    table(f"One core of {hardware()}, {precision}, median of {arguments.rounds}", [*header, "Faster by"], lines)
 
 
 if __name__ == "__main__":

@@ -142,6 +142,15 @@ def pool_of(probabilities, gold, groups=None):
     return Pool([str(row) for row in range(len(gold))], LABELS[: probabilities.shape[2]], gold, groups, models)
 
 
+# As the real ones, but with windows that short pairs pass.
+DEBERTA_V3 = {
+    "pooler_hidden_size": 32, "relative_attention": True, "position_buckets": 8, "max_relative_positions": 24,
+    "pos_att_type": ["p2c", "c2p"], "share_att_key": True, "norm_rel_ebd": "layer_norm", "position_biased_input": False,
+}  # fmt: skip
+MODERNBERT = {"local_attention": 16, "global_attn_every_n_layers": 2, "classifier_pooling": "mean"}
+MODERNBERT |= {f"{name}_token_id": at for at, name in enumerate(("pad", "bos", "cls", "eos", "sep"))}
+
+
 def tiny_model(family, **changes):
     import torch
     import transformers as hf
@@ -151,6 +160,8 @@ def tiny_model(family, **changes):
         "distilbert": {"dim": 32, "n_layers": 3, "n_heads": 4, "hidden_dim": 48},
         "electra": sizes | {"embedding_size": 16},
         "roberta": sizes | {"type_vocab_size": 1},
+        "deberta-v2": sizes | DEBERTA_V3,
+        "modernbert": sizes | MODERNBERT,
     }.get(family, sizes)
     config = hf.AutoConfig.for_model(family, vocab_size=200, num_labels=3, **own | changes)
     torch.manual_seed(0)

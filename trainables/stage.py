@@ -13,7 +13,7 @@ import numpy as np
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.metrics import Metric, from_counts
 from nlichain.trainables.common.store import Store
-from nlichain.trainables.hyperparameters import Hyperparameters
+from nlichain.trainables.hyperparameters import Hyperparameters, Step
 
 # Raise this when a change to training gives other results from the same settings.
 TRAINING_VERSION = 1
@@ -24,6 +24,8 @@ _ALWAYS_HASHED = {
     *("metric", "precision", "step", "min_steps"),
 }
 _HASHED_AS = {"validation": "stop", "validation_labels": "stop_labels"}
+# Families whose stages were stored before the packed step covered them. Their keys say `stock`, whichever step runs.
+KEYED_AS_STOCK = ("deberta-v2", "modernbert", "xlm-roberta")
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Encoder:
     commit: str | None  # on the hub
     tokenizer: str  # a hash; encoders that share it share tokens
     family: str
-    tunable: bool  # whether the packed step covers it
+    tunable: bool  # whether its stages' keys may name the packed step
     lowercase: bool
     parameters: int
     positions: int  # the most tokens that it takes
@@ -91,6 +93,7 @@ class Job:
     cpus: float = 1
     gpus: float = 0
     workers: int = 1
+    step: Step | None = None  # the one to run, where that is not the one in the stage's key
 
 
 @dataclass(frozen=True)

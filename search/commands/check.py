@@ -83,7 +83,10 @@ def check(
         *left_out_warnings(left_out),
         *seen_warnings(study, seen),
     ]
-    described = [*_describe_encoders(plan, downloads, later), *_describe_search(study, plan, allocation)]
+    described = [
+        *_describe_encoders(plan, downloads, later, allocation.gpus > 0),
+        *_describe_search(study, plan, allocation),
+    ]
     described += [] if later else _describe_size(plan, allocation, stores.get("--out"))
     described += describe_prompting(file, corpus) if study.prompting else []
     yield "\n".join([f"Study {study.name}: ready to run", *said.lines, ""])
@@ -123,9 +126,11 @@ def disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
     )
 
 
-def _describe_encoders(plan: Plan, downloads: Mapping[str, int | None], later: Collection[str]) -> Iterator[str]:
+def _describe_encoders(
+    plan: Plan, downloads: Mapping[str, int | None], later: Collection[str], on_gpu: bool
+) -> Iterator[str]:
     yield "\nEncoders" + (f", for the preset {plan.study.preset}" if plan.study.preset else "")
-    yield from (f"  {line}" for line in plan.describe_encoders())
+    yield from (f"  {line}" for line in plan.describe_encoders(on_gpu))
     for name, size in downloads.items():
         amount = "size unknown" if size is None else f"{size / 1e6:,.0f} MB"
         yield f"  {name}: {'will be downloaded' if name in later else 'was downloaded'}, {amount}"

@@ -16,7 +16,7 @@ from nlichain.trainables.data.labels import match_head, project
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.splits import nested_order, split_off
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
-from nlichain.trainables.stage import Encoder, Stage
+from nlichain.trainables.stage import KEYED_AS_STOCK, Encoder, Stage
 
 OWN_VALIDATION_SHARE, OWN_VALIDATION_MOST = 0.1, 5000
 AUTO_KEEPS_HEAD_FROM = 64  # training pairs: a few steps do not move a confident head (docs/performance.md)
@@ -92,14 +92,19 @@ class Plan:
     def max_length(self, encoder: str) -> int:
         return min(self.study.training.max_length, self.encoders[encoder].positions)
 
-    def _step(self, encoder: str) -> Step:
+    def step(self, name: str, on_gpu: bool) -> Step:
+        """The one that runs."""
+        packed_on_cpu = self.encoders[name].family in KEYED_AS_STOCK and not on_gpu
+        return self.study.training.step if packed_on_cpu else self._keyed_step(name)
+
+    def _keyed_step(self, encoder: str) -> Step:
         return self.study.training.step if self.encoders[encoder].tunable else "stock"
 
     def _settings(self, encoder: str, seed: int, own: Mapping[str, Any]) -> Hyperparameters:
         """The study's `training:`, under what the encoder allows and what this stage has of its own."""
         shared = self.study.training.model_dump(include=_HYPERPARAMETERS)
-        shared |= {"metric": self.study.metric, "max_length": self.max_length(encoder), "step": self._step(encoder)}
-        chosen = shared | dict(own)
+        shared |= {"metric": self.study.metric, "max_length": self.max_length(encoder)}
+        chosen = shared | {"step": self._keyed_step(encoder)} | dict(own)
         return Hyperparameters(**chosen | {"patience": chosen["patience"] or chosen["max_epochs"]}, seed=seed)
 
     def stops_on_target(self, name: str) -> bool:
@@ -202,10 +207,10 @@ class Plan:
     def all_prefixes(self) -> dict[str, Node]:
         return {node.stage.key: node for config in self.configs for node in self.prefixes(config)}
 
-    def describe_encoders(self) -> list[str]:
+    def describe_encoders(self, on_gpu: bool) -> list[str]:
         return [
             f"{name}: {encoder.family}, {encoder.parameters:,} parameters, "
             f"{'lower-cased' if encoder.lowercase else 'cased'}, up to {self.max_length(name)} tokens, "
-            f"{self._step(name)} step{', keeps its head' * self.keeps_head(name)}"
+            f"{self.step(name, on_gpu)} step{', keeps its head' * self.keeps_head(name)}"
             for name, encoder in self.encoders.items()
         ]

@@ -90,6 +90,7 @@ class Schedule:
             cpus=allocation.cpus,
             gpus=allocation.gpus,
             workers=workers,
+            step=self.plan.step(node.config.encoder, allocation.gpus > 0),
         )
         return self.in_flight[key]
 

@@ -17,7 +17,7 @@ from nlichain.trainables.models.families import is_packable
 from nlichain.trainables.models.heads import head_meanings, head_prefixes
 from nlichain.trainables.models.hub import encoder_key, stated_licence
 from nlichain.trainables.models.provenance import training_sets
-from nlichain.trainables.stage import Encoder
+from nlichain.trainables.stage import KEYED_AS_STOCK, Encoder
 
 Files = dict[str, bytes]
 Model = Any  # a Transformers model with a sequence-classification head
@@ -80,7 +80,7 @@ def import_encoder(
         commit=commit,
         tokenizer=digest({file: data.decode("latin-1") for file, data in vocabulary.items()}),
         family=config.model_type,
-        tunable=is_packable(config),
+        tunable=is_packable(config) and config.model_type not in KEYED_AS_STOCK,
         lowercase=lowers,
         parameters=model.num_parameters(),
         positions=max(getattr(config, "max_position_embeddings", 0), 0) - (0 if reserved is None else reserved + 1)

@@ -1,13 +1,11 @@
 """The packed step: the stock model's own weights and mathematics, without the work that changes nothing.
 
 - All tokens of a batch form one flat matrix. Only attention sees padding, in a few groups of similar length.
-- The classifier reads the first token alone, so the last layer computes that token alone.
+- Where the classifier reads the first token alone, the last layer computes that token alone.
 - On a CPU, dropout masks are cut from 64-bit random words, 16 bits an element.
 - The optimizer holds only the embedding rows that the training set uses. The others would get a zero gradient at
   every step, so AdamW would only decay them, and that is done once, by the product of the factors.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,27 +15,14 @@ from torch import Tensor, nn
 from nlichain.trainables.hyperparameters import Step
 from nlichain.trainables.models.encoders import Model
 from nlichain.trainables.models.families import ADAPTERS
-from nlichain.trainables.models.families.adapter import Layer
-from nlichain.trainables.models.kernels import Dropout, linear
-from nlichain.trainables.models.padding import Group, Padding, group_bounds, to_device
+from nlichain.trainables.models.forward import ForwardPass, PackedBatch
+from nlichain.trainables.models.kernels import Dropout
+from nlichain.trainables.models.padding import Padding, group_bounds, to_device
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 
 # Attention cells that cost about as much as the calls for one more group.
 GROUP_COST = {"cpu": 20_000, "cuda": 4_000_000}
-
-
-class PackedBatch(NamedTuple):
-    """Pairs end to end, longest first."""
-
-    ids: Tensor
-    positions: Tensor
-    types: Tensor
-    into_groups: Padding  # of queries, keys and values
-    out_of_groups: Padding
-    into_pairs: Padding  # for the last layer
-    first: Tensor  # where each pair begins
-    unsort: Tensor  # back to the order of the rows that were asked for
 
 
 class Packed(Classifier):
@@ -46,7 +31,7 @@ class Packed(Classifier):
     def __init__(self, model: Model, train: Tokens | None = None) -> None:
         super().__init__(model)
         self.adapter = ADAPTERS[model.config.model_type](model)
-        self.layers, self.table = self.adapter.layers(), model.get_input_embeddings()
+        self.table = model.get_input_embeddings()
         self.heads: int = model.config.num_attention_heads
         self.fused_attention = self.device.type != "cpu"  # the CPU's fused kernel has no dropout
         self.dropout = Dropout()
@@ -61,6 +46,7 @@ class Packed(Classifier):
         row_of = np.full(len(table), -1)
         row_of[used] = np.arange(len(used))
         self._row_of = to_device(row_of, self.device)
+        self._padding_row = int(row_of[self.table.padding_idx]) if self.table.padding_idx in used else None
         self._used, self._start = to_device(used, self.device), table.clone()
         self.words = nn.Parameter(table[self._used])
 
@@ -108,63 +94,11 @@ class Packed(Classifier):
 
     def forward(self, batch: PackedBatch) -> Tensor:
         if self.words is not None and self.model.training:
-            words = F.embedding(self._row_of.index_select(0, batch.ids), self.words)
+            words = F.embedding(self._row_of.index_select(0, batch.ids), self.words, self._padding_row)
         else:
             words = self.table(batch.ids)
-        hidden = self.adapter.embed(words, batch.positions, batch.types, self._drop)
-        for layer in self.layers[:-1]:
-            attended = self._attend(layer, hidden, batch.into_groups, batch.out_of_groups)
-            hidden = self._feed_forward(layer, hidden, attended)
-        first, attended = self._attend_from_first(self.layers[-1], hidden, batch)
-        first = self._feed_forward(self.layers[-1], first, attended)
-        return self.adapter.classify(first).index_select(0, batch.unsort)
-
-    def _drop(self, values: Tensor, rate: float, onto: Tensor | None = None) -> Tensor:
-        return self.dropout(values, rate if self.model.training else 0.0, onto)
-
-    def _attend(self, layer: Layer, hidden: Tensor, into: Padding, out_of: Padding) -> Tensor:
-        parts = layer.query, layer.key, layer.value
-        joined = linear(hidden, torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts]))
-        size = hidden.shape[1] // self.heads
-        cells = [group.pairs * self.heads * group.width for group in into.groups for _ in parts]
-        blocks = into.pad(joined.view(-1, size)).split(cells)
-        attended = [
-            self._attend_group(layer, group, *(block.view(group.pairs, self.heads, -1, size) for block in three))
-            for group, *three in zip(into.groups, blocks[::3], blocks[1::3], blocks[2::3], strict=True)
-        ]
-        return out_of.unpad(torch.cat(attended) if len(attended) > 1 else attended[0]).view(len(hidden), -1)
-
-    def _attend_group(self, layer: Layer, group: Group, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        size, mask = query.shape[-1], group.mask.to(query.dtype)
-        if self.fused_attention:
-            rate = layer.attention_dropout if self.model.training else 0.0
-            return F.scaled_dot_product_attention(query, key, value, mask, rate).reshape(-1, size)
-        weights = torch.add(mask, query @ key.mT, alpha=size**-0.5).softmax(-1)
-        return (self._drop(weights, layer.attention_dropout) @ value).view(-1, size)
-
-    def _attend_from_first(self, layer: Layer, hidden: Tensor, batch: PackedBatch) -> tuple[Tensor, Tensor]:
-        """With one query a pair, the key weights move onto the query and the value weights after the average.
-
-        No token then needs a key or a value. The key's bias adds the same to every score, and drops out of softmax.
-        """
-        pairs, width, size = len(batch.first), hidden.shape[1], hidden.shape[1] // self.heads
-        padding = batch.into_pairs
-        padded = padding.pad(hidden).view(pairs, -1, width)
-        first = hidden.index_select(0, batch.first)
-        query = layer.query(first).view(pairs, self.heads, size).transpose(0, 1)
-        probe = (query @ layer.key.weight.view(self.heads, size, width)).transpose(0, 1)
-        weights = torch.add(padding.groups[0].mask[:, 0], probe @ padded.mT, alpha=size**-0.5).softmax(-1)
-        weights = self._drop(weights, layer.attention_dropout)
-        attended = (weights @ padded).transpose(0, 1) @ layer.value.weight.view(self.heads, size, width).mT
-        bias = weights.sum(-1, keepdim=True) * layer.value.bias.view(self.heads, size)
-        return first, (attended.transpose(0, 1) + bias).reshape(pairs, width)
-
-    def _feed_forward(self, layer: Layer, hidden: Tensor, attended: Tensor) -> Tensor:
-        projected = linear(attended, layer.out_proj.weight, layer.out_proj.bias)
-        hidden = layer.attention_norm(self._drop(projected, layer.out_dropout, hidden))
-        up = layer.activation(linear(hidden, layer.up_proj.weight, layer.up_proj.bias))
-        down = linear(up, layer.down_proj.weight, layer.down_proj.bias)
-        return layer.output_norm(self._drop(down, layer.down_dropout, hidden))
+        run = ForwardPass(batch, self.heads, self.dropout if self.model.training else None, self.fused_attention)
+        return self.adapter.logits(words, run).index_select(0, batch.unsort)
 
 
 @torch.no_grad()

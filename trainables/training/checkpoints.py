@@ -27,8 +27,8 @@ def save_snapshot(store: Store, key: str, snapshot: Snapshot) -> None:
             store.discard(stage_entry(key, f"snapshots/{older}"))
 
 
-def load_snapshot(store: Store, key: str, step: str) -> Snapshot | None:
-    """The newest whole snapshot that this step wrote, if there is one."""
+def load_snapshot(store: Store, key: str) -> Snapshot | None:
+    """The newest whole snapshot, if there is one."""
     for name in reversed(store.names(stage_entry(key, "snapshots"))):
         entry = stage_entry(key, f"snapshots/{name}")
         try:
@@ -37,9 +37,6 @@ def load_snapshot(store: Store, key: str, step: str) -> Snapshot | None:
             store.discard(entry)
             continue
         outcome = Outcome.from_json(json.loads(files.pop("outcome.json")))
-        if outcome.step != step:
-            store.discard(entry)
-            continue
         parts = {name.split(".")[0]: safetensors.torch.load(data) for name, data in files.items()}
         best, probabilities = parts.get("best", parts["latest"]), parts["scores"]["probabilities"].numpy()
         return Snapshot(replace(outcome, done=False), parts["latest"], parts["optimizer"], best, probabilities)

@@ -68,7 +68,7 @@ def _packed_step_works(model: Model, sample: Tokens) -> bool:
 
 def choose_step(model: Model, step: str, sample: Tokens, train: Tokens | None) -> tuple[Classifier, tuple[str, ...]]:
     """The packed step where it applies, and any warning. On a GPU it must first match the stock model."""
-    if step == "stock" or not is_packable(model.config):
+    if step == "stock" or not is_packable(model.config, model.device.type != "cpu"):
         return Classifier(model), ()
     if model.device.type != "cpu" and not _on_every_worker(_packed_step_works(model, sample), model.device):
         return Classifier(model), ("the tuned step differs from the stock model on this GPU, so the stock step ran",)

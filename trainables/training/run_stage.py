@@ -65,7 +65,13 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
         adapt_head(model, match, stage, data.train.tokens, heartbeat)
     freeze(model, stage.settings.frozen_layers)
     set_dropout(model, stage.settings.dropout)
-    classifier, warnings = choose_step(model, stage.settings.step, data.train.tokens, data.train.tokens)
+    start = None if trained or stage.untouched else checkpoints.load_snapshot(store, key)
+    # A snapshot fits only the step that wrote it, and the stock step can always go on from its own.
+    step = "stock" if start and start.outcome.step == "stock" else job.step or stage.settings.step
+    classifier, warnings = choose_step(model, step, data.train.tokens, data.train.tokens)
+    if start and start.outcome.step != classifier.step:
+        start = None
+        store.remove(stage_entry(key, "snapshots"))
     facts = {"precision": precision, "step": classifier.step, "workers": accelerator.num_processes}
     writes = accelerator.is_main_process
 
@@ -89,7 +95,6 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
             [score_untouched(stage, data.validation, predict, accelerator.num_processes)]
         )
     else:
-        start = checkpoints.load_snapshot(store, key, classifier.step)
         snapshots = train(stage, classifier, data, accelerator, start, heartbeat)
     # One thread writes while the next epoch trains or the sets are predicted, and is never two writes behind.
     with ThreadPoolExecutor(1) as writer:

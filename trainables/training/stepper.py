@@ -4,13 +4,14 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
-from torch import Tensor
+from torch import Tensor, nn
 
 from nlichain.trainables.hyperparameters import Hyperparameters
 from nlichain.trainables.models.padding import to_device
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.training.batches import Examples
 from nlichain.trainables.training.devices import free_memory, is_out_of_memory, without_cudnn_attention
+from nlichain.trainables.training.optimizer import ClippingAdamW
 from nlichain.trainables.training.recipe import class_weights, parameter_groups, rate_scales
 
 MAX_GRADIENT_NORM = 1.0
@@ -26,11 +27,22 @@ class Stepper:
         self.tensors = list(classifier.trained().values())
         scales, self.lowest_scale = rate_scales(classifier.model, classifier.trained(), settings.layer_decay)
         groups = parameter_groups(self.tensors, scales, settings.weight_decay)
-        self.optimizer = accelerator.prepare(torch.optim.AdamW(groups, fused=True))
+        self.on_cpu = classifier.device.type == "cpu"
+        self.optimizer = accelerator.prepare(
+            ClippingAdamW(groups, MAX_GRADIENT_NORM) if self.on_cpu else torch.optim.AdamW(groups, fused=True)
+        )
+        if self.on_cpu and classifier.step == "tuned" and accelerator.mixed_precision == "bf16":
+            self._hold_gradients_in(torch.bfloat16 if accelerator.num_processes == 1 else torch.float32)
         self.weight_decay = settings.weight_decay
         weights = class_weights(examples.gold, classifier.model.config.num_labels, settings.class_weights)
         self.class_weights = None if weights is None else to_device(weights, classifier.device)
         self.fits = len(examples.gold)  # pairs in one forward pass, lowered when memory runs out
+
+    def _hold_gradients_in(self, dtype: torch.dtype) -> None:
+        """Those of dense layers are computed in bf16, and need fp32 only where several are summed."""
+        for module in self.classifier.model.modules():
+            if isinstance(module, nn.Linear):
+                module.weight.grad_dtype = dtype
 
     @without_cudnn_attention()
     def step(self, rows: np.ndarray, learning_rate: float) -> Tensor:
@@ -45,10 +57,12 @@ class Stepper:
                     raise
             self.fits = (min(self.fits, len(mine)) + 1) // 2
             self.optimizer.zero_grad()
+            self._hold_gradients_in(torch.float32)
             free_memory()
         if self.accelerator.num_processes > 1:
             self._sum_gradients()
-        self.accelerator.clip_grad_norm_(self.tensors, MAX_GRADIENT_NORM)
+        if not self.on_cpu:
+            self.accelerator.clip_grad_norm_(self.tensors, MAX_GRADIENT_NORM)
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate * group["scale"]
         self.optimizer.step()

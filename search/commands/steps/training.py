@@ -117,7 +117,7 @@ class StageRunner:
         targets = (plan.targets(config, plan.space.typical, 0, size) for config in plan.configs for size in sizes)
         untouched = (plan.nodes(trial) for trial in schedule.trials.open if trial.untouched)
         arrays = self.artifacts.arrays(plan, chain(plan.all_prefixes().values(), *targets, *untouched))
-        for line in plan.describe_encoders():
+        for line in plan.describe_encoders(allocation.gpus > 0):
             progress.say(line)
         searched = schedule.trials_to_run - sum(trial.untouched for trial in schedule.trials.open)
         each = f" in {folds} folds each" if (folds := plan.study.target.folds) and None in sizes else ""

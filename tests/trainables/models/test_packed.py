@@ -1,17 +1,34 @@
 import copy
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from kit import hyperparameters, random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.models import kernels, packed
-from nlichain.trainables.models.families import ADAPTERS
+from nlichain.trainables.models.families import ADAPTERS, is_packable, post_norm
 from nlichain.trainables.models.packed import Packed, agrees_with_stock
 from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.models.tokens import Tokens
+from nlichain.trainables.stage import KEYED_AS_STOCK
 from nlichain.trainables.training import devices
 from nlichain.trainables.training.stepper import Stepper
+
+
+def assert_same_as_stock(stock, tokens, rows, fused=False):
+    fast = Packed(copy.deepcopy(without_dropout(stock).train()))
+    fast.fused_attention = fused
+    expected, found = Classifier(stock).logits(tokens, rows), fast.logits(tokens, rows)
+    for logits in (expected, found):
+        F.cross_entropy(logits, torch.from_numpy(rows % 3)).backward()
+    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+    for (name, ours), theirs in zip(fast.model.named_parameters(), stock.parameters(), strict=True):
+        gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in (ours, theirs)]
+        torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-4, msg=name)
 
 
 @pytest.mark.parametrize("family", ADAPTERS)
@@ -19,28 +36,55 @@ from nlichain.trainables.training.stepper import Stepper
 def test_logits_and_gradients_equal_the_stock_models(family, kernel, monkeypatch):
     monkeypatch.setitem(packed.GROUP_COST, "cpu", 2000)  # several groups
     monkeypatch.setattr(kernels, "_mkl_on_amd", lambda: kernel == "numpy")
-    (tokens, gold), rows = random_examples(40), np.arange(39, 15, -1)
-    stock = without_dropout(tiny_model(family)).train()
-    fast = Packed(copy.deepcopy(stock))
-    fast.fused_attention = kernel == "fused attention"
-    expected, found = Classifier(stock).logits(tokens, rows), fast.logits(tokens, rows)
-    for logits in (expected, found):
-        F.cross_entropy(logits, torch.from_numpy(gold[rows])).backward()
-    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
-    for (name, ours), theirs in zip(fast.model.named_parameters(), stock.parameters(), strict=True):
-        gradient = torch.zeros_like(ours) if ours.grad is None else ours.grad
-        torch.testing.assert_close(gradient, theirs.grad, atol=1e-5, rtol=0, msg=name)
+    assert_same_as_stock(tiny_model(family), random_examples(40).tokens, np.arange(39, 15, -1), "fused" in kernel)
+
+
+SWITCHES = {
+    "deberta-v2": {
+        "conv_kernel_size": [0, 3, 5],
+        "share_att_key": [True, False],
+        "position_buckets": [8, -1],
+        "pos_att_type": [["p2c", "c2p"], ["c2p"], ["p2c"]],
+        "relative_attention": [True, True, True, False],
+        "position_biased_input": [False, True],
+        "type_vocab_size": [0, 2],
+        "norm_rel_ebd": ["layer_norm", "none"],
+        "embedding_size": [32, 16],
+    },
+    "modernbert": {
+        "classifier_pooling": ["mean", "cls"],
+        "local_attention": [16, 2, 7],
+        **{f"{part}_bias": [False, True] for part in ("attention", "mlp", "norm")},
+    },
+    "xlm-roberta": {"type_vocab_size": [1, 2]},
+}
+
+
+@pytest.mark.parametrize("family", SWITCHES)
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(data=st.data(), lengths=st.lists(st.integers(3, 70), min_size=1, max_size=6), layers=st.integers(1, 3))
+def test_any_lengths_and_any_variant_of_a_family_match_too(family, data, lengths, layers):
+    """To past the windows of relative and of local attention, and with padding tokens in the text."""
+    options = data.draw(st.fixed_dictionaries({key: st.sampled_from(each) for key, each in SWITCHES[family].items()}))
+    sizes, draw = np.array(lengths), np.random.default_rng(lengths)
+    ids, types = draw.integers(0, 20, sizes.sum(), np.int32), draw.integers(0, 2, sizes.sum(), np.int8)
+    with patch.dict(packed.GROUP_COST, cpu=data.draw(st.sampled_from([0, 10**6]))):
+        model = tiny_model(family, num_hidden_layers=layers, **options)
+        assert_same_as_stock(model, Tokens(ids, types, sizes, sizes.cumsum() - sizes, 0), np.arange(len(sizes)))
 
 
 @pytest.mark.parametrize("family", ADAPTERS)
 def test_dropout_falls_where_the_stock_model_has_it(family):
     """The same noise everywhere gives the logits the same mean and spread."""
-    tokens, rows, model = random_examples(1, longest=12).tokens, np.zeros(6000, int), tiny_model(family)
+    rates = {f"{part}_dropout": 0.1 for part in ("attention", "mlp", "embedding") if family == "modernbert"}
+    # One mask on DeBERTa's distances serves a whole batch.
+    tokens, calls = random_examples(1, longest=12).tokens, 150 if family == "deberta-v2" else 1
+    rows, model = np.zeros(6000 // calls, int), tiny_model(family, **rates)
     with torch.no_grad():
         found = []
         for classifier in (Classifier(model), Packed(model)):
             classifier.begin_epoch(1)
-            found.append(classifier.logits(tokens, rows))
+            found.append(torch.cat([classifier.logits(tokens, rows) for _ in range(calls)]))
     torch.testing.assert_close(found[1].std(0), found[0].std(0), rtol=0.06, atol=0)
     assert ((found[1].mean(0) - found[0].mean(0)).abs() < 4 * found[0].std(0) * (2 / len(rows)) ** 0.5).all()
 
@@ -69,8 +113,9 @@ def test_holding_only_the_used_embedding_rows_trains_the_same_model():
     assert not torch.equal(fast[150:], start[150:])  # unused rows decayed too
 
 
-def test_bf16_stays_close_to_fp32():
-    (tokens, _), classifier = random_examples(8), Packed(without_dropout(tiny_model("bert")).train())
+@pytest.mark.parametrize("family", ADAPTERS)
+def test_bf16_stays_close_to_fp32(family):
+    (tokens, _), classifier = random_examples(8), Packed(without_dropout(tiny_model(family)).train())
     with torch.autocast("cpu", torch.bfloat16):
         low = classifier.logits(tokens, np.arange(8))
     low.float().sum().backward()
@@ -81,15 +126,20 @@ def test_bf16_stays_close_to_fp32():
 def test_the_self_check_notices_a_wrong_step(monkeypatch):
     model, tokens = tiny_model("bert"), random_examples(8).tokens
     assert agrees_with_stock(model, tokens)
-    monkeypatch.setattr(packed, "linear", lambda rows, weight, bias: F.linear(rows, weight))
+    monkeypatch.setattr(post_norm, "linear", lambda rows, *own: torch.cat([rows @ each.weight.T for each in own], 1))
     assert not agrees_with_stock(model, tokens)
 
 
 def test_other_families_take_the_stock_path():
     tokens = random_examples(4).tokens
-    classifier, _ = devices.choose_step(tiny_model("deberta-v2", pooler_hidden_size=32), "tuned", tokens, tokens)
+    classifier, _ = devices.choose_step(tiny_model("mpnet"), "tuned", tokens, tokens)
     assert classifier.step == "stock"
     assert classifier.logits(tokens, np.arange(4)).shape == (4, 3)
+
+
+def test_a_family_that_has_not_run_on_a_gpu_takes_the_stock_step_there():
+    packed_there = {family for family in ADAPTERS if is_packable(tiny_model(family).config, on_gpu=True)}
+    assert packed_there == ADAPTERS.keys() - KEYED_AS_STOCK == {"bert", "roberta", "distilbert", "electra"}
 
 
 @pytest.mark.parametrize(

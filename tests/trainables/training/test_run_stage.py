@@ -78,6 +78,16 @@ def test_a_stage_goes_on_from_its_last_epoch_and_an_abandoned_one_frees_its_mode
     assert Store(tmp_path).names(f"stages/{job.stage.key}") == ["result", "weights"]
 
 
+@pytest.mark.parametrize(("begun", "goes_on", "epochs"), [(None, "tuned", [2, 3]), ("tuned", "stock", [1, 2, 3])])
+def test_a_stage_begun_on_the_stock_step_ends_on_it_and_a_packed_one_starts_again(tmp_path, begun, goes_on, epochs):
+    job = first_job(Store(tmp_path), tiny_model("deberta-v2"), step="stock")
+    first = run_stage(replace(job, step=begun), DATA)
+    assert next(first).step == (begun or "stock")
+    first.close()
+    rest = list(run_stage(replace(job, step=goes_on), DATA))
+    assert [(len(outcome.epochs), outcome.step) for outcome in rest] == [(count, "stock") for count in epochs]
+
+
 @pytest.mark.parametrize("step", ["tuned", "stock"])
 def test_patience_stops_training_and_the_best_epoch_is_kept(tmp_path, step):
     store = Store(tmp_path)

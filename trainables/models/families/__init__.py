@@ -4,16 +4,28 @@ from typing import Any
 
 from nlichain.trainables.models.families.adapter import Adapter
 from nlichain.trainables.models.families.bert import Bert
+from nlichain.trainables.models.families.deberta import Deberta
 from nlichain.trainables.models.families.distilbert import DistilBert
 from nlichain.trainables.models.families.electra import Electra
+from nlichain.trainables.models.families.modernbert import ModernBert
 from nlichain.trainables.models.families.roberta import Roberta
+from nlichain.trainables.models.families.xlm_roberta import XlmRoberta
 
-ADAPTERS: dict[str, type[Adapter]] = {"bert": Bert, "roberta": Roberta, "distilbert": DistilBert, "electra": Electra}
+ADAPTERS: dict[str, type[Adapter]] = {
+    "bert": Bert,
+    "deberta-v2": Deberta,
+    "distilbert": DistilBert,
+    "electra": Electra,
+    "modernbert": ModernBert,
+    "roberta": Roberta,
+    "xlm-roberta": XlmRoberta,
+}
 
 
-def is_packable(config: Any) -> bool:
+def is_packable(config: Any, on_gpu: bool = False) -> bool:
     return (
         config.model_type in ADAPTERS
+        and (ADAPTERS[config.model_type].on_gpu or not on_gpu)
         and getattr(config, "position_embedding_type", "absolute") == "absolute"
         and not getattr(config, "is_decoder", False)
     )

@@ -4,16 +4,17 @@ from typing import Any
 
 from torch import Tensor
 
-from nlichain.trainables.models.families.adapter import Adapter, Drop, Layer
+from nlichain.trainables.models.families.post_norm import Layer, PostNorm
+from nlichain.trainables.models.forward import ForwardPass
 
 
-class DistilBert(Adapter):
+class DistilBert(PostNorm):
     def layers(self) -> list[Layer]:
         return [_layer(layer) for layer in self.body.transformer.layer]
 
-    def embed(self, words: Tensor, positions: Tensor, types: Tensor, drop: Drop) -> Tensor:
+    def embed(self, words: Tensor, run: ForwardPass) -> Tensor:
         tables = self.body.embeddings
-        return drop(tables.LayerNorm(words + tables.position_embeddings(positions)), tables.dropout.p)
+        return run.drop(tables.LayerNorm(words + tables.position_embeddings(run.batch.positions)), tables.dropout.p)
 
     def classify(self, first: Tensor) -> Tensor:
         return self.model.classifier(self.model.dropout(self.model.pre_classifier(first).relu()))

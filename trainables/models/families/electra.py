@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from nlichain.trainables.models.families.adapter import Drop
 from nlichain.trainables.models.families.bert import Bert
+from nlichain.trainables.models.forward import ForwardPass
 
 
 class Electra(Bert):
-    def embed(self, words: Tensor, positions: Tensor, types: Tensor, drop: Drop) -> Tensor:
-        hidden = super().embed(words, positions, types, drop)
+    def embed(self, words: Tensor, run: ForwardPass) -> Tensor:
+        hidden = super().embed(words, run)
         return self.body.embeddings_project(hidden) if hasattr(self.body, "embeddings_project") else hidden
 
     def classify(self, first: Tensor) -> Tensor:

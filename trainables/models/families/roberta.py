@@ -2,13 +2,13 @@
 
 from torch import Tensor
 
-from nlichain.trainables.models.families.adapter import Drop
 from nlichain.trainables.models.families.bert import Bert
+from nlichain.trainables.models.forward import PackedBatch
 
 
 class Roberta(Bert):
-    def embed(self, words: Tensor, positions: Tensor, types: Tensor, drop: Drop) -> Tensor:
-        return super().embed(words, positions + (self.body.embeddings.padding_idx + 1), types, drop)
+    def positions(self, batch: PackedBatch) -> Tensor:
+        return batch.positions + (self.body.embeddings.padding_idx + 1)
 
     def classify(self, first: Tensor) -> Tensor:
         return self.model.classifier(first[:, None])
