@@ -1,11 +1,14 @@
 """Pairs as tokens. Imports no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
+
+# Characters handed to the tokenizer at once. It holds hundreds of bytes for each.
+_CHUNK = 2**17
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,50 @@ class Tokens:
 
 def tokenize(tokenizer: Any, texts: Sequence[tuple[str, str]], max_length: int) -> Tokens:
     """The longer side of a long pair loses tokens first, so both keep some."""
-    ids, types, lengths, cut = [], [], [], 0
+    ids: list[np.ndarray] = []
+    types: list[np.ndarray] = []
+    lengths: list[int] = []
+    cut = 0
     options = {"split_special_tokens": True, "return_attention_mask": False}  # "[SEP]" in a note is text
-    for start in range(0, len(texts), 2048):
-        chunk = texts[start : start + 2048]
-        encoded = tokenizer(*_sides(chunk), truncation="longest_first", max_length=max_length, **options)
-        sizes = [len(row) for row in encoded["input_ids"]]
-        if full := [text for text, size in zip(chunk, sizes, strict=True) if size == max_length]:
-            cut += sum(len(row) > max_length for row in tokenizer(*_sides(full), **options)["input_ids"])
-        lengths += sizes
-        ids.append(np.fromiter(chain.from_iterable(encoded["input_ids"]), np.int32))
-        if "token_type_ids" in encoded:
-            types.append(np.fromiter(chain.from_iterable(encoded["token_type_ids"]), np.int8))
+    for chunk in _chunks(texts):
+        encoded = tokenizer([text[0] for text in chunk], [text[1] for text in chunk], verbose=False, **options)
+        columns = {name: encoded[name] for name in ("input_ids", "token_type_ids") if name in encoded}
+        for at in [at for at, row in enumerate(encoded["input_ids"]) if len(row) > max_length]:
+            cut += 1
+            if encoded.encodings:
+                kept = _kept(encoded.sequence_ids(at), max_length, tokenizer.truncation_side)
+                short = {name: [rows[at][place] for place in kept] for name, rows in columns.items()}
+            else:  # a tokenizer written in Python has a rule of its own
+                short = tokenizer(*chunk[at], truncation="longest_first", max_length=max_length, **options)
+            for name, rows in columns.items():
+                rows[at] = short[name]
+        lengths += map(len, columns["input_ids"])
+        ids.append(np.fromiter(chain.from_iterable(columns["input_ids"]), np.int32))
+        if "token_type_ids" in columns:
+            types.append(np.fromiter(chain.from_iterable(columns["token_type_ids"]), np.int8))
     counts = np.array(lengths)
     return Tokens(np.concatenate(ids), np.concatenate(types) if types else None, counts, counts.cumsum() - counts, cut)
 
 
-def _sides(texts: Sequence[tuple[str, str]]) -> tuple[list[str], list[str]]:
-    return [text[0] for text in texts], [text[1] for text in texts]
+def _chunks(texts: Sequence[tuple[str, str]]) -> Iterator[Sequence[tuple[str, str]]]:
+    start = size = 0
+    for end, (premise, hypothesis) in enumerate(texts, 1):
+        size += len(premise) + len(hypothesis)
+        if size >= _CHUNK or end == len(texts):
+            yield texts[start:end]
+            start, size = end, 0
+
+
+def _kept(sides: list[int | None], max_length: int, cut_from: str) -> list[int]:
+    """The places that `longest_first` keeps, from each token's side, which is None for a special one.
+
+    The tokenizer's own truncation also builds every pairing of the windows that it cuts off: gigabytes for one pair.
+    """
+    places = np.array(sides, float)
+    special, room = np.flatnonzero(np.isnan(places)), max_length - sides.count(None)
+    shorter, longer = sorted((np.flatnonzero(places == side) for side in (0, 1)), key=len)
+    few = min(len(shorter), room // 2)
+    kept = [
+        own[:n] if cut_from == "right" else own[len(own) - n :] for own, n in ((shorter, few), (longer, room - few))
+    ]
+    return sorted(np.concatenate([special, *kept]).tolist())
