@@ -1,4 +1,7 @@
-"""Time and memory as the input grows. Name parts to run only those: select, read, limits, search, predict."""
+"""Time and memory as the input grows.
+
+Name parts to run only those: select, labels, read, limits, search, predict, premises.
+"""
 
 import gzip
 import json
@@ -21,17 +24,24 @@ Rows = Iterator[tuple[str, Timed]]
 FIXTURE = ROOT / "tests/fixtures/format-1"
 
 
-def select(scratch: Path) -> Rows:
-    draw, labels, ids = np.random.default_rng(0), ["a", "b", "c"], [str(row) for row in range(10_000)]
+def write_pool(root: Path, models: int, pairs: int, count: int) -> Path:
+    """A predictions folder with `count` labels."""
+    draw, ids = np.random.default_rng(0), [str(row) for row in range(pairs)]
+    labels = [f"label{at}" for at in range(count)]
     for split in ("dev", "test"):
-        (folder := scratch / "pool" / split).mkdir(parents=True)
-        gold, shared = draw.integers(0, 3, len(ids)), draw.normal(size=(len(ids), 3))
+        (folder := root / split).mkdir(parents=True)
+        gold, shared = draw.integers(0, count, pairs), draw.normal(size=(pairs, count))
         (folder / "labels.csv").write_bytes(csv_bytes(["id", "label"], zip(ids, np.array(labels)[gold], strict=True)))
-        for model in range(200):
-            scores = np.exp(2 * np.eye(3)[gold] + shared + draw.normal(size=shared.shape))
+        for model in range(models):
+            scores = np.exp(2 * np.eye(count)[gold] + shared + draw.normal(size=shared.shape))
             (folder / f"m{model}.csv").write_bytes(
                 probabilities_csv(ids, labels, scores / scores.sum(1, keepdims=True))
             )
+    return root
+
+
+def select(scratch: Path) -> Rows:
+    write_pool(scratch / "pool", 200, 10_000, 3)
     command = [*NLICHAIN, "select", "--out", scratch / "selected"]
     yield "`--help`", timed([*NLICHAIN, "--help"])
     yield "`select` on 36 models, 500 dev and 4,927 test pairs", timed([*command, DATA / "sick_pool"])
@@ -40,6 +50,14 @@ def select(scratch: Path) -> Rows:
         timed([*command, scratch / "pool", "--no-cv"]),
     )
     yield "`select` on the same", timed([*command, scratch / "pool"])
+
+
+def labels(scratch: Path) -> Rows:
+    for count in (4, 40):
+        pool = write_pool(scratch / f"pool-{count}", 20, 2000, count)
+        for metric in ("accuracy", "macro_f1"):
+            command = [*NLICHAIN, "select", pool, "--metric", metric, "--out", scratch / f"{count}-{metric}"]
+            yield f"`select --metric {metric}` on {count} labels, 20 models, 2,000 dev and test pairs", timed(command)
 
 
 def read(scratch: Path) -> Rows:
@@ -95,10 +113,24 @@ def predict(scratch: Path) -> Rows:
         yield f"`predict` on {count:,} pairs", timed(command)
 
 
+def premises(scratch: Path) -> Rows:
+    draw, pairs = np.random.default_rng(0), generated_pairs(2000, 0)
+    words = " ".join(pair["premise"] for pair in pairs).split()
+    write_pairs(scratch / "dev.jsonl", generated_pairs(100, 1))
+    study = {"target": {"train": "long.jsonl", "dev": "dev.jsonl"}, "encoders": [FIXTURE / "encoder"]}
+    predict = [*NLICHAIN, "predict", FIXTURE / "export", scratch / "long.jsonl", "--out", scratch / "long.csv"]
+    with (scratch / "long.jsonl").open("w") as stream:  # a line at a time: a child's peak starts from its parent's
+        for pair in pairs:
+            premise = " ".join(words[at] for at in draw.integers(0, len(words), 5000).tolist())
+            print(json.dumps(pair | {"premise": premise}), file=stream)
+    yield "`predict` on 2,000 premises of 5,000 words", timed(predict)
+    yield "`check` on the same", timed([*NLICHAIN, "check", write_study(scratch / "study.yaml", study)])
+
+
 def main() -> None:
     require_data()
     rows = []
-    for part in (select, read, limits, search, predict):
+    for part in (select, labels, read, limits, search, predict, premises):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as scratch:
                 rows += [
