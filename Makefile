@@ -35,5 +35,6 @@ bench: install
 	$(BIN)/python benchmarks/step.py --check
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/study.py
+	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/scale.py
 	$(BIN)/python benchmarks/quality.py

@@ -26,6 +26,7 @@ _ALWAYS_HASHED = {
 _HASHED_AS = {"validation": "stop", "validation_labels": "stop_labels"}
 # Families whose stages were stored before the packed step covered them. Their keys say `stock`, whichever step runs.
 KEYED_AS_STOCK = ("deberta-v2", "modernbert", "xlm-roberta")
+SERIAL_SHARE = 0.2  # of a stage's work, which more cores do not hasten
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,24 @@ class Epoch:
     accuracy: float
     seconds: float  # training alone, without scoring and saving
     pairs: int
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Seconds on one worker, for each of these."""
+
+    training: float = 0  # a token
+    scoring: float = 0  # a token
+    untouched: float = 0  # a token that is scored in fp32, where that differs
+    step: float = 0  # whatever its tokens
+    epoch: float = 0  # to write its snapshot
+    stage: float = 0  # to load and to save
+    warm_up: float = 0  # once: a worker's first step also allocates
+
+
+def speed_up(cores: float) -> float:
+    """Of a stage that has this many times its own cores."""
+    return 1 / (SERIAL_SHARE + (1 - SERIAL_SHARE) / cores)
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,12 @@ def parser() -> ArgumentParser:
     own = command("demo", "studies.demo", "run a whole small study on generated data, with no download")
     own.add_argument("--out", metavar="DIR", type=Path, default=Path("nlichain-demo"), help="default: nlichain-demo")
     either = ("STUDY", "a file of labelled pairs, or a study's YAML file")
-    own = command("check", "studies.check", "validate pairs or a study, and print the plan; trains nothing", either)
+    own = command(
+        "check", "studies.check", "validate pairs or a study, and print the plan and its time; trains nothing", either
+    )
     trains(own, False)
     plans(own)
+    own.add_argument("--json", action="store_true", help="print the estimated time and the warnings as JSON")
     own = command("run", "studies.run", "search, select, score and report; run again, it resumes or extends", either)
     trains(own)
     plans(own)

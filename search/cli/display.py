@@ -14,17 +14,11 @@ from rich.table import Table
 from rich.text import Text
 
 from nlichain.search.storage.records import Prefix, Trial
-from nlichain.search.tuning.progress import Progress, ProgressState
+from nlichain.search.tuning.progress import Progress, ProgressState, duration
 from nlichain.trainables.common.errors import printable
 from nlichain.trainables.common.metrics import METRIC_NAMES
 
 PLAIN_EVERY_SECONDS = 30
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(5, round(seconds / 5) * 5)} s"
-    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 class Display(Progress):
@@ -84,7 +78,7 @@ def _line(state: ProgressState) -> str:
     if not state.running:
         parts.append("waiting for a worker")
     elif state.seconds_left is not None:
-        parts.append(f"about {_duration(state.seconds_left)} left")
+        parts.append(f"about {duration(state.seconds_left)} left")
     return ", ".join(parts)
 
 

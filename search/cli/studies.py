@@ -1,5 +1,6 @@
 """Commands that take a study file, or a file of pairs in its place."""
 
+import json
 import shlex
 from argparse import Namespace
 
@@ -50,8 +51,8 @@ def demo(arguments: Namespace) -> None:
 def check(arguments: Namespace) -> None:
     from nlichain.search.commands.check import check
 
-    for line in check(arguments.study, arguments.out, arguments.cache, arguments.address, *_plan_flags(arguments)):
-        print(printable(line))
+    found = check(arguments.study, arguments.out, arguments.cache, arguments.address, *_plan_flags(arguments))
+    print(json.dumps(found.to_json(), indent=1) if arguments.json else printable("\n".join(found.lines)))
 
 
 def prompt(arguments: Namespace) -> None:

@@ -1,11 +1,14 @@
 """`check`: everything that can be known before training, and the size of the job."""
 
 import shutil
+import time
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 from nlichain.search.commands.prompt import describe_prompting
 from nlichain.search.commands.steps.source import study_from
+from nlichain.search.commands.steps.timing import remaining, timed_estimate
 from nlichain.search.config.draft import PairsOptions
 from nlichain.search.config.loader import StudyFile
 from nlichain.search.config.presets import preset
@@ -19,17 +22,33 @@ from nlichain.search.storage.directory import Location, StudyDirectory
 from nlichain.search.storage.identity import different_study, reconcile, require_free
 from nlichain.search.storage.inputs import corpus_for
 from nlichain.search.tuning.artifacts import ArtifactCache, left_out_warnings, none_available
+from nlichain.search.tuning.estimate import Estimate
 from nlichain.search.tuning.plan import Plan
-from nlichain.search.tuning.progress import Progress
+from nlichain.search.tuning.progress import Progress, duration
 from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.search.tuning.seen import seen_warnings
-from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.errors import InputError, RunError, first_line
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.labels import CONTRADICTION, ENTAILMENT, NEUTRAL, match_head
 from nlichain.trainables.models.hub import download_size
 from nlichain.trainables.models.provenance import listed_sets
 
+WARNING = "Warning: "
 SNAPSHOT_COPIES = 8  # weights, best weights and two moments; twice while a snapshot replaces the last
+
+
+class Checked(NamedTuple):
+    name: str
+    lines: list[str]
+    estimate: Estimate | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "warnings": [line.removeprefix(WARNING) for line in self.lines if line.startswith(WARNING)],
+            "estimated_seconds": self.estimate and round(self.estimate.seconds, 1),
+            "estimated_seconds_interval": self.estimate and [round(each, 1) for each in self.estimate.interval],
+        }
 
 
 class _Lines(Progress):
@@ -47,9 +66,8 @@ def check(
     address: str | None,
     options: PairsOptions | None = None,
     time_limit: float | None = None,
-) -> Iterator[str]:
-    """The lines to print. Nothing is yielded before everything has passed."""
-    said = _Lines()
+) -> Checked:
+    said, began = _Lines(), time.process_time()  # not the clock: a run will not wait for the downloads again
     file = study_from(location, out, address, options or PairsOptions(), time_limit, said)
     corpus = corpus_for(file.study, None if out is None else StudyDirectory(out))
     stores = {flag: Store(place) for flag, place in (("--out", out), ("--cache", cache)) if place is not None}
@@ -89,14 +107,45 @@ def check(
     ]
     described += [] if later else _describe_size(plan, allocation, stores.get("--out"))
     described += describe_prompting(file, corpus) if study.prompting else []
-    yield "\n".join([f"Study {study.name}: ready to run", *said.lines, ""])
-    for table in data_tables(data):
-        yield table.text()
-    yield from (f"Warning: {warning}" for warning in warnings)
-    yield from described
+    shared = stores.get("--cache") or stores.get("--out")
+    found, timing = None, "No estimate of the time: "
+    if address is not None:
+        timing += "the workers' device is on the cluster"
+    elif later:
+        timing += "an encoder is timed only once it is downloaded"
+    else:
+        left = remaining(plan, directory, held, shared)
+        try:
+            if directory and (left.open or left.unasked):
+                artifacts.load_vocabularies(encoders.values(), directory)
+            found = timed_estimate(plan, allocation, artifacts, left, shared, time.process_time() - began)
+            timing = _describe_time(found, bool(held and held.trials))
+        except (
+            InputError,
+            RunError,
+            RuntimeError,
+            MemoryError,
+            OSError,
+        ) as error:  # `run` may do without what a timing needs
+            timing += first_line(error)
+    lines = [
+        *(f"Study {study.name}: ready to run", *said.lines, ""),
+        *(table.text() for table in data_tables(data)),
+        *(f"Warning: {warning}" for warning in warnings),
+        *described,
+        timing,
+    ]
     if not study.preset and (missing := list(_missing(plan))):
-        yield "\nWhat `preset: fast` would add (each of these needs a new --out)"
-        yield from (f"  {line}" for line in missing)
+        lines += [
+            "\nWhat `preset: fast` would add (each of these needs a new --out)",
+            *(f"  {line}" for line in missing),
+        ]
+    return Checked(study.name, lines, found)
+
+
+def _describe_time(found: Estimate, begun: bool) -> str:
+    (low, high), what = map(duration, found.interval), "for what is left" if begun else "on this machine"
+    return f"About {duration(found.seconds)} {what} ({low} to {high}), start-up included"
 
 
 def _downloads(file: StudyFile, known: Collection[str]) -> tuple[dict[str, int | None], dict[str, str]]:

@@ -90,6 +90,11 @@ class SearchSpace:
     def most_epochs(self) -> int:
         return _ends(self.dimensions.get("max_epochs") or [self.fixed["max_epochs"]])[1]
 
+    def spread(self, name: str) -> list[Any]:
+        """Values of a dimension of whole numbers that stand for all of it."""
+        dimension = self.dimensions[name]
+        return dimension if isinstance(dimension, list) else sorted({*_ends(dimension), self.typical[name]})
+
     def epochs(self, params: Params) -> int:
         return (self.fixed | params)["max_epochs"]
 

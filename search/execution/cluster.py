@@ -3,19 +3,24 @@
 import logging
 import math
 import os
+import shutil
 import socket
+import sys
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import ray
 import yaml
-from ray._private import ray_constants
+from ray._private import parameter, ray_constants
 from ray._private import utils as ray_utils
+from ray._private.node import Node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nlichain.search.config.schema import Study
@@ -26,21 +31,29 @@ from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.common.environment import PRIVATE, QUIET, local_ray_home, variables
 from nlichain.trainables.common.errors import InputError, RunError, first_line
 from nlichain.trainables.common.store import Store
+from nlichain.trainables.ray import forks
+
+GPU_DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # NVIDIA, Jetson, WSL, AMD
 
 
-def this_machine() -> list[Machines]:
+def _gpus() -> tuple[int, str | None]:
+    """How many torch can use, and why not more. It takes seconds to load, and finds none without a driver."""
+    if not ("torch" in sys.modules or shutil.which("nvidia-smi") or any(map(os.path.exists, GPU_DRIVERS))):
+        return 0, None
     import torch
 
     from nlichain.trainables.training.gpus import gpu_fault
 
+    return (0, fault) if (fault := gpu_fault()) else (torch.cuda.device_count(), None)
+
+
+def this_machine() -> list[Machines]:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else math.inf
-    return [Machines(min(ray_utils.get_num_cpus(), allowed), 0 if gpu_fault() else torch.cuda.device_count())]
+    return [Machines(min(ray_utils.get_num_cpus(), allowed), _gpus()[0])]
 
 
 def _mention_unusable_gpu(asked: float | None, say: Callable[[str], None]) -> None:
-    from nlichain.trainables.training.gpus import gpu_fault
-
-    if asked != 0 and (fault := gpu_fault()):
+    if asked != 0 and (fault := _gpus()[1]):
         if asked:
             raise InputError(f"`resources.gpus_per_trial` asks for a GPU. {fault}")
         say(f"Warning: training runs on the CPU. {fault}")
@@ -77,7 +90,9 @@ def allocated(
     with joined(address) as on_cluster:
         if not on_cluster:
             _mention_unusable_gpu(study.resources.gpus_per_trial, say)
-        allocation = allocate(study, cluster_machines() if on_cluster else this_machine())
+        allocation = allocate(study, machines := cluster_machines() if on_cluster else this_machine())
+        if not (on_cluster or allocation.gpus or "cpus_per_trial" in study.resources.model_fields_set):
+            allocation = replace(allocation, shared_cores=int(machines[0].cpus))
         if on_cluster:
             say("Checking that the cluster's workers can see the store")
             require_shared(stores, allocation, study.resources.capacity_timeout)
@@ -85,21 +100,32 @@ def allocated(
 
 
 @contextmanager
-def running() -> Iterator[None]:
-    """The Ray that is joined, or else a private one for the length of the block."""
-    with nullcontext() if ray.is_initialized() else local_ray(*this_machine()):
-        yield
+def running(allocation: ResourceAllocation) -> Iterator[bool]:
+    """The Ray that is joined, or else a private one for the length of the block. True if its workers are forks."""
+    # A library that touches CUDA as it loads would tie every fork to one GPU. Forks are unsafe on macOS.
+    forked = not (ray.is_initialized() or allocation.gpus) and sys.platform == "linux"
+    with nullcontext() if ray.is_initialized() else local_ray(this_machine()[0], forked):
+        yield forked
 
 
 @contextmanager
-def local_ray(machine: Machines) -> Iterator[None]:
+def local_ray(machine: Machines, forked: bool = False) -> Iterator[None]:
     """A Ray of our own, on loopback."""
     with local_ray_home() as private, janitor(private["HOME"]):
         # Ray read this variable when it was imported, which may have been before we could set it.
         on_cluster = private["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] != "0"
         options = {"num_cpus": int(machine.cpus), "num_gpus": int(machine.gpus), "include_dashboard": False}
+        # Nothing here scales, shows a dashboard or relays logs, and each of those processes takes a second to start.
+        lean = {
+            "no_monitor": True,
+            "include_log_monitor": False,
+            "setup_worker_path": forks.__file__ if forked else None,
+        }
         with (
             patch.object(ray_constants, "ENABLE_RAY_CLUSTER", on_cluster),
+            patch.object(parameter, "RayParams", partial(parameter.RayParams, **lean)),
+            patch.object(Node, "start_api_server", lambda *_, **__: None),
+            forks.fork_server(os.environ | private) if forked else nullcontext(),
             _connected("local", private, _temp_dir=str(Path(private["HOME"], "ray")), **options),
         ):
             yield

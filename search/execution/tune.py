@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 import ray
 from ray import tune
+from ray.air._internal import usage
 from ray.air.execution._internal.actor_manager import RayActorManager
 from ray.exceptions import OutOfMemoryError, RayActorError
 from ray.tune.experiment import Trial as TuneTrial
@@ -24,7 +25,7 @@ from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
 from nlichain.trainables.common.environment import variables
 from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.ray.trainable import StageTrainable
-from nlichain.trainables.ray.workers import last_heartbeat
+from nlichain.trainables.ray.workers import grant_cores, last_heartbeat
 from nlichain.trainables.stage import Failure
 
 TUNE_SETTINGS = {
@@ -52,7 +53,8 @@ class TuneDriver:
             str, tuple[float, float]
         ] = {}  # Tune's trial id -> its last heartbeat, and when we saw it
         self._stalled: set[str] = set()
-        self._last_running = self._last_look = time.monotonic()
+        self._cores: dict[str, float] = {}  # stage key -> the last grant
+        self._last_running = self._next_look = time.monotonic()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         """Tune pickles its hooks into its own folder. They reach the pairs, which must stay off the disk."""
@@ -97,9 +99,9 @@ class TuneDriver:
     def watch(self, trials: list[TuneTrial]) -> None:
         """Nothing waits for ever: neither a stalled stage nor capacity that never comes."""
         now, resources = time.monotonic(), self.schedule.plan.study.resources
-        if now < self._last_look + 0.5:
+        if now < self._next_look:
             return
-        self._last_look, shares = now, {}
+        shares = {}
         for trial in trials:
             if trial.status != TuneTrial.RUNNING or trial.trial_id not in self.keys:
                 continue
@@ -118,7 +120,12 @@ class TuneDriver:
                 f"came within resources.capacity_timeout ({resources.capacity_timeout:g} s). "
                 "See `ray status`, then run again."
             )
+        for key, cores in self.schedule.cores(self.allocation).items():
+            if cores != self._cores.get(key, self.allocation.cpus):
+                self._cores[key] = cores
+                grant_cores(key, cores)
         self.tick(shares)
+        self._next_look = now + max(0.5, 20 * (time.monotonic() - now))  # a look costs more as a study grows
 
 
 class _Offers(Searcher):
@@ -210,6 +217,7 @@ def run_stages(
         tempfile.TemporaryDirectory(prefix="nlichain-tune-") as scratch,
         variables(settings),
         surviving_memory_kills(),
+        patch.object(usage, "tag_callbacks", lambda _: None),  # for statistics that are off, it imports all of MLflow
         warnings.catch_warnings(action="ignore"),
         open(os.devnull, "w") as nowhere,  # noqa: PTH123
         redirect_stdout(nowhere),

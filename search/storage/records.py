@@ -132,6 +132,9 @@ class TrainingRecord(Stored):
     def folds_done(self) -> int:
         return sum(bool(stage.outcome.tally) and stage.outcome.done for stage in self.stages)
 
+    def outcome_of(self, key: str) -> Outcome:
+        return self.stages[self.keys.index(key)].outcome
+
     def with_outcome(self, key: str, outcome: Outcome) -> Self:
         stages = (stage.replace(outcome=outcome) if stage.key == key else stage for stage in self.stages)
         return self.replace(stages=tuple(stages))

@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,10 @@ from nlichain.trainables.common.store import Damaged, Store
 from nlichain.trainables.data.audit import named_sets
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.models.hub import find_folder
-from nlichain.trainables.models.tokens import Tokens, tokenize
+from nlichain.trainables.models.loader import Files, Loader
+from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Encoder, encoder_entry
 from nlichain.trainables.training.batches import gold_key, tokens_key
-
-Files = dict[str, bytes]
 
 
 def none_available(left_out: Mapping[str, str]) -> InputError:
@@ -40,11 +40,12 @@ class ArtifactCache:
     """Only the two `store_` methods write, so a study can be checked, or refused, and leave nothing behind."""
 
     def __init__(self, file: StudyFile) -> None:
+        self.on_found: Callable[[], object] = lambda: None  # an encoder's files are here, and are about to be loaded
         self._file, self._choices = file, {choice.name: choice for choice in file.study.encoders}
         self._vocabularies: dict[str, Files] = {}  # by the tokenizer's hash
-        self._tokenizers: dict[str, Any] = {}
         self._tokens: dict[tuple[object, ...], Tokens] = {}
-        self._last: tuple[Encoder, Files] | None = None  # weights are large, so only one encoder's wait to be stored
+        self._loader = Loader()
+        self._last: Encoder | None = None  # whose weights the loader holds
         self.left_out: dict[str, str] = {}  # encoder -> why
 
     def encoders(self, known: dict[str, Encoder], ends: float = math.inf) -> dict[str, Encoder]:
@@ -58,31 +59,27 @@ class ArtifactCache:
                 self.left_out[name] = "the time limit leaves no room to load it"
                 continue
             try:
-                found[name] = known.get(name) or self._import(name)[0]
+                found[name] = known.get(name) or self._import(name)
             except InputError as error:
                 if not choice.optional:
                     raise
                 self.left_out[name] = str(error)
         return found
 
-    def _import(self, name: str, commit: str | None = None, version: int | None = None) -> tuple[Encoder, Files]:
+    def _import(self, name: str, commit: str | None = None, version: int | None = None) -> Encoder:
         folder, commit = find_folder(self._file.locate(name), commit)
-        from nlichain.trainables.models.encoders import import_encoder
-
+        self.on_found()
         self._last, lowercase, with_head = None, self._choices[name].lowercase, self._file.study.wants_head(name)
-        encoder, weights, vocabulary = import_encoder(name, folder, commit, lowercase, with_head, version)
-        self._vocabularies[encoder.tokenizer], self._last = vocabulary, (encoder, weights)
-        return self._last
+        encoder, vocabulary = self._loader.load(name, folder, commit, lowercase, with_head, version)
+        self._vocabularies[encoder.tokenizer], self._last = vocabulary, encoder
+        return encoder
 
-    def _import_again(self, encoder: Encoder, directory: StudyDirectory) -> tuple[Files, Files]:
-        """Its weights and its vocabulary."""
-        if self._last and self._last[0] == encoder:
-            found, weights = self._last
-        else:
-            found, weights = self._import(encoder.name, encoder.commit, encoder.version)
+    def _import_again(self, encoder: Encoder, directory: StudyDirectory) -> Files:
+        """Returns its vocabulary. The loader then holds its weights."""
+        found = encoder if self._last == encoder else self._import(encoder.name, encoder.commit, encoder.version)
         if found.key != encoder.key:
             raise different_study(directory, f"the encoder {encoder.name}")
-        return weights, self._vocabularies[found.tokenizer]
+        return self._vocabularies[found.tokenizer]
 
     def load_vocabularies(self, encoders: Iterable[Encoder], directory: StudyDirectory) -> None:
         for encoder in encoders:
@@ -90,7 +87,7 @@ class ArtifactCache:
                 try:
                     vocabulary = directory.store.load(encoder_entry(encoder.key, "tokenizer"))
                 except Damaged:
-                    vocabulary = self._import_again(encoder, directory)[1]
+                    vocabulary = self._import_again(encoder, directory)
                 self._vocabularies[encoder.tokenizer] = vocabulary
 
     def store_tokenizers(self, encoders: Iterable[Encoder], directory: StudyDirectory) -> None:
@@ -104,22 +101,29 @@ class ArtifactCache:
 
     def store_weights(self, encoder: Encoder, directory: StudyDirectory, cache: Store) -> None:
         """For a new encoder, and after `clean` or damage."""
-        cache.replace(encoder_entry(encoder.key, "weights"), self._import_again(encoder, directory)[0])
+        self._import_again(encoder, directory)
+        self._loader.store_weights(cache.url, encoder_entry(encoder.key, "weights"))
 
-    def drop_weights(self) -> None:
-        self._last = None
+    def weights(self, encoder: Encoder, cache: Store | None) -> Files:
+        """For a timing."""
+        if self._last != encoder:
+            with suppress(Damaged):
+                if cache is not None:
+                    return cache.load(encoder_entry(encoder.key, "weights"))
+            self._import(encoder.name, encoder.commit, encoder.version)
+        return self._loader.weights
+
+    def new_loader(self, loader: Loader | None = None) -> None:
+        """What the one before held is freed."""
+        self._loader, self._last = loader or Loader(), None
 
     def tokens(self, plan: Plan, name: str, pairs: PairSet) -> Tokens:
         """Each text is tokenised once for each tokenizer."""
-        from nlichain.trainables.models.encoders import load_tokenizer
-
         tokenizer, length = plan.encoders[name].tokenizer, plan.max_length(name)
         key = tokens_key(tokenizer, length, pairs.text_digest)
         if key not in self._tokens:
-            if tokenizer not in self._tokenizers:
-                self._tokenizers[tokenizer] = load_tokenizer(self._vocabularies[tokenizer])
             texts = [(pair.premise, pair.hypothesis) for pair in pairs.pairs]
-            self._tokens[key] = tokenize(self._tokenizers[tokenizer], texts, length)
+            self._tokens[key] = self._loader.tokenize(tokenizer, self._vocabularies[tokenizer], texts, length)
         return self._tokens[key]
 
     def arrays(self, plan: Plan, nodes: Iterable[Node]) -> dict[tuple[object, ...], Any]:

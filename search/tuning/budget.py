@@ -17,6 +17,7 @@ CLOSING_SECONDS = 20  # to stop Ray, select, and write the report
 STARTING_SECONDS = 8  # of a stage
 BYTES_PER_SECOND = 4e8  # to copy, hash and store weights
 TRAINING_COST = 3.5  # of a token, in tokens that are only scored
+LEAST_TRAINING_COST = 3
 MARGIN = 1.1
 
 
@@ -32,9 +33,10 @@ class TimeBudget:
         tokens: Callable[[str, PairSet], int],
         guesses: Mapping[str, float],
         slots: int = 1,
+        borrows: bool = False,
     ) -> None:
         """`ends` is on the monotonic clock. `guesses` are seconds to score a token; without one, a first trial fits."""
-        self._slots = slots
+        self._slots, self._borrows = slots, borrows
         self._plan, self._deadline, self._tokens, self._guesses = plan, ends - CLOSING_SECONDS, tokens, guesses
 
     @property
@@ -113,4 +115,6 @@ class TimeBudget:
                 scoring = outcome.seconds_per_pair * len(node.validation) / self._tokens(encoder, node.validation)
                 if epoch.pairs:
                     training = epoch.seconds / epoch.pairs * len(node.train) / self._tokens(encoder, node.train)
+                    if self._borrows:  # that epoch may have had spare cores, and the scoring rate is without them
+                        training = max(training, LEAST_TRAINING_COST * scoring)
         return training, scoring

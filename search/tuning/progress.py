@@ -6,6 +6,12 @@ from dataclasses import dataclass
 from nlichain.search.storage.records import Prefix, Trial
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(5, round(seconds / 5) * 5)} s"
+    return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 @dataclass(frozen=True)
 class ProgressState:
     stages: tuple[int, int]  # intermediate: trained, of

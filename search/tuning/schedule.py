@@ -16,6 +16,8 @@ from nlichain.trainables.common.errors import RunError, StoreError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.stage import Failure, Job, Outcome, forget, is_trained
 
+THREADS_PAY_FROM = 10_000_000  # parameters
+
 
 @dataclass(frozen=True)
 class ResourceAllocation:
@@ -26,6 +28,11 @@ class ResourceAllocation:
     trial_workers: int
     prefix_workers: int
     slots: int
+    shared_cores: int = 0  # of this machine, where running stages may divide all of them
+
+    def cores_each(self, workers: int) -> float:
+        """While this many workers have a stage."""
+        return max(self.cpus, self.shared_cores // max(workers, 1))
 
     def describe(self) -> str:
         workers = f"{self.trial_workers} workers with " if self.trial_workers > 1 else ""
@@ -93,6 +100,15 @@ class Schedule:
             step=self.plan.step(node.config.encoder, allocation.gpus > 0),
         )
         return self.in_flight[key]
+
+    def cores(self, allocation: ResourceAllocation) -> dict[str, float]:
+        """For each stage in flight, the cores that it may use for now."""
+        each = allocation.cores_each(sum(job.workers for job in self.in_flight.values()))
+        sizes = {encoder.key: encoder.parameters for encoder in self.plan.encoders.values()}
+        return {
+            key: each if sizes[job.stage.encoder] >= THREADS_PAY_FROM else job.cpus
+            for key, job in self.in_flight.items()
+        }
 
     def on_result(self, key: str, result: Outcome | Failure) -> bool:
         """Record an epoch or a failure. Returns whether the stage goes on."""

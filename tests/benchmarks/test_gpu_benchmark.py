@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from nlichain.trainables.models import packed
+from nlichain.trainables.models import kernels
+from nlichain.trainables.models.families import post_norm
 from nlichain.trainables.training import devices
 
 TOY = ["--cpu", "--models", "toy", "--batch", "4", "--batches", "1", "--rounds", "1"]
@@ -31,7 +32,7 @@ def test_it_fills_its_tables_at_toy_size(script, capsys):
 
 
 def test_it_fails_on_a_wrong_packed_step(script, monkeypatch):
-    monkeypatch.setattr(packed, "linear", lambda rows, weight, bias: rows @ weight.T + 2 * bias)
+    monkeypatch.setattr(post_norm, "linear", lambda *arguments: 1.5 * kernels.linear(*arguments))
     monkeypatch.setattr(script, "alone", lambda *_: None)
     with pytest.raises(SystemExit, match="packed step is wrong"):
         script.main([*TOY, "--trials"])

@@ -72,6 +72,8 @@ def local_ray_home() -> Iterator[dict[str, str]]:
             "HOME": str(home),
             "RAY_enable_metrics_collection": "0",  # nothing reads them, and they cost a trial's core a few percent
             "RAY_task_events_report_interval_ms": "0",
+            "RAY_enable_worker_prestart": "0",  # Ray would wait for a worker on each core, and then end them unused
+            "RAY_prestart_worker_first_driver": "0",
             "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program starves the trials
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),

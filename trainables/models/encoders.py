@@ -3,13 +3,14 @@
 import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 import transformers
+from transformers.initialization import no_init_weights
 
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.hashing import digest
@@ -176,9 +177,12 @@ def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None,
     labels = list(own if labels is None else labels)
     settings |= {"id2label": dict(enumerate(labels)), "label2id": {name: at for at, name in enumerate(labels)}}
     config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
-    model = transformers.AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
-    weights = safetensors.torch.load(files["model.safetensors"])
     whole = own == labels and not fresh_head
+    # A fresh head follows the whole body's draws from the seed, so those can be skipped only where there is none.
+    with no_init_weights() if whole else nullcontext():
+        model = transformers.AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
+    model.tie_weights()
+    weights = safetensors.torch.load(files["model.safetensors"])
     if not whole and stored_version(config) == 1:
         weights = {key: value for key, value in weights.items() if key.startswith(f"{model.base_model_prefix}.")}
     elif not whole:

@@ -35,7 +35,7 @@ def _mkl_on_amd() -> bool:
 
 
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """The choice rests on the hardware and never on a timing, so that a result can be repeated to the last bit."""
+    """The choice rests on the hardware and never on a timing, so that the same cores give the same bits."""
     # With more threads, the two libraries' pools would fight over the cores.
     if left.dtype != torch.float32 or not _mkl_on_amd() or torch.get_num_threads() > 1:
         return left @ right if bias is None else torch.addmm(bias, left, right)

@@ -20,7 +20,7 @@ from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Failure, Job, Outcome
 from nlichain.trainables.training.batches import Examples, StageData, gold_key, tokens_key
 
-HEARTBEATS = b"nlichain-heartbeats"
+HEARTBEATS, CORES = b"nlichain-heartbeats", b"nlichain-cores"
 ObjectRefs = dict[tuple[object, ...], Any]  # tokens and labels in Ray's object store, by what they are
 
 
@@ -34,15 +34,21 @@ def last_heartbeat(stage: str) -> tuple[float, float]:
     return float(when), float(share)
 
 
+def grant_cores(stage: str, cores: float) -> None:
+    """A stage hears of it at its next heartbeat."""
+    internal_kv._internal_kv_put(_heartbeat_key(stage), str(cores).encode(), namespace=CORES)
+
+
 class Worker:
     def __init__(self, cpus: float) -> None:
         keep_private()
         gc.set_threshold(100_000, 20, 100)  # the imports make a million objects, none of them garbage
-        from nlichain.trainables.training import devices, run_stage  # torch, which a group's coordinator never needs
+        from nlichain.trainables.training import checkpoints, devices, run_stage  # a group's coordinator needs no torch
 
         self._run_stage, self._devices = run_stage.run_stage, devices
         self._epochs: Generator[Outcome, None, None] | None = None
         self._key, self._last_heartbeat, self._shares_gpu = "", 0.0, False
+        self._starts = checkpoints.KeptWeights()
         devices.prepare_process(cpus)
 
     def place(self) -> tuple[str, list[str], str]:
@@ -70,6 +76,8 @@ class Worker:
             internal_kv._internal_kv_put(
                 _heartbeat_key(self._key), f"{self._last_heartbeat} {share}".encode(), namespace=HEARTBEATS
             )
+            granted = internal_kv._internal_kv_get(_heartbeat_key(self._key), namespace=CORES)
+            self._devices.use_cores(float(granted) if granted else None)
 
     def begin(self, job: Job, object_refs: ObjectRefs) -> None:
         def tokens(pairs: str) -> Tokens:
@@ -86,7 +94,7 @@ class Worker:
             examples(stage.validation, stage.validation_labels),
             {name: tokens(text) for name, text in job.predict.items()},
         )
-        self._epochs = self._run_stage(job, data, self._heartbeat)
+        self._epochs = self._run_stage(job, data, self._heartbeat, self._starts)
 
     def step(self) -> Outcome | Failure:
         from torch.distributed import DistError

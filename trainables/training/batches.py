@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlichain.trainables.common.hashing import derive_seed
-from nlichain.trainables.hyperparameters import Hyperparameters
+from nlichain.trainables.hyperparameters import Hyperparameters, Step
 from nlichain.trainables.models.tokens import Tokens
 
 
@@ -38,6 +38,14 @@ def epoch_batches(pairs: int, settings: Hyperparameters, epoch: int) -> list[np.
         order = generator.permutation(pairs)
         batches += [order[start : start + size] for start in range(0, pairs, size)]
     return batches
+
+
+def computed_tokens(lengths: np.ndarray, batch_size: int, step: Step) -> int:
+    """In one pass over pairs of these lengths. The stock step also computes a batch's padding."""
+    if step == "tuned" or batch_size == 1:
+        return int(lengths.sum())
+    shuffled, starts = np.random.default_rng(0).permutation(lengths), np.arange(0, len(lengths), batch_size)
+    return int(np.maximum.reduceat(shuffled, starts) @ np.diff(starts, append=len(lengths)))
 
 
 def length_batches(tokens: Tokens, budget: int, rank: int = 0, workers: int = 1) -> Iterator[np.ndarray]:

@@ -8,9 +8,24 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from nlichain.trainables.common.store import Damaged, Store
+from nlichain.trainables.common.store import MARKER, Damaged, Store
 from nlichain.trainables.stage import Outcome, array_bytes, stage_entry
 from nlichain.trainables.training.loop import Snapshot
+
+
+class KeptWeights:
+    """The weights that a worker last started from. Its next stage most often starts from them too."""
+
+    def __init__(self) -> None:
+        self._marker: bytes | None = None
+        self._files: dict[str, bytes] = {}
+
+    def load(self, store: Store, entry: str) -> dict[str, bytes]:
+        marker = store.read(f"{entry}/{MARKER}")  # it holds the checksums
+        if marker is None or marker != self._marker:
+            self._marker, self._files = None, {}  # never two sets at once
+            self._marker, self._files = marker, store.load(entry)
+        return self._files
 
 
 def save_snapshot(store: Store, key: str, snapshot: Snapshot) -> None:

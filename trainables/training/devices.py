@@ -18,6 +18,7 @@ from nlichain.trainables.models.families import is_packable
 from nlichain.trainables.models.packed import Packed, agrees_with_stock
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
+from nlichain.trainables.stage import speed_up
 from nlichain.trainables.training.gpus import gpu_fault
 
 BF16_PAYS_FROM_WIDTH = 256  # on a CPU, narrower models lose more to the casts than their matmuls gain
@@ -26,6 +27,7 @@ OUT_OF_MEMORY = re.compile(
     r"out of memory|can't allocate memory|not enough memory|bad_alloc|_ALLOC(ATION)?_FAILED"
     r"|CUBLAS_STATUS_NOT_INITIALIZED when calling `cublasCreate"
 )
+_own_threads: list[int] = []  # once the process is prepared
 
 
 def cpu_has_bf16() -> bool:
@@ -88,13 +90,29 @@ def without_cudnn_attention() -> Iterator[None]:
 
 def prepare_process(cpus: float) -> None:
     """For a process that does nothing but train."""
-    torch.set_num_threads(max(1, int(cpus)))
+    _own_threads[:] = [max(1, int(cpus))]
+    use_cores(None)
+    keep_freed_memory()
+    gc.freeze()  # full collections would walk the libraries' million objects again and again
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel, and every step then pays to fault them in again."""
     if platform.libc_ver()[0] == "glibc":
-        # glibc hands large blocks back to the kernel, and every step then pays to fault them in again.
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         for option, value in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25)):
             ctypes.CDLL(None).mallopt(option, value)
-    gc.freeze()  # full collections would walk the libraries' million objects again and again
+
+
+def use_cores(cores: float | None) -> None:
+    """None goes back to the process's own."""
+    if (threads := int(cores or 0) or _own_threads[0]) != torch.get_num_threads():
+        torch.set_num_threads(threads)
+
+
+def borrowed_speed() -> float:
+    """How many times faster the process runs than on its own cores."""
+    return speed_up(torch.get_num_threads() / _own_threads[0]) if _own_threads else 1.0
 
 
 def is_out_of_memory(error: BaseException) -> bool:

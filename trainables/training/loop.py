@@ -18,6 +18,7 @@ from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Epoch, Outcome, Stage, Tally
 from nlichain.trainables.training.batches import StageData, epoch_batches
+from nlichain.trainables.training.devices import borrowed_speed
 from nlichain.trainables.training.prediction import Heartbeat, predict
 from nlichain.trainables.training.stepper import Stepper
 
@@ -76,7 +77,7 @@ def train(
         epoch = Epoch(
             loss, score(settings.metric, gold, prediction), score("accuracy", gold, prediction), trained - began, pairs
         )
-        cost = (time.perf_counter() - trained) * accelerator.num_processes / len(gold)
+        cost = (time.perf_counter() - trained) * accelerator.num_processes * borrowed_speed() / len(gold)
         outcome = replace(outcome, epochs=(*outcome.epochs, epoch))
         if stage.keep_last:
             counts = label_counts(confusion(gold, prediction, len(stage.validation_labels)))

@@ -17,6 +17,7 @@ from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Epoch, Outcome, Stage
 from nlichain.trainables.training.batches import Examples
+from nlichain.trainables.training.devices import borrowed_speed
 from nlichain.trainables.training.loop import Snapshot
 from nlichain.trainables.training.prediction import Heartbeat
 
@@ -45,7 +46,7 @@ def score_untouched(
     """The whole of a stage that trains nothing: one epoch, of no pairs and no seconds."""
     began, gold = time.perf_counter(), validation.gold
     probabilities = merge(predict(validation.tokens), project(stage.labels, stage.validation_labels) or ())
-    cost = (time.perf_counter() - began) * workers / len(gold)
+    cost = (time.perf_counter() - began) * workers * borrowed_speed() / len(gold)
     prediction = probabilities.argmax(1)
     loss = float(-np.log(probabilities[np.arange(len(gold)), gold].clip(1e-30)).mean())
     epoch = Epoch(loss, score(stage.settings.metric, gold, prediction), score("accuracy", gold, prediction), 0.0, 0)

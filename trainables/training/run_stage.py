@@ -32,7 +32,9 @@ from nlichain.trainables.training.prediction import Heartbeat
 from nlichain.trainables.training.recipe import freeze, set_dropout
 
 
-def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) -> Generator[Outcome, None, None]:
+def run_stage(
+    job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None, starts: checkpoints.KeptWeights | None = None
+) -> Generator[Outcome, None, None]:
     """Yields after each epoch. The last outcome is `done`, and comes once the stage is whole in the store.
 
     A stage that is already trained only adds the predictions that it lacks. Raises Damaged, naming the entry,
@@ -49,7 +51,7 @@ def run_stage(job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None) 
         files = store.load(stage_entry(key, "weights"))
     else:
         source = stage_entry(stage.parent, "weights") if stage.parent else encoder_entry(stage.encoder, "weights")
-        files = Store(job.cache).load(source)
+        files = (starts or checkpoints.KeptWeights()).load(Store(job.cache), source)
     config = json.loads(files["config.json"])
     match = match_head(stored_labels(files), stage.labels) if stage.keep_head else None
     if stage.untouched and match is None:

@@ -4,6 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from importlib import import_module
 from itertools import chain
 
 from nlichain.search.commands.steps.session import Session
@@ -19,9 +21,12 @@ from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.recovery import write_predictions
 from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
 from nlichain.search.tuning.seen import seen_warnings
+from nlichain.search.tuning.workload import Workload
 from nlichain.trainables.common.store import FORMAT, Damaged, Store
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.stage import encoder_entry
+
+NEEDED_LATER = ("sklearn.linear_model", "matplotlib.backends.backend_pdf")  # by the data check and the report
 
 
 class StageRunner:
@@ -36,6 +41,8 @@ class StageRunner:
         self._session, self._address, self._stack, self._ends = session, address, stack, ends
         self._cache = session.directory.store if cache is None else Store(cache)
         self._allocation: ResourceAllocation | None = None
+        self._run_stages: Callable[..., None] | None = None  # while Ray is up
+        self._ray_stack = ExitStack()
         self.artifacts = ArtifactCache(session.file)
 
     def begin(self, will_train: bool) -> None:
@@ -45,7 +52,9 @@ class StageRunner:
             self._cache.require_writable("--cache")
         if will_train:
             self._allocate()  # before any encoder downloads
+            self.artifacts.on_found = self._start_ray
         encoders = self.artifacts.encoders(session.manifest.encoders, self._ends)
+        self.artifacts.on_found = lambda: None
         if not encoders:
             raise none_available(self.artifacts.left_out)
         if self.artifacts.left_out:
@@ -83,6 +92,12 @@ class StageRunner:
             self._allocation = self._stack.enter_context(allocated)
         return self._allocation
 
+    def _start_ray(self) -> Callable[..., None]:
+        """As early as may be: it starts while the driver prepares."""
+        if self._run_stages is None:
+            self._run_stages = self._stack.enter_context(self._ray_stack).enter_context(self._ray())
+        return self._run_stages
+
     def run(self, source: TrialSource, trials: Sequence[Trial], sizes: Sequence[int | None] = (None,)) -> list[Trial]:
         """Run these trials' open stages, and the source's new trials. Returns them all."""
         session, directory, plan = self._session, self._session.directory, self.plan
@@ -96,7 +111,7 @@ class StageRunner:
         def restore_encoder(key: str) -> None:
             encoder = next(encoder for encoder in plan.encoders.values() if encoder.key == key)
             self.artifacts.store_weights(encoder, directory, self._cache)
-            self.artifacts.drop_weights()
+            self.artifacts.new_loader()
 
         schedule = Schedule(plan, directory, self._cache, source, trials, on_change, restore_encoder)
         for config in dict.fromkeys(trial.config for trial in trials):
@@ -108,15 +123,15 @@ class StageRunner:
 
     def _train(self, schedule: Schedule, sizes: Sequence[int | None]) -> None:
         plan, directory, progress = self.plan, self._session.directory, self._session.progress
-        allocation = self._allocate()
+        allocation, run_stages = self._allocate(), self._start_ray()
         for encoder in reversed(plan.encoders.values()):  # the last one may still be in memory
             if not self._cache.has(encoder_entry(encoder.key, "weights")):
                 self.artifacts.store_weights(encoder, directory, self._cache)
-        self.artifacts.drop_weights()
         self.artifacts.store_tokenizers(plan.encoders.values(), directory)
         targets = (plan.targets(config, plan.space.typical, 0, size) for config in plan.configs for size in sizes)
         untouched = (plan.nodes(trial) for trial in schedule.trials.open if trial.untouched)
         arrays = self.artifacts.arrays(plan, chain(plan.all_prefixes().values(), *targets, *untouched))
+        self.artifacts.new_loader()
         for line in plan.describe_encoders(allocation.gpus > 0):
             progress.say(line)
         searched = schedule.trials_to_run - sum(trial.untouched for trial in schedule.trials.open)
@@ -124,11 +139,12 @@ class StageRunner:
         if timed := self._ends < math.inf:
             schedule.budget = self._budget(allocation)
         progress.say(f"{'As time allows, up to ' * timed}{searched} trials to run{each}, {allocation.describe()}")
-        forecast = Forecast(schedule)
+        forecast = Forecast(schedule, Workload(plan, allocation, partial(self.artifacts.tokens, plan), sizes))
         try:
-            with self._ray() as run_stages:
+            with self._ray_stack:
                 run_stages(schedule, allocation, arrays, lambda shares: progress.show(forecast.state(shares)))
         finally:
+            self._run_stages = None
             progress.show(None)
         if not timed:
             if schedule.trials_to_run:
@@ -152,14 +168,25 @@ class StageRunner:
         def tokens(name: str, pairs: PairSet) -> int:
             return int(self.artifacts.tokens(plan, name, pairs).lengths.sum())
 
-        return TimeBudget(plan, self._ends, tokens, guesses, allocation.slots // allocation.trial_workers)
+        slots = allocation.slots // allocation.trial_workers
+        return TimeBudget(plan, self._ends, tokens, guesses, slots, allocation.shared_cores > 0)
 
     @contextmanager
     def _ray(self) -> Iterator[Callable[..., None]]:
-        from nlichain.search.execution import cluster, tune
+        from nlichain.search.execution import cluster, loader
 
-        with cluster.running():
-            yield tune.run_stages
+        with cluster.running(self._allocate()) as forked:
+            # The driver has nothing else to do while the workers' libraries load.
+            from nlichain.search.execution import tune
+
+            if forked:
+                self.artifacts.new_loader(loader.loader_in_worker())
+                for name in NEEDED_LATER:
+                    import_module(name)
+            try:
+                yield tune.run_stages
+            finally:
+                self.artifacts.new_loader()
 
 
 def why_none_finished(trials: list[Trial]) -> str:

@@ -93,3 +93,15 @@ def test_one_failed_stage_fails_its_trial_and_stops_the_others(study, tmp_path):
     assert not schedule.on_result(second, scored(0.5, done=False))
     assert (offered(schedule, ResourceAllocation(1, 0, 1, 1, slots=2)), schedule.in_flight) == ({}, {})
     assert schedule.trials.owner(first).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("parameters", "shared", "each"), [(10**8, 8, [8, 4, 2]), (10**6, 8, [1] * 3), (10**8, 0, [1] * 3)]
+)
+def test_running_stages_divide_the_cores_if_they_are_large_enough_to_gain(study, tmp_path, parameters, shared, each):
+    schedule, allocation = new_schedule(study(chains=[[]]), tmp_path / "out"), ResourceAllocation(1, 0, 1, 1, 8, shared)
+    for name, encoder in schedule.plan.encoders.items():
+        schedule.plan.encoders[name] = replace(encoder, parameters=parameters)
+    for running, cores in enumerate(each, 1):
+        schedule.next_job(allocation)
+        assert list(schedule.cores(allocation).values()) == [cores] * running

@@ -15,7 +15,7 @@ from nlichain.trainables.hyperparameters import Hyperparameters
 from nlichain.trainables.models.encoders import build_model
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.stage import Stage, load_probabilities, stage_entry
-from nlichain.trainables.training import devices, loop
+from nlichain.trainables.training import checkpoints, devices, loop
 from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.run_stage import run_stage
 from nlichain.trainables.training.stepper import Stepper
@@ -165,3 +165,15 @@ def test_warm_up_ends_within_an_epoch_and_decay_ends_near_zero():
 def test_a_tiny_set_is_repeated_until_an_epoch_has_enough_steps():
     batches = epoch_batches(10, Hyperparameters(1, 16, 1, 1, 8, 0, min_steps=25), 0)
     assert [sorted(batch) for batch in batches] == [list(range(10))] * 25
+
+
+def test_a_worker_reads_the_weights_that_it_starts_from_once_and_again_if_they_are_replaced(tmp_path, monkeypatch):
+    store, kept, loads, load = Store(tmp_path), checkpoints.KeptWeights(), [], Store.load
+    job = first_job(store, tiny_model("bert"), max_epochs=1)
+    monkeypatch.setattr(Store, "load", lambda self, entry: loads.append(entry) or load(self, entry))
+    for seed in (1, 2):
+        stage = replace(job.stage, settings=replace(job.stage.settings, seed=seed))
+        assert list(run_stage(replace(job, stage=stage), DATA, starts=kept))[-1].done
+    assert loads.count("encoders/e/weights") == 1
+    store.replace("encoders/e/weights", {"other": b"weights"})
+    assert kept.load(store, "encoders/e/weights") == {"other": b"weights"}

@@ -13,7 +13,9 @@ def blas_threads():
 
 def test_the_sample_is_timed_on_no_more_cores_than_a_worker_has(monkeypatch):
     model, seen = tiny_model("bert"), []
-    monkeypatch.setattr(Packed, "logits", lambda *_: seen.append((torch.get_num_threads(), blas_threads())))
+    monkeypatch.setattr(
+        Packed, "logits", lambda *_: seen.append((torch.get_num_threads(), blas_threads())) or torch.ones(1)
+    )
     with threadpool_limits(2, "blas"):
         seconds_per_token(model_files(model.config, model.state_dict(), ()), LABELS, random_examples(8).tokens, 1)
         assert blas_threads() == {2}
