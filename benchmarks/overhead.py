@@ -86,19 +86,15 @@ def fill(scratch: Path) -> None:
 
 
 def spare(scratch: Path) -> None:
-    lines = []
-    for encoder in (TINY, MINILM):
-        seconds = []
-        for at, resources in enumerate(({"cpus_per_trial": 1}, {}, {"cpus_per_trial": 2})):
-            study = {"target": SICK, "encoders": [encoder], "search": {"trials": 1}, "training": {"max_epochs": 2}}
-            file, out = (
-                write_study(scratch / "study.yaml", study | {"resources": resources}),
-                scratch / f"{len(lines)}{at}",
-            )
-            timed([*NLICHAIN, "run", file, "--out", out])
-            seconds.append(json.loads((out / "trials/t000.json").read_text())["outcome"]["epochs"][-1]["seconds"])
-        lines.append([encoder.split("/")[-1], *(f"{each:.1f}" for each in seconds)])
-    table("Seconds for an epoch of a lone trial", ["Encoder", "One core", "Default", "Two cores"], lines)
+    def epoch(**resources: int) -> float:
+        study = {"target": SICK, "encoders": [MINILM], "search": {"trials": 1}, "training": {"max_epochs": 1}}
+        file, out = write_study(scratch / "study.yaml", study | {"resources": resources}), tempfile.mkdtemp(dir=scratch)
+        timed([*NLICHAIN, "run", file, "--out", out])
+        return json.loads(Path(out, "trials/t000.json").read_text())["outcome"]["epochs"][0]["seconds"]
+
+    rounds = [(epoch(cpus_per_trial=1), epoch()) for _ in range(3)]
+    cells = [*(f"{median(each):.1f}" for each in zip(*rounds, strict=True)), f"{median(a / b for a, b in rounds):.2f}"]
+    table("Seconds for an epoch of a lone MiniLM trial", ["One core", "With the spare ones", "Faster by"], [cells])
 
 
 def studies(scratch: Path) -> dict[str, dict[str, Any]]:

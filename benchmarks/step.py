@@ -225,7 +225,7 @@ def main() -> None:
         return
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+")
-    parser.add_argument("--batches", type=int, default=20, help=f"in a round; at least {WARM_UP}")
+    parser.add_argument("--batches", type=int, default=10, help=f"in a round; at least {WARM_UP}")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--precision", choices=("bf16", "fp32"), help="default: bf16 where the CPU has it")
     parser.add_argument("--same-allocator", action="store_true", help="give the Trainer a worker's malloc settings")

@@ -26,7 +26,7 @@ _ALWAYS_HASHED = {
 _HASHED_AS = {"validation": "stop", "validation_labels": "stop_labels"}
 # Families whose stages were stored before the packed step covered them. Their keys say `stock`, whichever step runs.
 KEYED_AS_STOCK = ("deberta-v2", "modernbert", "xlm-roberta")
-SERIAL_SHARE = 0.2  # of a stage's work, which more cores do not hasten
+SERIAL_SHARE = 0.35  # of a stage's work, which more cores do not hasten
 
 
 @dataclass(frozen=True)
