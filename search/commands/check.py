@@ -120,14 +120,8 @@ def check(
                 artifacts.load_vocabularies(encoders.values(), directory)
             found = timed_estimate(plan, allocation, artifacts, left, shared, time.process_time() - began)
             timing = _describe_time(found, bool(held and held.trials))
-        except (
-            InputError,
-            RunError,
-            RuntimeError,
-            MemoryError,
-            OSError,
-        ) as error:  # `run` may do without what a timing needs
-            timing += first_line(error)
+        except (InputError, RunError, RuntimeError, MemoryError, OSError) as error:
+            timing += first_line(error)  # `run` may do without what a timing needs
     lines = [
         *(f"Study {study.name}: ready to run", *said.lines, ""),
         *(table.text() for table in data_tables(data)),
