@@ -194,10 +194,11 @@ def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None])
     from nlichain.trainables.models.families import ADAPTERS
     from nlichain.trainables.training import devices
 
-    for adapter in ADAPTERS.values():  # also those that studies keep off a GPU until these figures are in
-        adapter.on_gpu = True
     clock: list[float] = []
     on_gpu = case.device == "cuda"
+    if on_gpu:
+        for adapter in ADAPTERS.values():  # also those that studies keep off a GPU until these figures are in
+            adapter.on_gpu = True
 
     def tick() -> None:
         if on_gpu:
