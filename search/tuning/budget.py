@@ -13,7 +13,7 @@ from nlichain.search.storage.records import Trial
 from nlichain.search.tuning.plan import Node, Plan
 from nlichain.trainables.data.pairs import PairSet
 
-CLOSING_SECONDS = 20  # to stop Ray, select, and write the report
+CLOSING_SECONDS = 20  # kept in reserve to stop Ray, select, and write the report
 STARTING_SECONDS = 8  # of a stage
 BYTES_PER_SECOND = 4e8  # to copy, hash and store weights
 TRAINING_COST = 3.5  # of a token, in tokens that are only scored

@@ -45,8 +45,10 @@ def estimate(work: Workload, left: Remaining, speeds: Mapping[str, Speed], prepa
         training = MARGINS[outlook] * CROWDING * _training_seconds(work, left, speeds, outlook)
         around = MARGINS[outlook] * (starting + CLOSING_SECONDS)
         total = around + min(training, study.search.time_limit or training)
+        if not study.time_limit:
+            return total
         # A trial starts only if it can end in time, so as much as half of a limit may go unused.
-        return min(total, (study.time_limit or total * 2) * {"least": 0.5, "likely": 0.9, "most": 1.1}[outlook])
+        return min(total, study.time_limit * {"least": 0.5, "likely": 0.9, "most": 1.1}[outlook])
 
     return Estimate(seconds("likely"), (seconds("least"), seconds("most")))
 
@@ -80,9 +82,8 @@ def _training_seconds(work: Workload, left: Remaining, speeds: Mapping[str, Spee
     now = [node for trial in left.open for node in plan.nodes(trial)]
     prefixes: dict[str, Node] = {}
     for config in dict.fromkeys(node.config for nodes in (now, *upcoming) for node in nodes):
-        chain = plan.prefixes(config)
-        ready = max((at + 1 for at, node in enumerate(chain) if left.is_trained(node.stage.key)), default=0)
-        prefixes |= {node.stage.key: node for node in chain[ready:]}
+        needed = plan.untrained(config, lambda node: left.is_trained(node.stage.key))
+        prefixes |= {node.stage.key: node for node in needed}
     tasks = [task(node) for node in (*prefixes.values(), *now)]
     return work.makespan(tasks, later, left.unasked / max(len(upcoming), 1))
 

@@ -21,9 +21,7 @@ class StageGraph:
 
     def untrained(self, config: ChainConfig) -> Sequence[Node]:
         """The prefixes that must still train before this chain's trials can. Those in the cache get a record."""
-        nodes = self._plan.prefixes(config)
-        ready = [at for at, node in enumerate(nodes) if self._is_ready(node)]
-        return nodes[ready[-1] + 1 :] if ready else nodes
+        return self._plan.untrained(config, self._is_ready)
 
     def failed_prefix(self, config: ChainConfig) -> Prefix | None:
         needed = (node.stage.key for node in self.untrained(config)) if self._failed else ()

@@ -134,6 +134,12 @@ class Plan:
         stage = Stage(encoder, parent, train.digest, validation.digest, labels, validation_labels, settings, keeps)
         return (*before, Node(config, stage, train, validation))
 
+    def untrained(self, config: ChainConfig, is_ready: Callable[[Node], bool]) -> tuple[Node, ...]:
+        """A chain's prefixes after the last one that is ready."""
+        nodes = self.prefixes(config)
+        ready = [at for at, node in enumerate(nodes) if is_ready(node)]
+        return nodes[ready[-1] + 1 :] if ready else nodes
+
     def _take_first(self, size: int, strip: bool) -> PairSet:
         return self.cleaned(strip).hold_out.train.take(curve_order(self.corpus.hold_out.train, self.study.seed)[:size])
 

@@ -31,8 +31,9 @@ class Stepper:
         self.optimizer = accelerator.prepare(
             ClippingAdamW(groups, MAX_GRADIENT_NORM) if self.on_cpu else torch.optim.AdamW(groups, fused=True)
         )
-        if self.on_cpu and classifier.step == "tuned" and accelerator.mixed_precision == "bf16":
-            self._hold_gradients_in(torch.bfloat16 if accelerator.num_processes == 1 else torch.float32)
+        alone = accelerator.num_processes == 1
+        if alone and self.on_cpu and classifier.step == "tuned" and accelerator.mixed_precision == "bf16":
+            self._hold_gradients_in(torch.bfloat16)
         self.weight_decay = settings.weight_decay
         weights = class_weights(examples.gold, classifier.model.config.num_labels, settings.class_weights)
         self.class_weights = None if weights is None else to_device(weights, classifier.device)

@@ -1,6 +1,6 @@
 """For `check`: times each encoder on this machine, and estimates the run from that. Writes nothing."""
 
-from functools import partial
+import functools
 
 from nlichain.search.storage.directory import StudyDirectory
 from nlichain.search.storage.identity import Reconciled
@@ -25,7 +25,7 @@ def remaining(plan: Plan, directory: StudyDirectory | None, held: Reconciled | N
         [*plan.new_untouched(trials), *trials],
         max(0, budget - sum(not trial.untouched for trial in trials)),
         directory.prefixes() if directory else [],
-        lambda key: cache is not None and is_trained(cache, key),
+        functools.cache(lambda key: cache is not None and is_trained(cache, key)),
     )
 
 
@@ -38,7 +38,7 @@ def timed_estimate(
     preparing: float,
 ) -> Estimate:
     """`preparing` is the seconds that reading the data and loading the encoders have taken."""
-    work, speeds = Workload(plan, allocation, partial(artifacts.tokens, plan)), {}
+    work, speeds = Workload(plan, allocation, functools.partial(artifacts.tokens, plan)), {}
     needed = plan.encoders.keys() if left.unasked else {trial.encoder for trial in left.open}
     for name in [name for name in reversed(plan.encoders) if name in needed]:  # the last may still be in memory
         from nlichain.trainables.training.speed import time_stage

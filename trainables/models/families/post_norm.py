@@ -45,6 +45,10 @@ class Layer(NamedTuple):
 class PostNorm(Adapter):
     on_gpu = True
 
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._layers = self.layers()
+
     @abstractmethod
     def layers(self) -> list[Layer]: ...
 
@@ -57,7 +61,7 @@ class PostNorm(Adapter):
         """From the last state of each pair's first token, to logits."""
 
     def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
-        hidden, (*lower, last) = self.embed(words, run), self.layers()
+        hidden, (*lower, last) = self.embed(words, run), self._layers
         for layer in lower:
             attended = run.attend(linear(hidden, layer.query, layer.key, layer.value), layer.attention_dropout)
             hidden = layer.after_attention(hidden, attended, run)
