@@ -18,7 +18,8 @@ COMMIT = "c" * 40
 class Handler(BaseHTTPRequestHandler):
     def find(self, path):
         if found := re.fullmatch(r"/api/(?:models|datasets)/([^/]+/[^/]+)(/tree)?.*", path):
-            if (files := self.server.repositories.get(found[1])) is None:
+            files = self.server.repositories.get(found[1])
+            if files is None or any(part in path for part in self.server.not_served):
                 return None
             listed = [{"type": "file", "path": name, "size": len(data), "oid": name} for name, data in files.items()]
             return json.dumps(listed if found[2] else {"id": found[1], "sha": COMMIT}).encode()
@@ -49,6 +50,7 @@ class Server(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.files, self.repositories, self.asked = f"http://127.0.0.1:{self.server_port}", {}, {}, []
+        self.not_served = ()  # parts of the API's paths that get 404, as on a mirror
         self.withheld = 0  # bytes that each reply promises and never sends
         self.answering = threading.Event()  # clear it, and connections are accepted and hear nothing
         self.answering.set()

@@ -1,10 +1,11 @@
 """Where an encoder's files are, and which revision they are. Imports no torch."""
 
 import hashlib
+import json
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,13 @@ from nlichain.trainables.common.network import Unreachable, ask_hub, is_outage
 
 SETTINGS = ("*.json", "*.txt", "*.model", "*.codes", "*.jinja")
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
+# The files that Transformers requests by name, for a hub mirror that serves files and does not list them.
+STANDARD_FILES = (
+    *("README.md", "generation_config.json", "chat_template.jinja", "tokenizer.json", "tokenizer_config.json"),
+    *("special_tokens_map.json", "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "bpe.codes"),
+    *("spm.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "tokenizer.model"),
+    *("entity_vocab.json", "dict.txt"),
+)
 
 
 def find_folder(
@@ -29,7 +37,14 @@ def find_folder(
             raise Unreachable(f"Model {source}: is not in {downloads.folder}. `nlichain fetch` gets it.")
         return item.folder, item.commit
     with _from_hub(source):
-        folder = _snapshot(source, commit, WEIGHTS if weights else ["config.json"], ask_hub(source, commit))
+        patterns = WEIGHTS if weights else ("config.json",)
+        refusal = ask_hub(source, commit)
+        if refusal and is_outage(refusal):
+            folder = _cached_snapshot(source, commit, patterns, refusal)
+        elif refusal is None and _lists_files(source, commit):
+            folder = _download_listed(source, commit, patterns)
+        else:
+            folder = _download_by_name(source, commit, patterns)
     return folder, folder.name
 
 
@@ -42,7 +57,7 @@ def is_at_hand(source: str, downloads: Downloads) -> bool:
     if downloads.fetched:
         return downloads.find(_item(source)) is not None
     with suppress(OSError, ValueError):
-        return bool(_snapshot(source, None, WEIGHTS, FileNotFoundError()))
+        return bool(_cached_snapshot(source, None, WEIGHTS, FileNotFoundError()))
     return False
 
 
@@ -72,9 +87,13 @@ def download_size(source: str, downloads: Downloads | None = None) -> int | None
     from huggingface_hub import snapshot_download
 
     with _from_hub(source):
-        if refusal := ask_hub(source, None):
-            _snapshot(source, None, WEIGHTS, refusal)
+        refusal = ask_hub(source, None)
+        if refusal and is_outage(refusal):
+            _cached_snapshot(source, None, WEIGHTS, refusal)
             return 0
+        if refusal or not _lists_files(source, None):
+            _download_by_name(source, None, ("config.json",))  # refuses a wrong name
+            return 0 if is_at_hand(source, Downloads.of()) else None
         for pattern in WEIGHTS:
             files = snapshot_download(source, dry_run=True, **_wanted(pattern))
             if any(fnmatchcase(file.filename, pattern) for file in files):
@@ -99,20 +118,72 @@ def _from_hub(source: str) -> Iterator[None]:
         raise InputError(f"{failed} Check the name, or download it and give its folder.") from None
 
 
-def _snapshot(source: str, commit: str | None, patterns: Sequence[str], refusal: Exception | None) -> Path:
-    """With the first of `patterns` that the model has. After a refusal, only what is already here will do."""
+def _lists_files(source: str, commit: str | None) -> bool:
+    """Return whether the hub lists this model's files. Some mirrors only serve them."""
+    from huggingface_hub import list_repo_tree
+    from huggingface_hub.errors import HfHubHTTPError
+
+    try:
+        return any(True for _ in list_repo_tree(source, revision=commit, recursive=True))
+    except HfHubHTTPError:
+        return False
+
+
+def _download_listed(source: str, commit: str | None, patterns: Sequence[str]) -> Path:
+    """Download the model's settings, and the files of the first of `patterns` that it has."""
     from huggingface_hub import snapshot_download
 
     for pattern in patterns:
-        with suppress(OSError) if refusal else nullcontext():
-            folder = Path(
-                snapshot_download(source, revision=commit, local_files_only=bool(refusal), **_wanted(pattern))
-            )
+        folder = Path(snapshot_download(source, revision=commit, **_wanted(pattern)))
+        if any(folder.glob(pattern)):
+            break
+    return folder
+
+
+def _download_by_name(source: str, commit: str | None, patterns: Sequence[str]) -> Path:
+    """Do what `_download_listed` does by requesting each standard file name, as `from_pretrained` does.
+
+    The weights come last, so a folder that has them is complete.
+    """
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+
+    def download(name: str) -> Path:
+        return Path(hf_hub_download(source, name, revision=commit))
+
+    def download_if_present(name: str) -> Path | None:
+        try:
+            return download(name)
+        except (EntryNotFoundError, HfHubHTTPError) as error:
+            # A mirror's plain 404 lacks the hub's error code, and arrives as the cause of another error.
+            response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+            if response is None or response.status_code != 404:
+                raise
+            return None
+
+    folder = download("config.json").parent
+    for name in STANDARD_FILES:
+        download_if_present(name)
+    for name in (pattern.replace("*", "") for pattern in patterns):
+        if download_if_present(name):
+            break
+        if index := download_if_present(f"{name}.index.json"):
+            for shard in sorted(set(json.loads(index.read_bytes())["weight_map"].values())):
+                download(shard)
+            break
+    return folder
+
+
+def _cached_snapshot(source: str, commit: str | None, patterns: Sequence[str], refusal: Exception) -> Path:
+    """Return the model's folder in the hub's cache, or raise `refusal` if it has none of `patterns`."""
+    from huggingface_hub import snapshot_download
+
+    for pattern in patterns:
+        with suppress(OSError):
+            folder = Path(snapshot_download(source, revision=commit, local_files_only=True, **_wanted(pattern)))
             if any(folder.glob(pattern)):
                 return folder
-    if refusal:
-        raise refusal
-    return folder
+    raise refusal
 
 
 def _wanted(pattern: str) -> dict[str, Any]:

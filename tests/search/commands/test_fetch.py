@@ -141,3 +141,16 @@ def test_a_file_of_pairs_needs_only_its_preset_fetched(remote, host, encoder, he
 def test_a_wrong_argument_fetches_nothing(remote, host, cli, tmp_path, arguments, said):
     status, _, errors = cli("fetch", *arguments)
     assert (status, said in errors, host.asked, (tmp_path / "cache").exists()) == (2, True, [], False)
+
+
+def test_a_mirror_that_lists_no_files_serves_check_run_and_fetch(host, study, encoder, here, cli, tmp_path):
+    host.publish("our/model", encoder)
+    host.not_served = ["/tree"]
+    file = study(encoders=["our/model"], chains=[[]], search={"trials": 1})
+    for arguments in (["check"], ["run", "--out", tmp_path / "out"], ["fetch", "--cache", tmp_path / "fetched"]):
+        shutil.rmtree(host.caches, ignore_errors=True)
+        status, _, said = cli(arguments[0], file, *arguments[1:])
+        assert status == 0, said
+    assert summary_of(tmp_path / "out")["trials"][0]["status"] == "finished"
+    fetched = tmp_path / "fetched/downloads/models/our--model/files"
+    assert {path.name for path in fetched.iterdir()} == {path.name for path in encoder.iterdir()}

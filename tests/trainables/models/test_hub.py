@@ -41,3 +41,17 @@ def test_a_silent_hub_is_waited_for_once_and_the_cache_still_serves(answering, m
     with pytest.raises(InputError, match="did not answer"):
         hub.download_size("our/other")
     assert time.monotonic() - began < 30
+
+
+@pytest.mark.parametrize("not_served", ["/tree", "/api/"])
+def test_sharded_weights_come_from_a_mirror_that_lists_no_files(host, not_served):
+    index = b'{"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}}'
+    files = {"config.json": b"{}", "vocab.txt": b"a", "model.safetensors.index.json": index}
+    files |= {"model-1.safetensors": b"1", "model-2.safetensors": b"2"}
+    host.repositories["our/model"], host.not_served = files | {"pytorch_model.bin": b"unused"}, [not_served]
+    assert hub.download_size("our/model") is None
+    folder, commit = hub.find_folder("our/model")
+    assert ({path.name: path.read_bytes() for path in folder.iterdir()}, commit) == (files, COMMIT)
+    assert hub.download_size("our/model") == 0
+    with pytest.raises(InputError, match="our/typo"):
+        hub.find_folder("our/typo")
