@@ -23,11 +23,11 @@ from harness import DATA, ROOT, require_data, table, write_study
 from recipe import SMALL
 from sets import drawn, test_split, write_pairs
 
-from nlichain.ensembling.operators import Ensemble
-from nlichain.ensembling.selection import Options, select_from
-from nlichain.search.storage.directory import StudyDirectory
+from nlichain.ensembling.selection.operators import Ensemble
+from nlichain.ensembling.selection.selector import Options, select_from
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.trainables.common.environment import keep_private
-from nlichain.trainables.data.reader import read_pairs
+from nlichain.trainables.data.reading.reader import read_pairs
 
 DRAWS = {
     "holdout": {("SICK", 600): 20, ("HealthVer", 600): 5, ("COVID-Fact", 600): 5},
@@ -84,10 +84,10 @@ def accuracy(out: Path, members: dict[str, int], operator: Any, part: str) -> fl
 
 def single_models(folder: Path, best: dict[str, Any], work: Path) -> Figures:
     """Three ways to one model from the best trial, on the outside pairs."""
-    from nlichain.ensembling.export import Bundle
-    from nlichain.ensembling.predictor import Predictor
-    from nlichain.ensembling.single import single_model
-    from nlichain.search.storage.bundle import bundle_of, require_selection
+    from nlichain.ensembling.serving.export import Bundle
+    from nlichain.ensembling.serving.predictor import Predictor
+    from nlichain.ensembling.serving.single import single_model
+    from nlichain.search.study.bundle import bundle_of, require_selection
 
     directory, pairs = StudyDirectory(folder / "folds"), read_pairs(folder / "outside.jsonl").pairs
     trials, name = directory.trials(), best["id"]
@@ -199,7 +199,7 @@ def relabelled(name: str, size: int, share: float, seed: int, work: Path) -> tup
 
 def shuffled(seed: int, work: Path) -> list[object]:
     from nlichain.search.config.loader import read_study
-    from nlichain.search.data.splits import read_target
+    from nlichain.search.study.data.corpus import read_target
 
     folder, _ = relabelled("shuffled", 300, 1, seed, work)
     study = settings({"train": "train.jsonl", "folds": 5}, 24, {"low": 1e-4, "high": 1e-3})

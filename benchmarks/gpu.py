@@ -91,7 +91,7 @@ class Case:
 
     def loops(self) -> list[str]:
         """The last is the fastest that we have."""
-        from nlichain.trainables.models.families import is_packable
+        from nlichain.trainables.models.packed.families import is_packable
 
         return [TRAINER, STOCK, *[PACKED] * is_packable(self.config())]
 
@@ -100,9 +100,9 @@ def errors(case: Case) -> list[list[float]]:
     """The packed and the stock step's relative error in logits and in gradients, against the stock step in fp32."""
     import torch
 
-    from nlichain.trainables.models.packed import Packed
+    from nlichain.trainables.models.packed.classifier import Packed
+    from nlichain.trainables.models.step import without_cudnn_attention
     from nlichain.trainables.models.stock import Classifier
-    from nlichain.trainables.training.devices import without_cudnn_attention
 
     network, (tokens, gold) = case.network().train(), case.examples(1)
     for module in network.modules():
@@ -153,8 +153,8 @@ def _trainer_epochs(case: Case, tick: Callable[[], None]) -> None:
     """All but compiled: batches sorted by length and padded beforehand, and no wait for the device."""
     import torch
 
+    from nlichain.trainables.models.step import without_cudnn_attention
     from nlichain.trainables.models.stock import Classifier
-    from nlichain.trainables.training.devices import without_cudnn_attention
 
     network, (tokens, gold) = case.network(), case.examples(case.batches)
     data = [
@@ -191,7 +191,7 @@ def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None])
     """From the last but one time that `work` reads the clock, to the last. Processes start each span together."""
     import torch
 
-    from nlichain.trainables.models.families import ADAPTERS
+    from nlichain.trainables.models.packed.families import ADAPTERS
     from nlichain.trainables.training import devices
 
     clock: list[float] = []

@@ -14,7 +14,7 @@ from typing import Any
 
 from nlichain.search.config.loader import read_study
 from nlichain.search.config.schema import Range, Study
-from nlichain.search.data.splits import read_corpus
+from nlichain.search.study.data.corpus import read_corpus
 from nlichain.trainables.common.environment import keep_private
 
 Sets = dict[str, list[dict[str, Any]]]
@@ -92,7 +92,7 @@ def main() -> None:
     from ray.tune.schedulers import ASHAScheduler
     from ray.tune.search.optuna import OptunaSearch
 
-    from nlichain.search.execution.cluster import local_ray, this_machine
+    from nlichain.search.execution.ray.cluster import local_ray, this_machine
 
     study = read_study(arguments.study).study
     corpus, tokenizer = read_corpus(study), hf.AutoTokenizer.from_pretrained(study.encoders[0].name)

@@ -6,8 +6,8 @@ from pathlib import Path
 from harness import DATA
 
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.data.reader import read_pairs
-from nlichain.trainables.data.splits import sample, split_off
+from nlichain.trainables.data.reading.reader import read_pairs
+from nlichain.trainables.data.splitting import sample, split_off
 
 # What is labelled for training, and the test split. HealthVer's own training file is not at hand.
 FILES = {

@@ -18,8 +18,8 @@ import numpy as np
 from harness import DATA, hardware, require_data, table
 
 from nlichain.trainables.common.environment import keep_private
-from nlichain.trainables.models.tokens import tokenize
-from nlichain.trainables.training.batches import Examples, length_batches
+from nlichain.trainables.models.tokens import length_batches, tokenize
+from nlichain.trainables.training.batches import Examples
 
 BATCH, WARM_UP, SCORED = 16, 5, 128
 MODELS = (
@@ -75,7 +75,7 @@ def scoring(case: Case, classifier: Any, tick: Tick) -> None:
     """Both sides sort by length."""
     import torch
 
-    from nlichain.trainables.training.prediction import SCORING_TOKENS
+    from nlichain.trainables.models.prediction import SCORING_TOKENS
 
     tokens = case.examples().tokens
     sample = type(tokens)(tokens.ids, tokens.types, tokens.lengths[:SCORED], tokens.starts[:SCORED], 0)
@@ -200,7 +200,7 @@ def errors(case: Case) -> list[str]:
     import torch
     from transformers import AutoTokenizer
 
-    from nlichain.trainables.models.packed import Packed
+    from nlichain.trainables.models.packed.classifier import Packed
     from nlichain.trainables.models.stock import Classifier
 
     words = (DATA / "snli_cad/dev.tsv").read_text("utf-8").split()

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 from harness import table
 
-from nlichain.ensembling.pool import Pool
-from nlichain.ensembling.seeds import Matched, mean_gain
-from nlichain.ensembling.significance import METRICS, Comparison, Difference, Scored, compare
+from nlichain.ensembling.evaluation.predictions import Pool
+from nlichain.ensembling.evaluation.seeds import Matched, mean_gain
+from nlichain.ensembling.evaluation.significance import METRICS, Comparison, Difference, Scored, compare
 from nlichain.trainables.common.metrics import score
 
 

@@ -18,7 +18,7 @@ def select_ensemble(
     operator: Literal["sum", "product", "max"] | None = None,
 ) -> dict[str, Any]:
     """Select on a predictions folder. Returns `best_single`, `ensemble`, `verdict` and more, as in summary.json."""
-    from nlichain.ensembling.selection import Options, select_from
+    from nlichain.ensembling.selection.selector import Options, select_from
     from nlichain.trainables.common.paths import path_from
 
     folder = Path(path_from(predictions, "predictions"))
@@ -33,14 +33,14 @@ def predict_pairs(model: str | os.PathLike[str], pairs: Any) -> list[dict[str, f
     from nlichain.trainables.common.environment import keep_private
 
     keep_private()
-    from nlichain.ensembling.export import read_export
+    from nlichain.ensembling.serving.export import read_export
     from nlichain.trainables.common.paths import path_from
-    from nlichain.trainables.data.columns import Layout
-    from nlichain.trainables.data.texts import texts_of
+    from nlichain.trainables.data.reading.columns import Layout
+    from nlichain.trainables.data.reading.prediction_input import texts_of
 
     bundle = read_export(Path(path_from(model, "model")))
     texts = texts_of(pairs, bundle.config.layout(Layout()))
-    from nlichain.ensembling.predictor import Predictor  # torch, once the input is known to be right
+    from nlichain.ensembling.serving.predictor import Predictor  # torch, once the input is known to be right
 
     return [
         dict(zip(bundle.config.labels, row, strict=True)) for row in Predictor(bundle).probabilities(texts).tolist()

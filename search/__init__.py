@@ -48,8 +48,8 @@ def fit(
     from nlichain.search.commands.run import run
     from nlichain.search.python.arguments import layout_from, pairs_options, seconds_from
     from nlichain.search.python.caller import progress_here
-    from nlichain.search.storage.caches import downloads_for
-    from nlichain.trainables.data.shards import as_part
+    from nlichain.search.study.caches import downloads_for
+    from nlichain.trainables.data.formats.sources import as_part
 
     out, cache = _folders(out, cache)
     layout, downloads = layout_from(columns, labels, where), downloads_for(out, cache)

@@ -136,7 +136,7 @@ def started(*command, **options):
 
 
 def pool_of(probabilities, gold, groups=None):
-    from nlichain.ensembling.pool import Pool
+    from nlichain.ensembling.evaluation.predictions import Pool
 
     models = {f"m{at:02d}": each for at, each in enumerate(probabilities)}
     groups = np.arange(len(gold)) if groups is None else groups
@@ -222,8 +222,8 @@ def rewrite(path, change):
 def new_schedule(file, out, plan=None):
     """A schedule as `run` makes it, for encoders that need not exist."""
     from nlichain.search.config.loader import read_study
-    from nlichain.search.data.splits import read_corpus
-    from nlichain.search.storage.directory import StudyDirectory
+    from nlichain.search.study.data.corpus import read_corpus
+    from nlichain.search.study.directory import StudyDirectory
     from nlichain.search.tuning.plan import Plan
     from nlichain.search.tuning.samplers.search import SearchSampler
     from nlichain.search.tuning.schedule import Schedule

@@ -24,9 +24,6 @@ _ALWAYS_HASHED = {
     *("metric", "precision", "step", "min_steps"),
 }
 _HASHED_AS = {"validation": "stop", "validation_labels": "stop_labels"}
-# Families whose stages were stored before the packed step covered them. Their keys say `stock`, whichever step runs.
-KEYED_AS_STOCK = ("deberta-v2", "modernbert", "xlm-roberta")
-SERIAL_SHARE = 0.35  # of a stage's work, which more cores do not hasten
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ class Encoder:
     commit: str | None  # on the hub
     tokenizer: str  # a hash; encoders that share it share tokens
     family: str
-    tunable: bool  # whether its stages' keys may name the packed step
+    tunable: bool  # whether the padding-free step covers it on every device. If not, its stages' keys say `stock`
     lowercase: bool
     parameters: int
     positions: int  # the most tokens that it takes
@@ -46,6 +43,8 @@ class Encoder:
     head: tuple[str, ...] | None = None  # what its classifier's outputs mean, if it names them; None if unrecorded
     version: int = 1  # of the stored layout: 1 is the body alone, and 2 adds the pooler and a named head
     trained_on: tuple[str, ...] = ()  # the labelled sets that it is known to have seen
+    packed_on_cpu: bool = False  # whether the padding-free step covers it on a CPU, even if not on a GPU
+    seed_name: str = ""  # what trials' seeds hash for it: its name on the hub, or for a folder its `key`
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Stage:
     keep_last: bool = False  # run every epoch and keep the last, so that the validation pairs choose nothing
 
     @property
-    def untouched(self) -> bool:
+    def is_zero_shot(self) -> bool:
         """Whether it trains nothing, and only scores the head that it finds."""
         return self.keep_head and self.settings.max_epochs == 0
 
@@ -94,6 +93,7 @@ class Job:
     cpus: float = 1
     gpus: float = 0
     workers: int = 1
+    threads: int = 1  # of each worker, fixed when the stage starts
     step: Step | None = None  # the one to run, where that is not the one in the stage's key
 
 
@@ -117,11 +117,6 @@ class Speed:
     epoch: float = 0  # to write its snapshot
     stage: float = 0  # to load and to save
     warm_up: float = 0  # once: a worker's first step also allocates
-
-
-def speed_up(cores: float) -> float:
-    """Of a stage that has this many times its own cores."""
-    return 1 / (SERIAL_SHARE + (1 - SERIAL_SHARE) / cores)
 
 
 @dataclass(frozen=True)
@@ -181,8 +176,7 @@ class Outcome:
         return replace(cls(**value), epochs=epochs, warnings=tuple(value["warnings"]), tally=tally)
 
     def to_json(self) -> dict[str, Any]:
-        """Without an absent tally, so that earlier releases can still share a cache."""
-        return {name: value for name, value in asdict(self).items() if value is not None}
+        return asdict(self)
 
 
 def mean_outcome(outcomes: Sequence[Outcome]) -> Outcome:

@@ -10,15 +10,15 @@ from typing import Any, cast
 from nlichain.search.commands.inspect import check_sets, read_sets
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, printable
-from nlichain.trainables.data.columns import ROLES, Layout
+from nlichain.trainables.data.annotations.votes import agreement
+from nlichain.trainables.data.formats.sources import DataSource, as_part, one_place
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.data.shards import Part, as_part, one_place
-from nlichain.trainables.data.votes import agreement
+from nlichain.trainables.data.reading.columns import ROLES, Layout
 
 EXAMPLES = {"--column": "premise=note", "--label": "0=neutral", "--where": "split=train"}
 
 
-def data_file(text: str, downloads: Downloads | None = None) -> Part:
+def data_file(text: str, downloads: Downloads | None = None) -> DataSource:
     return as_part(text, "FILE", downloads or Downloads.of())
 
 
@@ -60,7 +60,7 @@ def inspect(arguments: Namespace) -> None:
                     json.dumps({"id": pair.id, "premise": pair.premise, "hypothesis": pair.hypothesis, "label": label})
                 )
         return
-    from nlichain.search.report.data import data_tables
+    from nlichain.search.report.sections.data import data_tables
 
     check, warnings = check_sets(sets)
     if arguments.json:

@@ -10,7 +10,7 @@ from nlichain.search.cli.files import layout_of
 from nlichain.search.cli.results import comparison_text, show_selection
 from nlichain.search.display.terminal import Display
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.trainables.common.store import Store
 
 

@@ -12,14 +12,14 @@ from nlichain.search.config.schema import chain_name
 from nlichain.search.config.values import seconds_in
 from nlichain.search.display.terminal import Display
 from nlichain.search.report.table import Table
-from nlichain.search.storage.caches import downloads_for
+from nlichain.search.study.caches import downloads_for
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, printable
 from nlichain.trainables.data.folds import MOST_FOLDS
-from nlichain.trainables.data.shards import Part, as_part
+from nlichain.trainables.data.formats.sources import DataSource, as_part
 
 
-def _sets(arguments: Namespace, downloads: Downloads) -> tuple[Part | None, tuple[Part, ...]]:
+def _sets(arguments: Namespace, downloads: Downloads) -> tuple[DataSource | None, tuple[DataSource, ...]]:
     test = None if arguments.test is None else as_part(arguments.test, "--test", downloads)
     return test, tuple(dict.fromkeys(as_part(each, "--intermediate", downloads) for each in arguments.intermediate))
 

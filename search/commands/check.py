@@ -15,13 +15,13 @@ from nlichain.search.config.loader import Given, StudyFile
 from nlichain.search.config.presets import preset
 from nlichain.search.config.schema import Study, chain_name
 from nlichain.search.config.space import SearchSpace
-from nlichain.search.data.check import check_data
-from nlichain.search.data.grouping import patient_warnings
-from nlichain.search.execution import cluster
-from nlichain.search.report.data import data_tables
-from nlichain.search.storage.caches import cache_for
-from nlichain.search.storage.directory import Location, StudyDirectory
-from nlichain.search.storage.identity import different_study, reconcile, require_free
+from nlichain.search.execution.ray import cluster
+from nlichain.search.report.sections.data import data_tables
+from nlichain.search.study.caches import cache_for
+from nlichain.search.study.data.check import check_data
+from nlichain.search.study.data.grouping import patient_warnings
+from nlichain.search.study.directory import Location, StudyDirectory
+from nlichain.search.study.identity import different_study, reconcile, require_free
 from nlichain.search.tuning.artifacts import ArtifactCache, left_out_warnings, none_available
 from nlichain.search.tuning.estimate import Estimate
 from nlichain.search.tuning.plan import Plan
@@ -168,7 +168,7 @@ def disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
     scored = sum(len(pairs) for pairs in plan.corpus.scored.values()) * (20 + 16 * len(plan.corpus.labels))
     return (
         weights
-        + (trials + len(plan.zero_shot)) * (largest + scored)
+        + (trials + len(plan.zero_shot_encoders)) * (largest + scored)
         + min(allocation.slots, trials) * SNAPSHOT_COPIES * largest
     )
 
@@ -183,8 +183,8 @@ def _describe_encoders(
         yield f"  {name}: {'will be downloaded' if name in later else 'was downloaded'}, {amount}"
     if not downloads:
         yield "  Nothing is left to download"
-    if plan.zero_shot:
-        yield f"  Also scored untouched: {', '.join(plan.zero_shot)}"
+    if plan.zero_shot_encoders:
+        yield f"  Also scored untouched: {', '.join(plan.zero_shot_encoders)}"
 
 
 def _describe_search(study: Study, plan: Plan, allocation: ResourceAllocation) -> Iterator[str]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from nlichain.search.storage.directory import SHARED_MARK, Location, StudyDirectory
-from nlichain.search.storage.lock import locked
-from nlichain.search.storage.selection import stored_selection
+from nlichain.search.study.directory import SHARED_MARK, Location, StudyDirectory
+from nlichain.search.study.lock import locked
+from nlichain.search.study.selection import stored_selection
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.stage import encoder_entry, stage_entry
 

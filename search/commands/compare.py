@@ -7,24 +7,24 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from nlichain.ensembling.greedy import Greedy
-from nlichain.ensembling.pool import Pool
-from nlichain.ensembling.selection import Options, Selection, select_from
-from nlichain.ensembling.sides import Side, file_side, paired, read_truth
-from nlichain.ensembling.significance import points, verdict
-from nlichain.ensembling.validation import held_out_predictions
+from nlichain.ensembling.evaluation.predictions import Pool
+from nlichain.ensembling.evaluation.sides import Side, file_side, paired, read_truth
+from nlichain.ensembling.evaluation.significance import points, verdict
+from nlichain.ensembling.selection.cross_validation import held_out_predictions
+from nlichain.ensembling.selection.greedy import Greedy
+from nlichain.ensembling.selection.selector import Options, Selection, select_from
 from nlichain.search.commands.steps.conclusions import inputs_again
 from nlichain.search.commands.steps.selection import selected_again
 from nlichain.search.config.schema import chain_name
-from nlichain.search.data.splits import Corpus
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.storage.bundle import require_selection
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.records import Manifest, Trial
+from nlichain.search.study.bundle import require_selection
+from nlichain.search.study.data.corpus import Corpus
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.records import Manifest, Trial
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import Metric
-from nlichain.trainables.data.columns import Layout
+from nlichain.trainables.data.reading.columns import Layout
 
 _WHERE = {"test": "on the test split", "cv": "in cross-validation", "labels": "on these pairs"}
 
@@ -207,7 +207,7 @@ def _names(study: _Choice) -> dict[str, dict[str, tuple[str, ...]]]:
     found: dict[str, dict[str, tuple[str, ...]]] = {
         name: {"a model": (name,)} for name in study.selection.dev.probabilities
     }
-    for trial in (trial for trial in study.trials if trial.id in found and not trial.untouched):
+    for trial in (trial for trial in study.trials if trial.id in found and not trial.is_zero_shot):
         encoder = f"the encoder {trial.encoder}"
         own = {(chain_name(trial.chain), "a chain"), (trial.encoder, encoder), (Path(trial.encoder).name, encoder)}
         for name, kind in sorted(own):

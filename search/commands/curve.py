@@ -10,10 +10,10 @@ from nlichain.search.commands.steps.conclusions import conclude
 from nlichain.search.commands.steps.session import opened
 from nlichain.search.commands.steps.training import StageRunner, why_none_finished
 from nlichain.search.config.loader import Given, StudySource, read_study
-from nlichain.search.storage.caches import cache_for
-from nlichain.search.storage.directory import Location, StudyDirectory
-from nlichain.search.storage.records import Trial
-from nlichain.search.storage.results import FINE_TUNED, UNPARSED, FineTuned, sampled_rows
+from nlichain.search.study.caches import cache_for
+from nlichain.search.study.directory import Location, StudyDirectory
+from nlichain.search.study.records import Trial
+from nlichain.search.study.results import FINE_TUNED, UNPARSED, FineTuned, sampled_rows
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.progress import Progress
 from nlichain.search.tuning.recovery import probabilities, reopened
@@ -33,7 +33,9 @@ def curve_trials(plan: Plan) -> list[Trial]:
     trials = []
     for repeat, size, config in product(range(study.curve.seeds), sizes, configs):
         seed = derive_seed(study.seed, "curve", config, size, repeat)
-        trials.append(plan.with_stages(Trial(id="c000", **config._asdict(), params=params, seed=seed, size=size)))
+        trials.append(
+            plan.with_stages(Trial(id="c000", kind="curve", **config._asdict(), params=params, seed=seed, size=size))
+        )
     return trials
 
 

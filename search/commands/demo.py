@@ -5,8 +5,8 @@ import random
 import tempfile
 from pathlib import Path
 
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.identity import require_free
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.identity import require_free
 from nlichain.trainables.common.errors import InputError
 
 FINDINGS = ["fever", "cough", "rash", "nausea", "dizziness", "fatigue", "wheezing", "swelling", "headache", "bleeding"]

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from nlichain.ensembling.cautions import about_split
-from nlichain.ensembling.export import require_new, write_export
+from nlichain.ensembling.selection.cautions import about_split
+from nlichain.ensembling.serving.export import require_new, write_export
 from nlichain.search.commands.steps.conclusions import inputs_again
 from nlichain.search.commands.steps.selection import selected_again
 from nlichain.search.commands.steps.single import single_bundle
 from nlichain.search.report.card import model_card
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.storage.bundle import bundle_of, require_selection
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.scorings import with_scoring
+from nlichain.search.study.bundle import bundle_of, require_selection
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.scorings import with_scoring
 from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker, require_room, silenced
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError

@@ -6,14 +6,14 @@ from nlichain.search.config.draft import PairsOptions
 from nlichain.search.config.kinds import is_study
 from nlichain.search.config.loader import Given, read_study
 from nlichain.search.config.presets import preset
-from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.downloads import FOLDER, Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import Store
-from nlichain.trainables.data.remote import Remote
-from nlichain.trainables.data.shards import as_part
-from nlichain.trainables.data.tables import SUFFIXES
+from nlichain.trainables.data.formats.remote import Remote
+from nlichain.trainables.data.formats.sources import as_part
+from nlichain.trainables.data.formats.tables import SUFFIXES
 from nlichain.trainables.models.hub import fetch_model, is_hub_name
 
 EITHER_DEFAULT = "balanced"  # it has the encoder of `fast` too, and the other machine's GPUs cannot be seen from here

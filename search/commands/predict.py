@@ -4,21 +4,21 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nlichain.ensembling.export import CONFIG_FILE, Bundle, read_export
-from nlichain.search.storage.bundle import bundle_of, require_selection
-from nlichain.search.storage.directory import StudyDirectory
+from nlichain.ensembling.serving.export import CONFIG_FILE, Bundle, read_export
+from nlichain.search.study.bundle import bundle_of, require_selection
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.data.shards import Part
+from nlichain.trainables.data.formats.sources import DataSource
+from nlichain.trainables.data.reading.columns import Layout
 
 if TYPE_CHECKING:
-    from nlichain.ensembling.predictor import Predicted
+    from nlichain.ensembling.serving.predictor import Predicted
 
 
-def predict(model: str, file: Part, out: Path, layout: Layout, mediqa: bool) -> "Predicted":
+def predict(model: str, file: DataSource, out: Path, layout: Layout, mediqa: bool) -> "Predicted":
     bundle = open_bundle(model)
-    from nlichain.ensembling.predictor import predict_file  # torch, once the model is known to be there
+    from nlichain.ensembling.serving.predictor import predict_file  # torch, once the model is known to be there
 
     return predict_file(bundle, file, out, layout, mediqa)
 

@@ -11,10 +11,10 @@ from nlichain.search.commands.steps.conclusions import conclude
 from nlichain.search.commands.steps.session import Session, opened
 from nlichain.search.config.loader import Given, StudyFile, StudySource, read_study
 from nlichain.search.config.prompting import PromptedModel
-from nlichain.search.data.splits import Corpus, overlaps
-from nlichain.search.storage.caches import downloads_for
-from nlichain.search.storage.directory import Location
-from nlichain.search.storage.results import (
+from nlichain.search.study.caches import downloads_for
+from nlichain.search.study.data.corpus import Corpus, overlaps
+from nlichain.search.study.directory import Location
+from nlichain.search.study.results import (
     PROMPTED,
     UNPARSED,
     Answered,
@@ -51,7 +51,7 @@ class Questions:
             raise InputError(
                 f"{file.path}: has no `prompting:` section. Add one with `models:`; see docs/prompting.md."
             )
-        self.settings, self.corpus = settings, corpus.cleaned(file.study.target.strip_deid[0])
+        self.settings, self.corpus = settings, corpus.preprocessed(file.study.preprocessing)
         train = self.corpus.hold_out.train
         if max(settings.shots) > len(train):
             raise InputError(

@@ -4,7 +4,7 @@ from typing import Any
 
 from nlichain.search.commands.steps.conclusions import rebuild
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.storage.directory import Location, StudyDirectory
+from nlichain.search.study.directory import Location, StudyDirectory
 from nlichain.search.tuning.progress import Progress
 
 

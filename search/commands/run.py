@@ -14,14 +14,14 @@ from nlichain.search.config.draft import PairsOptions
 from nlichain.search.config.loader import Given, StudySource
 from nlichain.search.report.findings import findings_of
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.storage.caches import cache_for
-from nlichain.search.storage.directory import Location
+from nlichain.search.study.caches import cache_for
+from nlichain.search.study.directory import Location
 from nlichain.search.tuning.progress import Progress
 from nlichain.search.tuning.recovery import forget_if_lost, reopened, resumed
 from nlichain.search.tuning.samplers.search import SearchSampler
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import RunError
-from nlichain.trainables.data.shards import Part
+from nlichain.trainables.data.formats.sources import DataSource
 
 RESTORE_ROUNDS = 3  # a member that is trained again on a GPU scores a little differently, and may change the selection
 
@@ -31,7 +31,7 @@ def _budget(session: Session) -> int:
 
 
 def run(
-    study: StudySource | Part,
+    study: StudySource | DataSource,
     out: Location,
     cache: Location | None,
     address: str | None,
@@ -51,15 +51,15 @@ def run(
         directory, ends = session.directory, began + (file.study.time_limit or math.inf)
         runner, searched = (
             StageRunner(session, cache, address, stack, ends),
-            [t for t in session.trials if not t.untouched],
+            [t for t in session.trials if not t.is_zero_shot],
         )
         ended = sum(trial.status != "running" and not trial.retry for trial in searched)
         runner.begin(will_train=ended < max(_budget(session), len(searched)) or session.new_test)
         plan, inputs = runner.plan, session.inputs
         trials = resumed(plan, directory, session.trials, progress.warn)
-        for trial in plan.new_untouched(trials):
+        for trial in plan.new_zero_shot_trials(trials):
             directory.save(trial)
-            trials.insert(sum(each.untouched for each in trials), trial)
+            trials.insert(sum(each.is_zero_shot for each in trials), trial)
         for _ in range(RESTORE_ROUNDS):
             trials = runner.run(SearchSampler(plan.study, _budget(session), trials), trials)
             selection = select_study(directory, inputs, trials, stored_options(directory, inputs, trials, progress))

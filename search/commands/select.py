@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from nlichain.ensembling.selection import Options, select_from
+from nlichain.ensembling.selection.selector import Options, select_from
 from nlichain.search.commands.steps.conclusions import Conclusions, inputs_again, rebuild
 from nlichain.search.commands.steps.selection import Flags, select_with
 from nlichain.search.report.findings import Findings, findings_of
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.summary import summarise
-from nlichain.search.storage.directory import Location, StudyDirectory
+from nlichain.search.study.directory import Location, StudyDirectory
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from nlichain.search.report.page import SHOWS_DATA
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.lock import locked
-from nlichain.search.storage.outputs import REPORT, SUMMARY, stored_summary
-from nlichain.search.storage.selection import SELECTION
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.lock import locked
+from nlichain.search.study.outputs import REPORT, SUMMARY, stored_summary
+from nlichain.search.study.selection import SELECTION
 from nlichain.search.tracking.process import own_database, ui_command
 from nlichain.search.tracking.runs import mirrored
 from nlichain.search.tuning.progress import Progress

@@ -6,8 +6,8 @@ from datetime import timedelta
 from numbers import Real
 from typing import Any
 
-from nlichain.trainables.data.frames import is_frame, not_a_frame
-from nlichain.trainables.data.places import Frame
+from nlichain.trainables.data.formats.frames import is_frame, not_a_frame
+from nlichain.trainables.data.formats.locations import Frame
 
 Place = tuple[str | int, ...]  # the keys that lead to a value
 _SETS = {"target": ("train", "dev", "test", "test_labels"), "intermediates": ("train",)}

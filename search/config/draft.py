@@ -14,12 +14,12 @@ from nlichain.search.config.schema import Training
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.metrics import Metric
-from nlichain.trainables.data.columns import Layout, plain
+from nlichain.trainables.data.formats.locations import Frame
+from nlichain.trainables.data.formats.remote import Remote
+from nlichain.trainables.data.formats.sources import DataSource, written
 from nlichain.trainables.data.labels import is_number, label_name
-from nlichain.trainables.data.places import Frame
-from nlichain.trainables.data.reader import first_pair
-from nlichain.trainables.data.remote import Remote
-from nlichain.trainables.data.shards import Part, written
+from nlichain.trainables.data.reading.columns import Layout, plain
+from nlichain.trainables.data.reading.reader import first_pair
 
 DEV_SHARE, TEST_SHARE = 0.15, 0.2
 _STAMP = re.compile(r"^# As written: (\w+)\n", re.M)
@@ -30,8 +30,8 @@ _SAYS_NOTHING = re.compile(r"train(ing)?|data|pairs|dev|test|all", re.I)  # of a
 class PairsOptions:
     """What the command line, or `fit`, can say of a file of pairs."""
 
-    test: Part | None = None
-    intermediates: tuple[Part, ...] = ()
+    test: DataSource | None = None
+    intermediates: tuple[DataSource, ...] = ()
     layout: Layout = field(default_factory=Layout)
     metric: Metric | None = None
     preset: PresetName | None = None
@@ -59,7 +59,7 @@ class PairsOptions:
             )
 
 
-def draft_study(pairs: Part, options: PairsOptions, preset: str, time_limit: float | None, out: str) -> str:
+def draft_study(pairs: DataSource, options: PairsOptions, preset: str, time_limit: float | None, out: str) -> str:
     """Every choice is spelled out, so that the user sees what there is to change. It holds paths, and no pair."""
     layout, test = options.layout, written(options.test) if options.test else TEST_SHARE
     sets = {name: _source(path, _layout_in(path, layout)) for name, path in _named(options.intermediates)}
@@ -89,13 +89,13 @@ def is_unedited(text: str) -> bool:
     return stamp is not None and stamp[1] == digest(_STAMP.sub("", text))
 
 
-def _source(path: Part, layout: Layout) -> dict[str, Any]:
+def _source(path: DataSource, layout: Layout) -> dict[str, Any]:
     where = {column: list(values) for column, values in layout.where.items()}
     said = {"columns": dict(layout.columns), "labels": dict(layout.labels), "where": where}
     return {"train": written(path)} | {key: value for key, value in said.items() if value}
 
 
-def _layout_in(path: Part, layout: Layout) -> Layout:
+def _layout_in(path: DataSource, layout: Layout) -> Layout:
     """What applies to this file, of all that was said of the target. An intermediate set often comes from elsewhere."""
     stream = first_pair(path, Layout(layout.columns, optional=tuple(layout.columns)))
     names, numbered = set(map(plain, stream.header)), not stream.naming.from_metadata
@@ -105,7 +105,7 @@ def _layout_in(path: Part, layout: Layout) -> Layout:
     )
 
 
-def _stem(path: Part) -> str:
+def _stem(path: DataSource) -> str:
     if isinstance(path, Frame):
         return path.name
     if isinstance(path, Remote):
@@ -114,7 +114,7 @@ def _stem(path: Part) -> str:
     return f"{folder}-{stem}" if _SAYS_NOTHING.fullmatch(stem) and (folder := path.absolute().parent.name) else stem
 
 
-def _named(paths: Sequence[Part]) -> list[tuple[str, Part]]:
+def _named(paths: Sequence[DataSource]) -> list[tuple[str, DataSource]]:
     stems = [_stem(path) for path in paths]
     numbered = [f"{stem}-{at}" if stems.count(stem) > 1 else stem for at, stem in enumerate(stems, 1)]
     return list(zip(numbered, paths, strict=True))

@@ -18,12 +18,12 @@ from pydantic import (
 
 from nlichain.search.config.values import Listed, Section, Several, beside_study
 from nlichain.trainables.common.downloads import Downloads
-from nlichain.trainables.data.places import IN_MEMORY, Frame
-from nlichain.trainables.data.remote import Remote, is_address
-from nlichain.trainables.data.shards import Part, listed
+from nlichain.trainables.data.formats.locations import IN_MEMORY, Frame
+from nlichain.trainables.data.formats.remote import Remote, is_address
+from nlichain.trainables.data.formats.sources import DataSource, listed
 
 
-def _part(value: Any, info: ValidationInfo) -> Part:
+def _part(value: Any, info: ValidationInfo) -> DataSource:
     """The context has the study's `folder`, its `downloads`, and its `frames` by name."""
     if not isinstance(value, str | Path):
         raise ValueError("should be a file's path or address")
@@ -35,7 +35,7 @@ def _part(value: Any, info: ValidationInfo) -> Part:
     return beside_study(text, info)
 
 
-def _part_or_fraction(value: Any, info: ValidationInfo) -> Part | float:
+def _part_or_fraction(value: Any, info: ValidationInfo) -> DataSource | float:
     if not isinstance(value, str | float | Path):
         raise ValueError("should be a file, or a fraction of train such as 0.2")
     text = str(value).replace(",", ".")
@@ -48,7 +48,7 @@ def _part_or_fraction(value: Any, info: ValidationInfo) -> Part | float:
     return share
 
 
-def _stored(value: Part | float) -> str | float:
+def _stored(value: DataSource | float) -> str | float:
     return value.address if isinstance(value, Remote | Frame) else value if isinstance(value, float) else str(value)
 
 
@@ -62,7 +62,7 @@ def _form(given: Any) -> str:
     return "<rows>" if isinstance(given, dict | Rows) else "<list>" if isinstance(given, list) else "<one>"
 
 
-def with_checksums(parts: list[Part], checksums: list[str]) -> list[Part]:
+def with_checksums(parts: list[DataSource], checksums: list[str]) -> list[DataSource]:
     """Raises ValueError where they do not pair up."""
     if not checksums:
         return parts
@@ -77,7 +77,7 @@ def with_checksums(parts: list[Part], checksums: list[str]) -> list[Part]:
 
 
 Where = dict[str, Several[str]]
-One = Annotated[Part, PlainValidator(_part), PlainSerializer(_stored)]
+One = Annotated[DataSource, PlainValidator(_part), PlainSerializer(_stored)]
 Checksums = Annotated[
     list[Annotated[str, AfterValidator(_checksum)]], Listed, Field(exclude_if=lambda given: not given)
 ]
@@ -96,12 +96,12 @@ class Rows(Section):
 
 _Shards = Annotated[list[One], Field(min_length=1), Tag("<list>")]
 _Rows = Annotated[Rows, Tag("<rows>")]
-_OneOrShare = Annotated[Part | float, PlainValidator(_part_or_fraction), PlainSerializer(_stored)]
+_OneOrShare = Annotated[DataSource | float, PlainValidator(_part_or_fraction), PlainSerializer(_stored)]
 Data = Annotated[Annotated[One, Tag("<one>")] | _Shards | _Rows, Discriminator(_form)]
 Split = Annotated[Annotated[_OneOrShare, Tag("<one>")] | _Shards | _Rows, Discriminator(_form)]
 
 
-def paths_of(split: Split | None) -> list[Part]:
+def paths_of(split: Split | None) -> list[DataSource]:
     """None for a fraction."""
     if split is None or isinstance(split, float):
         return []

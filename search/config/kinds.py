@@ -10,8 +10,8 @@ import yaml
 
 from nlichain.search.config.loader import MAX_BYTES
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.files import TextFile, read_text, readable
-from nlichain.trainables.data.tables import NOT_READ, SUFFIXES
+from nlichain.trainables.data.formats.tables import NOT_READ, SUFFIXES
+from nlichain.trainables.data.formats.text_files import TextFile, read_text, readable
 
 _KEYS = ("target", "encoders", "preset")
 # What the start of a file holds, what that makes it, and what takes such a file.

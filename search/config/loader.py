@@ -16,8 +16,8 @@ from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.paths import path_from
 from nlichain.trainables.common.store import Store
-from nlichain.trainables.data.files import read_text
-from nlichain.trainables.data.places import Frame
+from nlichain.trainables.data.formats.locations import Frame
+from nlichain.trainables.data.formats.text_files import read_text
 
 MAX_BYTES = 2**20
 MAX_VALUES = 20_000  # aliases can make a small file stand for very many

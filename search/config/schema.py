@@ -32,10 +32,11 @@ from nlichain.search.config.values import (
     distinct,
 )
 from nlichain.trainables.common.metrics import Metric
-from nlichain.trainables.data.columns import Layout
 from nlichain.trainables.data.folds import MOST_FOLDS
-from nlichain.trainables.data.places import Frame
-from nlichain.trainables.data.shards import Part
+from nlichain.trainables.data.formats.locations import Frame
+from nlichain.trainables.data.formats.sources import DataSource
+from nlichain.trainables.data.preprocessing import Preprocessing
+from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.hyperparameters import SEARCHABLE, ClassWeights, Hyperparameters, Precision, Recipe, Step
 
 
@@ -67,7 +68,7 @@ class Source(Section):
         return Layout(self.columns.model_dump(exclude_none=True), self.labels, where=self.where | where_of(self.train))
 
     @property
-    def train_paths(self) -> list[Part]:
+    def train_paths(self) -> list[DataSource]:
         return with_checksums(paths_of(self.train), self.sha256)
 
 
@@ -90,7 +91,7 @@ class Target(Source):
         return self
 
     @property
-    def paths(self) -> list[Part]:
+    def paths(self) -> list[DataSource]:
         """Of all its splits, and of the test labels."""
         return [*self.train_paths, *paths_of(self.dev), *paths_of(self.test), *paths_of(self.test_labels)]
 
@@ -164,7 +165,6 @@ class Search(_Searched):
 
     trials: Count = 24
     prune: bool = True
-    time_limit: Duration | None = None
 
 
 class IntermediateTraining(Section):
@@ -269,6 +269,11 @@ class Study(Section):
                 "Remove it: with folds, an intermediate stage stops on its own set"
             )
         return training
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        """The study's preprocessing. A search over `target.strip_deid` varies that field, from its first value."""
+        return Preprocessing(self.target.strip_deid[0], self.training.max_length)
 
     @property
     def all_chains(self) -> list[tuple[str, ...]]:

@@ -18,7 +18,7 @@ CHOICE_KEYS = {
 }
 
 
-class ChainConfig(NamedTuple):
+class Configuration(NamedTuple):
     """What a trial starts from."""
 
     encoder: str
@@ -32,7 +32,7 @@ class ChainConfig(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchSpace:
-    choices: dict[str, list[Any]]  # for each field of ChainConfig
+    choices: dict[str, list[Any]]  # for each field of Configuration
     dimensions: dict[str, Dimension]
     fixed: Params  # what a trial trained with, if it ran while a hyperparameter was not searched
 
@@ -48,11 +48,11 @@ class SearchSpace:
         return cls(choices, dimensions, study.training.model_dump(include=set(SEARCHABLE)))
 
     @property
-    def configs(self) -> list[ChainConfig]:
+    def configs(self) -> list[Configuration]:
         """Every encoder and chain comes before any of them comes again with other marks or another prefix seed."""
         order = (self.choices[name] for name in ("prefix_seed", "strip_deid", "encoder", "chain"))
         return [
-            ChainConfig(encoder, chain, strip, seed)
+            Configuration(encoder, chain, strip, seed)
             for seed, strip, encoder, chain in product(*order)
             if chain or seed == 0
         ]
@@ -102,7 +102,7 @@ class SearchSpace:
         """A recorded trial's value in each of today's dimensions."""
         return {name: (self.fixed | params)[name] for name in self.dimensions}
 
-    def excludes(self, config: ChainConfig, params: Params) -> list[str]:
+    def excludes(self, config: Configuration, params: Params) -> list[str]:
         """The study's keys that leave no room for this trial."""
         keys = [CHOICE_KEYS[name] for name, value in config._asdict().items() if value not in self.choices[name]]
         for name, value in (self.fixed | params).items():

@@ -10,11 +10,11 @@ from nlichain.search.config.values import seconds_in
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import Metric
-from nlichain.trainables.data.cells import scalar
-from nlichain.trainables.data.columns import ROLES, Layout
 from nlichain.trainables.data.folds import MOST_FOLDS
-from nlichain.trainables.data.frames import is_frame, plain_cell
-from nlichain.trainables.data.shards import as_part
+from nlichain.trainables.data.formats.cells import scalar
+from nlichain.trainables.data.formats.frames import is_frame, plain_cell
+from nlichain.trainables.data.formats.sources import as_part
+from nlichain.trainables.data.reading.columns import ROLES, Layout
 
 _EXAMPLES = {"columns": {"premise": "note"}, "labels": {0: "entailment"}, "where": {"split": "train"}}
 

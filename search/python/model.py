@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlichain.ensembling.export import Bundle
-from nlichain.ensembling.predictor import Predictor
+from nlichain.ensembling.serving.export import Bundle
+from nlichain.ensembling.serving.predictor import Predictor
 from nlichain.search.python.arguments import layout_from
 from nlichain.search.python.caller import warn
-from nlichain.search.storage.caches import downloads_for
-from nlichain.trainables.data.frames import is_pandas
-from nlichain.trainables.data.shards import as_part
-from nlichain.trainables.data.texts import texts_by_row
+from nlichain.search.study.caches import downloads_for
+from nlichain.trainables.data.formats.frames import is_pandas
+from nlichain.trainables.data.formats.sources import as_part
+from nlichain.trainables.data.reading.prediction_input import texts_by_row
 
 
 class Model:

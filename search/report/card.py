@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from nlichain.ensembling.export import EnsembleConfig, Member
-from nlichain.ensembling.selection import Selection
-from nlichain.ensembling.significance import Comparison, Scored, points
+from nlichain.ensembling.evaluation.significance import Comparison, Scored, points
+from nlichain.ensembling.selection.selector import Selection
+from nlichain.ensembling.serving.export import EnsembleConfig, Member
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.params import ParamColumns
 from nlichain.search.report.table import Ranged, heading, shown
-from nlichain.search.storage.records import Manifest, Trial
+from nlichain.search.study.records import Manifest, Trial
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
-from nlichain.trainables.data.marks import MARK
+from nlichain.trainables.data.preprocessing import MARK
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def _code(text: str) -> str:
 
 
 def _history(trial: Trial) -> str:
-    return "none, nor the target: it is untouched" if trial.untouched else _code(chain_name(trial.chain))
+    return "none, nor the target: it is untouched" if trial.is_zero_shot else _code(chain_name(trial.chain))
 
 
 def _as_ensemble(config: EnsembleConfig) -> list[str]:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.predictions import predictions_file
-from nlichain.search.storage.records import Manifest, Trial
-from nlichain.search.storage.results import UNPARSED, Results, Variant, stored_results
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.predictions import predictions_file
+from nlichain.search.study.records import Manifest, Trial
+from nlichain.search.study.results import UNPARSED, Results, Variant, stored_results
 from nlichain.trainables.common.metrics import Metric, confusion, from_counts
 
 

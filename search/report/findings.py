@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from nlichain.ensembling.selection import Selection
-from nlichain.search.data.check import DataCheck
-from nlichain.search.data.splits import Corpus
+from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.report.comparison import PromptComparison, read_comparison
 from nlichain.search.report.table import Worded
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.inputs import Inputs, Slice
-from nlichain.search.storage.predictions import SPLITS
-from nlichain.search.storage.records import Manifest, Prefix, Trial
-from nlichain.search.storage.scorings import with_scoring
+from nlichain.search.study.data.check import DataCheck
+from nlichain.search.study.data.corpus import Corpus
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.inputs import Inputs, Slice
+from nlichain.search.study.predictions import SPLITS
+from nlichain.search.study.records import Manifest, PrefixRecord, Trial
+from nlichain.search.study.scorings import with_scoring
 from nlichain.search.tuning.samplers.failures import suspended
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 
@@ -29,7 +29,7 @@ class Findings:
     selection: Selection | None
     manifest: Manifest | None = None
     trials: list[Trial] = field(default_factory=list)
-    prefixes: list[Prefix] = field(default_factory=list)
+    prefixes: list[PrefixRecord] = field(default_factory=list)
     check: DataCheck | None = None
     slices: dict[str, Slice] = field(default_factory=dict)
     gold: dict[str, np.ndarray] = field(default_factory=dict)  # by split, in the manifest's order of labels
@@ -49,7 +49,11 @@ class Findings:
         return [*self.data_warnings, *self._only_untouched(), *self._dropped(), *selecting, *leaks]
 
     def _only_untouched(self) -> list[str]:
-        failed = [f"{trial.id}, {trial.encoder}, failed: {trial.reason}" for trial in self.untouched if trial.in_vain]
+        failed = [
+            f"{trial.id}, {trial.encoder}, failed: {trial.reason}"
+            for trial in self.untouched
+            if trial.failed_without_result
+        ]
         tuned = any(trial.status == "finished" or trial.finished_before for trial in self.trials)
         if tuned or not any(trial.status == "finished" for trial in self.untouched):
             return failed
@@ -126,7 +130,7 @@ def findings_of(
         manifest.metric,
         selection,
         manifest,
-        [trial for trial in trials if not trial.untouched],
+        [trial for trial in trials if not trial.is_zero_shot],
         directory.prefixes(),
         inputs.check,
         inputs.slices(directory),
@@ -134,7 +138,7 @@ def findings_of(
         read_comparison(directory, manifest, gold),
         inputs.corpus,
         inputs.warnings + scored_before,
-        [trial for trial in trials if trial.untouched],
+        [trial for trial in trials if trial.is_zero_shot],
         directory.store.url,
         next(name for at in count(2) if not Path(name := f"{directory.store.url}-{at}").exists()),
         inputs.has_frames,

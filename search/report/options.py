@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from nlichain.search.storage.inputs import Inputs
+from nlichain.search.study.inputs import Inputs
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.by_id import read_by_id
+from nlichain.trainables.data.reading.id_tables import read_by_id
 
 
 def _why_no_pairs(inputs: Inputs | None) -> str:

@@ -7,22 +7,23 @@ from itertools import groupby
 
 from jinja2 import Environment, StrictUndefined
 
-from nlichain.ensembling.selection import Selection
-from nlichain.ensembling.validation import FOLDS, REPEATS
-from nlichain.search.report import paper, plots, results
-from nlichain.search.report.advice import Advice, advice
-from nlichain.search.report.baseline import baseline_table
-from nlichain.search.report.data import data_tables
-from nlichain.search.report.errors import error_tables
+from nlichain.ensembling.selection.cross_validation import FOLDS, REPEATS
+from nlichain.ensembling.selection.selector import Selection
+from nlichain.search.report import plots
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.latex import latex
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.plots import Plot
-from nlichain.search.report.prompting import comparison_parts
-from nlichain.search.report.suspects import suspect_labels, suspect_parts
+from nlichain.search.report.sections import paper, results
+from nlichain.search.report.sections.advice import Advice, advice
+from nlichain.search.report.sections.baseline import baseline_table
+from nlichain.search.report.sections.data import data_tables
+from nlichain.search.report.sections.errors import error_tables
+from nlichain.search.report.sections.prompting import comparison_parts
+from nlichain.search.report.sections.suspects import suspect_labels, suspect_parts
+from nlichain.search.report.sections.transfer import transfer_parts
 from nlichain.search.report.table import Table, heading, shown
-from nlichain.search.report.transfer import transfer_parts
-from nlichain.search.storage.outputs import SUSPECTS
+from nlichain.search.study.outputs import SUSPECTS
 from nlichain.search.tuning.seen import LOUD
 
 SHOWS_DATA = "<!-- This report shows values from the data. -->"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from nlichain.search.report.table import Cell, Number, Worded
-from nlichain.search.storage.records import TrainingRecord
+from nlichain.search.study.records import TrainingRecord
 from nlichain.trainables.hyperparameters import SEARCHABLE
 
 _HEADINGS = {"max_epochs": "Epoch limit"}

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from nlichain.ensembling.selection import Selection
+from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.results import best_of, grouped
-from nlichain.search.storage.outputs import FIGURE_CREATOR
-from nlichain.search.storage.records import Trial
+from nlichain.search.report.sections.results import best_of, grouped
+from nlichain.search.study.outputs import FIGURE_CREATOR
+from nlichain.search.study.records import Trial
 from nlichain.trainables.common.metrics import METRIC_NAMES
 from nlichain.trainables.hyperparameters import SEARCHABLE
 

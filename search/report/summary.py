@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from nlichain.search.report.baseline import zero_shot_rows
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.transfer import transfer_rows
-from nlichain.search.storage.records import FORMAT, Trial
+from nlichain.search.report.sections.baseline import zero_shot_rows
+from nlichain.search.report.sections.transfer import transfer_rows
+from nlichain.search.study.records import FORMAT, Trial
 
 
 def summarise(findings: Findings) -> dict[str, Any]:

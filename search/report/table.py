@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from nlichain.ensembling.intervals import Estimate
-from nlichain.ensembling.pool import as_text, csv_bytes
+from nlichain.ensembling.evaluation.intervals import Estimate
+from nlichain.ensembling.evaluation.predictions import as_text, csv_bytes
 
 
 @dataclass(frozen=True)

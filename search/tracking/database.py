@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-from nlichain.search.storage.disks import is_shared, own_scratch
+from nlichain.search.study.disks import is_shared, own_scratch
 from nlichain.trainables.common.errors import StoreError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.store import Store

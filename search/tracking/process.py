@@ -207,7 +207,7 @@ class Tracker:
                 )
             uri = mlflow.pyfunc.log_model(
                 name="ensemble",
-                loader_module="nlichain.ensembling.predictor",
+                loader_module="nlichain.ensembling.serving.predictor",
                 data_path=str(export),
                 code_paths=[str(Path(scratch, "nlichain"))],
                 signature=ModelSignature(Schema([ColSpec("string", "premise"), ColSpec("string", "hypothesis")])),

@@ -11,8 +11,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from nlichain.search.config.schema import chain_name
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.records import Manifest, TrainingRecord, Trial
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.records import Manifest, TrainingRecord, Trial
 from nlichain.search.tracking.process import STUDY_RUN, Run
 
 PATIENCE_SECONDS = 20  # at the end, without a sign of progress
@@ -75,7 +75,7 @@ class Mirror:
         params["chain"] = chain
         if not isinstance(item, Trial):
             key, name, tags["nlichain.kind"] = item.keys[0], f"stage {chain}", "intermediate"
-        elif item.untouched:
+        elif item.is_zero_shot:
             key, name, tags["nlichain.kind"] = item.id, f"{item.id} zero-shot", "zero-shot"
         elif item.size is None:
             key, name = item.id, f"{item.id} {chain}"
@@ -83,7 +83,7 @@ class Mirror:
         else:
             key, name, tags["nlichain.kind"], params["size"] = item.id, f"{item.id} {chain}", "curve", item.size
         curves = {"dev_accuracy": "accuracy", f"dev_{metric}": "score"}
-        if not (isinstance(item, Trial) and item.untouched):
+        if not (isinstance(item, Trial) and item.is_zero_shot):
             curves |= {"train_loss": "loss", "train_seconds": "seconds"}
         metrics = {}
         if outcome.epochs:

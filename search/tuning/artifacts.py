@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nlichain.search.config.loader import StudyFile
-from nlichain.search.data.check import DataCheck
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.identity import different_study
-from nlichain.search.tuning.plan import Node, Plan
+from nlichain.search.study.data.check import DataCheck
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.identity import different_study
+from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.store import Damaged, Store
@@ -126,7 +126,7 @@ class ArtifactCache:
             self._tokens[key] = self._loader.tokenize(tokenizer, self._vocabularies[tokenizer], texts, length)
         return self._tokens[key]
 
-    def arrays(self, plan: Plan, nodes: Iterable[Node]) -> dict[tuple[object, ...], Any]:
+    def arrays(self, plan: Plan, nodes: Iterable[PlannedStage]) -> dict[tuple[object, ...], Any]:
         """What the workers of these stages will ask for. The labels of the sets that they predict are not among it."""
         arrays: dict[tuple[object, ...], Any] = {}
         for node in nodes:

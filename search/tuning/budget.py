@@ -8,9 +8,9 @@ import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from statistics import fmean
 
-from nlichain.search.config.space import ChainConfig, Params
-from nlichain.search.storage.records import Trial
-from nlichain.search.tuning.plan import Node, Plan
+from nlichain.search.config.space import Configuration, Params
+from nlichain.search.study.records import Trial
+from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.trainables.data.pairs import PairSet
 
 CLOSING_SECONDS = 20  # kept in reserve to stop Ray, select, and write the report
@@ -22,7 +22,7 @@ MARGIN = 1.1
 
 
 def _lengths(trials: Collection[Trial]) -> list[int]:
-    return [len(trial.outcome.epochs) for trial in trials if trial.status == "finished" and not trial.untouched]
+    return [len(trial.outcome.epochs) for trial in trials if trial.status == "finished" and not trial.is_zero_shot]
 
 
 class TimeBudget:
@@ -48,8 +48,8 @@ class TimeBudget:
         return self.seconds_left < 0 and any(trial.status == "finished" for trial in trials)
 
     def allows(
-        self, trials: Collection[Trial], untrained: Callable[[ChainConfig], Sequence[Node]]
-    ) -> list[ChainConfig]:
+        self, trials: Collection[Trial], untrained: Callable[[Configuration], Sequence[PlannedStage]]
+    ) -> list[Configuration]:
         """The starts that a new trial has time for, the most promising first.
 
         Until one has trained, a single epoch will do. Where no model is in sight, the quickest start runs anyway.
@@ -60,9 +60,9 @@ class TimeBudget:
             planned = min(planned, max(lengths, default=patience + 3))
         needed = planned if lengths else 1
         room = {each: self._epochs(each, plan.space.first, untrained(each), trials) for each in plan.configs}
-        scores = {t.encoder: t.outcome.best.score for t in trials if t.untouched and t.status == "finished"}
+        scores = {t.encoder: t.outcome.best.score for t in trials if t.is_zero_shot and t.status == "finished"}
 
-        def promise(config: ChainConfig) -> tuple[object, ...]:
+        def promise(config: Configuration) -> tuple[object, ...]:
             whole, knows = room[config] >= planned, plan.head_fits(config.encoder)
             return not knows, not whole, len(config.chain), -scores.get(config.encoder, 0)
 
@@ -72,7 +72,7 @@ class TimeBudget:
             return []
         return sorted(plan.configs, key=lambda config: (len(config.chain), -room[config]))
 
-    def fitted(self, trial: Trial, untrained: Sequence[Node], trials: Collection[Trial]) -> Trial:
+    def fitted(self, trial: Trial, untrained: Sequence[PlannedStage], trials: Collection[Trial]) -> Trial:
         """With a shorter schedule if its own could end too late, unless it stops early and another has a result."""
         if self._plan.patience is not None and _lengths(trials):
             return trial
@@ -81,7 +81,7 @@ class TimeBudget:
         return trial.replace(cut_to=epochs) if epochs < planned else trial
 
     def _epochs(
-        self, config: ChainConfig, params: Params, untrained: Sequence[Node], trials: Collection[Trial]
+        self, config: Configuration, params: Params, untrained: Sequence[PlannedStage], trials: Collection[Trial]
     ) -> float:
         """How many a trial has time for, once its prefixes are trained."""
         rates, left = self._rates(config.encoder, trials), self.seconds_left
@@ -94,7 +94,7 @@ class TimeBudget:
         rounds = math.ceil((len(costs) + busy) / self._slots)
         return (left / rounds - fmean(once for once, _ in costs)) / fmean(each for _, each in costs)
 
-    def _seconds(self, node: Node, training: float, scoring: float) -> tuple[float, float]:
+    def _seconds(self, node: PlannedStage, training: float, scoring: float) -> tuple[float, float]:
         """What a stage takes once, and for each epoch."""
         name, settings = node.config.encoder, node.stage.settings
         storing = 4 * self._plan.encoders[name].parameters / BYTES_PER_SECOND

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from nlichain.search.storage.records import Prefix, Trial
-from nlichain.search.tuning.plan import Node
+from nlichain.search.study.records import PrefixRecord, Trial
+from nlichain.search.tuning.plan import PlannedStage
 from nlichain.search.tuning.pruning import AFTER_TRIALS, FROM_EPOCH, FROM_FOLD
 from nlichain.search.tuning.workload import CLOSING_SECONDS, LIKELY_BEST_EPOCH, Task, Workload
 from nlichain.trainables.stage import Speed
@@ -26,7 +26,7 @@ class Remaining(NamedTuple):
 
     trials: Sequence[Trial]  # all that are on record; the open ones run
     unasked: int
-    prefixes: Sequence[Prefix]
+    prefixes: Sequence[PrefixRecord]
     is_trained: Callable[[str], bool]  # of a prefix
 
     @property
@@ -44,7 +44,7 @@ def estimate(work: Workload, left: Remaining, speeds: Mapping[str, Speed], prepa
             return MARGINS[outlook] * (preparing + CLOSING_SECONDS)
         training = MARGINS[outlook] * CROWDING * _training_seconds(work, left, speeds, outlook)
         around = MARGINS[outlook] * (starting + CLOSING_SECONDS)
-        total = around + min(training, study.search.time_limit or training)
+        total = around + training
         if not study.time_limit:
             return total
         # A trial starts only if it can end in time, so as much as half of a limit may go unused.
@@ -57,7 +57,7 @@ def _training_seconds(work: Workload, left: Remaining, speeds: Mapping[str, Spee
     plan = work.plan
     begun = {stage.key: stage.outcome for item in (*left.prefixes, *left.open) for stage in item.stages}
 
-    def task(node: Node, pruned: bool = False) -> Task:
+    def task(node: PlannedStage, pruned: bool = False) -> Task:
         speed, outcome, epochs = speeds[node.config.encoder], begun.get(node.stage.key), _epochs(node, outlook)
         ends = not pruned or node.fold is not None or epochs <= FROM_EPOCH
         epochs = epochs if ends else FROM_EPOCH
@@ -65,7 +65,7 @@ def _training_seconds(work: Workload, left: Remaining, speeds: Mapping[str, Spee
             epochs = 0 if outcome.done else max(epochs - len(outcome.epochs), 1)
         return work.task(node, work.seconds(node, speed, epochs, ends) + (epochs + 2) * HANDOVER_SECONDS)
 
-    searched = [trial for trial in left.trials if not trial.untouched]
+    searched = [trial for trial in left.trials if not trial.is_zero_shot]
     upcoming = work.upcoming(left.unasked, (trial.config for trial in searched))
     covered = max(len(plan.configs) - len(searched), 0)
     # The sampler may come to favour the quickest start, or the slowest.
@@ -80,7 +80,7 @@ def _training_seconds(work: Workload, left: Remaining, speeds: Mapping[str, Spee
         pruned = exposed and (outlook == "least" or (outlook == "likely" and at % 2 == 1 and len(nodes) == 1))
         later += [task(node, pruned) for node in (nodes[:FROM_FOLD] if pruned else nodes)]
     now = [node for trial in left.open for node in plan.nodes(trial)]
-    prefixes: dict[str, Node] = {}
+    prefixes: dict[str, PlannedStage] = {}
     for config in dict.fromkeys(node.config for nodes in (now, *upcoming) for node in nodes):
         needed = plan.untrained(config, lambda node: left.is_trained(node.stage.key))
         prefixes |= {node.stage.key: node for node in needed}
@@ -88,7 +88,7 @@ def _training_seconds(work: Workload, left: Remaining, speeds: Mapping[str, Spee
     return work.makespan(tasks, later, left.unasked / max(len(upcoming), 1))
 
 
-def _epochs(node: Node, outlook: Outlook) -> int:
+def _epochs(node: PlannedStage, outlook: Outlook) -> int:
     settings = node.stage.settings
     before_patience = {"least": 1, "likely": LIKELY_BEST_EPOCH, "most": settings.max_epochs}[outlook]
     return max(1, min(settings.max_epochs, before_patience + settings.patience))

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from statistics import fmean
 
-from nlichain.search.storage.records import TrainingRecord
+from nlichain.search.study.records import TrainingRecord
 from nlichain.search.tuning.pace import Pace
-from nlichain.search.tuning.plan import Node
+from nlichain.search.tuning.plan import PlannedStage
 from nlichain.search.tuning.progress import ProgressState
 from nlichain.search.tuning.pruning import AFTER_TRIALS, FROM_EPOCH
 from nlichain.search.tuning.schedule import Schedule
@@ -35,7 +35,7 @@ class Forecast:
             seconds = min(seconds, max(schedule.budget.seconds_left, 0))
         trained = sum(prefix.status == "finished" for prefix in schedule.graph.prefixes.values())
         finished = [trial for trial in trials if trial.status == "finished"]
-        searched = [trial.status != "running" for trial in trials if not trial.untouched]
+        searched = [trial.status != "running" for trial in trials if not trial.is_zero_shot]
         return ProgressState(
             stages=(trained, trained + len(needed)),
             trials=(sum(searched), len(searched) + schedule.trials.source.left),
@@ -49,16 +49,16 @@ class Forecast:
             seconds_left=None if seconds is None else seconds + CLOSING_SECONDS,
         )
 
-    def _seconds_left(self, nodes: Mapping[str, Node]) -> float | None:
+    def _seconds_left(self, nodes: Mapping[str, PlannedStage]) -> float | None:
         schedule, work, pace = self._schedule, self._work, self._pace
         if not (speeds := pace.speeds()):
             return None
         overhead, trials = pace.overhead(speeds), schedule.trials.by_id.values()
         finished, (pruned, chance) = self._length("finished"), self._pruning()
 
-        def task(node: Node) -> Task:
+        def task(node: PlannedStage) -> Task:
             settings, key = node.stage.settings, node.stage.key
-            most, searched = max(settings.max_epochs, 1), not (work.is_prefix(node) or node.stage.untouched)
+            most, searched = max(settings.max_epochs, 1), not (work.is_prefix(node) or node.stage.is_zero_shot)
             planned = finished * most if finished and searched else min(settings.patience + LIKELY_BEST_EPOCH, most)
             cut = chance * searched
             planned += cut * ((pruned * most if pruned else min(FROM_EPOCH, planned)) - planned)
@@ -76,7 +76,7 @@ class Forecast:
         shares = [
             len(trial.outcome_of(node.stage.key).epochs) / node.stage.settings.max_epochs
             for trial in self._schedule.trials.by_id.values()
-            if trial.status == status and not trial.untouched
+            if trial.status == status and not trial.is_zero_shot
             for node in self._work.plan.nodes(trial)
         ]
         return fmean(shares) if shares else None
@@ -84,7 +84,7 @@ class Forecast:
     def _pruning(self) -> tuple[float | None, float]:
         """The length of a pruned trial, and the chance that one which has not ended will be."""
         plan, trials = self._work.plan, self._schedule.trials
-        counts = Counter(trial.status for trial in trials.by_id.values() if not trial.untouched)
+        counts = Counter(trial.status for trial in trials.by_id.values() if not trial.is_zero_shot)
         ended, spared = counts["finished"] + counts["pruned"], max(AFTER_TRIALS, len(plan.configs))
         left = counts["running"] + trials.source.left
         exposed = max(min(ended + left - spared, left), 0) / max(left, 1)

@@ -2,36 +2,36 @@
 
 from collections.abc import Callable, Sequence
 
-from nlichain.search.config.space import ChainConfig
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.records import Prefix, StageRecord
-from nlichain.search.tuning.plan import Node, Plan
+from nlichain.search.config.space import Configuration
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.records import PrefixRecord, StageRecord
+from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.stage import Outcome, forget, is_trained, load_outcome
 
 
 class StageGraph:
     def __init__(
-        self, plan: Plan, directory: StudyDirectory, cache: Store, on_change: Callable[[Prefix], None]
+        self, plan: Plan, directory: StudyDirectory, cache: Store, on_change: Callable[[PrefixRecord], None]
     ) -> None:
         self._plan, self._directory, self.cache, self._on_change = plan, directory, cache, on_change
         self.prefixes = {prefix.key: prefix for prefix in directory.prefixes()}
         self._ready: dict[str, bool] = {}
         self._failed = {key for key, prefix in self.prefixes.items() if prefix.status == "failed" and not prefix.retry}
 
-    def untrained(self, config: ChainConfig) -> Sequence[Node]:
+    def untrained(self, config: Configuration) -> Sequence[PlannedStage]:
         """The prefixes that must still train before this chain's trials can. Those in the cache get a record."""
         return self._plan.untrained(config, self._is_ready)
 
-    def failed_prefix(self, config: ChainConfig) -> Prefix | None:
+    def failed_prefix(self, config: Configuration) -> PrefixRecord | None:
         needed = (node.stage.key for node in self.untrained(config)) if self._failed else ()
         return next((self.prefixes[key] for key in needed if key in self._failed), None)
 
-    def blocked(self) -> set[ChainConfig]:
+    def blocked(self) -> set[Configuration]:
         """The chains that can have no trial, because a prefix of theirs has failed."""
         return set(filter(self.failed_prefix, self._plan.configs))
 
-    def start(self, node: Node) -> None:
+    def start(self, node: PlannedStage) -> None:
         prefix = self.prefixes.get(node.stage.key) or self._record(node)
         self._save(prefix.replace(status="running", reason=None, retry=False))
 
@@ -53,7 +53,7 @@ class StageGraph:
         forget(self.cache, key)
         self._ready[key] = False
 
-    def _is_ready(self, node: Node) -> bool:
+    def _is_ready(self, node: PlannedStage) -> bool:
         key = node.stage.key
         if key not in self._ready:
             self._ready[key], known = is_trained(self.cache, key), self.prefixes.get(key)
@@ -64,9 +64,9 @@ class StageGraph:
                 self._save(prefix.replace(status="finished", times_trained=times))
         return self._ready[key]
 
-    def _record(self, node: Node) -> Prefix:
+    def _record(self, node: PlannedStage) -> PrefixRecord:
         stage = node.stage
-        return Prefix(
+        return PrefixRecord(
             **node.config._asdict(),
             params={name: getattr(stage.settings, name) for name in self._plan.space.dimensions},
             seed=stage.settings.seed,
@@ -74,7 +74,7 @@ class StageGraph:
             parent=stage.parent,
         )
 
-    def _save(self, prefix: Prefix) -> None:
+    def _save(self, prefix: PrefixRecord) -> None:
         self._directory.save(prefix)
         self.prefixes[prefix.key] = prefix
         self._on_change(prefix)

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence, Set
 from typing import Protocol
 
-from nlichain.search.config.space import ChainConfig
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.predictions import remove_predictions
-from nlichain.search.storage.records import Trial
-from nlichain.search.tuning.plan import Node, Plan
+from nlichain.search.config.space import Configuration
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.predictions import remove_predictions
+from nlichain.search.study.records import Trial
+from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.trainables.stage import Outcome, stage_entry
 
 
@@ -16,11 +16,11 @@ class TrialSource(Protocol):
 
     @property
     def left(self) -> int: ...
-    def urgent(self, blocked: Set[ChainConfig]) -> bool: ...
-    def ask(self, blocked: Set[ChainConfig], within: Sequence[ChainConfig]) -> Trial | None: ...
+    def urgent(self, blocked: Set[Configuration]) -> bool: ...
+    def ask(self, blocked: Set[Configuration], within: Sequence[Configuration]) -> Trial | None: ...
     def tell(self, trial: Trial) -> None: ...
     def should_prune(self, trial: Trial) -> bool: ...
-    def withdraws(self, trial: Trial, blocked: Set[ChainConfig]) -> bool: ...
+    def withdraws(self, trial: Trial, blocked: Set[Configuration]) -> bool: ...
 
 
 class Trials:
@@ -49,7 +49,7 @@ class Trials:
     def owner(self, key: str) -> Trial | None:
         return self.by_id[self._owners[key]] if key in self._owners else None
 
-    def pending(self, trial: Trial) -> list[Node]:
+    def pending(self, trial: Trial) -> list[PlannedStage]:
         return [node for node in self._plan.nodes(trial) if node.stage.key not in self._done]
 
     def add(self, trial: Trial) -> None:
@@ -73,7 +73,7 @@ class Trials:
         self._abandoned += () if retry else trial.keys
         self._save(trial.replace(status="failed", reason=reason, retry=retry))
 
-    def withdraw(self, trial: Trial, blocked: Set[ChainConfig]) -> bool:
+    def withdraw(self, trial: Trial, blocked: Set[Configuration]) -> bool:
         """Take back a trial that could only repeat a known failure, if the source says so. Another gets its id."""
         if trial.finished_before or not self.source.withdraws(trial, blocked):
             return False

@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from nlichain.search.tuning.budget import TRAINING_COST
-from nlichain.search.tuning.plan import Node
+from nlichain.search.tuning.plan import PlannedStage
 from nlichain.search.tuning.schedule import Schedule
 from nlichain.search.tuning.workload import Workload
-from nlichain.trainables.stage import Outcome, Speed, speed_up
+from nlichain.trainables.stage import Outcome, Speed
 
 
 class _Lap(NamedTuple):
@@ -26,19 +26,21 @@ class Pace:
     def __init__(self, schedule: Schedule, work: Workload, outcomes: Mapping[str, Outcome]) -> None:
         self._schedule, self._work, self._clock = schedule, work, 0.0
         self._before = {key: len(outcome.epochs) for key, outcome in outcomes.items()}
-        self._nodes: dict[str, Node] = {}
+        self._nodes: dict[str, PlannedStage] = {}
         self._outcomes: Mapping[str, Outcome] = {}
         self._shares: Mapping[str, float] = {}
         self._laps: dict[tuple[str, int], _Lap] = {}  # by stage key, and the epochs that it had then
 
-    def observe(self, nodes: Mapping[str, Node], outcomes: Mapping[str, Outcome], shares: Mapping[str, float]) -> None:
+    def observe(
+        self, nodes: Mapping[str, PlannedStage], outcomes: Mapping[str, Outcome], shares: Mapping[str, float]
+    ) -> None:
         """`nodes` are the stages that have not ended."""
-        now, allocation = time.monotonic(), self._work.allocation
+        now = time.monotonic()
         passed = now - self._clock if self._clock else 0.0
         self._clock = now if self._clock or shares else 0.0  # from when the first worker is there
         self._nodes, self._outcomes, self._shares = self._nodes | dict(nodes), outcomes, shares
-        for key, cores in self._schedule.cores(allocation).items():
-            gain = speed_up(cores / allocation.cpus) * self._schedule.in_flight[key].workers
+        for key in self._schedule.in_flight:
+            gain = self._schedule.in_flight[key].workers
             lap = self._lap(key)
             self._laps[key, self.epochs(key)] = _Lap(lap.seconds + passed, lap.work + passed * gain)
 
@@ -68,7 +70,7 @@ class Pace:
         training = {name: training.get(name, usual * encoder.parameters) for name, encoder in encoders.items()}
         return {name: Speed(own, rates.get((name, "scoring"), own / TRAINING_COST)) for name, own in training.items()}
 
-    def _timings(self, key: str, node: Node) -> dict[str, tuple[float, float]]:
+    def _timings(self, key: str, node: PlannedStage) -> dict[str, tuple[float, float]]:
         """A stage's seconds and tokens so far."""
         outcome, an_epoch = self._outcomes.get(key, Outcome()), self._work.epoch_seconds(node, Speed(training=1))
         if not outcome.epochs:

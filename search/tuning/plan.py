@@ -7,16 +7,16 @@ from itertools import count
 from typing import Any
 
 from nlichain.search.config.schema import Study
-from nlichain.search.config.space import ChainConfig, Params, SearchSpace
-from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.records import UNTOUCHED, StageRecord, Trial
+from nlichain.search.config.space import Configuration, Params, SearchSpace
+from nlichain.search.study.data.corpus import Corpus
+from nlichain.search.study.records import StageRecord, Trial
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.data.labels import match_head, project
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.data.splits import nested_order, split_off
+from nlichain.trainables.data.splitting import nested_order, split_off
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
-from nlichain.trainables.stage import KEYED_AS_STOCK, Encoder, Stage
+from nlichain.trainables.stage import Encoder, Stage
 
 OWN_VALIDATION_SHARE, OWN_VALIDATION_MOST = 0.1, 5000
 AUTO_KEEPS_HEAD_FROM = 64  # training pairs: a few steps do not move a confident head (docs/performance.md)
@@ -24,10 +24,10 @@ _HYPERPARAMETERS = {each.name for each in fields(Hyperparameters)}
 
 
 @dataclass(frozen=True)
-class Node:
+class PlannedStage:
     """A stage, with the pairs that its hashes stand for."""
 
-    config: ChainConfig
+    config: Configuration
     stage: Stage
     train: PairSet
     validation: PairSet
@@ -50,8 +50,10 @@ class Plan:
         self.study, self.corpus, self.encoders = study, corpus, encoders
         self.space = SearchSpace.of(study)
         self.configs = self.space.configs
-        self.cleaned: Callable[[bool], Corpus] = cache(corpus.cleaned)
-        self.prefixes: Callable[[ChainConfig], tuple[Node, ...]] = cache(self._prefixes)
+        self.cleaned: Callable[[bool], Corpus] = cache(
+            lambda strip_deid: corpus.preprocessed(replace(study.preprocessing, strip_deid=strip_deid))
+        )
+        self.prefixes: Callable[[Configuration], tuple[PlannedStage, ...]] = cache(self._prefixes)
         self._own_split = cache(self._split)
         self._first = cache(self._take_first)
         self._targets = cache(lambda config, params, seed, size: self.targets(config, dict(params), seed, size))
@@ -90,11 +92,11 @@ class Plan:
         return sum(len(part.train) for part in self.corpus.by_fold or [self.corpus])
 
     def max_length(self, encoder: str) -> int:
-        return min(self.study.training.max_length, self.encoders[encoder].positions)
+        return self.study.preprocessing.for_encoder(self.encoders[encoder].positions).max_length
 
     def step(self, name: str, on_gpu: bool) -> Step:
         """The one that runs."""
-        packed_on_cpu = self.encoders[name].family in KEYED_AS_STOCK and not on_gpu
+        packed_on_cpu = self.encoders[name].packed_on_cpu and not on_gpu
         return self.study.training.step if packed_on_cpu else self._keyed_step(name)
 
     def _keyed_step(self, encoder: str) -> Step:
@@ -116,7 +118,7 @@ class Plan:
         size = min(OWN_VALIDATION_MOST, max(1, round(OWN_VALIDATION_SHARE * len(pairs))))
         return split_off(pairs, size, self.study.seed)
 
-    def _prefixes(self, config: ChainConfig) -> tuple[Node, ...]:
+    def _prefixes(self, config: Configuration) -> tuple[PlannedStage, ...]:
         """The intermediate stages of a chain, in order."""
         if not config.chain:
             return ()
@@ -132,9 +134,9 @@ class Plan:
         encoder, parent = self.encoders[config.encoder].key, before[-1].stage.key if before else None
         keeps = self.keeps_head(config.encoder)
         stage = Stage(encoder, parent, train.digest, validation.digest, labels, validation_labels, settings, keeps)
-        return (*before, Node(config, stage, train, validation))
+        return (*before, PlannedStage(config, stage, train, validation))
 
-    def untrained(self, config: ChainConfig, is_ready: Callable[[Node], bool]) -> tuple[Node, ...]:
+    def untrained(self, config: Configuration, is_ready: Callable[[PlannedStage], bool]) -> tuple[PlannedStage, ...]:
         """A chain's prefixes after the last one that is ready."""
         nodes = self.prefixes(config)
         ready = [at for at, node in enumerate(nodes) if is_ready(node)]
@@ -143,7 +145,9 @@ class Plan:
     def _take_first(self, size: int, strip: bool) -> PairSet:
         return self.cleaned(strip).hold_out.train.take(curve_order(self.corpus.hold_out.train, self.study.seed)[:size])
 
-    def targets(self, config: ChainConfig, params: Params, seed: int, size: int | None = None) -> tuple[Node, ...]:
+    def targets(
+        self, config: Configuration, params: Params, seed: int, size: int | None = None
+    ) -> tuple[PlannedStage, ...]:
         """A trial's own stages, which all start from its prefix. A curve's trial trains on the first `size` pairs."""
         corpus = self.cleaned(config.strip_deid)
         if size is not None:
@@ -155,36 +159,38 @@ class Plan:
         own = params | {"patience": self.patience}
         return tuple(self._target(config, own, seed, part, fold) for fold, part in enumerate(corpus.by_fold))
 
-    def _target(self, config: ChainConfig, own: Params, seed: int, corpus: Corpus, fold: int | None = None) -> Node:
+    def _target(
+        self, config: Configuration, own: Params, seed: int, corpus: Corpus, fold: int | None = None
+    ) -> PlannedStage:
         before, train, dev, labels = self.prefixes(config), corpus.train, corpus.dev, self.corpus.labels
         encoder, parent = self.encoders[config.encoder].key, before[-1].stage.key if before else None
         settings, keeps = self._settings(config.encoder, seed, own), self.keeps_head(config.encoder)
         stage = Stage(encoder, parent, train.digest, dev.digest, labels, labels, settings, keeps, fold is not None)
-        return Node(config, stage, train, dev, {"test": corpus.test} if corpus.test else {}, fold)
+        return PlannedStage(config, stage, train, dev, {"test": corpus.test} if corpus.test else {}, fold)
 
-    def _as_it_comes(self, config: ChainConfig) -> tuple[Node, ...]:
+    def _as_it_comes(self, config: Configuration) -> tuple[PlannedStage, ...]:
         """One stage even with folds: a model that trains on nothing can be scored on every pair."""
         node = self._target(config, self.space.lowest, 0, self.cleaned(config.strip_deid))
         return (replace(node, stage=replace(node.stage, settings=_for_scoring(node.stage.settings), keep_head=True)),)
 
-    def nodes(self, trial: Trial) -> tuple[Node, ...]:
-        if trial.untouched:
+    def nodes(self, trial: Trial) -> tuple[PlannedStage, ...]:
+        if trial.is_zero_shot:
             return self._untouched(trial.config)
         params = trial.params | ({"max_epochs": trial.cut_to} if trial.cut_to else {})
         return self._targets(trial.config, tuple(params.items()), trial.seed, trial.size)
 
     @property
-    def zero_shot(self) -> list[str]:
+    def zero_shot_encoders(self) -> list[str]:
         """The encoders that are also scored as they come."""
         return [name for name in self.encoders if self.study.wants_head(name) and self.head_fits(name)]
 
-    def new_untouched(self, trials: Sequence[Trial]) -> list[Trial]:
+    def new_zero_shot_trials(self, trials: Sequence[Trial]) -> list[Trial]:
         """For each of those that has none among `trials`."""
-        known = {trial.encoder: trial.id for trial in trials if trial.untouched}
-        free = (name for number in count() if (name := f"{UNTOUCHED}{number:03d}") not in known.values())
+        known = {trial.encoder: trial.id for trial in trials if trial.is_zero_shot}
+        free = (name for number in count() if (name := f"z{number:03d}") not in known.values())
         fixed: dict[str, Any] = {"chain": (), "strip_deid": self.study.target.strip_deid[0], "params": {}, "seed": 0}
-        lacking = [name for name in self.zero_shot if name not in known]
-        return [self.with_stages(Trial(id=next(free), encoder=name, **fixed)) for name in lacking]
+        lacking = [name for name in self.zero_shot_encoders if name not in known]
+        return [self.with_stages(Trial(id=next(free), kind="zero_shot", encoder=name, **fixed)) for name in lacking]
 
     def matches(self, trial: Trial) -> bool:
         """Whether the stages that a trial has on record are those that its settings stand for today."""
@@ -198,7 +204,7 @@ class Plan:
 
     def changes_under(self, trials: Sequence[Trial]) -> list[str]:
         """What gives other stages than these trials have, although every setting and every set's hash is as it was."""
-        binding = [trial for trial in trials if trial.binds]
+        binding = [trial for trial in trials if trial.fixes_settings]
         unmatched = {trial.config for trial in binding} - {trial.config for trial in binding if self.matches(trial)}
         causes = [
             f"intermediates.{name}.columns.group (it decides which pairs stop that stage)"
@@ -210,7 +216,7 @@ class Plan:
             return ["its data, encoders or settings"]
         return list(dict.fromkeys(causes))
 
-    def all_prefixes(self) -> dict[str, Node]:
+    def all_prefixes(self) -> dict[str, PlannedStage]:
         return {node.stage.key: node for config in self.configs for node in self.prefixes(config)}
 
     def describe_encoders(self, on_gpu: bool) -> list[str]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from nlichain.search.storage.records import Prefix, Trial
+from nlichain.search.study.records import PrefixRecord, Trial
 
 WARNING = "Warning: "
 
@@ -31,15 +31,15 @@ class Progress:
     def warn(self, text: str) -> None:
         self.say(WARNING + text)
 
-    def changed(self, item: Trial | Prefix) -> None:
+    def changed(self, item: Trial | PrefixRecord) -> None:
         epochs = len(item.outcome.epochs)
         if item.reason:
             self.say(f"{item.title}: {'failed: ' if item.status == 'failed' else ''}{item.reason}")
         elif item.status != "running":
-            cached = isinstance(item, Prefix) and item.times_trained == 0
+            cached = isinstance(item, PrefixRecord) and item.times_trained == 0
             after = f"{item.folds_done} folds" if item.folds_done else f"epoch {epochs}"
             ending = "found in the cache" if cached else f"{item.status} after {after}"
-            if isinstance(item, Trial) and item.untouched:
+            if isinstance(item, Trial) and item.is_zero_shot:
                 ending = "scored"
             self.say(
                 f"{item.title}: {ending}, {'out of fold' if item.folds_done else 'dev'} {item.outcome.best.score:.3f}"

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import optuna
 from optuna.trial import TrialState
 
-from nlichain.search.storage.records import Trial
+from nlichain.search.study.records import Trial
 from nlichain.trainables.stage import Tally
 
 AFTER_TRIALS, FROM_EPOCH = 4, 2  # the first epoch is mostly warm-up

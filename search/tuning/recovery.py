@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nlichain.ensembling.pool import probabilities_csv
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.predictions import predicted, predictions_file, remove_predictions, whole_rows
-from nlichain.search.storage.records import Trial
+from nlichain.ensembling.evaluation.predictions import probabilities_csv
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.predictions import predicted, predictions_file, remove_predictions, whole_rows
+from nlichain.search.study.records import Trial
 from nlichain.search.tuning.plan import Plan
 from nlichain.trainables.common.store import Damaged
 from nlichain.trainables.stage import forget, is_trained, load_probabilities, predictions_part, stage_entry

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
 from nlichain.search.config.schema import chain_name
-from nlichain.search.config.space import ChainConfig
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.records import Prefix, Trial
+from nlichain.search.config.space import Configuration
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.records import PrefixRecord, Trial
 from nlichain.search.tuning.budget import TimeBudget
 from nlichain.search.tuning.graph import StageGraph
 from nlichain.search.tuning.lifecycle import Trials, TrialSource
-from nlichain.search.tuning.plan import Node, Plan
+from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.search.tuning.retries import MOST_LOSSES, Retries
 from nlichain.trainables.common.errors import RunError, StoreError
 from nlichain.trainables.common.store import Store
@@ -48,7 +48,7 @@ class Schedule:
         cache: Store,
         source: TrialSource,
         recorded: Sequence[Trial],
-        on_change: Callable[[Trial | Prefix], None],
+        on_change: Callable[[Trial | PrefixRecord], None],
         restore_encoder: Callable[[str], None],
     ) -> None:
         self.plan, self._store, self._on_change = plan, directory.store, on_change
@@ -97,18 +97,10 @@ class Schedule:
             cpus=allocation.cpus,
             gpus=allocation.gpus,
             workers=workers,
+            threads=max(1, int(allocation.cpus)),
             step=self.plan.step(node.config.encoder, allocation.gpus > 0),
         )
         return self.in_flight[key]
-
-    def cores(self, allocation: ResourceAllocation) -> dict[str, float]:
-        """For each stage in flight, the cores that it may use for now."""
-        each = allocation.cores_each(sum(job.workers for job in self.in_flight.values()))
-        sizes = {encoder.key: encoder.parameters for encoder in self.plan.encoders.values()}
-        return {
-            key: each if sizes[job.stage.encoder] >= THREADS_PAY_FROM else job.cpus
-            for key, job in self.in_flight.items()
-        }
 
     def on_result(self, key: str, result: Outcome | Failure) -> bool:
         """Record an epoch or a failure. Returns whether the stage goes on."""
@@ -129,7 +121,7 @@ class Schedule:
     def _parked(self) -> list[Trial]:
         return [trial for trial in self.trials.open if self.in_flight.keys().isdisjoint(trial.keys)]
 
-    def _ask(self, blocked: Set[ChainConfig]) -> bool:
+    def _ask(self, blocked: Set[Configuration]) -> bool:
         """Record one more trial, if the source has one now."""
         budget, known = self.budget, self.trials.by_id.values()
         within = budget.allows(known, self.graph.untrained) if budget else self.plan.configs
@@ -141,7 +133,7 @@ class Schedule:
     def _needs_prefix(self, trial: Trial) -> bool:
         return not (trial.outcome.done and all(is_trained(self._store, key) for key in trial.keys))
 
-    def _close_hopeless(self, blocked: Set[ChainConfig]) -> None:
+    def _close_hopeless(self, blocked: Set[Configuration]) -> None:
         """Withdraw or fail the parked trials that a failure elsewhere has doomed."""
         for trial in self._parked():
             if (not trial.outcome.epochs or trial.config in blocked) and self.trials.withdraw(trial, blocked):
@@ -150,8 +142,8 @@ class Schedule:
                 reason = f"its intermediate stage {chain_name(prefix.chain)} failed: {prefix.reason}"
                 self.trials.fail(trial, reason, prefix.retry)
 
-    def _next_node(self) -> Node | None:
-        chains, ready = [], list[Node]()
+    def _next_node(self) -> PlannedStage | None:
+        chains, ready = [], list[PlannedStage]()
         for trial in self.trials.open:
             if not (nodes := [node for node in self.trials.pending(trial) if node.stage.key not in self.in_flight]):
                 continue
@@ -168,7 +160,7 @@ class Schedule:
         del self.in_flight[key]
         self.started.discard(key)
 
-    def _on_failure(self, key: str, item: Trial | Prefix, failure: Failure) -> None:
+    def _on_failure(self, key: str, item: Trial | PrefixRecord, failure: Failure) -> None:
         reason, retry = failure.reason, failure.kind not in ("diverged", "memory")
         if failure.kind == "store":
             raise StoreError(reason)
@@ -185,7 +177,7 @@ class Schedule:
             reason += "; lower " + (
                 "the learning rate" if isinstance(item, Trial) else "training.intermediate.learning_rate"
             )
-        if isinstance(item, Prefix):
+        if isinstance(item, PrefixRecord):
             self.graph.fail(key, reason, retry)
         elif self.trials.withdraw(item, self.graph.blocked()):
             self._on_change(item.replace(reason=f"withdrawn, after failing as others did: {reason}"))

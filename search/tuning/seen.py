@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from nlichain.search.config.schema import Study
-from nlichain.trainables.data.remote import Remote
-from nlichain.trainables.data.shards import Part
+from nlichain.trainables.data.formats.remote import Remote
+from nlichain.trainables.data.formats.sources import DataSource
 from nlichain.trainables.models.provenance import repeats
 
 LOUD = "DO NOT REPORT THESE SCORES AS THEY ARE"
@@ -29,5 +29,5 @@ def seen_warnings(study: Study, trained_on: Mapping[str, Sequence[str]]) -> list
     return found
 
 
-def _names(parts: list[Part]) -> list[str]:
+def _names(parts: list[DataSource]) -> list[str]:
     return [*map(str, parts), *(part.repository or "" for part in parts if isinstance(part, Remote))]

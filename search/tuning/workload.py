@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import cycle, islice, product
 from typing import NamedTuple
 
-from nlichain.search.config.space import ChainConfig
-from nlichain.search.tuning.plan import Node, Plan
+from nlichain.search.config.space import Configuration
+from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.search.tuning.schedule import THREADS_PAY_FROM, ResourceAllocation
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.models.tokens import Tokens
-from nlichain.trainables.stage import Speed, speed_up
+from nlichain.trainables.stage import Speed
 from nlichain.trainables.training.batches import computed_tokens
 
 CLOSING_SECONDS = 4  # to stop Ray, select, and write the report
@@ -38,9 +38,9 @@ class Workload:
         self.plan, self.allocation, self._tokens, self._sizes = plan, allocation, tokens, sizes
         self._prefixes = plan.all_prefixes()
         self._counts: dict[tuple[str, str, int], int] = {}
-        self._examples: dict[ChainConfig, list[tuple[Node, ...]]] = {}
+        self._examples: dict[Configuration, list[tuple[PlannedStage, ...]]] = {}
 
-    def count(self, node: Node, pairs: PairSet, batch_size: int = 1) -> int:
+    def count(self, node: PlannedStage, pairs: PairSet, batch_size: int = 1) -> int:
         """The tokens that one pass over these pairs computes."""
         name = node.config.encoder
         if (key := (name, pairs.text_digest, batch_size)) not in self._counts:
@@ -48,36 +48,36 @@ class Workload:
             self._counts[key] = computed_tokens(self._tokens(name, pairs).lengths, batch_size, step)
         return self._counts[key]
 
-    def seconds(self, node: Node, speed: Speed, epochs: float, ending: float = 1) -> float:
+    def seconds(self, node: PlannedStage, speed: Speed, epochs: float, ending: float = 1) -> float:
         """`ending` is the chance that the stage gets to its end."""
         return epochs * self.epoch_seconds(node, speed) + ending * self._ending_seconds(node, speed)
 
-    def epoch_seconds(self, node: Node, speed: Speed) -> float:
+    def epoch_seconds(self, node: PlannedStage, speed: Speed) -> float:
         settings, scoring = node.stage.settings, self._scoring_seconds(node, speed, node.validation)
-        if node.stage.untouched:
+        if node.stage.is_zero_shot:
             return scoring
         steps = math.ceil(len(node.train) / settings.batch_size)
         once = steps * speed.step + speed.training * self.count(node, node.train, settings.batch_size)
         return math.ceil(max(settings.min_steps, 1) / steps) * once + scoring + speed.epoch
 
-    def _ending_seconds(self, node: Node, speed: Speed) -> float:
+    def _ending_seconds(self, node: PlannedStage, speed: Speed) -> float:
         """What a stage takes beside its epochs. The last of those writes no snapshot."""
         scoring = sum(self._scoring_seconds(node, speed, pairs) for pairs in node.predict.values())
-        return speed.stage + scoring - speed.epoch * (not node.stage.untouched)
+        return speed.stage + scoring - speed.epoch * (not node.stage.is_zero_shot)
 
-    def _scoring_seconds(self, node: Node, speed: Speed, pairs: PairSet) -> float:
-        return ((node.stage.untouched and speed.untouched) or speed.scoring) * self.count(node, pairs)
+    def _scoring_seconds(self, node: PlannedStage, speed: Speed, pairs: PairSet) -> float:
+        return ((node.stage.is_zero_shot and speed.untouched) or speed.scoring) * self.count(node, pairs)
 
-    def is_prefix(self, node: Node) -> bool:
+    def is_prefix(self, node: PlannedStage) -> bool:
         return node.stage.key in self._prefixes
 
-    def task(self, node: Node, seconds: float) -> Task:
+    def task(self, node: PlannedStage, seconds: float) -> Task:
         key, allocation = node.stage.key, self.allocation
         workers = allocation.prefix_workers if self.is_prefix(node) else allocation.trial_workers
         borrows = self.plan.encoders[node.config.encoder].parameters >= THREADS_PAY_FROM
         return Task(key, node.stage.parent, max(seconds, 0) / workers, workers, borrows)
 
-    def examples(self, config: ChainConfig) -> list[tuple[Node, ...]]:
+    def examples(self, config: Configuration) -> list[tuple[PlannedStage, ...]]:
         """Trials that stand for those that the sampler may ask for: one for each batch size and number of epochs."""
         if config not in self._examples:
             space = self.plan.space
@@ -88,7 +88,7 @@ class Workload:
             ]
         return self._examples[config]
 
-    def upcoming(self, number: int, asked: Iterable[ChainConfig]) -> list[tuple[Node, ...]]:
+    def upcoming(self, number: int, asked: Iterable[Configuration]) -> list[tuple[PlannedStage, ...]]:
         """The next trials, if they were spread evenly: the starts with the fewest so far come first."""
         taken = Counter(asked)
         configs = sorted(self.plan.configs, key=lambda config: taken[config])
@@ -109,7 +109,7 @@ def _makespan(tasks: Sequence[Task], allocation: ResourceAllocation) -> float:
     while ready or running:
         while ready and sum(task.workers for task in (*running, ready[0])) <= allocation.slots:
             running.append(ready.popleft())
-        gain = speed_up(allocation.cores_each(sum(task.workers for task in running)) / allocation.cpus)
+        gain = 1
         rates = [gain if task.borrows else 1 for task in running]
         passed = min(task.seconds / rate for task, rate in zip(running, rates, strict=True))
         moved = [task._replace(seconds=task.seconds - passed * rate) for task, rate in zip(running, rates, strict=True)]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from nlichain.trainables.models import kernels
-from nlichain.trainables.models.families import post_norm
+from nlichain.trainables.models.packed import kernels
+from nlichain.trainables.models.packed.families import post_norm
 from nlichain.trainables.training import devices
 
 TOY = ["--cpu", "--models", "toy", "--batch", "4", "--batches", "1", "--rounds", "1"]

@@ -7,11 +7,11 @@ from statsmodels.api import OLS
 from statsmodels.stats.contingency_tables import mcnemar
 from statsmodels.stats.proportion import proportion_confint
 
-from nlichain.ensembling.calibration import fit_temperature
-from nlichain.ensembling.operators import OPERATORS
-from nlichain.ensembling.selection import Options, scored_on, select_on
-from nlichain.ensembling.significance import compare
-from nlichain.ensembling.validation import folds, held_out_predictions
+from nlichain.ensembling.evaluation.significance import compare
+from nlichain.ensembling.selection.calibration import fit_temperature
+from nlichain.ensembling.selection.cross_validation import folds, held_out_predictions
+from nlichain.ensembling.selection.operators import OPERATORS
+from nlichain.ensembling.selection.selector import Options, scored_on, select_on
 
 
 def noise(seed, models, pairs):

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.metrics import accuracy_score, f1_score
 
-from nlichain.ensembling.greedy import Greedy, winner
-from nlichain.ensembling.operators import Ensemble
+from nlichain.ensembling.selection.greedy import Greedy, winner
+from nlichain.ensembling.selection.operators import Ensemble
 
 
 def plain_rule(models, gold, metric, limit):

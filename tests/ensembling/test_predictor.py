@@ -5,7 +5,7 @@ import torch
 
 from nlichain.ensembling import predict_pairs
 from nlichain.trainables import RunError
-from nlichain.trainables.models.packed import Packed
+from nlichain.trainables.models.packed.classifier import Packed
 
 EXPORT = Path(__file__).parents[1] / "fixtures/format-1/export"
 PAIRS = [(f"On day {day} the patient has fever.", "There is no fever.") for day in range(40)]

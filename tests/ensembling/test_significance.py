@@ -6,9 +6,9 @@ from scipy import stats
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 from statsmodels.stats.multitest import multipletests
 
-from nlichain.ensembling.seeds import Matched, mean_gain
-from nlichain.ensembling.selection import Options, scored_on, select_on
-from nlichain.ensembling.significance import Scored, compare, holm, verdict
+from nlichain.ensembling.evaluation.seeds import Matched, mean_gain
+from nlichain.ensembling.evaluation.significance import Scored, compare, holm, verdict
+from nlichain.ensembling.selection.selector import Options, scored_on, select_on
 
 
 def pool(gold, groups=None):

@@ -1,6 +1,7 @@
 """A file in a folder appears whole or not at all: it is written under another name, and then given its own."""
 
 import os
+import shutil
 import tempfile
 import time
 import uuid
@@ -27,6 +28,21 @@ def draft_for(final: Path) -> Iterator[IO[bytes]]:
     finally:
         with suppress(OSError):  # a file system that has failed would hide the cause behind this
             path.unlink()
+
+
+@contextmanager
+def atomically(final: Path) -> Iterator[Path]:
+    """Yield an unused path beside `final`, and rename the file or folder that the block makes there to `final`.
+
+    If the block raises, the draft is removed and `final` stays as it was.
+    """
+    draft = final.with_name(f".{uuid.uuid4().hex}{SUFFIX}")
+    try:
+        yield draft
+        draft.replace(final)
+    finally:
+        with suppress(OSError):
+            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
 
 
 def nameless() -> AbstractContextManager[IO[bytes]]:

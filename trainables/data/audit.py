@@ -7,11 +7,11 @@ from itertools import combinations
 
 import numpy as np
 
+from nlichain.trainables.data.annotations.votes import Agreement, agreement
+from nlichain.trainables.data.duplicates import Keys
 from nlichain.trainables.data.labels import project
-from nlichain.trainables.data.likeness import Keys
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.data.splits import sample, split_off
-from nlichain.trainables.data.votes import Agreement, agreement
+from nlichain.trainables.data.splitting import sample, split_off
 
 AUDIT_VERSION = 2  # raise it when a check changes, so that stored ones are made again
 ONE_SIDED_MOST = 20_000  # pairs to fit or score on

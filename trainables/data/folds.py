@@ -7,7 +7,7 @@ import numpy as np
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.data.splits import label_counts_by_group
+from nlichain.trainables.data.splitting import label_counts_by_group
 
 MOST_FOLDS = 20
 _REGROUP = "name another column with `target.columns: {group: NAME}` (on the command line, --column group=NAME)"

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nlichain.trainables.common.hashing import digest_rows
-from nlichain.trainables.data.marks import strip_marks
+from nlichain.trainables.data.preprocessing import Preprocessing, strip_marks
 
 
 class Pair(NamedTuple):
@@ -66,6 +66,18 @@ class PairSet:
 
     def stripped(self) -> "PairSet":
         pairs = [pair.stripped() for pair in self.pairs]
+        return self if pairs == self.pairs else replace(self, pairs=pairs)
+
+    @property
+    def texts(self) -> list[tuple[str, str]]:
+        return [(pair.premise, pair.hypothesis) for pair in self.pairs]
+
+    def preprocessed(self, preprocessing: Preprocessing) -> "PairSet":
+        """Return the pairs with their text as the tokenizer receives it."""
+        pairs = [
+            pair if texts == (pair.premise, pair.hypothesis) else pair._replace(premise=texts[0], hypothesis=texts[1])
+            for pair, texts in zip(self.pairs, preprocessing.apply(self.texts), strict=True)
+        ]
         return self if pairs == self.pairs else replace(self, pairs=pairs)
 
     def group_numbers(self) -> list[int]:

@@ -16,14 +16,13 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from rouge_score import scoring, tokenizers
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data import columnar
-from nlichain.trainables.data.files import read_text, replacing
+from nlichain.trainables.data.formats import parquet as columnar
+from nlichain.trainables.data.formats.row_types import NoHeader
+from nlichain.trainables.data.formats.tables import read_table
+from nlichain.trainables.data.formats.text_files import read_text, replacing
 from nlichain.trainables.data.labels import ENTAILMENT, NOT_ENTAILMENT
-from nlichain.trainables.data.marks import strip_marks
-from nlichain.trainables.data.rows import NoHeader
+from nlichain.trainables.data.preprocessing import clean_text, strip_marks
 from nlichain.trainables.data.sentences import sentence_spans
-from nlichain.trainables.data.stream import clean_text
-from nlichain.trainables.data.tables import read_table
 
 MAX_CONTEXT_CHARACTERS = 1_000_000
 

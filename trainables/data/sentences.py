@@ -4,7 +4,7 @@ import re
 import warnings
 from itertools import pairwise
 
-from nlichain.trainables.data.marks import MARK
+from nlichain.trainables.data.preprocessing import MARK
 
 # Reports are hard-wrapped, so a line break ends a sentence only before a blank line, a heading or a list item.
 _BREAK = re.compile(r"\n(?=[ \t\r]*(?:\n|[A-Z][A-Za-z /]{1,40}:|\d{1,2}[.)] |[-*•] ))")

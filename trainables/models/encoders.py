@@ -14,11 +14,11 @@ from transformers.initialization import no_init_weights
 
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.hashing import digest
-from nlichain.trainables.models.families import is_packable
 from nlichain.trainables.models.heads import head_meanings, head_prefixes
 from nlichain.trainables.models.hub import encoder_key, stated_licence
+from nlichain.trainables.models.packed.families import is_packable
 from nlichain.trainables.models.provenance import training_sets
-from nlichain.trainables.stage import KEYED_AS_STOCK, Encoder
+from nlichain.trainables.stage import Encoder
 
 Files = dict[str, bytes]
 Model = Any  # a Transformers model with a sequence-classification head
@@ -75,13 +75,16 @@ def import_encoder(
     lowers = tokenizer.tokenize("The Patient") == tokenizer.tokenize("the patient")
     embeddings = getattr(model.base_model, "embeddings", None)
     reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)  # RoBERTa starts at 2
+    key = encoder_key(folder, lowers, version)
     encoder = Encoder(
         name=name,
-        key=encoder_key(folder, lowers, version),
+        key=key,
         commit=commit,
         tokenizer=digest({file: data.decode("latin-1") for file, data in vocabulary.items()}),
         family=config.model_type,
-        tunable=is_packable(config) and config.model_type not in KEYED_AS_STOCK,
+        tunable=is_packable(config, on_gpu=True),
+        packed_on_cpu=is_packable(config),
+        seed_name=name if commit else key,
         lowercase=lowers,
         parameters=model.num_parameters(),
         positions=max(getattr(config, "max_position_embeddings", 0), 0) - (0 if reserved is None else reserved + 1)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nlichain.trainables.hyperparameters import Step
 from nlichain.trainables.models.encoders import Model, reads_as_xlnet
-from nlichain.trainables.models.padding import to_device
+from nlichain.trainables.models.packed.padding import to_device
 from nlichain.trainables.models.tokens import Tokens
 
 

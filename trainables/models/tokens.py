@@ -80,3 +80,12 @@ def _kept(sides: list[int | None], max_length: int, cut_from: str) -> list[int]:
         own[:n] if cut_from == "right" else own[len(own) - n :] for own, n in ((shorter, few), (longer, room - few))
     ]
     return sorted(np.concatenate([special, *kept]).tolist())
+
+
+def length_batches(tokens: Tokens, budget: int, rank: int = 0, workers: int = 1) -> Iterator[np.ndarray]:
+    """One worker's share of the rows, longest first, in batches of at most `budget` tokens with padding."""
+    order = np.argsort(-tokens.lengths, kind="stable")[rank::workers]
+    while len(order):
+        size = max(1, budget // int(tokens.lengths[order[0]]))
+        yield order[:size]
+        order = order[size:]

@@ -8,7 +8,7 @@ from jinja2 import StrictUndefined, TemplateSyntaxError
 from jinja2.sandbox import SandboxedEnvironment
 
 from nlichain.trainables.common.errors import InputError, first_line
-from nlichain.trainables.data.files import read_text
+from nlichain.trainables.data.formats.text_files import read_text
 from nlichain.trainables.data.labels import CONTRADICTION, ENTAILMENT, NEUTRAL, NOT_ENTAILMENT
 from nlichain.trainables.data.pairs import Pair
 

@@ -20,7 +20,7 @@ from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Failure, Job, Outcome
 from nlichain.trainables.training.batches import Examples, StageData, gold_key, tokens_key
 
-HEARTBEATS, CORES = b"nlichain-heartbeats", b"nlichain-cores"
+HEARTBEATS = b"nlichain-heartbeats"
 ObjectRefs = dict[tuple[object, ...], Any]  # tokens and labels in Ray's object store, by what they are
 
 
@@ -34,18 +34,13 @@ def last_heartbeat(stage: str) -> tuple[float, float]:
     return float(when), float(share)
 
 
-def grant_cores(stage: str, cores: float) -> None:
-    """A stage hears of it at its next heartbeat."""
-    internal_kv._internal_kv_put(_heartbeat_key(stage), str(cores).encode(), namespace=CORES)
-
-
 class Worker:
     def __init__(self, cpus: float) -> None:
         keep_private()
         gc.set_threshold(100_000, 20, 100)  # the imports make a million objects, none of them garbage
         from nlichain.trainables.training import checkpoints, devices, run_stage  # a group's coordinator needs no torch
 
-        self._run_stage, self._devices = run_stage.run_stage, devices
+        self._run_stage = run_stage.run_stage
         self._epochs: Generator[Outcome, None, None] | None = None
         self._key, self._last_heartbeat, self._shares_gpu = "", 0.0, False
         self._starts = checkpoints.KeptWeights()
@@ -76,10 +71,10 @@ class Worker:
             internal_kv._internal_kv_put(
                 _heartbeat_key(self._key), f"{self._last_heartbeat} {share}".encode(), namespace=HEARTBEATS
             )
-            granted = internal_kv._internal_kv_get(_heartbeat_key(self._key), namespace=CORES)
-            self._devices.use_cores(float(granted) if granted else None)
 
     def begin(self, job: Job, object_refs: ObjectRefs) -> None:
+        import torch
+
         def tokens(pairs: str) -> Tokens:
             return self._fetch(object_refs, tokens_key(job.tokenizer, stage.settings.max_length, pairs))
 
@@ -87,6 +82,7 @@ class Worker:
             return Examples(tokens(pairs), self._fetch(object_refs, gold_key(pairs, labels)))
 
         stage, self._key, self._last_heartbeat = job.stage, job.stage.key, 0.0
+        torch.set_num_threads(job.threads)
         self._shares_gpu = 0 < job.gpus < 1
         self._heartbeat(0)
         data = StageData(
@@ -99,6 +95,7 @@ class Worker:
     def step(self) -> Outcome | Failure:
         from torch.distributed import DistError
 
+        from nlichain.trainables.models.memory import is_out_of_memory
         from nlichain.trainables.training.loop import Diverged
 
         assert self._epochs is not None
@@ -111,7 +108,7 @@ class Worker:
         except StoreError as error:
             return Failure("store", str(error))
         except Exception as error:
-            if self._devices.is_out_of_memory(error):
+            if is_out_of_memory(error):
                 if self._shares_gpu:  # a neighbour may have held it
                     return Failure("lost", "ran out of memory on a shared GPU; raise resources.gpus_per_trial")
                 return Failure("memory", "ran out of memory, even one pair at a time; lower training.max_length")
@@ -122,9 +119,11 @@ class Worker:
     def end(self) -> None:
         """Let the last snapshot reach the store, and give the device's memory back."""
         if self._epochs is not None:
+            from nlichain.trainables.models.memory import free_memory
+
             self._epochs.close()
             self._epochs = None
-            self._devices.free_memory()
+            free_memory()
 
 
 class WorkerGroup:

@@ -1,6 +1,6 @@
 """A stage's pairs, and the order in which they are trained on and scored. Imports no torch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -46,12 +46,3 @@ def computed_tokens(lengths: np.ndarray, batch_size: int, step: Step) -> int:
         return int(lengths.sum())
     shuffled, starts = np.random.default_rng(0).permutation(lengths), np.arange(0, len(lengths), batch_size)
     return int(np.maximum.reduceat(shuffled, starts) @ np.diff(starts, append=len(lengths)))
-
-
-def length_batches(tokens: Tokens, budget: int, rank: int = 0, workers: int = 1) -> Iterator[np.ndarray]:
-    """One worker's share of the rows, longest first, in batches of at most `budget` tokens with padding."""
-    order = np.argsort(-tokens.lengths, kind="stable")[rank::workers]
-    while len(order):
-        size = max(1, budget // int(tokens.lengths[order[0]]))
-        yield order[:size]
-        order = order[size:]

@@ -14,12 +14,11 @@ from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.metrics import confusion, label_counts, score
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.hyperparameters import Recipe
+from nlichain.trainables.models.prediction import Heartbeat, predict
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Epoch, Outcome, Stage, Tally
 from nlichain.trainables.training.batches import StageData, epoch_batches
-from nlichain.trainables.training.devices import borrowed_speed
-from nlichain.trainables.training.prediction import Heartbeat, predict
 from nlichain.trainables.training.stepper import Stepper
 
 ANNEALED_SHARE = 0.3  # of the steps
@@ -78,7 +77,7 @@ def train(
         epoch = Epoch(
             loss, score(settings.metric, gold, prediction), score("accuracy", gold, prediction), trained - began, pairs
         )
-        cost = (time.perf_counter() - trained) * accelerator.num_processes * borrowed_speed() / len(gold)
+        cost = (time.perf_counter() - trained) * accelerator.num_processes / len(gold)
         outcome = replace(outcome, epochs=(*outcome.epochs, epoch))
         if stage.keep_last:
             counts = label_counts(confusion(gold, prediction, len(stage.validation_labels)))

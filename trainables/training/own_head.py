@@ -13,13 +13,12 @@ from nlichain.trainables.common.metrics import score
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.models.encoders import Model
 from nlichain.trainables.models.heads import Match, merge, relabel
+from nlichain.trainables.models.prediction import Heartbeat
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Epoch, Outcome, Stage
 from nlichain.trainables.training.batches import Examples
-from nlichain.trainables.training.devices import borrowed_speed
 from nlichain.trainables.training.loop import Snapshot
-from nlichain.trainables.training.prediction import Heartbeat
 
 FITTED_ON = 512  # pairs, at most
 
@@ -40,13 +39,13 @@ def adapt_head(model: Model, match: Match, stage: Stage, train: Tokens, heartbea
     relabel(model, match, stage.labels, sample_logits)
 
 
-def score_untouched(
+def score_zero_shot(
     stage: Stage, validation: Examples, predict: Callable[[Tokens], np.ndarray], workers: int
 ) -> Snapshot:
     """The whole of a stage that trains nothing: one epoch, of no pairs and no seconds."""
     began, gold = time.perf_counter(), validation.gold
     probabilities = merge(predict(validation.tokens), project(stage.labels, stage.validation_labels) or ())
-    cost = (time.perf_counter() - began) * workers * borrowed_speed() / len(gold)
+    cost = (time.perf_counter() - began) * workers / len(gold)
     prediction = probabilities.argmax(1)
     loss = float(-np.log(probabilities[np.arange(len(gold)), gold].clip(1e-30)).mean())
     epoch = Epoch(loss, score(stage.settings.metric, gold, prediction), score("accuracy", gold, prediction), 0.0, 0)

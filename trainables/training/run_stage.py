@@ -13,6 +13,8 @@ from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.models.encoders import build_model, stored_labels
 from nlichain.trainables.models.heads import merge
+from nlichain.trainables.models.prediction import Heartbeat
+from nlichain.trainables.models.step import choose_step
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import (
     Job,
@@ -25,10 +27,9 @@ from nlichain.trainables.stage import (
 )
 from nlichain.trainables.training import checkpoints
 from nlichain.trainables.training.batches import StageData
-from nlichain.trainables.training.devices import choose_precision, choose_step, new_accelerator
+from nlichain.trainables.training.devices import choose_precision, new_accelerator
 from nlichain.trainables.training.loop import Snapshot, predict_together, train
-from nlichain.trainables.training.own_head import adapt_head, score_untouched
-from nlichain.trainables.training.prediction import Heartbeat
+from nlichain.trainables.training.own_head import adapt_head, score_zero_shot
 from nlichain.trainables.training.recipe import freeze, set_dropout
 
 
@@ -54,20 +55,20 @@ def run_stage(
         files = (starts or checkpoints.KeptWeights()).load(Store(job.cache), source)
     config = json.loads(files["config.json"])
     match = match_head(stored_labels(files), stage.labels) if stage.keep_head else None
-    if stage.untouched and match is None:
+    if stage.is_zero_shot and match is None:
         raise ValueError(f"the encoder has no head for the labels {', '.join(stage.labels)}")
-    asked = "fp32" if stage.untouched and stage.settings.precision == "auto" else stage.settings.precision
+    asked = "fp32" if stage.is_zero_shot and stage.settings.precision == "auto" else stage.settings.precision
     precision = choose_precision(asked, job.gpus > 0, config.get("hidden_size", config.get("dim", 0)))
     accelerator = new_accelerator(precision, job.gpus > 0)
     torch.manual_seed(derive_seed(stage.settings.seed, "head"))
     model = build_model(files) if match else build_model(files, stage.labels, not (trained or stage.parent))
     del files
     model.to(accelerator.device)
-    if match and not stage.untouched:
+    if match and not stage.is_zero_shot:
         adapt_head(model, match, stage, data.train.tokens, heartbeat)
     freeze(model, stage.settings.frozen_layers)
     set_dropout(model, stage.settings.dropout)
-    start = None if trained or stage.untouched else checkpoints.load_snapshot(store, key)
+    start = None if trained or stage.is_zero_shot else checkpoints.load_snapshot(store, key)
     # A snapshot fits only the step that wrote it, and the stock step can always go on from its own.
     step = "stock" if start and start.outcome.step == "stock" else job.step or stage.settings.step
     classifier, warnings = choose_step(model, step, data.train.tokens, data.train.tokens)
@@ -79,7 +80,7 @@ def run_stage(
 
     def predict(tokens: Tokens) -> np.ndarray:
         found = predict_together(classifier, tokens, accelerator, heartbeat)
-        return merge(found, match) if match and stage.untouched else found
+        return merge(found, match) if match and stage.is_zero_shot else found
 
     def predict_sets() -> None:
         for name, part in lacking.items():
@@ -92,9 +93,9 @@ def run_stage(
         yield load_outcome(store, key)
         return
 
-    if stage.untouched:
+    if stage.is_zero_shot:
         snapshots: Iterator[Snapshot] = iter(
-            [score_untouched(stage, data.validation, predict, accelerator.num_processes)]
+            [score_zero_shot(stage, data.validation, predict, accelerator.num_processes)]
         )
     else:
         snapshots = train(stage, classifier, data, accelerator, start, heartbeat)

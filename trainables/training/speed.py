@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.models.encoders import build_model
+from nlichain.trainables.models.step import choose_step, without_cudnn_attention
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Job, Speed
@@ -59,7 +60,7 @@ def _scoring(classifier: Classifier, tokens: Tokens) -> float:
 def seconds_per_token(files: Mapping[str, bytes], labels: Sequence[str], tokens: Tokens, cpus: float) -> float:
     """To score one on the CPU, in fp32."""
     with _on_cores(cpus):
-        return _scoring(devices.choose_step(build_model(files, labels).eval(), "tuned", tokens, None)[0], tokens)
+        return _scoring(choose_step(build_model(files, labels).eval(), "tuned", tokens, None)[0], tokens)
 
 
 def time_stage(job: Job, files: Mapping[str, bytes], train: Tokens) -> Speed:
@@ -74,13 +75,13 @@ def time_stage(job: Job, files: Mapping[str, bytes], train: Tokens) -> Speed:
         accelerator = devices.new_accelerator(precision, on_gpu)
         freeze(model.to(accelerator.device), settings.frozen_layers)
         set_dropout(model, settings.dropout)
-        classifier, _ = devices.choose_step(model, job.step or settings.step, train, train)
+        classifier, _ = choose_step(model, job.step or settings.step, train, train)
         gold = np.arange(len(train)) % len(job.stage.labels)
         step, token, first = _training(
             Stepper(classifier, Examples(train, gold), accelerator, settings), settings.batch_size
         )
         classifier.finalize()
-        with devices.without_cudnn_attention():
+        with without_cudnn_attention():
             with accelerator.autocast():
                 scoring = _scoring(classifier, train)
             untouched = _scoring(classifier, train) if settings.precision == "auto" and precision != "fp32" else 0

@@ -9,10 +9,11 @@ from accelerate import Accelerator
 from torch import Tensor, nn
 
 from nlichain.trainables.hyperparameters import Hyperparameters
-from nlichain.trainables.models.padding import to_device
+from nlichain.trainables.models.memory import free_memory, is_out_of_memory
+from nlichain.trainables.models.packed.padding import to_device
+from nlichain.trainables.models.step import without_cudnn_attention
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.training.batches import Examples
-from nlichain.trainables.training.devices import free_memory, is_out_of_memory, without_cudnn_attention
 from nlichain.trainables.training.optimizer import ClippingAdamW
 from nlichain.trainables.training.recipe import class_weights, parameter_groups, rate_scales
 

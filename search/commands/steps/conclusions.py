@@ -4,16 +4,16 @@ from typing import Any
 
 from nlichain.search.commands.steps.selection import Flags, select_study, select_with, stored_options
 from nlichain.search.commands.steps.session import Session
-from nlichain.search.data.check import DataCheck
 from nlichain.search.report.findings import Findings, findings_of
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.page import render
 from nlichain.search.report.summary import summarise
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.inputs import Inputs, read_inputs
-from nlichain.search.storage.lock import locked
-from nlichain.search.storage.outputs import REPORT, SUMMARY, as_json, write_outputs
-from nlichain.search.storage.selection import SELECTION, SelectionRecord
+from nlichain.search.study.data.check import DataCheck
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.inputs import Inputs, read_inputs
+from nlichain.search.study.lock import locked
+from nlichain.search.study.outputs import REPORT, SUMMARY, as_json, write_outputs
+from nlichain.search.study.selection import SELECTION, SelectionRecord
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
 

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from nlichain.search.config.loader import StudyFile
-from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.inputs import corpus_for
+from nlichain.search.study.data.corpus import Corpus
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.inputs import corpus_for
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.network import Unreachable, ask_hub, is_outage
-from nlichain.trainables.data.remote import Remote
-from nlichain.trainables.data.shards import Part
+from nlichain.trainables.data.formats.remote import Remote
+from nlichain.trainables.data.formats.sources import DataSource
 from nlichain.trainables.models.hub import is_at_hand, is_hub_name
 
 
@@ -42,7 +42,11 @@ def gathered_corpus(
 
 
 def download(
-    parts: Iterable[Part], downloads: Downloads, to_fetch: Sequence[str], progress: Progress, models: Sequence[str] = ()
+    parts: Iterable[DataSource],
+    downloads: Downloads,
+    to_fetch: Sequence[str],
+    progress: Progress,
+    models: Sequence[str] = (),
 ) -> None:
     """`to_fetch` are the arguments for `fetch`, and `models` what else is not here."""
     files = [part for part in dict.fromkeys(parts) if isinstance(part, Remote) and not part.at_hand()]

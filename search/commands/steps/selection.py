@@ -6,13 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from nlichain.ensembling.pool import csv_bytes
-from nlichain.ensembling.selection import Options, Selection, select_from
-from nlichain.search.storage.directory import DamagedFile, StudyDirectory
-from nlichain.search.storage.inputs import Inputs
-from nlichain.search.storage.predictions import LABELS_HEADER, label_rows, predicted
-from nlichain.search.storage.records import Trial
-from nlichain.search.storage.selection import SELECTION, SelectionRecord, stored_selection
+from nlichain.ensembling.evaluation.predictions import csv_bytes
+from nlichain.ensembling.selection.selector import Options, Selection, select_from
+from nlichain.search.study.directory import DamagedFile, StudyDirectory
+from nlichain.search.study.inputs import Inputs
+from nlichain.search.study.predictions import LABELS_HEADER, label_rows, predicted
+from nlichain.search.study.records import Trial
+from nlichain.search.study.selection import SELECTION, SelectionRecord, stored_selection
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 
 from nlichain.search.commands.steps.downloads import gathered_corpus
 from nlichain.search.config.loader import StudyFile
-from nlichain.search.data.check import DataCheck, check_data
-from nlichain.search.data.splits import Corpus
-from nlichain.search.storage.directory import STUDY_FILE, DamagedFile, Location, StudyDirectory
-from nlichain.search.storage.identity import reconcile, require_free
-from nlichain.search.storage.inputs import Inputs, stored_check, with_corrections
-from nlichain.search.storage.lock import locked
-from nlichain.search.storage.predictions import SPLITS, our_label_rows, predicted, remove_predictions
-from nlichain.search.storage.records import Manifest, Trial
-from nlichain.search.storage.results import stored_results
-from nlichain.search.storage.selection import SELECTION, stored_selection
+from nlichain.search.study.data.check import DataCheck, check_data
+from nlichain.search.study.data.corpus import Corpus
+from nlichain.search.study.directory import STUDY_FILE, DamagedFile, Location, StudyDirectory
+from nlichain.search.study.identity import reconcile, require_free
+from nlichain.search.study.inputs import Inputs, stored_check, with_corrections
+from nlichain.search.study.lock import locked
+from nlichain.search.study.predictions import SPLITS, our_label_rows, predicted, remove_predictions
+from nlichain.search.study.records import Manifest, Trial
+from nlichain.search.study.results import stored_results
+from nlichain.search.study.selection import SELECTION, stored_selection
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.environment import keep_private
@@ -60,7 +60,7 @@ class Session:
             remove_predictions(directory, ["labels"], ["test"])
         for trial in self.obsolete:
             directory.remove(trial)
-        if failed := sum(trial.in_vain for trial in self.obsolete):
+        if failed := sum(trial.failed_without_result for trial in self.obsolete):
             self.progress.say(f"{failed} failed trials give way to the changed study")
         self._remove_orphans()
         self.inputs.save(directory)

@@ -4,18 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nlichain.ensembling.calibration import fit_temperature
-from nlichain.ensembling.export import Bundle
-from nlichain.ensembling.operators import Ensemble
-from nlichain.ensembling.pool import Pool
-from nlichain.ensembling.selection import Selection
-from nlichain.ensembling.significance import compare
+from nlichain.ensembling.evaluation.predictions import Pool
+from nlichain.ensembling.evaluation.significance import compare
+from nlichain.ensembling.selection.calibration import fit_temperature
+from nlichain.ensembling.selection.operators import Ensemble
+from nlichain.ensembling.selection.selector import Selection
+from nlichain.ensembling.serving.export import Bundle
 from nlichain.search.report.card import Single
-from nlichain.search.storage.bundle import bundle_of
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.inputs import Inputs
-from nlichain.search.storage.records import Trial
-from nlichain.search.storage.selection import SelectionRecord
+from nlichain.search.study.bundle import bundle_of
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.inputs import Inputs
+from nlichain.search.study.records import Trial
+from nlichain.search.study.selection import SelectionRecord
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.data.pairs import PairSet
@@ -34,15 +34,15 @@ def single_bundle(
     name = next(iter(members)) if len(members) == 1 else choice.single
     alone = bundle_of(directory, manifest, choice.replace(ensemble=Ensemble("sum", (name,))), trials)
     trial = next(trial for trial in trials if trial.id == name)
-    match = match_head(manifest.encoders[trial.encoder].head or (), manifest.meanings) if trial.untouched else None
+    match = match_head(manifest.encoders[trial.encoder].head or (), manifest.meanings) if trial.is_zero_shot else None
     fitted = sum(label is not None for label in match or ()) > len(manifest.meanings)
     if fitted and corpus is None:
         raise InputError(
             f"--single: {name} has more labels than the study, and merging them takes the training pairs: "
             f"{inputs.unreadable or inputs.outdated} Restore the files, or export without --single."
         )
-    from nlichain.ensembling.predictor import Predictor
-    from nlichain.ensembling.single import single_model
+    from nlichain.ensembling.serving.predictor import Predictor
+    from nlichain.ensembling.serving.single import single_model
 
     temperature = fit_temperature("sum", scored.dev.probabilities[name], scored.dev.gold)
     bundle = single_model(alone, name, temperature, _texts(corpus.train) if corpus else [])

@@ -13,25 +13,25 @@ from nlichain.search.config.draft import PairsOptions, draft_study, is_unedited
 from nlichain.search.config.kinds import is_study, mistaken
 from nlichain.search.config.loader import Given, StudyFile, StudySource, parse_study, read_study
 from nlichain.search.config.schema import Study
-from nlichain.search.data.default_folds import FOLDS, suits_folds
-from nlichain.search.data.grouping import grouped_by
-from nlichain.search.data.splits import read_target
 from nlichain.search.execution.resources import Machines
-from nlichain.search.storage.directory import STUDY_FILE, Location, StudyDirectory
+from nlichain.search.study.data.corpus import read_target
+from nlichain.search.study.data.grouping import grouped_by
+from nlichain.search.study.directory import STUDY_FILE, Location, StudyDirectory
+from nlichain.search.tuning.default_folds import FOLDS, suits_folds
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.paths import path_from
 from nlichain.trainables.common.store import Store
-from nlichain.trainables.data.places import Frame
-from nlichain.trainables.data.reader import read_header
-from nlichain.trainables.data.remote import Remote
-from nlichain.trainables.data.shards import Part, as_part, described
+from nlichain.trainables.data.formats.locations import Frame
+from nlichain.trainables.data.formats.remote import Remote
+from nlichain.trainables.data.formats.sources import DataSource, as_part, described
+from nlichain.trainables.data.reading.reader import read_header
 
 CORES_A_GPU = 20  # a guess, on the low side
 
 
 def study_from(
-    source: StudySource | Part,
+    source: StudySource | DataSource,
     out: Location | None,
     address: str | None,
     options: PairsOptions,
@@ -60,21 +60,21 @@ def study_from(
 
 
 @contextmanager
-def _or_mistaken(named: Part) -> Iterator[None]:
+def _or_mistaken(named: DataSource) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise (isinstance(named, Path) and mistaken(named)) or error from None
 
 
-def _addresses(pairs: Part, options: PairsOptions) -> list[str]:
+def _addresses(pairs: DataSource, options: PairsOptions) -> list[str]:
     """As `nlichain fetch` takes them."""
     named = [((), pairs), (("--test",), options.test), *((("--intermediate",), each) for each in options.intermediates)]
     return [word for flag, part in named if isinstance(part, Remote) for word in (*flag, part.to_type)]
 
 
 def _from_pairs(
-    pairs: Part, out: Store | None, address: str | None, options: PairsOptions, given: Given, progress: Progress
+    pairs: DataSource, out: Store | None, address: str | None, options: PairsOptions, given: Given, progress: Progress
 ) -> StudyFile:
     """A study file that nobody has edited is made anew from the flags. An edited one wins over them."""
     location = f"{out.url if out else 'DIR'}/{STUDY_FILE}"
@@ -113,12 +113,12 @@ def _from_pairs(
     return edited
 
 
-def _resolved(part: Part) -> Path | str:
+def _resolved(part: DataSource) -> Path | str:
     return part.resolve() if isinstance(part, Path) else part.address
 
 
 def _machines(address: str | None) -> list[Machines]:
-    from nlichain.search.execution import cluster
+    from nlichain.search.execution.ray import cluster
 
     with cluster.joined(address) as on_cluster:
         return [kind for kind in (cluster.cluster_machines() if on_cluster else cluster.this_machine()) if kind.count]

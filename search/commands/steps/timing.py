@@ -2,9 +2,9 @@
 
 import functools
 
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.identity import Reconciled
-from nlichain.search.storage.records import Trial
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.identity import Reconciled
+from nlichain.search.study.records import Trial
 from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.estimate import Estimate, Remaining, estimate
 from nlichain.search.tuning.plan import Plan
@@ -22,8 +22,8 @@ def remaining(plan: Plan, directory: StudyDirectory | None, held: Reconciled | N
     trials = [as_run_finds_it(trial) for trial in held.trials] if held else []
     budget = max(plan.study.search.trials, held.manifest.least_trials if held else 0)
     return Remaining(
-        [*plan.new_untouched(trials), *trials],
-        max(0, budget - sum(not trial.untouched for trial in trials)),
+        [*plan.new_zero_shot_trials(trials), *trials],
+        max(0, budget - sum(not trial.is_zero_shot for trial in trials)),
         directory.prefixes() if directory else [],
         functools.cache(lambda key: cache is not None and is_trained(cache, key)),
     )

@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from importlib import import_module
 from itertools import chain
 
 from nlichain.search.commands.steps.session import Session
-from nlichain.search.data.grouping import patient_warnings
-from nlichain.search.storage.directory import SHARED_MARK, Location
-from nlichain.search.storage.identity import different_study
-from nlichain.search.storage.records import Prefix, Trial
+from nlichain.search.study.data.grouping import patient_warnings
+from nlichain.search.study.directory import SHARED_MARK, Location
+from nlichain.search.study.identity import different_study
+from nlichain.search.study.records import PrefixRecord, Trial
 from nlichain.search.tuning.artifacts import ArtifactCache, left_out_warnings, none_available
 from nlichain.search.tuning.budget import TimeBudget
 from nlichain.search.tuning.forecast import Forecast
@@ -25,8 +24,6 @@ from nlichain.search.tuning.workload import Workload
 from nlichain.trainables.common.store import FORMAT, Damaged, Store
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.stage import encoder_entry
-
-NEEDED_LATER = ("sklearn.linear_model", "matplotlib.backends.backend_pdf")  # by the data check and the report
 
 
 class StageRunner:
@@ -84,7 +81,7 @@ class StageRunner:
 
     def _allocate(self) -> ResourceAllocation:
         if self._allocation is None:
-            from nlichain.search.execution import cluster
+            from nlichain.search.execution.ray import cluster
 
             session = self._session
             stores = [session.directory.store, self._cache]
@@ -102,7 +99,7 @@ class StageRunner:
         """Run these trials' open stages, and the source's new trials. Returns them all."""
         session, directory, plan = self._session, self._session.directory, self.plan
 
-        def on_change(item: Trial | Prefix) -> None:
+        def on_change(item: Trial | PrefixRecord) -> None:
             if isinstance(item, Trial) and item.status == "finished" and item.size is None:
                 write_predictions(plan, directory, item)
             session.mirror.changed(item)
@@ -129,12 +126,12 @@ class StageRunner:
                 self.artifacts.store_weights(encoder, directory, self._cache)
         self.artifacts.store_tokenizers(plan.encoders.values(), directory)
         targets = (plan.targets(config, plan.space.typical, 0, size) for config in plan.configs for size in sizes)
-        untouched = (plan.nodes(trial) for trial in schedule.trials.open if trial.untouched)
+        untouched = (plan.nodes(trial) for trial in schedule.trials.open if trial.is_zero_shot)
         arrays = self.artifacts.arrays(plan, chain(plan.all_prefixes().values(), *targets, *untouched))
         self.artifacts.new_loader()
         for line in plan.describe_encoders(allocation.gpus > 0):
             progress.say(line)
-        searched = schedule.trials_to_run - sum(trial.untouched for trial in schedule.trials.open)
+        searched = schedule.trials_to_run - sum(trial.is_zero_shot for trial in schedule.trials.open)
         each = f" in {folds} folds each" if (folds := plan.study.target.folds) and None in sizes else ""
         if timed := self._ends < math.inf:
             schedule.budget = self._budget(allocation)
@@ -148,9 +145,8 @@ class StageRunner:
             self._run_stages = None
             progress.show(None)
         if not timed:
-            if schedule.trials_to_run:
-                progress.say("search.time_limit is up. Run the same command again to go on.")
-        elif schedule.trials_to_run:
+            return
+        if schedule.trials_to_run:
             progress.say("The time limit leaves no room for more trials. With a longer one, the same command goes on.")
         else:
             progress.say("All of search.trials ran within the time limit. Raise that key to use more of it.")
@@ -174,24 +170,16 @@ class StageRunner:
 
     @contextmanager
     def _ray(self) -> Iterator[Callable[..., None]]:
-        from nlichain.search.execution import cluster, loader
+        from nlichain.search.execution.ray import cluster
 
-        with cluster.running(self._allocate()) as forked:
-            # The driver has nothing else to do while the workers' libraries load.
-            from nlichain.search.execution import tune
+        with cluster.running(self._allocate()):
+            from nlichain.search.execution.ray import tune
 
-            if forked:
-                self.artifacts.new_loader(loader.loader_in_worker())
-                for name in NEEDED_LATER:
-                    import_module(name)
-            try:
-                yield tune.run_stages
-            finally:
-                self.artifacts.new_loader()
+            yield tune.run_stages
 
 
 def why_none_finished(trials: list[Trial]) -> str:
     if any(trial.status == "running" for trial in trials):
-        return "No trial finished within search.time_limit. Raise it, or run the same command again to go on."
+        return "No trial finished within the time limit. Raise it, or run the same command again to go on."
     causes = [f"  {count} × {reason}" for reason, count in Counter(trial.reason for trial in trials).most_common(10)]
     return "\n".join(["Every trial failed:", *causes, "Mend the cause and run again. The same --out will do."])

@@ -14,8 +14,8 @@ from types import FrameType
 from nlichain.search.execution.signals import STOP_SIGNALS
 from nlichain.search.execution.slurm import job
 from nlichain.search.execution.slurm.nodes import START_SECONDS, nodes
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.disks import own_scratch
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.disks import own_scratch
 from nlichain.trainables.common.errors import InputError, RunError, printable
 
 WARNING = signal.SIGUSR1  # of the time limit, as the script's --signal asks

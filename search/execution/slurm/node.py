@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from nlichain.search.execution.janitor import janitor
+from nlichain.search.execution.ray.janitor import janitor
 from nlichain.search.execution.signals import STOP_SIGNALS
 from nlichain.search.execution.slurm import job
 from nlichain.search.execution.slurm.nodes import JOINED
@@ -39,7 +39,7 @@ def _joined(head: str | None) -> Iterator[str]:
         if own in (each.address for each in addresses):  # Gloo goes by the host's name, which may stand for loopback
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
     with local_ray_home() as private, janitor(private["HOME"]), variables(private):
-        from nlichain.search.execution.cluster import start_node  # Ray reads some variables as it is imported
+        from nlichain.search.execution.ray.cluster import start_node  # Ray reads some variables as it is imported
 
         yield start_node(own, head, private["HOME"])
 

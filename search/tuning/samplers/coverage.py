@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from nlichain.search.config.space import ChainConfig, SearchSpace
-from nlichain.search.storage.records import Trial
+from nlichain.search.config.space import Configuration, SearchSpace
+from nlichain.search.study.records import Trial
 
 ATTEMPTS = 2  # where the first one fails; a grid has as many as it has combinations
 
 
-def owed(space: SearchSpace, configs: Sequence[ChainConfig], trials: Sequence[Trial]) -> list[ChainConfig]:
+def owed(space: SearchSpace, configs: Sequence[Configuration], trials: Sequence[Trial]) -> list[Configuration]:
     """Those of `configs` that are still owed a trial that no pruner may stop, least tried first."""
     covered = {t.config for t in trials if t.status == "finished" or (t.protected and t.status != "failed")}
     tries, most = Counter(t.config for t in trials if t.protected), len(space.grid or ()) or ATTEMPTS

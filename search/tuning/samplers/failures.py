@@ -9,8 +9,8 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from nlichain.search.config.space import ChainConfig, SearchSpace
-from nlichain.search.storage.records import Trial
+from nlichain.search.config.space import Configuration, SearchSpace
+from nlichain.search.study.records import Trial
 
 SUSPENDED_AFTER = 2  # failures
 
@@ -27,27 +27,27 @@ class Prospects:
 
     space: SearchSpace
     trials: Sequence[Trial]
-    blocked: Set[ChainConfig]
+    blocked: Set[Configuration]
 
     @cached_property
     def _suspended(self) -> set[str]:
         return suspended(self.trials) if len(self.space.choices["encoder"]) > 1 else set()
 
     @cached_property
-    def _unblocked(self) -> list[ChainConfig]:
+    def _unblocked(self) -> list[Configuration]:
         return [config for config in self.space.configs if config not in self.blocked]
 
     @cached_property
-    def alive(self) -> list[ChainConfig]:
+    def alive(self) -> list[Configuration]:
         return [config for config in self._unblocked if config.encoder not in self._suspended]
 
     @cached_property
-    def untried(self) -> list[ChainConfig]:
+    def untried(self) -> list[Configuration]:
         tried = {trial.config for trial in self.trials}
         return [each for each in self.space.configs if each not in tried and each.encoder not in self._suspended]
 
     @property
-    def allowed(self) -> list[ChainConfig]:
+    def allowed(self) -> list[Configuration]:
         """Where nothing is alive the search goes on as if nothing were known: another seed or setting may yet work."""
         hopeful = {*self.alive, *self.untried}
         return [config for config in self.space.configs if config in hopeful] or self._unblocked or self.space.configs
@@ -65,7 +65,7 @@ class Prospects:
         return {trial.encoder: trial for trial in lowest}
 
     @cached_property
-    def probes_due(self) -> list[ChainConfig]:
+    def probes_due(self) -> list[Configuration]:
         """The shortest chain that one suspended encoder without a probe can take, if there is such an encoder."""
         lacking = [config for config in self._unblocked if config.encoder in self._suspended - self._probes.keys()]
         return sorted(lacking, key=lambda config: len(config.chain))[:1]

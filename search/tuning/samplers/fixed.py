@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence, Set
 
-from nlichain.search.config.space import ChainConfig
-from nlichain.search.storage.records import Trial
+from nlichain.search.config.space import Configuration
+from nlichain.search.study.records import Trial
 
 
 class FixedSampler:
@@ -14,10 +14,10 @@ class FixedSampler:
     def left(self) -> int:
         return len(self._waiting)
 
-    def urgent(self, blocked: Set[ChainConfig]) -> bool:
+    def urgent(self, blocked: Set[Configuration]) -> bool:
         return bool(self._waiting)
 
-    def ask(self, blocked: Set[ChainConfig], within: Sequence[ChainConfig]) -> Trial | None:
+    def ask(self, blocked: Set[Configuration], within: Sequence[Configuration]) -> Trial | None:
         return self._waiting.pop(0) if self._waiting else None
 
     def tell(self, trial: Trial) -> None:
@@ -26,5 +26,5 @@ class FixedSampler:
     def should_prune(self, trial: Trial) -> bool:
         return False
 
-    def withdraws(self, trial: Trial, blocked: Set[ChainConfig]) -> bool:
+    def withdraws(self, trial: Trial, blocked: Set[Configuration]) -> bool:
         return False

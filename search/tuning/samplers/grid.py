@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from nlichain.search.config.space import ChainConfig, Params, SearchSpace
-from nlichain.search.storage.records import Trial
+from nlichain.search.config.space import Configuration, Params, SearchSpace
+from nlichain.search.study.records import Trial
 from nlichain.trainables.common.hashing import derive_seed
 
 
@@ -15,8 +15,8 @@ class GridSampler:
         self._space, self._seed, self._trials = space, seed, dict[str, Trial]()
 
     def propose(
-        self, number: int, allowed: Sequence[ChainConfig], owed: Sequence[ChainConfig], params: Params | None = None
-    ) -> tuple[ChainConfig, Params, int]:
+        self, number: int, allowed: Sequence[Configuration], owed: Sequence[Configuration], params: Params | None = None
+    ) -> tuple[Configuration, Params, int]:
         """The combination that has run least, on the chain that has run least, which serves the owed ones too.
 
         One that has only ever diverged or run out of memory comes last.

@@ -4,8 +4,8 @@ from collections.abc import Sequence, Set
 from itertools import count
 
 from nlichain.search.config.schema import Study
-from nlichain.search.config.space import ChainConfig, Params, SearchSpace
-from nlichain.search.storage.records import Trial
+from nlichain.search.config.space import Configuration, Params, SearchSpace
+from nlichain.search.study.records import Trial
 from nlichain.search.tuning.pruning import Pruner, is_hopeless
 from nlichain.search.tuning.samplers import coverage
 from nlichain.search.tuning.samplers.failures import Prospects
@@ -28,15 +28,15 @@ class SearchSampler:
     def left(self) -> int:
         return max(0, self._budget - len(self._trials))
 
-    def _prospects(self, blocked: Set[ChainConfig]) -> Prospects:
+    def _prospects(self, blocked: Set[Configuration]) -> Prospects:
         return Prospects(self._space, list(self._trials.values()), blocked)
 
-    def urgent(self, blocked: Set[ChainConfig]) -> bool:
+    def urgent(self, blocked: Set[Configuration]) -> bool:
         """Whether to ask at once: first trials show which prefixes are needed, and probes which encoders work."""
         prospects = self._prospects(blocked)
         return self.left > 0 and bool(prospects.probes_due or prospects.untried)
 
-    def ask(self, blocked: Set[ChainConfig], within: Sequence[ChainConfig]) -> Trial | None:
+    def ask(self, blocked: Set[Configuration], within: Sequence[Configuration]) -> Trial | None:
         """None when the budget is used up, what is left of it waits for a probe, or `within` leaves nothing."""
         prospects = self._prospects(blocked)
         due = [config for config in prospects.probes_due if config in within]
@@ -67,7 +67,7 @@ class SearchSampler:
 
     def tell(self, trial: Trial) -> None:
         """A trial's state, after any change."""
-        if trial.untouched:
+        if trial.is_zero_shot:
             return
         self._trials[trial.id] = trial
         self._sampler.tell(trial)
@@ -79,9 +79,9 @@ class SearchSampler:
             return False
         return self._pruner.should_prune(trial) if self._pruner else is_hopeless(trial, self._trials.values())
 
-    def withdraws(self, trial: Trial, blocked: Set[ChainConfig]) -> bool:
+    def withdraws(self, trial: Trial, blocked: Set[Configuration]) -> bool:
         """Whether this open trial could only repeat a known failure. If so it is forgotten, and its place is free."""
-        if trial.untouched or not self._prospects(blocked).is_surplus(trial):
+        if trial.is_zero_shot or not self._prospects(blocked).is_surplus(trial):
             return False
         del self._trials[trial.id]
         self._sampler.forget(trial)

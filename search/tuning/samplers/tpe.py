@@ -8,8 +8,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import TrialState
 
 from nlichain.search.config.schema import Range
-from nlichain.search.config.space import ChainConfig, Dimension, Params, SearchSpace
-from nlichain.search.storage.records import Trial
+from nlichain.search.config.space import Configuration, Dimension, Params, SearchSpace
+from nlichain.search.study.records import Trial
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.hyperparameters import SEARCHABLE
 
@@ -35,8 +35,8 @@ class TpeSampler:
         self._ended: set[int] = set()
 
     def propose(
-        self, number: int, allowed: Sequence[ChainConfig], owed: Sequence[ChainConfig], params: Params | None = None
-    ) -> tuple[ChainConfig, Params, int]:
+        self, number: int, allowed: Sequence[Configuration], owed: Sequence[Configuration], params: Params | None = None
+    ) -> tuple[Configuration, Params, int]:
         seed = derive_seed(self._seed, number)
         self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
         asked = self._ask(owed[0] if owed else None, params or {})
@@ -70,11 +70,11 @@ class TpeSampler:
     def forget(self, trial: Trial) -> None:
         self._study.tell(self._open.pop(trial.number), state=TrialState.FAIL)
 
-    def _ask(self, config: ChainConfig | None, params: Params) -> optuna.Trial:
+    def _ask(self, config: Configuration | None, params: Params) -> optuna.Trial:
         if config is not None:
             self._study.enqueue_trial(config._asdict() | {"chain": self._chains.index(config.chain)} | params)
         return self._study.ask(self._distributions)
 
-    def _config(self, params: dict[str, Any]) -> ChainConfig:
+    def _config(self, params: dict[str, Any]) -> Configuration:
         chain = self._chains[params["chain"]]
-        return ChainConfig(params["encoder"], chain, params["strip_deid"], params["prefix_seed"] if chain else 0)
+        return Configuration(params["encoder"], chain, params["strip_deid"], params["prefix_seed"] if chain else 0)

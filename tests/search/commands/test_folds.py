@@ -9,8 +9,8 @@ from sklearn.metrics import f1_score
 
 from nlichain import InputError, run_curve, run_study
 from nlichain.search.config.loader import read_study
-from nlichain.search.data.splits import read_corpus
-from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.study.data.corpus import read_corpus
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning.budget import TimeBudget
 from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.stage import Epoch, Outcome, Tally, load_probabilities

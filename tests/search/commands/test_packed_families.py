@@ -4,10 +4,10 @@ import pytest
 import transformers
 from kit import summary_of, tiny_model
 
-from nlichain.trainables.stage import KEYED_AS_STOCK
+CPU_ONLY = ("deberta-v2", "modernbert", "xlm-roberta")
 
 
-@pytest.mark.parametrize("family", KEYED_AS_STOCK)
+@pytest.mark.parametrize("family", CPU_ONLY)
 def test_a_study_runs_the_packed_step_and_reuses_a_prefix_of_the_stock_step(
     family, study, encoder, here, cli, tmp_path
 ):

@@ -11,7 +11,7 @@ from kit import files_in, rows_of, summary_of, warnings_of
 
 from nlichain.search.commands.demo import generated_pairs
 from nlichain.search.config.loader import Given, parse_study
-from nlichain.search.data.default_folds import MOST_PAIRS
+from nlichain.search.tuning.default_folds import MOST_PAIRS
 
 
 def write(path, pairs):

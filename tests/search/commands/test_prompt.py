@@ -9,7 +9,7 @@ from kit import NLICHAIN, eventually, rows_of, started, summary_of
 from llm_server import COST, completion, number, oracle, refusal
 
 from nlichain.search import run_curve, run_prompts
-from nlichain.search.report.prompting import overtakes
+from nlichain.search.report.sections.prompting import overtakes
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -163,7 +163,7 @@ def test_the_template_can_be_replaced(asking, server, cli, tmp_path):
 
 @pytest.mark.plots
 def test_the_curve_starts_from_the_few_shot_examples_and_meets_the_prompts_in_one_report(asking, server, here):
-    from nlichain.trainables.data.reader import read_pairs
+    from nlichain.trainables.data.reading.reader import read_pairs
 
     file, out = asking(shots=[10], limit=12)
     run_prompts(file, out)

@@ -8,10 +8,11 @@ import torch
 from kit import rewrite, rows_of, summary_of
 
 from nlichain.search import InputError, RunError, run_study
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.lock import locked
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.lock import locked
 from nlichain.trainables.common.store import Store
-from nlichain.trainables.models import packed, stock
+from nlichain.trainables.models import stock
+from nlichain.trainables.models.packed import classifier as packed
 
 pytestmark = pytest.mark.usefixtures("here")
 SEARCHED = {"trials": 14, "learning_rate": {"low": 1e-4, "high": 1e-2}, "batch_size": [8, 16], "prune": True}

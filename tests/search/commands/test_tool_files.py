@@ -12,8 +12,8 @@ from nlichain import run_study
 from nlichain.search.commands.demo import generated_pairs
 from nlichain.search.config.draft import PairsOptions, draft_study
 from nlichain.search.config.loader import parse_study, read_study
-from nlichain.search.data.splits import read_corpus
-from nlichain.trainables.data.columns import Layout
+from nlichain.search.study.data.corpus import read_corpus
+from nlichain.trainables.data.reading.columns import Layout
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
 

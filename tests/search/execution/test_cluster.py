@@ -16,8 +16,8 @@ from ray.cluster_utils import Cluster
 
 from nlichain.search import RunError, run_study
 from nlichain.search.config.loader import read_study
-from nlichain.search.execution import cluster, tune
-from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.execution.ray import cluster, tune
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.common.environment import local_ray_home, variables
 

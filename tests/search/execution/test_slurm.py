@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pytest
 
-from nlichain.search.execution import cluster
+from nlichain.search.execution.ray import cluster
 from nlichain.search.execution.slurm import batch, job
 
 SCRIPT = Path(__file__).parents[3] / "examples/study.sbatch"

@@ -4,7 +4,7 @@ import pytest
 from ray.air.execution._internal.actor_manager import RayActorManager
 from ray.exceptions import OutOfMemoryError, RayActorError
 
-from nlichain.search.execution.tune import surviving_memory_kills
+from nlichain.search.execution.ray.tune import surviving_memory_kills
 
 
 def test_a_worker_that_ray_kills_for_memory_is_a_lost_actor_to_tune():

@@ -14,10 +14,10 @@ import nlichain
 from nlichain import InputError
 from nlichain.search.commands.demo import generated_pairs
 from nlichain.search.config.loader import read_study
-from nlichain.search.report.advice import run_command
 from nlichain.search.report.findings import findings_of
-from nlichain.search.storage.directory import StudyDirectory
-from nlichain.search.storage.inputs import read_inputs
+from nlichain.search.report.sections.advice import run_command
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.inputs import read_inputs
 
 
 @pytest.fixture

@@ -53,7 +53,7 @@ def test_it_scores_as_transformers_does_and_exports(keeping, nli_encoder, here, 
 def test_it_is_scored_once_and_a_kept_head_is_part_of_the_study(keeping, nli_encoder, here, tmp_path):
     run_study(keeping(), tmp_path / "out")
     summary = run_study(keeping(search={"trials": 2}), tmp_path / "out")
-    assert [job.stage.untouched for job in here] == [True, False, False]
+    assert [job.stage.is_zero_shot for job in here] == [True, False, False]
     assert [trial["id"] for trial in summary["trials"]] == ["t000", "t001"]
     with pytest.raises(InputError, match="keep_head"):
         run_study(keeping(encoders=[str(nli_encoder)]), tmp_path / "out")

@@ -104,7 +104,7 @@ def test_the_display_counts_queued_stages_and_scoring(study, tmp_path, monkeypat
 
 
 def test_check_estimates_what_is_left_and_nothing_for_a_cluster(finished, cli, monkeypatch):
-    from nlichain.search.execution import cluster
+    from nlichain.search.execution.ray import cluster
     from nlichain.trainables.training import speed
 
     def checked(*flags):

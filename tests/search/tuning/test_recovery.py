@@ -6,7 +6,7 @@ import pytest
 from kit import small_study, summary_of
 
 from nlichain import run_curve, run_study
-from nlichain.trainables.models.packed import Packed
+from nlichain.trainables.models.packed.classifier import Packed
 
 HARM = {
     "deleted": lambda path: path.unlink(),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from kit import new_schedule, scored, simulate
 
-from nlichain.search.storage.directory import StudyDirectory
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.stage import Failure

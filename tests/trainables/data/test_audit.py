@@ -4,7 +4,7 @@ import random
 import pytest
 
 from nlichain.trainables.data.audit import audit
-from nlichain.trainables.data.features import features
+from nlichain.trainables.data.pair_kinds import features
 from nlichain.trainables.data.pairs import Pair, PairSet
 
 

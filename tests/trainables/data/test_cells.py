@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlichain.trainables import InputError
-from nlichain.trainables.data import records
-from nlichain.trainables.data.cells import written_out
-from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.data.reader import read_pairs
+from nlichain.trainables.data.formats import json_parser as records
+from nlichain.trainables.data.formats.cells import written_out
+from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.data.reading.reader import read_pairs
 
 ROWS = [
     {"premise": "Na is 128.", "hypothesis": "Sodium is low.", "label": "entailment"},

@@ -6,9 +6,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.data.places import Frame
-from nlichain.trainables.data.reader import read_pairs
+from nlichain.trainables.data.formats.locations import Frame
+from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.data.reading.reader import read_pairs
 
 TABLE = pd.DataFrame(
     {

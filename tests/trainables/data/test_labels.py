@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from nlichain.trainables import InputError
-from nlichain.trainables.data.columns import Layout
 from nlichain.trainables.data.labels import match_head
-from nlichain.trainables.data.reader import read_pairs
+from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.data.reading.reader import read_pairs
 
 NLI = ["entailment", "neutral", "contradiction"]
 

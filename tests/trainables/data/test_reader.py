@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlichain.trainables import InputError
-from nlichain.trainables.data import files
-from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.data.marks import strip_marks
-from nlichain.trainables.data.reader import read_pairs, with_unique_ids
-from nlichain.trainables.data.splits import nested_order, split_off
+from nlichain.trainables.data.formats import text_files as files
+from nlichain.trainables.data.preprocessing import strip_marks
+from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.data.reading.reader import read_pairs, with_unique_ids
+from nlichain.trainables.data.splitting import nested_order, split_off
 
 HEADER = ["id", "premise", "hypothesis", "label"]
 ROWS = [

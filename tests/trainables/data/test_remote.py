@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from nlichain.search.config.loader import read_study
-from nlichain.search.data.splits import read_corpus, read_target
+from nlichain.search.study.data.corpus import read_corpus, read_target
 from nlichain.trainables import InputError
-from nlichain.trainables.data import remote
+from nlichain.trainables.data.formats import remote
 
 CSV = b"premise,hypothesis,label\na,b,entailment\nc,d,neutral\n"
 SUM = hashlib.sha256(CSV).hexdigest()

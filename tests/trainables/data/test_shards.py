@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 
 from nlichain.trainables import InputError
-from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.data.reader import read_pairs
+from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.data.reading.reader import read_pairs
 
 
 def written(path, *rows, columns=""):

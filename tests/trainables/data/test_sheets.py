@@ -1,6 +1,6 @@
 import openpyxl
 
-from nlichain.trainables.data.reader import read_pairs
+from nlichain.trainables.data.reading.reader import read_pairs
 
 HEADER = ["patient_id", "premise", "hypothesis", "label"]
 

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlichain.trainables.data.pairs import Pair, PairSet
-from nlichain.trainables.data.splits import split_stratified
+from nlichain.trainables.data.splitting import split_stratified
 
 
 def pairs_of(labels, groups):

@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from nlichain.trainables import InputError
-from nlichain.trainables.data.columns import Layout
-from nlichain.trainables.data.reader import EveryPair, read_pairs
-from nlichain.trainables.data.votes import TIE, agreement
+from nlichain.trainables.data.annotations.votes import TIE, agreement
+from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.data.reading.reader import EveryPair, read_pairs
 
 E, N, C = "entailment", "neutral", "contradiction"
 OPINIONS = {"a": [N, E, E], "b": [C, C, C], "c": [E, N]}

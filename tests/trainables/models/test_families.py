@@ -11,7 +11,7 @@ import transformers as hf
 from kit import LABELS
 from tokenizers.pre_tokenizers import ByteLevel
 
-from nlichain.ensembling.export import Bundle, EnsembleConfig, Member, write_export
+from nlichain.ensembling.serving.export import Bundle, EnsembleConfig, Member, write_export
 from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.models.encoders import build_model, import_encoder, load_tokenizer, model_files
 from nlichain.trainables.models.heads import relabel

@@ -9,12 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kit import hyperparameters, random_examples, tiny_model, without_dropout
 
-from nlichain.trainables.models import kernels, packed
-from nlichain.trainables.models.families import ADAPTERS, is_packable, post_norm
-from nlichain.trainables.models.packed import Packed, agrees_with_stock
+from nlichain.trainables.models.families import ADAPTERS, is_packable
+from nlichain.trainables.models.packed import classifier as packed
+from nlichain.trainables.models.packed import kernels
+from nlichain.trainables.models.packed.classifier import Packed, agrees_with_stock
+from nlichain.trainables.models.packed.families import post_norm
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
-from nlichain.trainables.stage import KEYED_AS_STOCK
 from nlichain.trainables.training import devices
 from nlichain.trainables.training.stepper import Stepper
 
@@ -139,7 +140,11 @@ def test_other_families_take_the_stock_path():
 
 def test_a_family_that_has_not_run_on_a_gpu_takes_the_stock_step_there():
     packed_there = {family for family in ADAPTERS if is_packable(tiny_model(family).config, on_gpu=True)}
-    assert packed_there == ADAPTERS.keys() - KEYED_AS_STOCK == {"bert", "roberta", "distilbert", "electra"}
+    assert (
+        packed_there
+        == ADAPTERS.keys() - {"deberta-v2", "modernbert", "xlm-roberta"}
+        == {"bert", "roberta", "distilbert", "electra"}
+    )
 
 
 @pytest.mark.parametrize(

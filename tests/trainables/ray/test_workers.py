@@ -5,11 +5,12 @@ import pytest
 import ray
 from kit import LABELS, first_job, random_examples, tiny_model
 
-from nlichain.search.execution.cluster import Machines, local_ray
+from nlichain.search.execution.ray.cluster import Machines, local_ray
 from nlichain.trainables.common.store import Store
+from nlichain.trainables.models.tokens import length_batches
 from nlichain.trainables.ray.workers import WorkerGroup
 from nlichain.trainables.stage import load_probabilities
-from nlichain.trainables.training.batches import StageData, gold_key, length_batches, tokens_key
+from nlichain.trainables.training.batches import StageData, gold_key, tokens_key
 from nlichain.trainables.training.run_stage import run_stage
 
 

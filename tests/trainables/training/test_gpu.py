@@ -9,13 +9,13 @@ import torch
 from kit import first_job, hyperparameters, random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.common.store import Store
-from nlichain.trainables.models import packed
-from nlichain.trainables.models.families import ADAPTERS
+from nlichain.trainables.models.packed import classifier as packed
+from nlichain.trainables.models.packed.families import ADAPTERS
+from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.stage import load_probabilities
 from nlichain.trainables.training import devices, gpus
 from nlichain.trainables.training.batches import StageData
-from nlichain.trainables.training.prediction import predict
 from nlichain.trainables.training.run_stage import run_stage
 from nlichain.trainables.training.stepper import Stepper
 

@@ -3,7 +3,7 @@ import pytest
 import torch
 from kit import hyperparameters, random_examples, tiny_model, without_dropout
 
-from nlichain.trainables.models.packed import Packed
+from nlichain.trainables.models.packed.classifier import Packed
 from nlichain.trainables.training.devices import new_accelerator
 from nlichain.trainables.training.optimizer import ClippingAdamW
 from nlichain.trainables.training.stepper import Stepper

@@ -9,7 +9,7 @@ import transformers as hf
 from kit import LABELS, hyperparameters, tiny_model
 
 from nlichain.ensembling import predict_pairs
-from nlichain.ensembling.export import Bundle, EnsembleConfig, Member, write_export
+from nlichain.ensembling.serving.export import Bundle, EnsembleConfig, Member, write_export
 from nlichain.search.commands.demo import generated_pairs
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.labels import match_head

@@ -3,7 +3,7 @@ from kit import LABELS, random_examples, tiny_model
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from nlichain.trainables.models.encoders import model_files
-from nlichain.trainables.models.packed import Packed
+from nlichain.trainables.models.packed.classifier import Packed
 from nlichain.trainables.training.speed import seconds_per_token
 
 

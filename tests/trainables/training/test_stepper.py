@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from kit import hyperparameters, random_examples, tiny_model, without_dropout
 
-from nlichain.trainables.training.devices import choose_step, new_accelerator
+from nlichain.trainables.models.step import choose_step
+from nlichain.trainables.training.devices import new_accelerator
 from nlichain.trainables.training.loop import schedule
 from nlichain.trainables.training.recipe import freeze, set_dropout
 from nlichain.trainables.training.stepper import Stepper

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from kit import new_schedule, scored, simulate
 
-from nlichain.search.storage.records import Prefix
+from nlichain.search.study.records import PrefixRecord
 from nlichain.trainables.stage import Failure
 
 RANGE = {"low": 1e-5, "high": 1e-2}
@@ -24,7 +24,7 @@ def trials_after(file, out, result_of, slots=2, seed=0):
 @pytest.mark.parametrize("kind", ["diverged", "error", "lost", "in trials alone"])
 def test_an_encoder_that_always_fails_gets_at_most_four_trials(study, tmp_path, rates, chains, kind):
     def result_of(stage, item):
-        if stage.encoder == "good" or (kind == "in trials alone" and isinstance(item, Prefix)):
+        if stage.encoder == "good" or (kind == "in trials alone" and isinstance(item, PrefixRecord)):
             return scored(0.7)
         return Failure(kind.replace("in trials alone", "memory"), "broken")
 
@@ -39,7 +39,9 @@ def test_an_encoder_that_always_fails_gets_at_most_four_trials(study, tmp_path, 
 
 def test_an_encoder_that_only_needs_a_lower_rate_is_not_dropped(study, tmp_path):
     def result_of(stage, item):
-        diverges = stage.encoder == "large" and stage.settings.learning_rate > 1e-4 and not isinstance(item, Prefix)
+        diverges = (
+            stage.encoder == "large" and stage.settings.learning_rate > 1e-4 and not isinstance(item, PrefixRecord)
+        )
         return Failure("diverged", "diverged") if diverges else scored(0.7)
 
     for seed, slots in enumerate((1, 2, 8)):
@@ -66,7 +68,7 @@ def test_the_search_leaves_the_rates_that_diverge(study, tmp_path):
 @pytest.mark.parametrize("slots", [1, 2, 16])
 def test_a_failed_prefix_costs_one_trial(study, tmp_path, rates, slots):
     def result_of(stage, item):
-        return Failure("diverged", "diverged") if isinstance(item, Prefix) else scored(0.7)
+        return Failure("diverged", "diverged") if isinstance(item, PrefixRecord) else scored(0.7)
 
     trials, ran = trials_after(study(search={"trials": 24, "learning_rate": rates}), tmp_path / "out", result_of, slots)
     assert Counter((trial.chain, trial.status) for trial in trials) == {((), "finished"): 23, (("first",), "failed"): 1}

@@ -1,0 +1,1 @@
+"""Scores predictions: metrics with intervals, and significance tests."""

@@ -1,0 +1,1 @@
+"""Selects an ensemble's members, operator and temperature from their dev probabilities."""

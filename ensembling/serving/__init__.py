@@ -1,0 +1,1 @@
+"""Writes an export, and predicts with one."""

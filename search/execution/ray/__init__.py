@@ -1,0 +1,1 @@
+"""The driver's side of Ray: the cluster, and the adapter to Tune."""

@@ -1,0 +1,1 @@
+"""The report's sections, one in each file."""

@@ -1,0 +1,1 @@
+"""Combines several annotators' labels of one pair, and reads labelling tools' exports."""

@@ -1,0 +1,1 @@
+"""Reads files, addresses and frames as rows of cells."""

@@ -1,0 +1,58 @@
+"""Everything that happens to a pair's text before the tokenizer."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
+
+# De-identification marks: MIMIC-III's `[** **]` and MIMIC-IV's `___`.
+MARK = re.compile(r"\[\*\*(?:(?!\[\*\*).){0,200}?\*\*\]|(?<!_)(?:___)+(?!_)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How a model reads text. Training, scoring and serving all apply the same value.
+
+    Attributes:
+        strip_deid: Whether de-identification marks are removed.
+        max_length: The most tokens of a pair that the model reads.
+    """
+
+    strip_deid: bool = True
+    max_length: int = 256
+
+    def clean(self, text: str) -> str:
+        """Return one premise or hypothesis as the tokenizer receives it."""
+        text = clean_text(text)
+        return strip_marks(text) if self.strip_deid else text
+
+    def apply(self, texts: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+        """Return each (premise, hypothesis) as the tokenizer receives it."""
+        return [(self.clean(premise), self.clean(hypothesis)) for premise, hypothesis in texts]
+
+    def for_encoder(self, positions: int) -> Self:
+        """Return this value with `max_length` lowered to the number of positions that an encoder has."""
+        return replace(self, max_length=min(self.max_length, positions))
+
+    def as_code(self) -> list[str]:
+        """Return the lines of a standalone function `clean`, for users who run an export without nlichain."""
+        lines = ["import unicodedata", "", "", "def clean(text):"]
+        lines.append('    text = unicodedata.normalize("NFC", text).strip()')
+        if not self.strip_deid:
+            return [*lines, "    return text"]
+        lines.append(f'    bare, marks = re.subn(r"{MARK.pattern}", "", text, flags=re.DOTALL)')
+        return ["import re", *lines, '    return " ".join(bare.split()) if marks else text']
+
+
+def clean_text(text: str) -> str:
+    """Return the text in Unicode NFC, without white space at either end."""
+    return unicodedata.normalize("NFC", text).strip()
+
+
+def strip_marks(text: str) -> str:
+    """Remove de-identification marks. A mark inside a word leaves no space: `a[** Location **]e` becomes `ae`."""
+    if "[**" not in text and "___" not in text:
+        return text
+    cleaned, n_marks = MARK.subn("", text)
+    return " ".join(cleaned.split()) if n_marks else text

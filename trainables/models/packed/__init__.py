@@ -1,0 +1,1 @@
+"""The padding-free forward pass: its kernels, and one adapter for each encoder family."""

@@ -1,0 +1,31 @@
+"""The encoder families that the packed step covers: one adapter each."""
+
+from typing import Any
+
+from nlichain.trainables.models.packed.families.adapter import Adapter
+from nlichain.trainables.models.packed.families.bert import Bert
+from nlichain.trainables.models.packed.families.deberta import Deberta
+from nlichain.trainables.models.packed.families.distilbert import DistilBert
+from nlichain.trainables.models.packed.families.electra import Electra
+from nlichain.trainables.models.packed.families.modernbert import ModernBert
+from nlichain.trainables.models.packed.families.roberta import Roberta
+from nlichain.trainables.models.packed.families.xlm_roberta import XlmRoberta
+
+ADAPTERS: dict[str, type[Adapter]] = {
+    "bert": Bert,
+    "deberta-v2": Deberta,
+    "distilbert": DistilBert,
+    "electra": Electra,
+    "modernbert": ModernBert,
+    "roberta": Roberta,
+    "xlm-roberta": XlmRoberta,
+}
+
+
+def is_packable(config: Any, on_gpu: bool = False) -> bool:
+    return (
+        config.model_type in ADAPTERS
+        and (ADAPTERS[config.model_type].on_gpu or not on_gpu)
+        and getattr(config, "position_embedding_type", "absolute") == "absolute"
+        and not getattr(config, "is_decoder", False)
+    )

@@ -1,0 +1,14 @@
+"""RoBERTa: BERT's layers, with positions that start after the padding token's id."""
+
+from torch import Tensor
+
+from nlichain.trainables.models.packed.families.bert import Bert
+from nlichain.trainables.models.packed.forward import PackedBatch
+
+
+class Roberta(Bert):
+    def positions(self, batch: PackedBatch) -> Tensor:
+        return batch.positions + (self.body.embeddings.padding_idx + 1)
+
+    def classify(self, first: Tensor) -> Tensor:
+        return self.model.classifier(first[:, None])
