@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from nlichain.trainables.data.labels import LATER_NAMES, is_unnamed, label_name, meaning_of
 
 Match = Sequence[int | None]  # from `match_head`
+HEAD_FIT_PAIRS = 512  # the largest number of training pairs that a merged output is fitted on
 RIDGE = 0.001  # times the features' total variance
 
 

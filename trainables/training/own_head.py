@@ -12,7 +12,7 @@ from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.metrics import score
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.models.encoders import Model
-from nlichain.trainables.models.heads import Match, merge, relabel
+from nlichain.trainables.models.heads import HEAD_FIT_PAIRS, Match, merge, relabel
 from nlichain.trainables.models.prediction import Heartbeat
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
@@ -20,12 +20,12 @@ from nlichain.trainables.stage import Epoch, Outcome, Stage
 from nlichain.trainables.training.batches import Examples
 from nlichain.trainables.training.loop import Snapshot
 
-FITTED_ON = 512  # pairs, at most
+FITTED_ON = HEAD_FIT_PAIRS
 
 
 def adapt_head(model: Model, match: Match, stage: Stage, train: Tokens, heartbeat: Heartbeat) -> None:
     """Turn the model's head into one for the stage's labels, the same on every worker."""
-    rows = np.random.default_rng(derive_seed(stage.settings.seed, "fit")).permutation(len(train))[:FITTED_ON]
+    rows = np.random.default_rng(derive_seed(stage.settings.seed, "fit")).permutation(len(train))[:HEAD_FIT_PAIRS]
     rows = rows[np.argsort(-train.lengths[rows], kind="stable")]
     classifier, size = Classifier(model.eval()), min(stage.settings.batch_size, 16)
 
