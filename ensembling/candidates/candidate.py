@@ -1,0 +1,88 @@
+"""The record of one model of any kind: its files, its cost and its predictions on each split."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nlichain.ensembling.evaluation.significance import NONE
+from nlichain.trainables.data.preprocessing import Preprocessing
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What a prompted model used to answer one split, summed over the repeats. None means unknown."""
+
+    unparsed: dict[str, int]  # the number of replies that name no label, by reason
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    cost: float | None  # in the unit of the model's `price_per_million`
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One model's probabilities on one split.
+
+    Attributes:
+        probabilities: An array [repeats, pairs, labels], with the labels in alphabetical order. A model that gives only
+            a label has a probability of 1 for it, and a reply that names no label is a row of zeros.
+        rows: The rows of the split that were predicted, in ascending order, or None for all of them.
+        usage: The tokens and money that a prompted model used.
+    """
+
+    probabilities: np.ndarray
+    rows: tuple[int, ...] | None = None
+    usage: Usage | None = None
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The index of each predicted label, as an array [repeats, pairs]. `NONE` stands for no label."""
+        return np.where(self.probabilities.any(-1), self.probabilities.argmax(-1), NONE)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The time that a model took on one worker of its study. Both figures are sums over its fold models."""
+
+    training_seconds: float = 0.0
+    seconds_per_pair: float = 0.0  # to predict
+
+
+@dataclass(frozen=True)
+class FineTuning:
+    """How an encoder was fine-tuned."""
+
+    chain: tuple[str, ...]  # the intermediate sets that it trained on before the target
+    params: dict[str, bool | int | float | str]  # the searched hyperparameters
+    prefix_seed: int = 0  # which run of the intermediate stages it started from
+    cut_to: int | None = None  # its number of epochs, if a time limit shortened it
+    size: int | None = None  # its number of training pairs, if it is a point of the learning curve
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model of any kind, with its predictions on each split.
+
+    Attributes:
+        id: A name that is unique in its study, such as `t003`.
+        kind: The name of its kind, which is a key of `KINDS`.
+        source: What it was made from: an encoder's name, a prompted model's name, or its kind's title.
+        preprocessing: How it reads text, or None for another tool's predictions.
+        fine_tuning: How it was fine-tuned, or None if it was not.
+        settings: Whatever else tells it from other candidates of its kind, such as the number of shots.
+        files: For each of its fold models, or for its one model, the store entries that hold the files.
+        cost: The time that it took.
+        predictions: Its predictions, by the name of the split.
+    """
+
+    id: str
+    kind: str
+    source: str
+    preprocessing: Preprocessing | None = None
+    fine_tuning: FineTuning | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    files: tuple[tuple[str, ...], ...] = ()
+    cost: Cost = Cost()
+    predictions: Mapping[str, Predictions] = field(default_factory=dict)

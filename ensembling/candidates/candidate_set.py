@@ -1,0 +1,115 @@
+"""A study's candidates, together with the true labels that score them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from nlichain.ensembling.candidates.candidate import Candidate, Predictions
+from nlichain.ensembling.candidates.kind import Kind
+from nlichain.ensembling.candidates.kinds import EXTERNAL, KINDS
+from nlichain.ensembling.evaluation.predictions import Pool, has_labels, read_pool
+from nlichain.ensembling.evaluation.significance import Scored
+from nlichain.trainables.common.split_names import DEV, TEST
+
+
+@dataclass(frozen=True)
+class CandidateSet:
+    """Candidates, and the labelled splits on which they are scored.
+
+    Attributes:
+        candidates: The candidates, by id.
+        truth: For each labelled split, its ids, labels and groups. These pools hold no probabilities.
+    """
+
+    candidates: Mapping[str, Candidate]
+    truth: Mapping[str, Pool]
+
+    def __getitem__(self, candidate_id: str) -> Candidate:
+        return self.candidates[candidate_id]
+
+    @property
+    def reported_split(self) -> str:
+        """The name of the split whose scores are reported: test if it is labelled, and otherwise dev."""
+        return TEST if TEST in self.truth else DEV
+
+    @property
+    def selectable(self) -> list[Candidate]:
+        """The candidates that an ensemble may have as members, in the order of their ids."""
+        candidates = (self.candidates[candidate_id] for candidate_id in sorted(self.candidates))
+        return [model for model in candidates if KINDS[model.kind].selectable and DEV in model.predictions]
+
+    def of_kind(self, kind: Kind, split: str = DEV) -> list[Candidate]:
+        """Return the candidates of this kind that have predictions on this split."""
+        return [model for model in self.candidates.values() if model.kind == kind.name and split in model.predictions]
+
+    def with_candidates(self, candidates: Iterable[Candidate]) -> Self:
+        """Return a set of these candidates, with the same true labels."""
+        return replace(self, candidates={candidate.id: candidate for candidate in candidates})
+
+    def pool(self, split: str) -> Pool:
+        """Return the true labels of a split, with every selectable candidate's probabilities on it."""
+        probabilities = {
+            model.id: model.predictions[split].probabilities[0]
+            for model in self.selectable
+            if split in model.predictions
+        }
+        return replace(self.truth[split], probabilities=probabilities)
+
+    def common_rows(self, candidates: Iterable[Candidate], split: str) -> np.ndarray:
+        """Return the rows of a split that all of these candidates predicted, in ascending order."""
+        samples = (model.predictions[split].rows for model in candidates)
+        all_rows = np.arange(len(self.truth[split].ids))
+        return reduce(np.intersect1d, (np.array(rows) for rows in samples if rows is not None), all_rows)
+
+    def scored(self, candidates: Sequence[Candidate], split: str, rows: np.ndarray | None = None) -> Scored:
+        """Score candidates on a split, as repeats of one model.
+
+        Args:
+            candidates: One candidate, or several that differ only in their seed.
+            split: The name of a labelled split.
+            rows: The rows to score, which all of the candidates must have predicted. The default is all such rows.
+        """
+        rows = self.common_rows(candidates, split) if rows is None else rows
+        labels = []
+        for predictions in (model.predictions[split] for model in candidates):
+            positions = rows if predictions.rows is None else np.searchsorted(predictions.rows, rows)
+            labels.append(predictions.labels[:, positions])
+        truth = self.truth[split]
+        groups = np.unique(truth.groups[rows], return_inverse=True)[1]
+        sample = replace(truth, ids=[truth.ids[row] for row in rows], gold=truth.gold[rows], groups=groups)
+        return Scored(sample, np.concatenate(labels))
+
+
+def read_predictions_folder(
+    folder: Path,
+    labels: tuple[str, ...] | None = None,
+    leave_out: Collection[str] = (),
+    label_files: Mapping[str, Path] | None = None,
+) -> CandidateSet:
+    """Read a predictions folder. Each model's files become one candidate of the kind `external`.
+
+    Args:
+        folder: The folder that holds `dev/`, and optionally `test/`.
+        labels: The label names in alphabetical order. By default they are taken from the files' columns.
+        leave_out: The names of models whose files are not read.
+        label_files: By split, a file to read in place of its `labels.csv`.
+    """
+    truth: dict[str, Pool] = {}
+    predictions: dict[str, dict[str, Predictions]] = {}
+    for split in (DEV, TEST):
+        label_file = (label_files or {}).get(split, folder / split / "labels.csv")
+        if split == DEV or has_labels(label_file):
+            pool = read_pool(folder / split, labels, leave_out, label_file)
+            labels = pool.labels
+            truth[split] = replace(pool, probabilities={})
+            for name, probabilities in pool.probabilities.items():
+                predictions.setdefault(name, {})[split] = Predictions(probabilities[None])
+    candidates = {
+        name: Candidate(name, EXTERNAL.name, EXTERNAL.title, predictions=by_split)
+        for name, by_split in predictions.items()
+    }
+    return CandidateSet(candidates, truth)

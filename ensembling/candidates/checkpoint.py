@@ -1,0 +1,76 @@
+"""Predicts with a Transformers checkpoint: the back end of fine-tuned and zero-shot candidates."""
+
+import hashlib
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+import numpy as np
+import torch
+
+from nlichain.ensembling.candidates.kind import Files, Texts
+from nlichain.trainables.common.errors import InputError, RunError
+from nlichain.trainables.data.labels import match_head
+from nlichain.trainables.data.preprocessing import Preprocessing
+from nlichain.trainables.models.encoders import build_model, load_tokenizer, stored_labels
+from nlichain.trainables.models.heads import merge
+from nlichain.trainables.models.memory import is_out_of_memory
+from nlichain.trainables.models.prediction import predict
+from nlichain.trainables.models.step import choose_step
+from nlichain.trainables.models.tokens import Tokens, tokenize
+
+WEIGHTS, CONFIG = "model.safetensors", "config.json"
+_SAMPLE = [("A first sentence.", "A second."), ("Another, and longer one.", "Short.")]  # to check the forward pass
+
+
+class _SharedTokenizer:
+    """A tokenizer that remembers its last result, so that the models which share it tokenise each text once."""
+
+    def __init__(self, files: Files, max_length: int) -> None:
+        self._tokenizer = load_tokenizer(files)
+        self._max_length = max_length
+        self._last: tuple[Texts, Tokens] | None = None
+
+    def __call__(self, texts: Texts) -> Tokens:
+        last = self._last
+        if last is None or last[0] != texts:
+            last = self._last = list(texts), tokenize(self._tokenizer, texts, self._max_length)
+        return last[1]
+
+
+_tokenizers: WeakValueDictionary[tuple[object, ...], _SharedTokenizer] = WeakValueDictionary()
+
+
+def _shared_tokenizer(files: Files, max_length: int) -> _SharedTokenizer:
+    key = (max_length, *(hashlib.sha256(files[name]).digest() for name in sorted(files.keys() - {WEIGHTS, CONFIG})))
+    tokenizer = _tokenizers.get(key)
+    if tokenizer is None:
+        without_weights = {name: data for name, data in files.items() if name != WEIGHTS}
+        tokenizer = _tokenizers[key] = _SharedTokenizer(without_weights, max_length)
+    return tokenizer
+
+
+class CheckpointBackend:
+    """One checkpoint in memory, on a GPU if there is one."""
+
+    def __init__(self, files: Files, labels: Sequence[str], preprocessing: Preprocessing) -> None:
+        match = match_head(stored_labels(files), labels)  # a zero-shot model keeps its checkpoint's labels
+        if match is None:
+            raise InputError("A member's labels do not match the ensemble's labels. Copy the export again.")
+        self._match = match
+        self._tokenize = _shared_tokenizer(files, preprocessing.max_length)
+        model = build_model(files).to("cuda" if torch.cuda.is_available() else "cpu").eval()
+        self._classifier, _ = choose_step(model, "tuned", self._tokenize(_SAMPLE), None)
+
+    def __call__(self, texts: Texts) -> np.ndarray:
+        """Return the probabilities of preprocessed texts, as an array [pairs, labels]."""
+        tokens = self._tokenize(texts)
+        try:
+            probabilities = predict(self._classifier, tokens)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise RunError(
+                "Prediction ran out of memory, even with one pair at a time. Free some memory, export one model with "
+                "--single, or export fewer members after `nlichain select DIR --max-members N`."
+            ) from None
+        return merge(probabilities.cpu().double().numpy(), self._match)

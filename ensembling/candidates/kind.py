@@ -1,0 +1,39 @@
+"""What a kind of candidate declares. Imports no torch."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from nlichain.trainables.data.preprocessing import Preprocessing
+
+Files = dict[str, bytes]  # one model's files, by name
+Texts = Sequence[tuple[str, str]]  # (premise, hypothesis)
+Backend = Callable[[Texts], np.ndarray]  # from preprocessed texts to probabilities [pairs, labels]
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of candidate.
+
+    Attributes:
+        name: Its name in study folders and exports.
+        letter: The letter that begins the ids of its candidates, as in `t003`.
+        title: Its name in the report.
+        selectable: Whether an ensemble may have it as a member. It must then predict every pair of dev once.
+        load: Takes one model's files, the labels in the order wanted, and the preprocessing, and returns a function
+            that predicts. A kind without it cannot be exported.
+        fit: Takes preprocessed training texts and their labels, and returns one model's files. `nlichain run` calls it
+            in the driver, once for each fold. It is None for the kinds that the search, `curve` and `prompt` make.
+    """
+
+    name: str
+    letter: str
+    title: str
+    selectable: bool = True
+    load: Callable[[Files, Sequence[str], Preprocessing], Backend] | None = None
+    fit: Callable[[Texts, Sequence[str]], Files] | None = None
+
+    def id(self, number: int) -> str:
+        """Return the id of this kind's candidate with this number."""
+        return f"{self.letter}{number:03d}"

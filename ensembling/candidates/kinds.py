@@ -1,0 +1,30 @@
+"""The registry of the kinds of candidate. docs/architecture.md shows how to add one."""
+
+from collections.abc import Sequence
+
+from nlichain.ensembling.candidates.kind import Backend, Files, Kind
+from nlichain.trainables.data.preprocessing import Preprocessing
+
+
+def _load_checkpoint(files: Files, labels: Sequence[str], preprocessing: Preprocessing) -> Backend:
+    from nlichain.ensembling.candidates.checkpoint import CheckpointBackend  # imports torch
+
+    return CheckpointBackend(files, labels, preprocessing)
+
+
+TRIAL = Kind("trial", "t", "fine-tuned", load=_load_checkpoint)
+ZERO_SHOT = Kind("zero_shot", "z", "zero-shot", load=_load_checkpoint)
+CURVE = Kind("curve", "c", "fine-tuned on a sample", selectable=False)
+PROMPTED = Kind("prompted", "p", "prompted", selectable=False)
+EXTERNAL = Kind("external", "", "another tool's predictions")
+
+KINDS: dict[str, Kind] = {
+    kind.name: kind
+    for kind in (
+        TRIAL,
+        ZERO_SHOT,
+        CURVE,
+        PROMPTED,
+        EXTERNAL,
+    )
+}

@@ -1,0 +1,26 @@
+"""The entry point of an export that was logged to MLflow. Logged models name this module, so it keeps its name."""
+
+from pathlib import Path
+from typing import Any
+
+from nlichain.ensembling.serving.export import read_export
+from nlichain.ensembling.serving.predictor import Predictor
+
+
+class MlflowModel:
+    """An export behind MLflow's `pyfunc` interface."""
+
+    def __init__(self, folder: Path) -> None:
+        self._predictor = Predictor(read_export(folder))
+
+    def predict(self, frame: Any) -> Any:
+        """Return a data frame of `label` and each label's probability, for one of `premise` and `hypothesis`."""
+        labels = self._predictor.config.labels
+        probabilities = self._predictor.probabilities(list(zip(frame["premise"], frame["hypothesis"], strict=True)))
+        predicted = [labels[index] for index in probabilities.argmax(1)]
+        return type(frame)({"label": predicted, **dict(zip(labels, probabilities.T, strict=True))})
+
+
+def _load_pyfunc(path: str) -> MlflowModel:
+    """Load the export at `path`. MLflow calls this function by its name."""
+    return MlflowModel(Path(path))
