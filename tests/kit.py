@@ -232,7 +232,7 @@ def new_schedule(file, out, plan=None):
     study, directory = read_study(file).study, StudyDirectory(out)
     encoders = {e.name: Encoder(e.name, e.name, None, "", "bert", True, True, 1, 64, None) for e in study.encoders}
     made, trials = (plan or Plan)(study, read_corpus(study), encoders), directory.trials()
-    sampler = SearchSampler(study, study.search.trials, trials)
+    sampler = SearchSampler(made, study.search.trials, trials)
     return Schedule(made, directory, directory.store, sampler, trials, lambda _: None, lambda _: None)
 
 

@@ -61,7 +61,7 @@ def run(
             directory.save(trial)
             trials.insert(sum(each.is_zero_shot for each in trials), trial)
         for _ in range(RESTORE_ROUNDS):
-            trials = runner.run(SearchSampler(plan.study, _budget(session), trials), trials)
+            trials = runner.run(SearchSampler(plan, _budget(session), trials), trials)
             selection = select_study(directory, inputs, trials, stored_options(directory, inputs, trials, progress))
             if selection is None or any(trial.status == "running" for trial in trials):
                 break

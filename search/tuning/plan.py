@@ -62,6 +62,14 @@ class Plan:
             if keeps is True and not self.head_fits(name):
                 raise self._unfit_head(name)
 
+    def for_seed(self, configuration: Configuration) -> Configuration:
+        """Return the configuration that a trial's seed is derived from: it names the encoder by its `seed_name`.
+
+        Two paths to the same folder then give the same seeds.
+        """
+        encoder = self.encoders[configuration.encoder]
+        return configuration._replace(encoder=encoder.seed_name or encoder.name)
+
     def head_fits(self, encoder: str) -> bool:
         return match_head(self.encoders[encoder].head or (), self.corpus.labels) is not None
 

@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
-from nlichain.search.config.space import Configuration, Params, SearchSpace
+from nlichain.search.config.space import Configuration, Params
 from nlichain.search.study.records import Trial
+from nlichain.search.tuning.plan import Plan
 from nlichain.trainables.common.hashing import derive_seed
 
 
 class GridSampler:
-    def __init__(self, space: SearchSpace, seed: int) -> None:
-        self._space, self._seed, self._trials = space, seed, dict[str, Trial]()
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._space = plan.space
+        self._trials: dict[str, Trial] = {}
 
     def propose(
         self, number: int, allowed: Sequence[Configuration], owed: Sequence[Configuration], params: Params | None = None
@@ -28,11 +31,13 @@ class GridSampler:
         combinations = [
             (config, *each.values()) for each in ([params] if params else self._space.grid or ()) for config in allowed
         ]
-        config, *values = chosen = min(
+        config, *values = min(
             combinations, key=lambda each: (0 < failures[each] == runs[each], runs[each], by_config[each[0]])
         )
         # The seed is the combination's own and its repeat's, so it does not depend on the order of the trials.
-        seed = next(seed for repeat in count() if (seed := derive_seed(self._seed, chosen, repeat)) not in seeds)
+        hashed = (self._plan.for_seed(config), *values)
+        candidates = (derive_seed(self._plan.study.seed, hashed, repeat) for repeat in count())
+        seed = next(seed for seed in candidates if seed not in seeds)
         return config, dict(zip(self._space.dimensions, values, strict=True)), seed
 
     def _combination(self, trial: Trial) -> tuple[Any, ...]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence, Set
 from itertools import count
 
-from nlichain.search.config.schema import Study
-from nlichain.search.config.space import Configuration, Params, SearchSpace
+from nlichain.search.config.space import Configuration, Params
 from nlichain.search.study.records import Trial
+from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.pruning import Pruner, is_hopeless
 from nlichain.search.tuning.samplers import coverage
 from nlichain.search.tuning.samplers.failures import Prospects
@@ -14,9 +14,10 @@ from nlichain.search.tuning.samplers.tpe import TpeSampler
 
 
 class SearchSampler:
-    def __init__(self, study: Study, budget: int, recorded: Sequence[Trial]) -> None:
-        self._space, self._budget = SearchSpace.of(study), budget
-        self._sampler = (GridSampler if self._space.grid else TpeSampler)(self._space, study.seed)
+    def __init__(self, plan: Plan, budget: int, recorded: Sequence[Trial]) -> None:
+        study = plan.study
+        self._space, self._budget = plan.space, budget
+        self._sampler = GridSampler(plan) if self._space.grid else TpeSampler(self._space, study.seed)
         self._prunes = study.search.prune
         self._pruner = Pruner() if self._prunes and not study.target.folds else None
         self._draws_first = study.training.recipe == "classic"
