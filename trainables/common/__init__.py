@@ -1,1 +1,1 @@
-"""What every layer uses: the store, errors, hashing, environment variables and metrics."""
+"""Code that every layer uses: the store, the atomic writer, downloads, errors, hashing, settings and metrics."""

@@ -1,9 +1,8 @@
-"""What has been downloaded: in the user's own cache, or in one that `nlichain fetch` filled."""
+"""The cache of downloaded models and data: either the user's default cache, or one that `nlichain fetch` filled."""
 
 import json
 import os
 import shutil
-import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,77 +11,102 @@ from typing import Any, NamedTuple, Self
 
 from platformdirs import user_cache_path
 
+from nlichain.trainables.common.drafts import atomically, draft_for, publish
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import check_format
 
 FORMAT = 1
-FOLDER, MARK, RECORD = "downloads", "fetched.json", "record.json"
+FOLDER = "downloads"
+FETCHED_MARKER = "fetched.json"
+RECORD = "record.json"
 
 
-class Item(NamedTuple):
+class Download(NamedTuple):
+    """One downloaded model or data set, with the paths of its files."""
+
     folder: Path
     files: list[Path]
-    commit: str | None  # of a model
+    commit: str | None  # the hub revision, if it is a model
 
 
 @dataclass(frozen=True)
 class Downloads:
+    """A folder that holds downloads by name.
+
+    Attributes:
+        fetched: Whether `nlichain fetch` filled the folder. Anything that it lacks is then reported as missing, and
+            the network is never tried.
+        offline: Whether further downloads are forbidden.
+    """
+
     folder: Path
-    fetched: bool = False  # by `fetch`: what is not here is then missing, and the network is never tried
-    offline: bool = False  # whether nothing more may be downloaded
+    fetched: bool = False
+    offline: bool = False
 
     @classmethod
     def of(cls, cache: str | os.PathLike[str] | None = None, offline: bool = False) -> Self:
-        """For a command with this --cache."""
-        if cache is not None and _record(folder := Path(os.path.expanduser(cache), FOLDER).absolute(), MARK):  # noqa: PTH111
-            return cls(folder, fetched=True, offline=True)
+        """Return the downloads in `cache` if `nlichain fetch` filled it, and otherwise the user's default cache."""
+        if cache is not None:
+            folder = Path(os.path.expanduser(cache), FOLDER).absolute()  # noqa: PTH111 (Path raises on ~name)
+            if _read_record(folder / FETCHED_MARKER):
+                return cls(folder, fetched=True, offline=True)
         return cls(user_cache_path("nlichain") / FOLDER, offline=offline)
 
     def mark_fetched(self) -> None:
-        with self._writing():
+        """Record that `nlichain fetch` filled this folder, so that commands that use it stay offline."""
+        with self._reporting_write_errors():
             self.folder.mkdir(parents=True, exist_ok=True)
-            (self.folder / MARK).write_text(json.dumps({"format": FORMAT}))
+            with atomically(self.folder / FETCHED_MARKER) as draft:
+                draft.write_text(json.dumps({"format": FORMAT}))
 
-    def find(self, name: str) -> Item | None:
-        """None too where a copy of the cache has lost a file, or cut one short."""
+    def find(self, name: str) -> Download | None:
+        """Return the download with this name, or None if it is absent or a file is missing or has the wrong size."""
         folder = self.folder / name / "files"
         with suppress(OSError, LookupError, AttributeError):
-            record = _record(folder.parent, RECORD)
+            record = _read_record(folder.parent / RECORD)
             if all((folder / file).stat().st_size == size for file, size in record["files"].items()):
-                return Item(folder, [folder / file for file in record["files"]], record["commit"])
+                return Download(folder, [folder / file for file in record["files"]], record["commit"])
         return None
 
-    def add(self, name: str, fill: Callable[[Path], object], commit: str | None = None) -> Item:
-        """`fill` gets an empty folder, which becomes the item whole or not at all."""
-        final, stale = self.folder / name, self.find(name) is not None
-        folder = (draft := final.with_name(f".{uuid.uuid4().hex}.part")) / "files"
-        try:
-            with self._writing():
-                folder.mkdir(parents=True)
-                fill(folder)
-                files = sorted(path for path in folder.rglob("*") if path.is_file())
-                sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
-                (draft / RECORD).write_text(json.dumps({"format": FORMAT, "commit": commit, "files": sizes}))
-                if stale or not self.find(name):  # else another command was quicker, and may be reading it
-                    shutil.rmtree(final, ignore_errors=True)
-                    draft.rename(final)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        return Item(final / "files", [final / "files" / file for file in sizes], commit)
+    def add(self, name: str, fill: Callable[[Path], object], commit: str | None = None) -> Download:
+        """Store a download atomically under `name`, replacing any earlier one, and return it.
+
+        Args:
+            name: The download's path inside the cache.
+            fill: A function that writes the files into the empty folder that it is given.
+            commit: The hub revision, if the download is a model.
+        """
+        final = self.folder / name
+        existed_before = self.find(name) is not None
+        with self._reporting_write_errors(), draft_for(final) as draft:
+            folder = draft / "files"
+            folder.mkdir(parents=True)
+            fill(folder)
+            files = sorted(path for path in folder.rglob("*") if path.is_file())
+            sizes = {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
+            (draft / RECORD).write_text(json.dumps({"format": FORMAT, "commit": commit, "files": sizes}))
+            # If another command has added the download in the meantime, it may be reading the files, so they stay.
+            if existed_before or not self.find(name):
+                shutil.rmtree(final, ignore_errors=True)
+                publish(draft, final)
+        return Download(final / "files", [final / "files" / file for file in sizes], commit)
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _reporting_write_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            other = "--cache" if self.fetched else "folder with the variable XDG_CACHE_HOME"
+            remedy = "choose another --cache" if self.fetched else "set XDG_CACHE_HOME to another folder"
             raise InputError(
-                f"{self.folder}: cannot be written ({error.strerror}). Make room, or choose another {other}."
+                f"{self.folder}: the download cache cannot be written ({error.strerror}). "
+                f"Free some disk space, or {remedy}."
             ) from None
 
 
-def _record(folder: Path, name: str) -> dict[str, Any]:
+def _read_record(path: Path) -> dict[str, Any]:
+    """Return the record in a JSON file, or an empty dict if the file is missing or malformed."""
     with suppress(OSError, ValueError, LookupError, TypeError):
-        check_format(record := json.loads((folder / name).read_bytes()), FORMAT, str(folder / name))
+        record = json.loads(path.read_bytes())
+        check_format(record, FORMAT, str(path))
         return record
     return {}

@@ -1,98 +1,93 @@
-"""A file in a folder appears whole or not at all: it is written under another name, and then given its own."""
+"""The atomic writer. A file or folder is written under a temporary name, as a draft, and then renamed.
+
+A reader therefore sees either the complete result or nothing, even if the writer is killed.
+"""
 
 import os
 import shutil
-import tempfile
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 SUFFIX = ".part"
-CLAIM_SECONDS = 10.0  # a claim that stands this long is a dead writer's
+GUARD_SECONDS = 10.0  # a guard file that exists for this long was left by a writer that died
 
 
 @contextmanager
-def draft_for(final: Path) -> Iterator[IO[bytes]]:
-    """An empty file beside `final`. It is gone after the block, unless it was published."""
-    try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-    except FileExistsError as error:
-        raise NotADirectoryError(f"{error.filename} is a file") from None
-    path = final.with_name(f".{uuid.uuid4().hex}{SUFFIX}")
-    try:
-        with _dropped(path.open("w+b")) as draft:
-            yield draft
-    finally:
-        with suppress(OSError):  # a file system that has failed would hide the cause behind this
-            path.unlink()
-
-
-@contextmanager
-def atomically(final: Path) -> Iterator[Path]:
+def atomically(final: Path, *, exclusive: bool = False) -> Iterator[Path]:
     """Yield an unused path beside `final`, and rename the file or folder that the block makes there to `final`.
 
-    If the block raises, the draft is removed and `final` stays as it was.
+    If the block raises, the draft is removed and `final` stays as it was. The block must close its files. They are
+    synced to disk before the rename.
+
+    Args:
+        final: The path of the result. Its parent folder must exist.
+        exclusive: Whether to raise `FileExistsError` instead of replacing an existing file.
+    """
+    with draft_for(final) as draft:
+        yield draft
+        publish(draft, final, exclusive=exclusive)
+
+
+@contextmanager
+def draft_for(final: Path) -> Iterator[Path]:
+    """Yield an unused path beside `final`, and remove whatever is still at that path when the block ends.
+
+    This is the first half of `atomically`, for callers that decide later whether to call `publish`.
     """
     draft = final.with_name(f".{uuid.uuid4().hex}{SUFFIX}")
     try:
         yield draft
-        draft.replace(final)
     finally:
-        with suppress(OSError):
-            shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+        with suppress(OSError):  # an error from cleaning up would hide the error that ended the block
+            if draft.is_dir():
+                shutil.rmtree(draft, ignore_errors=True)
+            else:
+                draft.unlink()
 
 
-def nameless() -> AbstractContextManager[IO[bytes]]:
-    """An empty file in the temporary folder, which even a killed process does not leave behind."""
-    return _dropped(tempfile.TemporaryFile())
+def publish(draft: Path, final: Path, *, exclusive: bool = False) -> None:
+    """Sync a draft's files to disk, and rename the draft to `final`.
 
-
-@contextmanager
-def _dropped(file: IO[bytes]) -> Iterator[IO[bytes]]:
-    try:
-        yield file
-    finally:
-        with suppress(OSError):  # closing would try again the write that a full disk has refused
-            file.close()
-
-
-def publish(draft: IO[bytes], final: Path, exclusive: bool = False) -> None:
-    """With `exclusive`, raise FileExistsError rather than replace a file."""
-    draft.flush()
-    os.fsync(draft.fileno())
-    draft.close()  # SMB renames no open file
+    Raises:
+        FileExistsError: `exclusive` is set and `final` exists. Only a file can be published exclusively.
+    """
+    files = filter(Path.is_file, draft.rglob("*")) if draft.is_dir() else [draft]
+    for path in files:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
     if not exclusive:
-        Path(draft.name).replace(final)
+        draft.replace(final)
         return
     try:
-        final.hardlink_to(draft.name)
+        final.hardlink_to(draft)
     except FileExistsError:
         raise
-    except OSError:  # file systems without hard links agree on no errno, and any other fault comes again here
-        with _claimed(final):
+    except OSError:  # file systems without hard links report that with different errors; a real fault recurs below
+        with _guarded(final):
             if final.exists():
                 raise FileExistsError(final) from None
-            Path(draft.name).replace(final)
+            draft.replace(final)
 
 
 @contextmanager
-def _claimed(final: Path) -> Iterator[None]:
-    """One writer at a time, on every machine. It needs no locks, which such file systems often lack too."""
-    claim, since = final.with_name(f".{final.name}{SUFFIX}"), time.monotonic()
+def _guarded(final: Path) -> Iterator[None]:
+    """Let one writer at a time create `final`, on a file system that has neither hard links nor file locks."""
+    guard = final.with_name(f".{final.name}{SUFFIX}")
+    waiting_since = time.monotonic()  # the guard's modification time may come from another machine's clock
     while True:
         with suppress(FileExistsError):
-            claim.touch(exist_ok=False)
+            guard.touch(exist_ok=False)
             break
         if final.exists():
             raise FileExistsError(final)
-        if time.monotonic() > since + CLAIM_SECONDS:  # by our own clock: the file's time is another machine's
-            claim.unlink(missing_ok=True)
-            since = time.monotonic()
+        if time.monotonic() > waiting_since + GUARD_SECONDS:
+            guard.unlink(missing_ok=True)
+            waiting_since = time.monotonic()
         time.sleep(0.02)
     try:
         yield
     finally:
-        claim.unlink(missing_ok=True)
+        guard.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Settings that keep the libraries off the network and quiet. They must be in place before those are imported."""
+"""Environment variables that turn off the libraries' telemetry and logging. Set them before importing the libraries."""
 
 import os
 import secrets
@@ -28,14 +28,14 @@ QUIET = {
 
 
 def keep_private() -> None:
-    """Turn telemetry and chatter off, wherever the user has not decided otherwise."""
+    """Turn off the libraries' telemetry and verbose logging, without overriding any variable that the user has set."""
     for name, value in (PRIVATE | QUIET).items():
         os.environ.setdefault(name, value)
 
 
 @contextmanager
 def variables(values: dict[str, str]) -> Iterator[None]:
-    """Set environment variables for the length of a block."""
+    """Set environment variables while the block runs, and restore their earlier values afterwards."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -50,18 +50,18 @@ def variables(values: dict[str, str]) -> Iterator[None]:
 
 @contextmanager
 def local_ray_home() -> Iterator[dict[str, str]]:
-    """The variables under which to start a local Ray, so that it stays on loopback. HOME lasts as long as the block.
+    """Yield the environment variables with which to start a local Ray so that it contacts only loopback addresses.
 
-    Ray asks the cloud metadata addresses which provider it is on, even with usage statistics off, unless
-    ~/ray_bootstrap_config.yaml exists. So its processes get a home that holds that file and links to the real
-    credentials and caches.
+    Ray queries the cloud metadata addresses to learn its provider, even with usage statistics off, unless
+    ~/ray_bootstrap_config.yaml exists. So HOME is set to a temporary folder that holds that file and links to the real
+    credentials and caches. The folder is deleted when the block ends.
     """
     keep_private()
     # Ray's socket paths must fit in 107 bytes, which leaves 43 for its folder.
     home = Path(tempfile.mkdtemp(prefix="nlichain-", dir=None if len(tempfile.gettempdir()) <= 20 else "/tmp"))
     try:
         (home / "ray_bootstrap_config.yaml").write_text("{}\n")
-        with suppress(OSError):  # where Ray itself would put it, but without its announcement
+        with suppress(OSError):  # create the token where Ray would, so that Ray prints no notice about it
             (Path.home() / ".ray").mkdir(0o700, exist_ok=True)
             with open(Path.home() / ".ray/auth_token", "x", opener=partial(os.open, mode=0o600)) as token:
                 token.write(secrets.token_hex(32))
@@ -70,11 +70,11 @@ def local_ray_home() -> Iterator[dict[str, str]]:
                 (home / name).symlink_to(Path.home() / name)
         yield {
             "HOME": str(home),
-            "RAY_enable_metrics_collection": "0",  # nothing reads them, and they cost a trial's core a few percent
+            "RAY_enable_metrics_collection": "0",  # nothing reads the metrics, and they use a few percent of a core
             "RAY_task_events_report_interval_ms": "0",
-            "RAY_enable_worker_prestart": "0",  # Ray would wait for a worker on each core, and then end them unused
+            "RAY_enable_worker_prestart": "0",  # Ray would start one worker for each core, and never use them
             "RAY_prestart_worker_first_driver": "0",
-            "RAY_worker_niceness": "0",  # at Ray's 15, any other busy program starves the trials
+            "RAY_worker_niceness": "0",  # at Ray's default of 15, any other busy program starves the trials
             "PYTHONUSERBASE": site.getuserbase(),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0"),
         }

@@ -1,25 +1,25 @@
-"""The failures that reach a user as a message, never as a traceback."""
+"""The errors that are shown to the user as a message, without a traceback."""
 
 import re
 
 
 class InputError(Exception):
-    """The user's input is wrong. The message names the place and the fix. Commands exit 2."""
+    """The user's input is wrong. The message says where, and how to fix it. Commands exit with status 2."""
 
 
 class RunError(Exception):
-    """The input was fine and the job could not finish. Commands exit 1."""
+    """The input was valid, but the work could not be finished. Commands exit with status 1."""
 
 
 class StoreError(RunError):
-    """The store refused a read or a write: a full disk, expired credentials."""
+    """A read or a write in the store failed, for example because the disk is full or credentials have expired."""
 
 
 def first_line(error: BaseException) -> str:
-    """A library's message without the advice that follows it."""
+    """Return the first line of an error's message, up to 400 characters, or its class name if it has no message."""
     return (str(error).strip().splitlines() or [type(error).__name__])[0][:400]
 
 
 def printable(text: str) -> str:
-    """Text for a terminal, which must not obey it."""
+    """Replace control characters other than tabs and newlines with `?`, so that text cannot control a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)

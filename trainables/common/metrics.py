@@ -1,4 +1,4 @@
-"""The scores that stopping, search and selection follow, all computed from the same counts."""
+"""Accuracy and macro F1, computed from counts for each label. Early stopping, search and selection all use them."""
 
 from typing import Literal
 
@@ -9,29 +9,40 @@ METRIC_NAMES: dict[Metric, str] = {"accuracy": "accuracy", "macro_f1": "macro F1
 
 
 def from_counts(metric: Metric, correct: np.ndarray, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """The metric from per-label counts on the last axis. Macro F1 averages over the labels that occur."""
+    """Compute a metric from counts of pairs for each label. Macro F1 averages over the true labels that occur.
+
+    Args:
+        metric: The metric to compute.
+        correct: The pairs of each label that were predicted correctly, with shape [..., labels].
+        predicted: The pairs that were predicted as each label, with the same shape.
+        actual: The pairs that truly have each label, with the same shape.
+
+    Returns:
+        Scores from 0 to 1, with shape [...].
+    """
     if metric == "accuracy":
         return correct.sum(-1) / actual.sum(-1)
-    # Rounded, so that equal scores reached by different sums tie.
+    # Rounding makes equal scores tie even if they were summed in a different order.
     return np.round((2 * correct / np.maximum(predicted + actual, 1e-9)).sum(-1) / (actual > 0).sum(-1), 12)
 
 
 def confusion(gold: np.ndarray, prediction: np.ndarray, labels: int) -> np.ndarray:
-    """Counts by true label (rows) and predicted label (columns)."""
+    """Return the [labels, labels] confusion matrix, with true labels in rows and predicted labels in columns."""
     return np.bincount(gold * labels + prediction, minlength=labels * labels).reshape(labels, labels)
 
 
 def label_counts(table: np.ndarray) -> np.ndarray:
-    """From a confusion table to [(correct, predicted, actual), labels]."""
+    """Return each label's correct, predicted and actual counts from a confusion matrix, with shape [3, labels]."""
     return np.stack([table.diagonal(), table.sum(0), table.sum(1)])
 
 
 def score(metric: Metric, gold: np.ndarray, prediction: np.ndarray) -> float:
+    """Compute a metric from the true and the predicted label indices, each with shape [pairs]."""
     table = confusion(gold, prediction, int(max(gold.max(), prediction.max())) + 1)
     return float(from_counts(metric, *label_counts(table)))
 
 
 def majority_score(metric: Metric, actual: np.ndarray) -> float:
-    """Of always saying the commonest label, from each label's number of pairs."""
-    said = np.arange(len(actual)) == actual.argmax()
-    return float(from_counts(metric, said * actual, said * actual.sum(), actual))
+    """Return the score of always predicting the most frequent label, given the number of pairs of each label."""
+    is_majority = np.arange(len(actual)) == actual.argmax()
+    return float(from_counts(metric, is_majority * actual, is_majority * actual.sum(), actual))

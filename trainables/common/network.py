@@ -1,4 +1,4 @@
-"""Finding out within seconds that a host is not there."""
+"""Checks that find out within seconds whether the Hugging Face Hub can be reached."""
 
 import time
 from queue import Empty, SimpleQueue
@@ -6,22 +6,27 @@ from threading import Thread
 
 from nlichain.trainables.common.errors import InputError
 
-PATIENCE = 10.0  # seconds for a host's first answer
-_silent_until = 0.0  # so that a study of many encoders waits for a silent hub once
+PATIENCE = 10.0  # seconds to wait for a host's first response
+_silent_until = 0.0  # the hub is not tried before this time, so a study with many encoders waits only once
 
 
 class Unreachable(InputError):
-    """Something is not on this machine, and its host cannot or may not be asked. `nlichain fetch` is the remedy."""
+    """A model or data file is not on this machine and cannot be downloaded now. `nlichain fetch` is the remedy."""
 
 
 def ask_hub(repository: str, revision: str | None, kind: str = "model") -> Exception | None:
-    """Why the hub will not serve this, if it will not. A download would wait for a silent one without end."""
+    """Ask the hub about a repository, and return the error that the request gave, or None if it succeeded.
+
+    This waits at most `PATIENCE` seconds and then returns a `TimeoutError`. Call it before a download, which would
+    wait forever for a hub that does not respond. `kind` is the repository's type: "model" or "dataset".
+    """
     from huggingface_hub import repo_info
 
     global _silent_until
     answers: SimpleQueue[Exception | None] = SimpleQueue()
 
-    def ask() -> None:  # in a thread, since the client's timeout is for each address, and not for looking them up
+    # This runs in a thread, because the client's timeout applies to each IP address and does not cover DNS lookups.
+    def ask() -> None:
         try:
             repo_info(repository, revision=revision, repo_type=kind, timeout=2 * PATIENCE)
             answers.put(None)
@@ -38,7 +43,7 @@ def ask_hub(repository: str, revision: str | None, kind: str = "model") -> Excep
 
 
 def is_outage(refusal: Exception | None) -> bool:
-    """Whether the hub was not reached at all, and so has said nothing of the name."""
+    """Return whether an error from `ask_hub` means that the hub was not reached, so the repository may still exist."""
     from httpx2 import TransportError
 
     return isinstance(refusal, TransportError | ConnectionError | TimeoutError)

@@ -1,31 +1,36 @@
-"""Atomic entries, in a folder or under an s3:// prefix.
+"""The store: named files and atomic entries, in a folder or under an s3:// prefix.
 
-An entry is a set of files. Each attempt writes them under a path of its own; then a marker names that path with
-checksums. The first marker wins, and an entry without a marker does not exist. No folder is ever renamed.
+An entry is a set of files that is stored completely or not at all. Each attempt to store one writes the files into a
+subfolder of its own, and then writes a marker that names the subfolder and lists the files' checksums. The first marker
+wins, and an entry without a marker does not exist. No folder is ever renamed, because S3 cannot do that.
 """
 
 import errno
 import hashlib
 import io
 import json
+import os
+import shutil
+import tempfile
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from nlichain.trainables.common.errors import InputError, RunError, StoreError
-from nlichain.trainables.common.storage import Storage
+import fsspec
+
+from nlichain.trainables.common import drafts, transfers
+from nlichain.trainables.common.errors import InputError, RunError, StoreError, first_line
 
 FORMAT = 1
 MARKER = "entry.json"
-Content = bytes | Iterable[memoryview]  # of a file: whole, or in pieces that need not be in memory together
+Content = bytes | Iterable[memoryview]  # a file's bytes, or its chunks, which need not all be in memory at once
 
 
 class Damaged(RunError):
-    """An entry is missing, or its files are not the ones that its marker names."""
+    """An entry is missing, or its files do not match the checksums in its marker."""
 
     def __init__(self, entry: str) -> None:
         super().__init__(entry)
@@ -36,62 +41,322 @@ class Damaged(RunError):
 
 
 def check_format(value: Mapping[str, Any], known: int, place: str) -> None:
+    """Raise an `InputError` that names the file `place` if the record's `format` number is higher than `known`."""
     if value["format"] > known:
-        raise InputError(f"{place}: is in format {value['format']}, from a newer nlichain. Upgrade to open it.")
+        raise InputError(
+            f"{place}: a newer nlichain wrote this, in format {value['format']}. Upgrade nlichain to open it."
+        )
 
 
-class Store(Storage):
+class Store:
+    """Reads and writes files and entries by name, in a folder or under an s3:// prefix.
+
+    A name is a path relative to the store, with `/` as its separator. A failed read or write raises `StoreError`.
+
+    Attributes:
+        local: Whether the store is a folder, and not on S3.
+        url: The folder's absolute path, or the s3:// address.
+        root: The same as `url`, without the `s3://`.
+    """
+
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        url = os.fspath(location)
+        self.local = "://" not in url
+        if self.local:
+            self.url = os.path.abspath(os.path.expanduser(url))  # noqa: PTH100, PTH111 (links must not be resolved)
+            self.fs = fsspec.filesystem("file")
+        elif url.startswith("s3://") and url.removeprefix("s3://").strip("/"):
+            self.url = url.rstrip("/")
+            self.fs = transfers.connect()
+        else:
+            raise InputError(
+                f"{url}: nlichain cannot store files at this address. Give a folder or s3://BUCKET/PREFIX."
+            )
+        self.root = self.url.removeprefix("s3://")
+
+    @property
+    def nearest_folder(self) -> Path:
+        """Return a local store's folder or, if that does not exist yet, its nearest ancestor that does."""
+        root = Path(self.root)
+        return next(path for path in (root, *root.parents) if path.exists())
+
+    def require_writable(self, flag: str) -> None:
+        """Raise an `InputError` that names the option `flag` if the store cannot be written. Leave no file behind."""
+        try:
+            if not self.local:
+                probe = f"probe-{uuid.uuid4().hex}"
+                self.write(probe, b"")
+                self.remove(probe)
+            elif not (self.nearest_folder.is_dir() and os.access(self.nearest_folder, os.W_OK)):
+                raise StoreError(f"Cannot write {self.url}: {self.nearest_folder} is not a writable folder")
+        except StoreError as error:
+            raise InputError(f"{error}. Check the path and your credentials, or choose another {flag}.") from None
+
+    # Single files
+
+    def read(self, name: str) -> bytes | None:
+        """Return a file's content, or None if the file does not exist."""
+        with self._reporting("read", name), suppress(FileNotFoundError, NotADirectoryError):
+            return self.fs.cat_file(f"{self.root}/{name}")
+        return None
+
+    def write(self, name: str, data: bytes, *, exclusive: bool = False) -> None:
+        """Write a file atomically. With `exclusive`, raise `FileExistsError` instead of replacing an existing file."""
+        with self._reporting("write", name):
+            self._put(f"{self.root}/{name}", data, exclusive)
+
+    def read_json(self, name: str) -> Any:
+        """Return the value in a JSON file, or None if the file does not exist."""
+        data = self.read(name)
+        try:
+            return None if data is None else json.loads(data)
+        except ValueError:
+            raise InputError(
+                f"{self.url}/{name}: the file is not valid JSON. Restore it from a copy, or delete it."
+            ) from None
+
+    def write_json(self, name: str, value: object) -> None:
+        """Write a value to a JSON file atomically."""
+        self.write(name, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
+
+    def touch(self, name: str, *, create: bool) -> bool:
+        """Set an empty file's modification time to the present. This works on a full disk.
+
+        Returns:
+            False if the file does not exist and `create` is not set, and otherwise True.
+        """
+        path = f"{self.root}/{name}"
+        with self._reporting("write", name):
+            if not self.local:
+                if not create and self.modified(name) is None:
+                    return False
+                self._put(path, b"", False)
+            elif create:
+                _with_parent(path).touch()
+            else:
+                try:
+                    os.utime(path)
+                except FileNotFoundError:
+                    return False
+        return True
+
+    def modified(self, name: str) -> float | None:
+        """Return a file's modification time as a Unix time on the server's clock, or None if it does not exist."""
+        with self._reporting("read", name), suppress(FileNotFoundError):
+            if not self.local:
+                return self.fs.info(f"{self.root}/{name}")["LastModified"].timestamp()
+            with Path(self.root, name).open("rb") as file:  # opening the file makes NFS refresh its cached times
+                return os.fstat(file.fileno()).st_mtime
+        return None
+
+    def names(self, folder: str = "") -> list[str]:
+        """Return the sorted names of the files and folders directly inside `folder`, leaving out unfinished drafts."""
+        with self._reporting("list", folder), suppress(FileNotFoundError):
+            paths = self.fs.ls(f"{self.root}/{folder}".rstrip("/"), detail=False)
+            names = (path.rstrip("/").rsplit("/")[-1] for path in paths)
+            return sorted(name for name in names if not name.endswith(drafts.SUFFIX))
+        return []
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Return the size in bytes of every file at any depth below `folder`, by the file's name in the store."""
+        with self._reporting("list", folder):
+            files = self.fs.find(f"{self.root}/{folder}", detail=True)
+        return {path[len(self.root) + 1 :]: info["size"] for path, info in files.items()}
+
+    def remove(self, name: str) -> None:
+        """Delete a file or a folder. Do nothing if it does not exist."""
+        with self._reporting("delete", name), suppress(FileNotFoundError):
+            if not self.local:
+                for path in self.fs.find(f"{self.root}/{name}"):
+                    self.fs.rm_file(path)
+            elif Path(self.root, name).is_dir():
+                shutil.rmtree(Path(self.root, name), ignore_errors=True)
+            else:
+                Path(self.root, name).unlink()
+
+    # Entries
+
     def commit(self, entry: str, files: Mapping[str, Content]) -> bool:
-        """Store an entry. False if another attempt was first."""
+        """Store `files` as an entry. Return False, and store nothing, if another writer stored the entry first."""
         return self.prepare(entry, files)()
 
-    def prepare(self, entry: str, files: Mapping[str, Content], *, replace: bool = False) -> Callable[[], bool]:
-        """Take in an entry's files, and return the rest of `commit` or `replace`: hashing, syncing and uploading.
+    def replace(self, entry: str, files: Mapping[str, Content]) -> None:
+        """Discard an entry if it has a marker, and store `files` in its place.
 
-        Pieces go to disk at once, so what they came from may change before that is called, from any thread.
+        If the entry has no marker, nothing is deleted beforehand, because another writer may be storing it.
+        """
+        self.prepare(entry, files, replace=True)()
+
+    def prepare(self, entry: str, files: Mapping[str, Content], *, replace: bool = False) -> Callable[[], bool]:
+        """Start to store an entry, and return a function that finishes by hashing, syncing and uploading its files.
+
+        Content that is given in chunks is copied to disk before this returns, so the memory behind it may then change.
+
+        Args:
+            entry: The entry's name.
+            files: The content of each file, by name.
+            replace: Whether to discard the entry first if it has a marker.
+
+        Returns:
+            A function that any thread may call. It returns False if another writer stored the entry first.
         """
         if replace and self.read(f"{entry}/{MARKER}") is not None:
             self.discard(entry)
         attempt = uuid.uuid4().hex[:12]
         try:
-            with ExitStack() as held:
-                taken = {
-                    name: data if isinstance(data, bytes) else self._spool(f"{entry}/{attempt}/{name}", data, held)
+            with ExitStack() as cleanup:
+                spooled = {
+                    name: data if isinstance(data, bytes) else self._spool(f"{entry}/{attempt}/{name}", data, cleanup)
                     for name, data in files.items()
                 }
-                return partial(self._finish, entry, attempt, taken, held.pop_all())
+                return partial(self._finish, entry, attempt, spooled, cleanup.pop_all())
         except Exception as error:
             self.remove(f"{entry}/{attempt}")
-            if self._swept_away(error):
+            if self._folder_was_removed(error):
                 return lambda: False
             raise
 
-    def _finish(self, entry: str, attempt: str, files: Mapping[str, bytes | IO[bytes]], held: ExitStack) -> bool:
+    def has(self, entry: str) -> bool:
+        """Return whether an entry exists and its files have the right sizes. `intact` also compares checksums."""
+        marker = self._marker(entry)
+        if marker is None:
+            return False
+        sizes = self.sizes(entry)
+        folder = f"{entry}/{marker['attempt']}"
+        return all(sizes.get(f"{folder}/{name}") == file["bytes"] for name, file in marker["files"].items())
+
+    def intact(self, entry: str) -> bool:
+        """Return whether an entry exists and all of its files match their checksums. This reads every file."""
+        try:
+            for _, _, chunks in self._entry_files(entry):
+                _exhaust(chunks)
+        except Damaged:
+            return False
+        return True
+
+    def load(self, entry: str) -> dict[str, bytes]:
+        """Return the content of an entry's files, by name. Raise `Damaged` if one is missing or fails its checksum."""
+        files = {}
+        for name, _, chunks in self._entry_files(entry):
+            buffer = io.BytesIO()
+            buffer.writelines(chunks)
+            files[name] = buffer.getvalue()  # unlike joining the chunks, this makes no second copy in memory
+        return files
+
+    @contextmanager
+    def opened(self, entry: str) -> Iterator[dict[str, IO[bytes]]]:
+        """Yield an entry's files as open files, by name. Raise `Damaged` if one is missing or fails its checksum.
+
+        Unlike `load`, this does not hold the content in memory. Files on S3 are downloaded to the temporary folder.
+        """
+        with ExitStack() as cleanup:
+            files: dict[str, IO[bytes]] = {}
+            for name, stored_name, chunks in self._entry_files(entry):
+                if self.local:
+                    _exhaust(chunks)
+                    with self._reporting("read", stored_name), suppress(FileNotFoundError):
+                        files[name] = cleanup.enter_context(Path(self.root, stored_name).open("rb"))
+                    if name not in files:
+                        raise Damaged(entry)
+                else:
+                    files[name] = self._spool(stored_name, chunks, cleanup)
+                    files[name].seek(0)
+            yield files
+
+    def discard(self, entry: str) -> None:
+        """Delete an entry. The marker is deleted first, so that no reader sees a partial entry."""
+        self.remove(f"{entry}/{MARKER}")
+        self.remove(entry)
+
+    # Helpers
+
+    @contextmanager
+    def _reporting(self, action: str, name: str) -> Iterator[None]:
+        """Turn any error in the block, except `FileExistsError`, into a `StoreError` that names the file."""
+        try:
+            yield
+        except (FileExistsError, StoreError):
+            raise
+        except Exception as error:  # botocore's errors share no base class with the operating system's
+            raise StoreError(f"Cannot {action} {self.url}/{name}: {first_line(error)}") from error
+
+    def _put(self, path: str, data: bytes, exclusive: bool) -> None:
+        if self.local:
+            with drafts.atomically(_with_parent(path), exclusive=exclusive) as draft:
+                draft.write_bytes(data)
+        else:
+            transfers.upload(self.fs, data, path, exclusive)
+
+    def _spool(self, name: str, chunks: Iterable[bytes | memoryview], cleanup: ExitStack) -> IO[bytes]:
+        """Write chunks to a file on this machine, and return that file, open. Closing `cleanup` deletes it.
+
+        In a folder, the file is the draft of `name`. For S3 it is a nameless temporary file, which is not left behind
+        even if the process is killed.
+        """
+        file: IO[bytes]
+        try:
+            if self.local:
+                file = cleanup.enter_context(drafts.draft_for(_with_parent(f"{self.root}/{name}"))).open("w+b")
+            else:
+                file = tempfile.TemporaryFile()  # noqa: SIM115 (`cleanup` closes it)
+            cleanup.callback(_close_quietly, file)
+            file.writelines(chunks)
+            file.flush()
+        except OSError as error:
+            if self.local:
+                raise StoreError(f"Cannot write {self.url}/{name}: {first_line(error)}") from error
+            raise StoreError(
+                f"Cannot write a temporary copy of {self.url}/{name} in {tempfile.gettempdir()}: {first_line(error)}. "
+                "Set TMPDIR to a folder with free space, on every node."
+            ) from error
+        return file
+
+    def _publish(self, name: str, data: bytes | IO[bytes]) -> dict[str, object]:
+        """Store bytes, or a file that `_spool` returned, under `name`. Return the size and checksum for the marker."""
+        if isinstance(data, bytes):
+            self.write(name, data)
+            return {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
+        with self._reporting("write", name):
+            checksum = hashlib.sha256()
+            for chunk in _chunks_of(data):
+                checksum.update(chunk)
+            size = data.tell()
+            if self.local:
+                data.close()  # SMB cannot rename an open file
+                drafts.publish(Path(data.name), Path(self.root, name))
+            else:
+                transfers.upload(self.fs, data, f"{self.root}/{name}")
+        return {"bytes": size, "sha256": checksum.hexdigest()}
+
+    def _finish(self, entry: str, attempt: str, files: Mapping[str, bytes | IO[bytes]], cleanup: ExitStack) -> bool:
+        """Store an attempt's files and then its marker. Return whether this attempt's marker was the first."""
         listed: dict[str, dict[str, object]] = {}
         marker = {"format": FORMAT, "attempt": attempt, "files": listed}
         try:
-            with held:
+            with cleanup:
                 for name, data in files.items():
                     listed[name] = self._publish(f"{entry}/{attempt}/{name}", data)
             self.write(f"{entry}/{MARKER}", json.dumps(marker).encode(), exclusive=True)
         except (FileExistsError, StoreError) as error:
-            # A marker can have arrived although its reply did not, and a winner removes the losers' folders.
+            # The marker may have been written although the server's reply was lost. The error may also come from
+            # a winning attempt, which deletes the other attempts' folders.
             winner = self._marker(entry)
             if winner != marker:
                 self.remove(f"{entry}/{attempt}")
-                if winner is None and isinstance(error, StoreError) and not self._swept_away(error):
+                if winner is None and isinstance(error, StoreError) and not self._folder_was_removed(error):
                     raise
                 return False
-        for other in set(self.names(entry)) - {attempt, MARKER}:
-            self.remove(f"{entry}/{other}")
+        for other_attempt in set(self.names(entry)) - {attempt, MARKER}:
+            self.remove(f"{entry}/{other_attempt}")
         return True
 
-    def _swept_away(self, error: Exception) -> bool:
-        """Whether an attempt failed because a study on the same cache removed its folder."""
+    def _folder_was_removed(self, error: Exception) -> bool:
+        """Return whether an attempt failed because another study that shares this store deleted its folder."""
         cause = error.__cause__
         return self.local and isinstance(cause, OSError) and cause.errno in (errno.ENOENT, errno.ESTALE)
 
     def _marker(self, entry: str) -> dict[str, Any] | None:
+        """Return an entry's marker, or None if the marker is missing or malformed."""
         data = self.read(f"{entry}/{MARKER}")
         if data is None:
             return None
@@ -103,68 +368,53 @@ class Store(Storage):
         except (ValueError, KeyError, TypeError, AttributeError):
             return None
 
-    def has(self, entry: str) -> bool:
-        """Whether an entry is there with files of the right size. `load` also compares checksums."""
-        if (marker := self._marker(entry)) is None:
-            return False
-        sizes, folder = self.sizes(entry), f"{entry}/{marker['attempt']}"
-        return all(sizes.get(f"{folder}/{name}") == file["bytes"] for name, file in marker["files"].items())
-
-    def _checked(self, entry: str) -> Iterator[tuple[str, str, Iterator[bytes]]]:
-        """Each file's name, its place and its pieces. Those end in Damaged, unless they are what the marker says."""
-        if (marker := self._marker(entry)) is None:
+    def _entry_files(self, entry: str) -> Iterator[tuple[str, str, Iterator[bytes]]]:
+        """Yield each file of an entry as its name in the entry, its name in the store, and its verified chunks."""
+        marker = self._marker(entry)
+        if marker is None:
             raise Damaged(entry)
-
-        def pieces(place: str, expected: str) -> Iterator[bytes]:
-            checksum = hashlib.sha256()
-            with suppress(FileNotFoundError):
-                for piece in self._pieces(place):
-                    checksum.update(piece)
-                    yield piece
-                if checksum.hexdigest() == expected:
-                    return
-            raise Damaged(entry)
-
         for name, file in marker["files"].items():
-            yield name, (place := f"{entry}/{marker['attempt']}/{name}"), pieces(place, file["sha256"])
+            stored_name = f"{entry}/{marker['attempt']}/{name}"
+            yield name, stored_name, self._verified_chunks(entry, stored_name, file["sha256"])
 
-    def load(self, entry: str) -> dict[str, bytes]:
-        files = {}
-        for name, _, pieces in self._checked(entry):
-            (whole := io.BytesIO()).writelines(pieces)
-            files[name] = whole.getvalue()  # which makes no copy, where joining them would
-        return files
+    def _verified_chunks(self, entry: str, name: str, sha256: str) -> Iterator[bytes]:
+        """Yield a file's content in chunks, and then raise `Damaged` if the file is missing or fails its checksum."""
+        checksum = hashlib.sha256()
+        with self._reporting("read", name), suppress(FileNotFoundError, NotADirectoryError):
+            for chunk in self._chunks(name):
+                checksum.update(chunk)
+                yield chunk
+            if checksum.hexdigest() == sha256:
+                return
+        raise Damaged(entry)
 
-    @contextmanager
-    def opened(self, entry: str) -> Iterator[dict[str, IO[bytes]]]:
-        """As `load`, but the files stay on disk: in their folder, or from S3 as copies on this machine."""
-        with ExitStack() as held:
-            files: dict[str, IO[bytes]] = {}
-            for name, place, pieces in self._checked(entry):
-                if self.local:
-                    deque(pieces, 0)
-                    with self._trying("read", place), suppress(FileNotFoundError):
-                        files[name] = held.enter_context(Path(self.root, place).open("rb"))
-                    if name not in files:
-                        raise Damaged(entry)
-                else:
-                    files[name] = self._spool(place, pieces, held)
-                    files[name].seek(0)
-            yield files
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        if self.local:
+            with Path(self.root, name).open("rb") as file:
+                yield from _chunks_of(file)
+        else:
+            yield from transfers.download(self.fs, f"{self.root}/{name}")
 
-    def intact(self, entry: str) -> bool:
-        try:
-            for *_, pieces in self._checked(entry):
-                deque(pieces, 0)
-        except Damaged:
-            return False
-        return True
 
-    def replace(self, entry: str, files: Mapping[str, Content]) -> None:
-        """Commit over what an interrupted or damaged attempt left. Another writer's unfinished attempt is spared."""
-        self.prepare(entry, files, replace=True)()
+def _with_parent(path: str) -> Path:
+    """Create the parent folders of a path, and return the path."""
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:  # callers would take that error to mean that another writer was first
+        raise NotADirectoryError(f"{error.filename} is a file, not a folder") from None
+    return Path(path)
 
-    def discard(self, entry: str) -> None:
-        """Remove an entry, its marker first, so that it never stands in part."""
-        self.remove(f"{entry}/{MARKER}")
-        self.remove(entry)
+
+def _chunks_of(file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    return iter(partial(file.read, 2**20), b"")
+
+
+def _exhaust(chunks: Iterator[bytes]) -> None:
+    for _ in chunks:
+        pass
+
+
+def _close_quietly(file: IO[bytes]) -> None:
+    with suppress(OSError):  # closing a file repeats a write that failed on a full disk
+        file.close()

@@ -1,29 +1,32 @@
-"""Files of any size to and from S3, a few parts at a time. A part that is dropped is sent again."""
+"""Uploads to and downloads from S3, several parts at a time. A part whose connection drops is transferred again."""
 
 from collections.abc import Iterator
 from typing import IO, Any
 
 import fsspec
 
-PART_BYTES, PARTS_AT_ONCE = 2**23, 8
+PART_BYTES = 2**23
+PARTS_AT_ONCE = 8
 
 
 def connect() -> Any:
-    # With any concurrency, s3fs reads a file above 50 MiB by a route that retries nothing.
+    """Return a new fsspec file system for S3 that does not cache listings."""
+    # With a higher max_concurrency, s3fs reads files above 50 MiB through code that never retries.
     return fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, max_concurrency=1)
 
 
 def path_of(file: IO[bytes]) -> str:
-    """For a library that wants a path, where the file may have no name."""
+    """Return a path that opens an already open file, even a nameless one, for libraries that accept only paths."""
     file.flush()
-    file.seek(0)  # on macOS, what opens the path shares the position
+    file.seek(0)  # on macOS, a file opened through this path shares the position of the original
     return f"/dev/fd/{file.fileno()}"
 
 
 def download(fs: Any, path: str) -> Iterator[bytes]:
+    """Yield the content of a file on S3 in order, in parts of `PART_BYTES` bytes."""
     starts = range(0, fs.size(path), PART_BYTES)
-    for at in range(0, len(starts), PARTS_AT_ONCE):
-        batch = starts[at : at + PARTS_AT_ONCE]
+    for index in range(0, len(starts), PARTS_AT_ONCE):
+        batch = starts[index : index + PARTS_AT_ONCE]
         for part in fs.cat_ranges([path] * len(batch), list(batch), [start + PART_BYTES for start in batch]):
             if isinstance(part, Exception):
                 raise part
@@ -31,7 +34,7 @@ def download(fs: Any, path: str) -> Iterator[bytes]:
 
 
 def upload(fs: Any, source: bytes | IO[bytes], path: str, exclusive: bool = False) -> None:
-    """With `exclusive`, raise FileExistsError rather than replace a file."""
+    """Upload bytes or an open file to S3. With `exclusive`, raise `FileExistsError` instead of replacing a file."""
     options = {"mode": "create" if exclusive else "overwrite", "chunksize": PART_BYTES}
     if isinstance(source, bytes):
         fs.pipe_file(path, source, max_concurrency=PARTS_AT_ONCE, **options)

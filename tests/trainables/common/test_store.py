@@ -67,8 +67,9 @@ def test_without_hard_links_a_writer_waits_for_one_that_is_about_to_finish(tmp_p
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("linking", [True, False])
 def test_a_writer_that_dies_at_any_point_leaves_a_whole_entry_or_none(tmp_path, monkeypatch, request, linking):
-    linking or request.getfixturevalue("no_links")
-    monkeypatch.setattr(drafts, "CLAIM_SECONDS", 0.05)
+    if not linking:
+        request.getfixturevalue("no_links")
+    monkeypatch.setattr(drafts, "GUARD_SECONDS", 0.05)
     first, outcomes = {"small": b"1", "large": b"22"}, []
     for dying in itertools.count(1):
         store = Store(tmp_path / str(dying))
@@ -82,7 +83,8 @@ def test_a_writer_that_dies_at_any_point_leaves_a_whole_entry_or_none(tmp_path, 
             finally:
                 os._exit(0)
         survived = os.waitpid(child, 0)[1] == 0
-        outcomes.append(whole := store.read("a/entry.json") is not None)
+        whole = store.read("a/entry.json") is not None
+        outcomes.append(whole)
         assert store.commit("a", {"next": b"3"}) != whole
         assert store.load("a") == (first if whole else {"next": b"3"})
         if survived:
@@ -125,7 +127,10 @@ def test_a_file_that_is_not_the_markers_is_damage_however_it_is_read(tmp_path, b
     for store, left in itertools.product((Store(tmp_path), Store(bucket)), (None, b"", b"wh0le", b"whole and more")):
         store.replace("a", {"file": b"whole"})
         (name,) = set(store.sizes("a")) - {"a/entry.json"}
-        store.remove(name) if left is None else store.write(name, left)
+        if left is None:
+            store.remove(name)
+        else:
+            store.write(name, left)
         assert not store.intact("a")
         with pytest.raises(Damaged):
             store.load("a")

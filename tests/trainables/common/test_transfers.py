@@ -1,4 +1,4 @@
-"""Against moto, behind a relay on loopback that cuts transfers short."""
+"""Transfers to and from moto's S3 server, through a relay on loopback that drops connections."""
 
 import os
 import select
@@ -34,7 +34,7 @@ class Relay(socketserver.BaseRequestHandler):
 
 @pytest.fixture
 def relay(bucket, monkeypatch):
-    """Each of its `cuts`, "close" or "reset", ends one connection after a MiB."""
+    """Yield the relay. Each item of its `cuts`, "close" or "reset", ends one connection after 1 MiB."""
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as server:
         server.daemon_threads, server.cuts = True, iter(())
         server.target = "127.0.0.1", int(os.environ["AWS_ENDPOINT_URL"].rsplit(":", 1)[1])
