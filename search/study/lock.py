@@ -1,146 +1,185 @@
-"""One driver to a study folder. A dead driver's lock frees itself."""
+"""The lease that lets one driver at a time write to a study folder.
+
+The lease works in the same way on a local disk, a shared file system and S3, and needs no file locks. A driver creates
+an empty claim file whose name identifies its process, and then looks for other drivers' claims. If two drivers start
+at the same time, at least one sees the other's claim. The holder renews its claim by touching the file. An empty file
+needs no disk space, so `nlichain clean` can take the lease on a full disk.
+"""
 
 import _thread
-import json
+import itertools
 import os
+import random
+import re
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 
-from filelock import FileLock, Timeout
+import psutil
 
-from nlichain.search.study.claims import Claim
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.study.disks import is_shared
 from nlichain.trainables.common.errors import InputError, StoreError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.store import Store
 
-LEASE = "lease.json"
 LEASE_SECONDS = 60
+MIN_ATTEMPTS = 4  # drivers that start together may see each other's claims, so each steps back and tries again
+_ANY_CLAIM = re.compile(r"\.claim\d+-.*")
+_CLAIM = re.compile(r"\.claim1-(?P<scope>\w+)-(?P<pid>\d+)-\w+-(?P<host>.*)")
 
 
-class _InUse(InputError):
-    def __init__(self, store: Store, where: str) -> None:
-        super().__init__(
-            f"{store.url}: another nlichain is already running in it, on {where}. Wait for it, or stop it."
-        )
+class Holder(NamedTuple):
+    """The driver that holds a study folder's lease."""
 
-
-def _if_alive(host: str) -> str:
-    return f"{host} (if it has died, this clears within {LEASE_SECONDS} s)"
+    host: str
+    local_pid: int | None = None  # its process id, if it runs on this machine
 
 
 @contextmanager
 def locked(directory: StudyDirectory) -> Iterator[None]:
-    """A job that Slurm has requeued waits out what its predecessor left, where any other is refused at once."""
-    requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
-    gives_up = time.monotonic() + 1.5 * LEASE_SECONDS * requeued
-    with ExitStack() as stack:
-        while True:
-            try:
-                stack.enter_context(_held(directory))
-                break
-            except _InUse:
-                if time.monotonic() >= gives_up:
-                    raise
-                time.sleep(LEASE_SECONDS / 60)
-        yield
+    """Hold a study folder's lease while the block runs, and create the folder if it does not exist.
 
+    If the lease is lost, because this process could not renew it and another driver took over, the main thread is
+    interrupted as if by Ctrl-C. If the block raises an `InputError`, the folders that this created are removed again.
 
-@contextmanager
-def _held(directory: StudyDirectory) -> Iterator[None]:
-    """Its folder, and on S3 also a lease that other machines can see."""
-    store, folder = directory.store, directory.local_folder
-    lock, created = folder / ".lock", list[Path]()
+    Raises:
+        InputError: Another driver holds the lease, or the folder cannot be written. A job that Slurm has requeued
+            first waits long enough for its predecessor's lease to expire.
+    """
+    store = directory.store
+    claim = f".claim1-{_process_scope()}-{os.getpid()}-{uuid.uuid4().hex[:8]}-{quote(socket.gethostname(), safe='')}"
+    folders = [Path(store.root), *Path(store.root).parents] if store.local else []
+    new_folders = [folder for folder in folders if not os.path.lexists(folder)]
     try:
-        with ExitStack() as stack:
-            try:
-                created = [each for each in (lock, *lock.parents) if not each.exists()]
-                folder.mkdir(parents=True, exist_ok=True)
-                # On a shared file system flock may fail, hold for one node only, or outlive a node that has died.
-                if own_disk := not is_shared(folder):
-                    stack.enter_context(FileLock(lock, timeout=0))
-                stack.enter_context(_claimed(store, folder, own_disk))  # other machines may mount this disk
-            except Timeout:
-                created = []
-                raise _InUse(store, "this machine") from None
-            except OSError as error:
-                raise InputError(f"{folder}: cannot be written ({error.strerror}). Choose another --out.") from None
-            if not store.local:
-                stack.enter_context(_lease(store, digest([socket.gethostname(), str(folder)])))
+        with _acquired(store, claim), _renewed(store, claim):
             yield
-    except InputError:  # a refused command leaves nothing behind
+    except InputError:
         with suppress(OSError):
-            for each in created:
-                each.unlink(missing_ok=True) if each == lock else each.rmdir()
+            for folder in new_folders:
+                folder.rmdir()
         raise
 
 
-@contextmanager
-def _kept(renew: Callable[[], bool]) -> Iterator[None]:
-    def keep() -> None:
-        while not released.wait(LEASE_SECONDS / 4):
-            if not renew():  # we were away for longer than the lease, and another driver has taken over
-                _thread.interrupt_main()
-                return
+def current_holder(directory: StudyDirectory) -> Holder | None:
+    """Return the driver that holds a study folder's lease, or None. This writes nothing, and uses the local clock."""
+    holders = (_live_holder(directory.store, claim, time.time()) for claim in _claims(directory.store))
+    return next(filter(None, holders), None)
 
+
+@contextmanager
+def _acquired(store: Store, claim: str) -> Iterator[None]:
+    """Take the lease, or raise an `InputError` that says who has it. Delete the claim file when the block ends."""
+    requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
+    deadline = time.monotonic() + (1.5 * LEASE_SECONDS if requeued else 0)
+    try:
+        for attempt in itertools.count(1):
+            holder = _try_claim(store, claim)
+            if holder is None:
+                break
+            if attempt >= MIN_ATTEMPTS and time.monotonic() >= deadline:
+                raise _in_use_error(store, holder)
+            time.sleep(random.SystemRandom().uniform(0, min(0.1 * attempt, 1)))
+        yield
+    finally:
+        with suppress(StoreError):
+            store.remove(claim)
+
+
+def _try_claim(store: Store, claim: str) -> Holder | None:
+    """Create the claim file and delete those of dead drivers. If a driver is alive, withdraw and return that driver."""
+    try:
+        store.touch(claim, create=True)
+        now = store.modified(claim) or time.time()  # ages are measured on the server's clock, which all drivers share
+        for other_claim in _claims(store):
+            if other_claim == claim:
+                continue
+            if holder := _live_holder(store, other_claim, now):
+                store.remove(claim)
+                return holder
+            store.remove(other_claim)
+    except StoreError as error:
+        cause = getattr(error.__cause__, "strerror", None) or error.__cause__
+        remedy = "Choose another --out." if store.local else "Check the bucket's name and your credentials."
+        raise InputError(f"{store.url}: the study folder cannot be written ({cause}). {remedy}") from None
+    return None
+
+
+def _claims(store: Store) -> list[str]:
+    return [name for name in store.names() if _ANY_CLAIM.fullmatch(name)]
+
+
+def _live_holder(store: Store, claim: str, now: float) -> Holder | None:
+    """Return the driver that made a claim, or None if its process has ended or its claim has expired.
+
+    A driver on this machine keeps its lease for as long as its process exists, even while it is suspended.
+    """
+    renewed = store.modified(claim)
+    if renewed is None:
+        return None
+    age = now - renewed
+    host = "another machine"
+    if match := _CLAIM.fullmatch(claim):
+        host = unquote(match["host"])
+        # On a local disk, version 0.1 writes "locked" as the scope, so only the host name identifies the machine.
+        if match["scope"] == _process_scope() or (match["scope"] == "locked" and host == socket.gethostname()):
+            pid = int(match["pid"])
+            with suppress(psutil.AccessDenied):
+                return Holder(host, pid) if _process_holds_claim(pid, age) else None
+    return Holder(host) if age < LEASE_SECONDS else None
+
+
+def _process_holds_claim(pid: int, claim_age: float) -> bool:
+    """Return whether a process on this machine still holds a claim that was last renewed `claim_age` seconds ago."""
+    try:
+        process = psutil.Process(pid)
+        if process.status() == psutil.STATUS_ZOMBIE:
+            return False
+        # A process that started after an expired claim's last renewal has only reused the dead driver's id.
+        return claim_age < LEASE_SECONDS or time.time() - process.create_time() > claim_age
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _process_scope() -> str:
+    """Return a hash that two processes share only if a process id means the same process to both of them."""
+    facts = [socket.gethostname()]
+    with suppress(OSError):
+        facts += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
+    return digest(facts)[:12]
+
+
+def _in_use_error(store: Store, holder: Holder) -> InputError:
+    message = f"{store.url}: another nlichain command is already running in this folder"
+    if holder.local_pid:
+        return InputError(f"{message}, as process {holder.local_pid}. Wait for it to finish, or stop it.")
+    return InputError(
+        f"{message}, on {holder.host}. Wait for it to finish, or stop it. "
+        f"If it has crashed, its lock clears within {LEASE_SECONDS} s."
+    )
+
+
+@contextmanager
+def _renewed(store: Store, claim: str) -> Iterator[None]:
+    """Renew the claim from a background thread, and interrupt the main thread if another driver has deleted it."""
     released = threading.Event()
-    keeper = threading.Thread(target=keep, daemon=True)
-    keeper.start()
+
+    def renew() -> None:
+        while not released.wait(LEASE_SECONDS / 4):
+            with suppress(StoreError):  # if the store is down, the command's own writes will report that
+                if not store.touch(claim, create=False):
+                    _thread.interrupt_main()
+                    return
+
+    thread = threading.Thread(target=renew, daemon=True)
+    thread.start()
     try:
         yield
     finally:
         released.set()
-        keeper.join()
-
-
-@contextmanager
-def _claimed(store: Store, folder: Path, own_disk: bool) -> Iterator[None]:
-    claim = Claim(folder, locked=own_disk)
-    try:
-        if host := claim.make(LEASE_SECONDS):
-            raise _InUse(store, _if_alive(host))
-        with _kept(claim.renew):
-            yield
-    finally:
-        claim.withdraw()
-
-
-@contextmanager
-def _lease(store: Store, holder: str) -> Iterator[None]:
-    def write(exclusive: bool = False) -> None:
-        lease = {"holder": holder, "host": socket.gethostname(), "until": time.time() + LEASE_SECONDS}
-        store.write(LEASE, json.dumps(lease).encode(), exclusive=exclusive)
-
-    def ours() -> bool:
-        return (store.read_json(LEASE) or {"holder": holder})["holder"] == holder
-
-    def renew() -> bool:
-        with suppress(StoreError):  # the run's own writes report a store that is down
-            if not ours():
-                return False
-            write()
-        return True
-
-    try:
-        # Our own old lease is dead, or the local folder would not have been free.
-        if (old := store.read_json(LEASE)) and old["holder"] != holder and old["until"] > time.time():
-            raise _InUse(store, _if_alive(old["host"]))
-        if old:
-            store.remove(LEASE)
-        write(exclusive=True)
-    except FileExistsError:
-        raise _InUse(store, "another machine") from None
-    except StoreError as error:
-        raise InputError(f"{error}. Check the bucket's name and your credentials.") from None
-    try:
-        with _kept(renew):
-            yield
-    finally:
-        with suppress(StoreError):
-            if ours():
-                store.remove(LEASE)
+        thread.join()

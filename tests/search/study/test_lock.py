@@ -1,42 +1,75 @@
-"""A folder on a shared file system, where flock is of no use."""
+"""The lease on a study folder, on a local disk and on S3, and the detection of shared file systems."""
 
-import errno
-import fcntl
 import os
+import signal
+import socket
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import psutil
 import pytest
 from kit import eventually
 
 from nlichain.search import InputError
-from nlichain.search.study import claims, disks, lock
+from nlichain.search.study import disks, lock
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.study.lock import locked
+from nlichain.search.study.lock import current_holder, locked
+
+REMOTE_CLAIM = ".claim1-0123456789ab-77-0123abcd-gpu-7.example"
+DRIVER = f"""
+import sys
+from {StudyDirectory.__module__} import StudyDirectory
+from {lock.__name__} import locked
+with locked(StudyDirectory(sys.argv[1])):
+    print(flush=True)
+    sys.stdin.read()
+"""
 
 
-def mount(monkeypatch, **kinds):
-    mounts = [SimpleNamespace(mountpoint=str(place), fstype=kind) for kind, place in kinds.items()]
-    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    mount(monkeypatch, ext4="/", lustre=tmp_path)
-    monkeypatch.setattr(fcntl, "flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks available")))
+@pytest.fixture(autouse=True)
+def not_requeued(monkeypatch):
     monkeypatch.delenv("SLURM_RESTART_COUNT", raising=False)
-    return tmp_path
 
 
-def claim_from_elsewhere(folder, own_disk=False):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(claims.socket, "gethostname", lambda: "gpu-7.example")
-        assert claims.Claim(folder, own_disk).make(60) is None
-    return next(folder.glob(".claim*"))
+@pytest.fixture(params=["folder", "s3"])
+def directory(request, tmp_path):
+    parent = request.getfixturevalue("bucket") if request.param == "s3" else tmp_path
+    return StudyDirectory(f"{parent}/out")
+
+
+@contextmanager
+def another_driver(directory):
+    command = [sys.executable, "-c", DRIVER, directory.store.url]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
+        try:
+            assert driver.stdout.readline() == b"\n"
+            yield driver
+        finally:
+            driver.kill()
+
+
+def assert_refused(directory, message):
+    before = directory.store.names()
+    with pytest.raises(InputError, match=f"already running in this folder, {message}"), locked(directory):
+        pass
+    assert directory.store.names() == before
+
+
+def assert_taken_over(directory):
+    (old_claim,) = directory.store.names()
+    with locked(directory):
+        assert old_claim not in directory.store.names()
+    assert directory.store.names() == []
+
+
+def mount(monkeypatch, **types):
+    mounts = [SimpleNamespace(mountpoint=str(path), fstype=name) for name, path in types.items()]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
 
 
 def test_the_nearest_mount_decides_and_links_are_followed(tmp_path, monkeypatch):
@@ -58,57 +91,121 @@ def test_scratch_is_neither_shared_nor_open_to_others(tmp_path, monkeypatch):
     assert disks.own_scratch() != first
 
 
-def test_a_second_driver_is_refused_and_nothing_stays(folder):
-    with (
-        locked(StudyDirectory(folder)),
-        pytest.raises(InputError, match="already running"),
-        locked(StudyDirectory(folder)),
-    ):
-        pass
-    assert list(folder.iterdir()) == []
+def test_a_driver_on_this_machine_holds_the_lease_until_it_is_killed(directory):
+    with another_driver(directory) as driver:
+        assert_refused(directory, f"as process {driver.pid}")
+        assert current_holder(directory).local_pid == driver.pid
+        driver.kill()
+        eventually(lambda: psutil.Process(driver.pid).status() == psutil.STATUS_ZOMBIE, 60)
+        assert current_holder(directory) is None
+        assert_taken_over(directory)
 
 
-@pytest.mark.parametrize("serves", ["neither", "this machine", "the other"])
-def test_another_machines_driver_holds_it_until_it_falls_silent(folder, monkeypatch, serves):
-    claim = claim_from_elsewhere(folder, own_disk=serves == "the other")
-    if serves == "this machine":
-        monkeypatch.undo()
-    with pytest.raises(InputError, match=r"on gpu-7\.example .*clears within 60 s"), locked(StudyDirectory(folder)):
-        pass
-    assert list(folder.iterdir()) == [claim]
-    os.utime(claim, (0, claim.stat().st_mtime - 61))
-    with locked(StudyDirectory(folder)):
-        assert not claim.exists()
+def test_a_driver_on_another_machine_holds_the_lease_until_it_expires(directory, monkeypatch):
+    directory.store.write(REMOTE_CLAIM, b"")
+    assert_refused(directory, r"on gpu-7\.example\. .*clears within 60 s")
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.01)
+    time.sleep(1.1)  # S3 gives times in whole seconds
+    assert_taken_over(directory)
 
 
-@pytest.mark.parametrize("own_disk", [False, True])
-def test_a_driver_that_died_on_this_machine_frees_it_at_once(folder, monkeypatch, own_disk):
-    dies = f"import pathlib, {claims.__name__} as c; c.Claim(pathlib.Path(), {own_disk}).make(60)"
-    subprocess.run([sys.executable, "-c", dies], cwd=folder, check=True)
-    (claim,) = folder.iterdir()
-    if own_disk:
-        monkeypatch.undo()
-    with locked(StudyDirectory(folder)):
-        assert not claim.exists()
+def test_a_suspended_driver_on_this_machine_keeps_the_lease(tmp_path, monkeypatch):
+    directory = StudyDirectory(tmp_path)
+    with another_driver(directory) as driver:
+        driver.send_signal(signal.SIGSTOP)
+        monkeypatch.setattr(lock, "LEASE_SECONDS", 0)
+        assert_refused(directory, f"as process {driver.pid}")
 
 
-def test_a_requeued_job_outwaits_a_dead_driver_but_not_a_live_one(folder, monkeypatch):
+def test_an_expired_claim_whose_process_id_was_reused_is_taken_over(tmp_path):
+    directory = StudyDirectory(tmp_path)
+    with another_driver(directory):
+        (claim,) = tmp_path.iterdir()
+        os.utime(claim, (0, time.time() - 3600))
+        assert_taken_over(directory)
+
+
+def test_a_driver_of_version_0_1_holds_a_local_folder_until_it_is_killed(tmp_path):
+    directory = StudyDirectory(tmp_path)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as driver:
+        (tmp_path / f".claim1-locked-{driver.pid}-0123abcd-{socket.gethostname()}").touch()
+        assert_refused(directory, f"as process {driver.pid}")
+    assert_taken_over(directory)
+    (tmp_path / f".claim1-locked-{driver.pid}-0123abcd-file-server").touch()
+    assert_refused(directory, "on file-server")
+
+
+def test_a_claim_in_a_newer_format_is_respected(tmp_path):
+    (tmp_path / ".claim2-anything").touch()
+    assert_refused(StudyDirectory(tmp_path), "on another machine")
+
+
+def test_exactly_one_of_two_drivers_that_start_together_gets_the_lease(tmp_path, monkeypatch):
+    claims = lock._claims
+    both_have_claimed = threading.Barrier(2)
+    collided = threading.Event()
+    one_was_refused = threading.Event()
+
+    def list_claims_together(store):
+        if collided.is_set():
+            return claims(store)
+        both_have_claimed.wait(60)
+        names = claims(store)
+        both_have_claimed.wait(60)
+        collided.set()
+        return names
+
+    def drive(_):
+        try:
+            with locked(StudyDirectory(tmp_path)):
+                return "ran" if one_was_refused.wait(30) else "ran beside the other"
+        except InputError:
+            one_was_refused.set()
+            return "refused"
+
+    monkeypatch.setattr(lock, "_claims", list_claims_together)
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(pool.map(drive, range(2))) == ["ran", "refused"]
+
+
+def test_a_refused_command_leaves_no_folder_behind(tmp_path):
+    with pytest.raises(InputError, match="bad input"), locked(StudyDirectory(tmp_path / "new/out")):
+        raise InputError("bad input")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_folder_or_bucket_that_cannot_be_written_is_bad_input(tmp_path, bucket):
+    (tmp_path / "file").touch()
+    for out, remedy in ((tmp_path / "file/out", "Choose another --out"), (f"{bucket}-absent/out", "bucket's name")):
+        with pytest.raises(InputError, match=f"cannot be written .*{remedy}"), locked(StudyDirectory(out)):
+            pass
+
+
+def test_the_lease_takes_no_disk_space(tmp_path):
+    with locked(StudyDirectory(tmp_path)):
+        assert [path.stat().st_size for path in tmp_path.iterdir()] == [0]
+
+
+def test_a_requeued_job_waits_for_a_dead_drivers_lease_but_not_for_a_live_one(tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
-    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.3)
-    claim = claim_from_elsewhere(folder)
-    with locked(StudyDirectory(folder)):
-        assert not claim.exists()
-    os.utime(claim := claim_from_elsewhere(folder), (0, claim.stat().st_mtime + 3600))
-    with pytest.raises(InputError, match="already running"), locked(StudyDirectory(folder)):
-        pass
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 1.5)
+    claim = tmp_path / REMOTE_CLAIM
+    claim.touch()
+    assert_taken_over(StudyDirectory(tmp_path))
+    claim.touch()
+    os.utime(claim, (0, time.time() + 3600))
+    assert_refused(StudyDirectory(tmp_path), "on gpu-7")
 
 
-def test_a_driver_renews_its_claim_and_stops_once_it_has_lost_it(folder, monkeypatch):
-    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.2)
-    monkeypatch.setattr(lock._thread, "interrupt_main", (stopped := threading.Event()).set)
-    with locked(StudyDirectory(folder)):
-        os.utime(claim := next(folder.iterdir()), (0, 0))
-        eventually(lambda: claim.stat().st_mtime > 0, 60)
+def test_a_driver_renews_its_claim_and_stops_once_it_has_lost_it(directory, monkeypatch):
+    stopped = threading.Event()
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.4)
+    monkeypatch.setattr(lock._thread, "interrupt_main", stopped.set)
+    store = directory.store
+    with locked(directory):
+        (claim,) = store.names()
+        created = store.modified(claim)
+        eventually(lambda: store.modified(claim) > created, 60)
         assert not stopped.is_set()
-        claim.unlink()
-        assert stopped.wait(60)
+        eventually(lambda: store.remove(claim) or stopped.is_set(), 60)  # on S3, a renewal in flight can restore it
+        assert store.names() == []
