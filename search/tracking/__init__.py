@@ -1,1 +1,1 @@
-"""MLflow: what is sent, and the process that sends it."""
+"""The MLflow mirror of a study: what is sent to MLflow, the process that sends it, and the database."""

@@ -1,7 +1,7 @@
-"""MLflow. It mirrors the record from a process of its own, so that it can neither slow nor stall the driver.
+"""The MLflow client, and the child process that runs it so that MLflow can neither slow down nor block the driver.
 
-The process reads one JSON `Run` a line. Each is the whole state that a run should have, so a later line replaces an
-earlier one, and anything that MLflow missed is made good by sending the record again.
+The process reads one `Run` from each line of its input, as JSON. A line holds the complete state of an MLflow run, so
+a later line replaces an earlier one, and sending the study's records again repairs anything that MLflow missed.
 """
 
 import json
@@ -21,50 +21,73 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from nlichain.search.tracking.database import Database, sqlite_uri
+from nlichain.search.tracking.database import artifacts_uri, database_path, prepare_database, sqlite_uri
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.common.errors import RunError, first_line
 from nlichain.trainables.common.hashing import digest
 
 STUDY_RUN = "study"
-MOST_EXPERIMENTS = 10  # in one search. Databricks has set its limit at 10, and at 100
-SERVING_NEEDS = ("torch", "transformers", "accelerate", "safetensors", "numpy", "fsspec", "charset-normalizer")
+EXPERIMENTS_PER_SEARCH = 10  # Databricks has limited this to 10 at some times, and to 100 at others
+# The packages that a logged model needs, in addition to MLflow and to their own dependencies.
+SERVING_NEEDS = (
+    "torch",
+    "transformers",
+    "accelerate",
+    "safetensors",
+    "numpy",
+    "fsspec",
+    "charset-normalizer",
+    "platformdirs",
+)
+LOADER_MODULE = "nlichain.ensembling.predictor"  # logged models store this name, so it must never change
 
 
 @dataclass(frozen=True)
 class Run:
-    key: str
+    """The complete state that one MLflow run should have."""
+
+    key: str  # identifies the run within its study
     name: str
     status: str
     tags: dict[str, str] = field(default_factory=dict)
     params: dict[str, str] = field(default_factory=dict)
-    curves: dict[str, list[float]] = field(default_factory=dict)  # a value an epoch
+    curves: dict[str, list[float]] = field(default_factory=dict)  # metrics that have one value for each epoch
     metrics: dict[str, float] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)  # name -> text
+    files: dict[str, str] = field(default_factory=dict)  # the text of each artifact, by file name
 
 
-def own_database(folder: Path) -> Database | None:
-    """None where the user has named another place."""
-    return None if os.environ.get("MLFLOW_TRACKING_URI") else Database(folder)
+def user_tracking_uri() -> str | None:
+    """Return the tracking URI that the user has set in MLFLOW_TRACKING_URI, or None."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
 
 
 def tracking_uri(folder: Path) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Database(folder).path)
+    """Return the MLflow tracking URI for a study folder: the one that the user has set, or the study's database."""
+    return user_tracking_uri() or sqlite_uri(database_path(folder))
 
 
 def require_room(folder: Path, size: int) -> None:
-    """Where MLflow would keep a model in the folder. Half a copy would take what room is left."""
-    if os.environ.get("MLFLOW_TRACKING_URI"):
+    """Raise a `RunError` if MLflow would copy a model of `size` bytes into `folder` and the copy would fail.
+
+    A partial copy would use up the remaining disk space. Nothing is checked if the user has set a tracking URI.
+    """
+    if user_tracking_uri():
         return
     if not os.access(folder, os.W_OK):
         raise RunError(f"{folder} is read-only")
-    if (free := shutil.disk_usage(folder).free) < size:
-        raise RunError(f"its copy takes {size / 1e6:,.1f} MB, and {folder} has {free / 1e6:,.1f} MB free")
+    free = shutil.disk_usage(folder).free
+    if free < size:
+        raise RunError(
+            f"a copy of the model needs {size / 1e6:,.1f} MB, and {folder} has only {free / 1e6:,.1f} MB free"
+        )
 
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """MLflow advises on what our users do not control, and logs a traceback for each error that it then raises."""
+    """Suppress all logging and warnings while the block runs.
+
+    MLflow warns about things that our users do not control, and logs a traceback for each error that it also raises.
+    """
     logging.disable()
     try:
         with warnings.catch_warnings(record=True):
@@ -80,7 +103,7 @@ def _create_schema(path: Path) -> None:
 
 
 def _databricks_home(client: Any) -> str:
-    """The user's own folder in the workspace. /Shared would show the study to everyone."""
+    """Return the user's home folder in the Databricks workspace. In /Shared, everyone could see the study."""
     from mlflow.utils.rest_utils import http_request_safe
 
     credentials = client._tracking_client.store.get_host_creds()
@@ -88,99 +111,118 @@ def _databricks_home(client: Any) -> str:
 
 
 class Tracker:
-    """One study's runs in MLflow, found by tag."""
+    """Creates and updates the MLflow runs of one study. It finds existing runs by their tags.
+
+    Args:
+        folder: The study's folder on this machine.
+        study: The study's id.
+        name: The study's name, which becomes the name of the MLflow experiment.
+
+    Attributes:
+        ids: MLflow's id of each run, by the run's key.
+    """
 
     def __init__(self, folder: Path, study: str, name: str) -> None:
         from mlflow import MlflowClient, MlflowException
 
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
-        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # a repeated create_run would make a second run
-        self._database = own_database(folder)
-        if self._database:
-            self._database.prepare(_create_schema)
-        self.client, self._study = MlflowClient(uri := tracking_uri(folder)), study
-        if not (databricks := uri.startswith("databricks")):
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # a retried create_run would make a second run
+        self._study = study
+        self._artifacts = None
+        if not user_tracking_uri():
+            prepare_database(folder, _create_schema)
+            self._artifacts = artifacts_uri(folder)
+        uri = tracking_uri(folder)
+        self.client = MlflowClient(uri)
+        on_databricks = uri.startswith("databricks")
+        if not on_databricks:
             try:
-                self._open(name, everywhere=True)
-            except MlflowException as error:  # a workspace that was named by its https:// address
-                if not (databricks := "Databricks workspace" in str(error)):
+                self._open_experiment(name, search_all=True)
+            except MlflowException as error:
+                on_databricks = "Databricks workspace" in str(error)  # the user gave the workspace's https:// address
+                if not on_databricks:
                     raise
-        if databricks:  # an experiment's name is a path there, and a workspace has thousands
+        if on_databricks:  # there an experiment's name is a path, and there are too many experiments to search
             path = f"{_databricks_home(self.client)}/{name.replace('/', '-')}"
-            self._open(os.environ.get("MLFLOW_EXPERIMENT_NAME") or path, everywhere=False)
+            self._open_experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME") or path, search_all=False)
         self.ids = {key: run.info.run_id for key, run in self._runs.items()}
         self._states = {key: run.data.tags.get("nlichain.state") for key, run in self._runs.items()}
         self._stages = {key: run.data.tags.get("nlichain.stage") for key, run in self._runs.items()}
 
-    def _open(self, name: str, everywhere: bool) -> None:
-        """Find the study's runs and their experiment, which may have been renamed, or else make one."""
-        spare = f"{name} {self._study[:8]}"  # a deleted experiment keeps its name
-        known, second = map(self.client.get_experiment_by_name, (name, spare))
-        named = [each.experiment_id for each in (known, second) if each and each.lifecycle_stage == "active"]
-        runs = list(self._search(named))
-        if everywhere and not runs:
-            runs = list(self._search([each.experiment_id for each in self.client.search_experiments()]))
-        self._runs = {run.data.tags["nlichain.key"]: run for run in runs}
-        if runs or named:
-            self._experiment = runs[0].info.experiment_id if runs else named[0]
-        else:
-            self._experiment = self.client.create_experiment(
-                spare if known else name,
-                self._database.artifacts if self._database else None,
-                {"mlflow.experimentKind": "custom_model_development"},
-            )
+    def _open_experiment(self, name: str, search_all: bool) -> None:
+        """Find the study's runs and their experiment, or create the experiment.
 
-    def _search(self, experiments: list[str]) -> Iterator[Any]:
-        for at in range(0, len(experiments), MOST_EXPERIMENTS):
-            some, token = experiments[at : at + MOST_EXPERIMENTS], None
+        With `search_all`, experiments of other names are searched too, in case the user has renamed this one.
+        """
+        fallback_name = f"{name} {self._study[:8]}"  # needed because a deleted experiment keeps its name
+        named = self.client.get_experiment_by_name(name)
+        fallback = self.client.get_experiment_by_name(fallback_name)
+        active = [
+            experiment.experiment_id
+            for experiment in (named, fallback)
+            if experiment and experiment.lifecycle_stage == "active"
+        ]
+        runs = list(self._find_runs(active))
+        if search_all and not runs:
+            runs = list(self._find_runs([experiment.experiment_id for experiment in self.client.search_experiments()]))
+        self._runs = {run.data.tags["nlichain.key"]: run for run in runs}
+        if runs:
+            self._experiment = runs[0].info.experiment_id
+        elif active:
+            self._experiment = active[0]
+        else:
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            self._experiment = self.client.create_experiment(fallback_name if named else name, self._artifacts, tags)
+
+    def _find_runs(self, experiments: list[str]) -> Iterator[Any]:
+        """Yield this study's runs in the experiments that have these ids."""
+        for start in range(0, len(experiments), EXPERIMENTS_PER_SEARCH):
+            batch = experiments[start : start + EXPERIMENTS_PER_SEARCH]
+            token = None
             while True:
-                page = self.client.search_runs(some, f"tags.`nlichain.study` = '{self._study}'", page_token=token)
+                page = self.client.search_runs(batch, f"tags.`nlichain.study` = '{self._study}'", page_token=token)
                 yield from page
-                if not (token := page.token):
+                token = page.token
+                if not token:
                     break
 
-    def outdated(self) -> bool:
-        """Whether another machine has changed the folder's database, so that the runs must be looked up again."""
-        return bool(self._database and self._database.pull())
-
-    def save(self) -> None:
-        """On a shared file system, the folder has the updates only after this."""
-        if self._database:
-            self._database.push()
-
     def _has_files(self, run: Run) -> bool:
-        sizes = (
-            {each.path: each.file_size for each in self.client.list_artifacts(self.ids[run.key])} if run.files else {}
-        )
+        """Return whether MLflow has each of the run's files as an artifact of the right size."""
+        if not run.files:
+            return True
+        sizes = {artifact.path: artifact.file_size for artifact in self.client.list_artifacts(self.ids[run.key])}
         return all(sizes.get(name) == len(text.encode()) for name, text in run.files.items())
 
     def update(self, run: Run) -> None:
+        """Create or update the MLflow run that has this run's key. The study's own run must be created first."""
         from mlflow.entities import Metric, Param, RunTag
 
-        state, client = digest(asdict(run)), self.client
+        client = self.client
+        state = digest(asdict(run))
         if self._states.get(run.key) == state and self._has_files(run):
             return
-        if self._stages.get(run.key) not in (None, run.tags.get("nlichain.stage")):  # another trial has taken this id
+        stage = run.tags.get("nlichain.stage")
+        if self._stages.get(run.key) not in (None, stage):  # a different trial now has this trial id
             client.delete_run(self.ids.pop(run.key))
             self._runs.pop(run.key, None)
-        self._stages[run.key] = run.tags.get("nlichain.stage")
-        logged: dict[str, int] = {}
+        self._stages[run.key] = stage
+        logged_epochs: dict[str, int] = {}
         if run.key in self.ids:
-            logged = {name: len(client.get_metric_history(self.ids[run.key], name)) for name in run.curves}
+            logged_epochs = {name: len(client.get_metric_history(self.ids[run.key], name)) for name in run.curves}
         else:
             tags = {"nlichain.study": self._study, "nlichain.key": run.key, **run.tags}
             if run.key != STUDY_RUN:
                 tags["mlflow.parentRunId"] = self.ids[STUDY_RUN]
             self.ids[run.key] = client.create_run(self._experiment, tags=tags, run_name=run.name).info.run_id
-        run_id, now = self.ids[run.key], int(time.time() * 1000)
+        run_id = self.ids[run.key]
+        now = int(time.time() * 1000)
         metrics = [Metric(name, value, now, 0) for name, value in run.metrics.items()]
         for name, values in run.curves.items():
-            metrics += [
-                Metric(name, value, now, at + 1) for at, value in enumerate(values) if at >= logged.get(name, 0)
-            ]
-        # MLflow refuses to change a parameter, and one stage can serve chains that differ in one.
-        known = self._runs[run.key].data.params if run.key in self._runs else {}
-        params = [Param(name, value) for name, value in run.params.items() if name not in known]
+            logged = logged_epochs.get(name, 0)
+            metrics += [Metric(name, value, now, epoch) for epoch, value in enumerate(values[logged:], logged + 1)]
+        # MLflow refuses to change a parameter, and chains that differ in a parameter can share one stage.
+        logged_params = self._runs[run.key].data.params if run.key in self._runs else {}
+        params = [Param(name, value) for name, value in run.params.items() if name not in logged_params]
         client.log_batch(run_id, metrics, params, [RunTag(name, value[:5000]) for name, value in run.tags.items()])
         for name, text in run.files.items():
             client.log_text(run_id, text, name)
@@ -188,89 +230,93 @@ class Tracker:
             client.update_run(run_id, status=run.status)
         else:
             client.set_terminated(run_id, run.status)
-        client.set_tag(run_id, "nlichain.state", state)  # last, so that a half-done update is done again
+        client.set_tag(run_id, "nlichain.state", state)  # this comes last, so that an interrupted update is repeated
         self._states[run.key] = state
 
     def log_model(self, export: Path) -> str:
-        """Log an export under the study's run, with the code that runs it. Returns its URI."""
+        """Log an exported model, with the code that runs it, under the study's run. Return the model's URI."""
         import mlflow
         from mlflow.models import ModelSignature
         from mlflow.types import ColSpec, Schema
 
         mlflow.set_tracking_uri(self.client.tracking_uri)
         mlflow.set_experiment(experiment_id=self._experiment)
+        installed = Path(__file__).parents[2]  # the nlichain package; in an editable install it holds links
         with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(self.ids[STUDY_RUN]):
+            code = Path(scratch, "nlichain")
             for package in ("trainables", "ensembling"):
-                source = Path(__file__).parents[2] / package
-                shutil.copytree(
-                    source, Path(scratch, "nlichain", package), ignore=shutil.ignore_patterns("__pycache__")
-                )
-            uri = mlflow.pyfunc.log_model(
+                shutil.copytree(installed / package, code / package, ignore=shutil.ignore_patterns("__pycache__"))
+            return mlflow.pyfunc.log_model(
                 name="ensemble",
-                loader_module="nlichain.ensembling.serving.predictor",
+                loader_module=LOADER_MODULE,
                 data_path=str(export),
-                code_paths=[str(Path(scratch, "nlichain"))],
+                code_paths=[str(code)],
                 signature=ModelSignature(Schema([ColSpec("string", "premise"), ColSpec("string", "hypothesis")])),
                 pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in SERVING_NEEDS],
             ).model_uri
-        self.save()
-        return uri
 
 
 def ui_command(folder: Path, port: int) -> tuple[list[str], dict[str, str]]:
-    """The command and the variables that serve the UI on loopback, in an eighth of the default's memory."""
+    """Return the command and the environment variables that serve a study's MLflow UI on loopback.
+
+    With one worker and no job runner, the server uses an eighth of the memory that it would by default.
+    """
     command = [sys.executable, "-m", "mlflow", "ui", "--backend-store-uri", tracking_uri(folder), "--workers", "1"]
     command += ["--host", "127.0.0.1", "--port", str(port), "--artifacts-destination", str(folder / "mlartifacts")]
     return command, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 
 
 def _mirror(folder: Path, study: str, name: str) -> None:
-    waiting: dict[str, Run] = {}
-    guard, woken, closed = threading.Lock(), threading.Event(), threading.Event()
+    """Write the runs that arrive on standard input to MLflow, until the line "close" arrives, and then exit.
+
+    After "close", this prints "+" for each run that it writes, to show progress, and then the error if it fails.
+    """
+    pending: dict[str, Run] = {}
+    pending_lock = threading.Lock()
+    line_arrived = threading.Event()
+    closed = threading.Event()
 
     def listen() -> None:
         for line in sys.stdin:
             if line == "close\n":
                 closed.set()
             else:
-                with suppress(ValueError), guard:  # a driver can die in mid-line
+                with suppress(ValueError), pending_lock:  # the driver can die in the middle of a line
                     run = Run(**json.loads(line))
-                    waiting[run.key] = run
-            woken.set()
-        os._exit(1)  # the driver is gone, and its successor must not meet us here
+                    pending[run.key] = run
+            line_arrived.set()
+        os._exit(1)  # the driver has died, and the next driver's mirror must be the only writer
 
     threading.Thread(target=listen, daemon=True).start()
-    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401 (seconds of imports, done while the driver starts)
+    import mlflow.store.tracking.sqlalchemy_store  # noqa: F401 (this takes seconds, so do it while the driver starts)
 
     tracker = None
-    woken.wait()
+    line_arrived.wait()
     while True:
-        woken.clear()
-        last_chance = closed.is_set()
+        line_arrived.clear()
+        is_last_pass = closed.is_set()
         try:
-            if tracker is None or tracker.outdated():
-                tracker = Tracker(folder, study, name)
-            for run in sorted(waiting.copy().values(), key=lambda run: run.key != STUDY_RUN):
+            for run in sorted(pending.copy().values(), key=lambda run: run.key != STUDY_RUN):
+                tracker = tracker or Tracker(folder, study, name)
                 tracker.update(run)
-                with guard:
-                    if waiting[run.key] is run:
-                        del waiting[run.key]
+                with pending_lock:
+                    if pending[run.key] is run:
+                        del pending[run.key]
                 if closed.is_set():
-                    print("+", flush=True)  # still making progress
-            tracker.save()
-            if last_chance:
+                    print("+", flush=True)
+            if is_last_pass:
                 os._exit(0)
-            woken.wait()
-            closed.wait(5)  # epochs that end close together go in one update
-        except Exception as error:  # whatever is wrong with MLflow, training goes on
-            tracker = None  # a run may have been created although no reply came, so look them all up again
-            if last_chance:
+            line_arrived.wait()
+            closed.wait(5)  # so that epochs that end close together are sent in one update
+        except Exception as error:  # training must continue whatever is wrong with MLflow
+            tracker = None  # a run may have been created although the reply was lost, so look all runs up again
+            if is_last_pass:
                 print(first_line(error), flush=True)
                 os._exit(1)
             closed.wait(10)
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm sends it to a whole job. This process ends with its driver
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm signals the whole job, but this process ends with its driver
     keep_private()
     _mirror(Path(sys.argv[1]), *sys.argv[2:])

@@ -1,4 +1,4 @@
-"""What of the record goes to MLflow. No pair does."""
+"""The conversion of a study's records to MLflow runs. No text from the pairs is sent to MLflow."""
 
 import json
 import os
@@ -15,40 +15,81 @@ from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.records import Manifest, TrainingRecord, Trial
 from nlichain.search.tracking.process import STUDY_RUN, Run
 
-PATIENCE_SECONDS = 20  # at the end, without a sign of progress
+PATIENCE_SECONDS = 20  # how long a command that has finished waits for MLflow without a sign of progress
 STATUS = {"running": "RUNNING", "finished": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
 
 
+def _training_run(item: TrainingRecord, metric: str) -> Run:
+    """Return the MLflow run that describes a trial or an intermediate stage."""
+    chain = chain_name(item.chain)
+    outcome = item.outcome
+    tags = {
+        "nlichain.status": item.status,
+        "nlichain.stage": " ".join(item.keys),
+        "nlichain.reason": item.reason or "",
+        "nlichain.parent_stage": item.parent or "",
+        "nlichain.lineage": " → ".join([item.encoder, *item.chain]),
+    }
+    params = item.model_dump(include={"encoder", "strip_deid", "prefix_seed", "seed"}) | item.params | {"chain": chain}
+    curve_fields = {"dev_accuracy": "accuracy", f"dev_{metric}": "score"}
+    if not isinstance(item, Trial):
+        key = item.keys[0]
+        name = f"stage {chain}"
+        kind = "intermediate"
+    elif item.kind == "zero_shot":
+        key = item.id
+        name = f"{item.id} zero-shot"
+        kind = "zero-shot"
+    else:
+        key = item.id
+        name = f"{item.id} {chain}"
+        kind = item.kind
+        if item.kind == "curve":
+            params["size"] = item.size
+        else:
+            tags["nlichain.trial"] = item.id
+    tags["nlichain.kind"] = kind
+    if kind != "zero-shot":
+        curve_fields |= {"train_loss": "loss", "train_seconds": "seconds"}
+    if outcome.epochs:
+        tags |= {f"nlichain.{fact}": str(getattr(outcome, fact)) for fact in ("precision", "step", "workers")}
+    metrics = {}
+    if item.status == "finished":
+        metrics = {"best_dev_accuracy": outcome.best.accuracy, "best_epoch": outcome.best_index + 1}
+        metrics[f"best_dev_{metric}"] = outcome.best.score
+    curves = {curve: [getattr(epoch, field) for epoch in outcome.epochs] for curve, field in curve_fields.items()}
+    text_params = {param: str(value) for param, value in params.items()}
+    return Run(key, name, STATUS[item.status], tags, text_params, curves, metrics)
+
+
 class Mirror:
+    """Starts the child process that writes to MLflow, and sends it a study's records."""
+
     def __init__(self, directory: StudyDirectory, manifest: Manifest) -> None:
-        self._directory, self._manifest, self._running = directory, manifest, dict[str, Run]()
+        self._directory = directory
+        self._manifest = manifest
+        self._study = Run(STUDY_RUN, manifest.name, "RUNNING", {"nlichain.kind": "study"})
+        self._running: dict[str, Run] = {}
         self._begun = False
         directory.local_folder.mkdir(parents=True, exist_ok=True)
+        program = [sys.executable, "-P", "-m", "nlichain.search.tracking.process"]
         self._process = subprocess.Popen(
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "nlichain.search.tracking.process",
-                directory.local_folder,
-                manifest.id,
-                manifest.name,
-            ],
+            [*program, directory.local_folder, manifest.id, manifest.name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C must leave it time to mark the runs
+            start_new_session=True,  # the process must survive Ctrl-C, to record that the runs were stopped
         )
-        self._study = Run(STUDY_RUN, manifest.name, "RUNNING", {"nlichain.kind": "study"})
 
     def begin(self) -> None:
-        """Send the whole record. Until now the process has only been starting, while the driver checked its input."""
+        """Send all of the study's records. Nothing is written to MLflow before this, so call it once input is valid."""
         self._begun = True
         self.send(self._study)
         for item in (*self._directory.prefixes(), *self._directory.trials(), *self._directory.trials("curve")):
             self.changed(item)
 
     def send(self, run: Run) -> None:
+        """Send a run's complete state to the child process, without waiting for MLflow to store it."""
         self._running.pop(run.key, None)
         if run.status == "RUNNING":
             self._running[run.key] = run
@@ -56,59 +97,38 @@ class Mirror:
 
     def _write(self, line: str) -> None:
         assert self._process.stdin is not None
-        with suppress(OSError):  # close() reports a mirror that has died
+        with suppress(OSError):  # if the process has died, close() reports that
             self._process.stdin.write(f"{line}\n".encode())
             self._process.stdin.flush()
 
     def changed(self, item: TrainingRecord) -> None:
-        chain, outcome, metric = chain_name(item.chain), item.outcome, self._manifest.metric
-        tags = {
-            "nlichain.status": item.status,
-            "nlichain.stage": " ".join(item.keys),
-            "nlichain.reason": item.reason or "",
-        }
-        tags |= {
-            "nlichain.parent_stage": item.parent or "",
-            "nlichain.lineage": " → ".join([item.encoder, *item.chain]),
-        }
-        params = item.model_dump(include={"encoder", "strip_deid", "prefix_seed", "seed"}) | item.params
-        params["chain"] = chain
-        if not isinstance(item, Trial):
-            key, name, tags["nlichain.kind"] = item.keys[0], f"stage {chain}", "intermediate"
-        elif item.is_zero_shot:
-            key, name, tags["nlichain.kind"] = item.id, f"{item.id} zero-shot", "zero-shot"
-        elif item.size is None:
-            key, name = item.id, f"{item.id} {chain}"
-            tags |= {"nlichain.kind": "trial", "nlichain.trial": item.id}
-        else:
-            key, name, tags["nlichain.kind"], params["size"] = item.id, f"{item.id} {chain}", "curve", item.size
-        curves = {"dev_accuracy": "accuracy", f"dev_{metric}": "score"}
-        if not (isinstance(item, Trial) and item.is_zero_shot):
-            curves |= {"train_loss": "loss", "train_seconds": "seconds"}
-        metrics = {}
-        if outcome.epochs:
-            tags |= {f"nlichain.{fact}": str(getattr(outcome, fact)) for fact in ("precision", "step", "workers")}
-        if item.status == "finished":
-            metrics = {"best_dev_accuracy": outcome.best.accuracy, "best_epoch": outcome.best_index + 1}
-            metrics[f"best_dev_{metric}"] = outcome.best.score
-        values = {name: [getattr(epoch, field) for epoch in outcome.epochs] for name, field in curves.items()}
-        self.send(Run(key, name, STATUS[item.status], tags, {k: str(v) for k, v in params.items()}, values, metrics))
+        """Send the current state of a trial or an intermediate stage."""
+        self.send(_training_run(item, self._manifest.metric))
 
     def concluded(self, summary: dict[str, Any], files: dict[str, str]) -> None:
-        """The study's own run: its settings, the selection and the report."""
-        tags, metrics = dict(self._study.tags), dict[str, float]()
+        """Mark the study's own run as finished, with its settings, scores and files, and send the prompting results.
+
+        Args:
+            summary: The content of summary.json.
+            files: The text of each file to attach to the study's run, by file name.
+        """
+        metrics: dict[str, float] = {}
         for system in ("best_single", "ensemble", "majority_baseline"):
             figures = summary.get(system) or {}
             metrics |= {f"{system}_{name}": value for name, value in figures.items() if isinstance(value, float)}
+        tags = dict(self._study.tags)
         if summary.get("ensemble"):
             tags["nlichain.best_single"] = summary["best_single"]["id"]
             tags["nlichain.operator"] = summary["ensemble"]["operator"]
             tags["nlichain.members"] = json.dumps(summary["ensemble"]["members"])
             tags["nlichain.verdict"] = summary["verdict"]["sentence"]
-        identity = self._manifest.identity
         params = {
-            key: str(identity[key]) for key in identity if key in ("seed", "metric") or key.startswith("training.")
-        } | ({"target.folds": str(folds)} if (folds := self._manifest.folds) else {})
+            key: str(value)
+            for key, value in self._manifest.identity.items()
+            if key in ("seed", "metric") or key.startswith("training.")
+        }
+        if self._manifest.folds:
+            params["target.folds"] = str(self._manifest.folds)
         self.send(replace(self._study, status="FINISHED", tags=tags, params=params, metrics=metrics, files=files))
         for row in summary["prompting"]:
             settings = {key: str(row[key]) for key in ("model", "shots", "chain_of_thought", "aligned_answers")}
@@ -117,20 +137,27 @@ class Mirror:
             self.send(Run(name, name, "FINISHED", {"nlichain.kind": "prompt"}, settings, metrics=figures))
 
     def close(self, status: str) -> str | None:
-        """Give runs that are still open this status, and wait while MLflow catches up. Returns why it did not."""
+        """Give `status` to the runs that are still running, wait for MLflow to store everything, and end the process.
+
+        Returns:
+            The reason why MLflow is not up to date, or None if it is.
+        """
         assert self._process.stdout is not None
         for run in list(self._running.values()):
             self.send(replace(run, status=status))
         self._write("close")
-        said, output = b"", self._process.stdout.fileno()
+        pipe = self._process.stdout.fileno()
+        output = b""
         try:
             if not self._begun:
                 return None
-            while select.select([output], [], [], PATIENCE_SECONDS)[0]:
-                if not (more := os.read(output, 4096)):
-                    return None if self._process.wait() == 0 else said.decode().strip("+\n") or "its mirror stopped"
-                said += more
-            return "it does not answer"
+            while select.select([pipe], [], [], PATIENCE_SECONDS)[0]:
+                chunk = os.read(pipe, 4096)
+                if not chunk:
+                    reason = output.decode().strip("+\n") or "the process that writes to it stopped"
+                    return None if self._process.wait() == 0 else reason
+                output += chunk
+            return "it does not respond"
         finally:
             self._process.kill()
             with suppress(OSError):
@@ -138,13 +165,26 @@ class Mirror:
 
 
 @contextmanager
-def mirrored(directory: StudyDirectory, manifest: Manifest, warn: Callable[[str], None]) -> Iterator[Mirror]:
-    mirror, status = Mirror(directory, manifest), "KILLED"
+def mirrored(
+    directory: StudyDirectory, manifest: Manifest, warn: Callable[[str], None], final_status: str = "KILLED"
+) -> Iterator[Mirror]:
+    """Yield a `Mirror` for a study, and wait for MLflow to catch up when the block ends.
+
+    Args:
+        directory: The study folder.
+        manifest: The study's manifest.
+        warn: A function that is called with a message if MLflow does not catch up.
+        final_status: The MLflow status for runs that are unfinished when the block ends. After an error it is "FAILED".
+    """
+    mirror = Mirror(directory, manifest)
     try:
         yield mirror
     except Exception:
-        status = "FAILED"
+        final_status = "FAILED"
         raise
     finally:
-        if fault := mirror.close(status):
-            warn(f"MLflow is behind ({fault}). Nothing is lost: `nlichain report` or `run` brings it up to date.")
+        if reason := mirror.close(final_status):
+            warn(
+                f"MLflow is behind the study folder ({reason}). No results are lost. "
+                "Run `nlichain report` or `nlichain run` to bring MLflow up to date."
+            )

@@ -1,15 +1,19 @@
-"""mlflow.db in a folder that several machines mount."""
+"""The MLflow database of a study folder that several machines mount."""
 
-import shutil
 import sqlite3
-from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 from kit import mlflow_runs
 
-from nlichain.search.tracking import database, process
-from nlichain.search.tracking.database import Database
+from nlichain.search.commands import ui
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.lock import locked
+from nlichain.search.tracking import database
+from nlichain.search.tracking.database import database_path, sqlite_uri
 from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker, tracking_uri
+
+STUDY = Run(STUDY_RUN, "study", "FINISHED", files={"report.html": "the report"})
 
 
 @pytest.fixture
@@ -20,78 +24,84 @@ def folder(tmp_path):
 
 @pytest.fixture
 def go_to(folder, tmp_path, monkeypatch):
-    """Moves the test to a machine that mounts the folder, where SQLite must not open anything in it."""
+    """Return a function that moves the test to a machine that mounts the folder, where SQLite cannot lock files."""
     connect = sqlite3.connect
 
-    def guarded(path, *arguments, **options):
-        assert str(folder) not in str(path)
+    def connect_without_locks(path, *arguments, **options):
+        assert str(folder) not in str(path) or str(path).endswith("?immutable=1")
         return connect(path, *arguments, **options)
 
     def go(machine):
-        (tmp_path / machine).mkdir(exist_ok=True)
-        monkeypatch.setattr(database, "own_scratch", lambda: tmp_path / machine)
-        monkeypatch.setattr(database, "is_shared", lambda path: path == folder)
+        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / machine))
+        monkeypatch.setattr(database, "is_shared", lambda path: path.is_relative_to(folder))
         for module in (sqlite3, sqlite3.dbapi2):
-            monkeypatch.setattr(module, "connect", guarded)
-        return Database(folder)
+            monkeypatch.setattr(module, "connect", connect_without_locks)
 
     return go
 
 
-def execute(path, statement):
-    with closing(sqlite3.connect(path)) as connection, connection:
-        return connection.execute(statement).fetchall()
+def test_the_database_is_in_the_state_folder_if_that_is_local_and_writable(folder, go_to, tmp_path, monkeypatch):
+    assert database_path(folder) == folder / "mlflow.db"
+    go_to("node")
+    assert database_path(folder).is_relative_to(tmp_path / "node/nlichain")
+    monkeypatch.setattr(database, "own_scratch", lambda: tmp_path)
+    (tmp_path / "file").touch()
+    for state in (folder / "home", tmp_path / "file"):
+        monkeypatch.setenv("XDG_STATE_HOME", str(state))
+        assert database_path(folder).parents[1] == tmp_path
 
 
-def test_a_folder_with_a_database_opens_whole_on_one_machine_after_another(folder, go_to, monkeypatch):
-    Tracker(folder, "id", "study").update(Run(STUDY_RUN, "study", "FINISHED", files={"report.html": "the report"}))
-    monkeypatch.setattr(process, "_create_schema", None)
-    for machine, trial in (("n1", "t000"), ("n2", "t001"), ("n1", "t002")):
+def test_the_folders_database_seeds_each_machine_once_and_never_changes(folder, go_to):
+    tracker = Tracker(folder, "id", "study")
+    tracker.update(STUDY)
+    tracker.client.set_tag(tracker.ids[STUDY_RUN], "note", "the user's")
+    stored = (folder / "mlflow.db").read_bytes()
+    for machine, trial, expected in (("n1", "t0", ["t0"]), ("n2", "t1", ["t1"]), ("n1", "t2", ["t0", "t2"])):
         go_to(machine)
-        (tracker := Tracker(folder, "id", "study")).update(Run(trial, trial, "FINISHED"))
-        tracker.save()
-    assert not tracker.outdated()
-    go_to("login").pull()
-    client, runs = mlflow_runs(tracking_uri(folder))
-    assert sorted(run.info.run_name for run in runs) == ["study", "t000", "t001", "t002"]
-    assert [each.path for each in client.list_artifacts(tracker.ids[STUDY_RUN])] == ["report.html"]
+        Tracker(folder, "id", "study").update(Run(trial, trial, "FINISHED"))
+        client, runs = mlflow_runs(tracking_uri(folder))
+        assert sorted(run.info.run_name for run in runs) == ["study", *expected]
+        assert client.get_run(tracker.ids[STUDY_RUN]).data.tags["note"] == "the user's"
+        assert [artifact.path for artifact in client.list_artifacts(tracker.ids[STUDY_RUN])] == ["report.html"]
+    assert (folder / "mlflow.db").read_bytes() == stored
     assert sorted(path.name for path in folder.iterdir()) == ["mlartifacts", "mlflow.db"]
 
 
-def test_a_viewer_follows_a_job_and_its_edits_reach_the_job(folder, go_to):
-    execute(folder / "mlflow.db", "CREATE TABLE notes (text)")
-    job, viewer = go_to("n1"), go_to("login")
-    assert (job.pull(), viewer.pull()) == (True, True)
-    with closing(sqlite3.connect(viewer.path)) as server:
-        execute(job.path, "INSERT INTO notes VALUES ('an epoch')")
-        job.push()
-        viewer.exchange()
-        assert server.execute("SELECT * FROM notes").fetchall() == [("an epoch",)]
-    viewer.exchange()
-    assert not job.pull()
-    execute(viewer.path, "INSERT INTO notes VALUES ('a tag')")
-    viewer.exchange()
-    assert (job.pull(), len(execute(job.path, "SELECT * FROM notes"))) == (True, 2)
+def test_a_damaged_database_in_the_folder_is_ignored_and_kept(folder, go_to):
+    (folder / "mlflow.db").write_bytes(b"\xff" * 4096)
+    go_to("node")
+    Tracker(folder, "id", "study").update(STUDY)
+    assert len(mlflow_runs(tracking_uri(folder))[1]) == 1
+    assert (folder / "mlflow.db").read_bytes() == b"\xff" * 4096
 
 
-def test_a_write_that_a_crash_cut_short_is_undone(folder, go_to, tmp_path):
-    execute(tmp_path / "mlflow.db", "CREATE TABLE notes AS SELECT 'kept' AS text, zeroblob(99999) AS padding")
-    with closing(sqlite3.connect(tmp_path / "mlflow.db")) as crashing:
-        crashing.execute("PRAGMA cache_size = 1")
-        crashing.execute("UPDATE notes SET text = 'half', padding = randomblob(999999)")
-        for path in tmp_path.glob("mlflow.db*"):
-            shutil.copy(path, folder)
-    (copy := go_to("n1")).pull()
-    assert execute(copy.path, "SELECT text, length(padding) FROM notes") == [("kept", 99999)]
-    execute(copy.path, "DELETE FROM notes")
-    copy.push()
-    assert [path.name for path in folder.iterdir()] == ["mlflow.db"]
+def test_the_ui_follows_a_study_that_runs_on_another_machine(finished, bucket, monkeypatch):
+    """The study is on S3, where each machine has its own database, as on a shared file system."""
+    directory = StudyDirectory(f"{bucket}/out")
+    for path in (finished / "out").rglob("*.json"):
+        directory.store.write(str(path.relative_to(finished / "out")), path.read_bytes())
+    trial = directory.trials()[0]
+    progress = Mock()
 
+    def statuses():
+        runs = mlflow_runs(sqlite_uri(directory.local_folder / "mlflow.db"))[1]
+        by_key = {run.data.tags["nlichain.key"]: run.info.status for run in runs}
+        assert len(by_key) == len(runs)
+        return by_key[STUDY_RUN], by_key[trial.id]
 
-@pytest.mark.parametrize("damaged", [False, True])
-def test_an_old_copy_goes_with_a_database_that_is_deleted_or_damaged(folder, go_to, damaged):
-    execute(folder / "mlflow.db", "CREATE TABLE notes (text)")
-    (copy := go_to("n1")).pull()
-    (folder / "mlflow.db").write_bytes(b"\xff" * 4096) if damaged else (folder / "mlflow.db").unlink()
-    assert (copy.pull(), copy.path.exists(), copy.pull()) == (True, False, False)
-    assert [path.name for path in folder.iterdir()] == ["mlflow.db.damaged"] * damaged
+    with locked(directory):  # a driver on this machine writes to the same database itself
+        ui.catch_up(directory, progress)
+    assert not directory.local_folder.exists()
+
+    claim = ".claim2-of-another-machine"
+    directory.store.write(claim, b"")
+    directory.save(trial.replace(status="running"))
+    ui.catch_up(directory, progress)
+    assert statuses() == ("RUNNING", "RUNNING")
+
+    directory.save(trial)
+    directory.store.remove(claim)
+    monkeypatch.setattr(ui, "REFRESH_SECONDS", 0)
+    ui._follow(directory, Mock(poll=Mock(side_effect=[None, 0])))
+    assert statuses() == ("FINISHED", "FINISHED")
+    progress.warn.assert_not_called()

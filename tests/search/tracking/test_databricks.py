@@ -1,4 +1,4 @@
-"""MLflow's own server on loopback, which refuses what a Databricks workspace refuses."""
+"""Tracking against an MLflow server on loopback that rejects the same requests as a Databricks workspace."""
 
 import threading
 
@@ -16,15 +16,15 @@ def refusal():
     sent = request.get_json(silent=True) or request.args
     name, experiments = sent.get("name") or sent.get("experiment_name"), sent.get("experiment_ids", ())
     if "/experiments/" in request.path and name and not name.startswith("/"):
-        said = f"Got an invalid experiment name '{name}'. An experiment name must be an absolute path within the "
-        said += "Databricks workspace, e.g. '/Users/<some-username>/my-experiment'."
+        message = f"Got an invalid experiment name '{name}'. An experiment name must be an absolute path within the "
+        message += "Databricks workspace, e.g. '/Users/<some-username>/my-experiment'."
     elif request.path.endswith("/experiments/create") and name.rpartition("/")[0] not in (HOME, "/Shared"):
-        said = "Parent directory does not exist"
+        message = "Parent directory does not exist"
     elif len(experiments) > 10:
-        said = "Too many experiment_ids specified in SearchRuns request"
+        message = "Too many experiment_ids specified in SearchRuns request"
     else:
         return None
-    return {"error_code": "INVALID_PARAMETER_VALUE", "message": said}, 400
+    return {"error_code": "INVALID_PARAMETER_VALUE", "message": message}, 400
 
 
 @pytest.fixture(scope="module")
