@@ -1,4 +1,4 @@
-"""A scripted OpenAI-compatible server on loopback, and a study that asks it."""
+"""A scripted OpenAI-compatible server on loopback, and a study that prompts it."""
 
 import json
 import re
@@ -32,7 +32,7 @@ def number(body):
 
 
 def oracle(body):
-    """Right, except that every fifth pair gets the other label."""
+    """Return the correct answer, except for every fifth pair, which gets the wrong label."""
     words = (
         ("contain", "not contain")
         if '"contain"' in body["messages"][0]["content"]
@@ -61,7 +61,10 @@ def server():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
-        served.bodies, served.keys, served.script, served.handle_error = [], set(), oracle, lambda *_: None
+        served.bodies = []
+        served.keys = set()
+        served.script = oracle
+        served.handle_error = lambda *_: None
         served.heads = []
         threading.Thread(target=served.serve_forever, args=(0.02,), daemon=True).start()
         yield served
@@ -84,13 +87,13 @@ def asking(study, server, tmp_path, monkeypatch):
         (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, pairs)))
 
     def write(model=None, **changes):
-        own = {
+        defaults = {
             "name": "scripted",
             "endpoint": f"http://127.0.0.1:{server.server_port}/v1",
             "price_per_million": {"prompt": 2.5, "completion": 10},
         }
         one_way = {
-            "models": [own | (model or {})],
+            "models": [defaults | (model or {})],
             "shots": [0],
             "chain_of_thought": [False],
             "aligned_answers": [True],
@@ -105,14 +108,15 @@ def asking(study, server, tmp_path, monkeypatch):
 
 @pytest.fixture
 def elsewhere(monkeypatch):
-    """Stands in for every host, within this process: no name is looked up and no socket is opened."""
+    """Answer the requests to every host within this process, so that no name is looked up and no socket is opened."""
 
     def answer(request):
         served.requests.append(request)
         status, body, *_ = served.script(json.loads(request.content))
         return httpx2.Response(status, json=body)
 
-    served, client = SimpleNamespace(requests=[], script=lambda body: completion("contain")), openai.DefaultHttpxClient
+    served = SimpleNamespace(requests=[], script=lambda body: completion("contain"))
+    client = openai.DefaultHttpxClient
     offline = {"transport": httpx2.MockTransport(answer), "trust_env": False}
     monkeypatch.setattr(openai, "DefaultHttpxClient", lambda **settings: client(**settings | offline))
     return served

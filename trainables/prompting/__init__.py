@@ -1,1 +1,1 @@
-"""Prompted models: what they are asked, how they are reached, and how their replies are read."""
+"""Prompting of language models: building prompts, sending them to a back end, and reading labels from the replies."""

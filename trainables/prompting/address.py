@@ -1,4 +1,4 @@
-"""An endpoint's address, and which key may go there."""
+"""Parsing of an endpoint's URL, and the rule for which API key may be sent to it."""
 
 import re
 import socket
@@ -9,33 +9,37 @@ from typing import Self
 from urllib.parse import urlsplit
 
 OPENAI_KEY = "OPENAI_API_KEY"
-# An address is printed and logged, so its query may hold nothing that could be a key.
+# URLs are printed and logged, so the query string must not hold anything that could be an API key.
 _QUERY = re.compile(r"api-version=(\d{4}-\d\d-\d\d(?:-preview)?|preview|latest|v?\d{1,2})")
 
 
 @dataclass(frozen=True)
 class Address:
-    base: str
-    api_version: str | None  # Azure's
+    """The validated URL of an OpenAI-compatible endpoint."""
+
+    base: str  # the URL without its query string and without /chat/completions
+    api_version: str | None  # the `api-version` in the query string, which Azure uses
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """The ValueError never repeats the text."""
+        """Parse a URL, or raise a `ValueError`. The error never quotes the URL, which may contain an API key."""
         try:
             url = urlsplit(text)
-            sound = url.scheme in ("http", "https") and url.hostname and url.port != 0 and "@" not in url.netloc
+            valid = url.scheme in ("http", "https") and url.hostname and url.port != 0 and "@" not in url.netloc
         except ValueError:
-            sound = False
-        if not sound or not text.isprintable() or re.search(r"[#\\]", text) or " " in url.netloc:
-            raise ValueError("should be a URL such as http://127.0.0.1:8000/v1, with no key or password in it")
+            valid = False
+        if not valid or not text.isprintable() or re.search(r"[#\\]", text) or " " in url.netloc:
+            raise ValueError(
+                "the endpoint should be a URL such as http://127.0.0.1:8000/v1, with no key or password in it"
+            )
         base, _, query = text.partition("?")
         version = _QUERY.fullmatch(query)
         if query and not version:
             raise ValueError(
-                "its query may hold only a version, such as ?api-version=2024-10-21. "
-                "A key goes in the environment variable that `api_key_env` names"
+                "the URL's query string may hold only an API version, such as ?api-version=2024-10-21. "
+                "Put the API key in an environment variable, and give that variable's name as `api_key_env`"
             )
-        # Azure's portal shows the whole route.
+        # Azure's portal shows the URL with /chat/completions at its end.
         return cls(base.rstrip("/").removesuffix("/chat/completions"), version[1] if version else None)
 
     def __str__(self) -> str:
@@ -43,6 +47,7 @@ class Address:
 
     @property
     def on_this_machine(self) -> bool:
+        """Return whether the host is `localhost` or a loopback IP address."""
         host = urlsplit(self.base).hostname or ""
         with suppress(ValueError, OSError):
             return ip_address(socket.inet_aton(host) if re.fullmatch(r"[0-9.]+", host) else host).is_loopback
@@ -50,9 +55,13 @@ class Address:
 
     @property
     def trusted(self) -> bool:
-        """Whether what the environment holds for OpenAI may go there unasked."""
+        """Return whether the host is OpenAI or this machine, the only hosts that get the OPENAI_* values by default."""
         url = urlsplit(self.base)
         return self.on_this_machine or (url.scheme, url.hostname, url.port or 443) == ("https", "api.openai.com", 443)
 
     def key_variable(self, named: str | None) -> str | None:
+        """Return the name of the environment variable whose API key is sent to this endpoint, or None to send no key.
+
+        That is `named` if the user gave it, and otherwise OPENAI_API_KEY for OpenAI and for this machine only.
+        """
         return named or (OPENAI_KEY if self.trusted else None)

@@ -1,4 +1,4 @@
-"""The store of replies: nothing is asked twice, and nothing past `max_cost`."""
+"""Sending requests to a model and storing its replies, so that no request is paid for twice or exceeds `max_cost`."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -9,153 +9,214 @@ from typing import Any
 from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.store import FORMAT, Store
+from nlichain.trainables.prompting.monitor import MIN_FAILURES, ReplyMonitor
 from nlichain.trainables.prompting.replies import CHARACTERS_PER_TOKEN, Generator, Price, Reply, Request
-from nlichain.trainables.prompting.watch import FEW, Watch
 
-Found = list[tuple[int, Reply]]
+IndexedReplies = list[tuple[int, Reply]]  # each reply with the index of its request
 
 
 class Asker:
+    """Gets replies from the store or, if they are not stored yet, from a model, and adds up their cost.
+
+    Args:
+        store: The store that holds the replies.
+        max_cost: The limit on the total cost, or None for no limit.
+        tick: A function that is called with the number of replies received and the number of requests.
+
+    Attributes:
+        spent: The cost of every reply used so far, including those that were read from the store.
+    """
+
     def __init__(self, store: Store, max_cost: float | None, tick: Callable[[int, int], None]) -> None:
-        self.store, self.max_cost, self.tick = store, max_cost, tick
-        self.spent = 0.0  # on every reply used so far, stored ones too
+        self.store = store
+        self.max_cost = max_cost
+        self.tick = tick
+        self.spent = 0.0
 
     def ask(self, generator: Generator, price: Price | None, requests: Sequence[Request], watched: bool) -> list[Reply]:
-        """A reply for each request, in order. Each is stored as it arrives.
+        """Return a reply for each request, in order. Each new reply is stored as soon as it arrives.
 
-        If `watched`, stop once the first replies show that the rest would be of no use.
+        Args:
+            generator: The model's back end.
+            price: The model's price, or None if it is unknown. Without a price, `max_cost` does not apply.
+            requests: The requests to answer.
+            watched: Whether to stop early if the first replies show that the rest would be unusable.
+
+        Raises:
+            InputError: `watched` is set, and the replies are unusable or the server refuses every request.
+            RunError: The next request could exceed `max_cost`, or the server cannot be reached.
         """
-        return _Round(self, generator, price, requests, Watch(generator.name) if watched else None).run()
+        monitor = ReplyMonitor(generator.name) if watched else None
+        return _Dispatcher(self, generator, price, requests, monitor).run()
 
 
-class _Round:
-    """A server's refusal may concern one prompt or all, and its wording cannot be relied on to say which.
+class _Dispatcher:
+    """Sends the requests of one call of `Asker.ask`, several at a time.
 
-    So a refusal is in doubt, and not stored, until a request that was sent after it has been answered.
+    A server's refusal may be about one prompt or about every request, and its wording does not reliably say which.
+    So a refusal is unconfirmed, and is not stored, until the server has answered a request that was sent after it.
     """
 
     def __init__(
-        self, asker: Asker, generator: Generator, price: Price | None, requests: Sequence[Request], watch: Watch | None
+        self,
+        asker: Asker,
+        generator: Generator,
+        price: Price | None,
+        requests: Sequence[Request],
+        monitor: ReplyMonitor | None,
     ) -> None:
-        self._asker, self._generator, self._price, self._requests = asker, generator, price, requests
-        self._watch, self._names, seen = watch, list[str](), Counter[Request]()
-        for request in requests:  # a pair that stands twice in a file is asked twice
-            key = digest([generator.identity, asdict(request), seen[request]])
-            self._names.append(f"replies/{key[:2]}/{key}.json")
-            seen[request] += 1
+        self._asker = asker
+        self._generator = generator
+        self._price = price
+        self._requests = requests
+        self._monitor = monitor
+        self._names = _reply_names(generator, requests)
         self._replies: dict[int, Reply] = {}
-        self._doubted: set[int] = set()
-        self._running: dict[Future[Found], set[int]] = {}  # with what was in doubt when each was sent
-        self._dearest: float | None = None
-        for at, stored in enumerate(map(asker.store.read_json, self._names)):
+        self._unconfirmed: set[int] = set()
+        # For each running batch, the refusals that were unconfirmed when it was sent.
+        self._running: dict[Future[IndexedReplies], set[int]] = {}
+        self._highest_cost: float | None = None
+        for index, name in enumerate(self._names):
+            stored = asker.store.read_json(name)
             if stored is not None:
-                self._note(at, _stored_reply(stored, f"{asker.store.url}/{self._names[at]}"))
-        # By length, so that a local model's batches hold little padding. The longest go first.
-        missing = sorted(set(range(len(requests))) - self._replies.keys(), key=self._length)
-        if watch:  # the first replies should be to different prompts
-            missing.sort(key=lambda at: -requests[at].repeat)
-        self._batches = [missing[at : at + generator.batch_size] for at in range(0, len(missing), generator.batch_size)]
+                self._record(index, _stored_reply(stored, f"{asker.store.url}/{name}"))
+        # Sorting by length keeps the padding in a local model's batches small. The last batch is sent first.
+        missing = sorted(set(range(len(requests))) - self._replies.keys(), key=self._prompt_length)
+        if monitor:  # it needs the first replies to be for different prompts
+            missing.sort(key=lambda index: -requests[index].repeat)
+        size = generator.batch_size
+        self._batches = [missing[start : start + size] for start in range(0, len(missing), size)]
 
     def run(self) -> list[Reply]:
+        """Send every request that has no stored reply, and return all replies in the order of the requests."""
         with ThreadPoolExecutor(self._generator.concurrency) as pool:
             try:
-                while self._batches or self._running or self._doubted:
+                while self._batches or self._running or self._unconfirmed:
                     self._step(pool)
-                if self._watch:
-                    self._watch.stop_if_hopeless(more_to_ask=False)
+                if self._monitor:
+                    self._monitor.check_replies(more_to_ask=False)
             except BaseException:
                 self._generator.close()
                 raise
-        return [self._replies[at] for at in range(len(self._requests))]
+        return [self._replies[index] for index in range(len(self._requests))]
 
     def _step(self, pool: ThreadPoolExecutor) -> None:
-        width, running = self._generator.concurrency, self._running
-        if self._watch and self._batches:
-            self._watch.stop_if_hopeless(more_to_ask=True)
-            width = min(width, self._watch.width)
-        while self._batches and len(self._doubted) < FEW and len(running) < width and self._affordable():
-            running[pool.submit(self._fetch, self._batches.pop())] = set(self._doubted)
-        if running:
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                self._take(future.result(), running.pop(future))
+        """Send as many batches as the limits allow, and wait for at least one of them to finish."""
+        concurrency = self._generator.concurrency
+        if self._monitor and self._batches:
+            self._monitor.check_replies(more_to_ask=True)
+            concurrency = min(concurrency, self._monitor.max_concurrency)
+        while (
+            self._batches
+            and len(self._unconfirmed) < MIN_FAILURES
+            and len(self._running) < concurrency
+            and self._can_afford_batch()
+        ):
+            self._running[pool.submit(self._send, self._batches.pop())] = set(self._unconfirmed)
+        if self._running:
+            for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+                self._receive(future.result(), self._running.pop(future))
             self._asker.tick(len(self._replies), len(self._requests))
-        elif self._watch and self._doubted and self._affordable():
-            self._settle(self._watch)
+        elif self._monitor and self._unconfirmed and self._can_afford_batch():
+            self._probe_server(self._monitor)
         else:
             raise RunError(
-                f"Stopped at prompting.max_cost ({self._asker.max_cost:g}), with {self._asker.spent:.4g} spent. "
-                "The replies so far are kept: raise it and run again to go on."
+                f"Prompting stopped because the next request could exceed `prompting.max_cost` "
+                f"({self._asker.max_cost:g}). So far {self._asker.spent:.4g} has been spent, and those replies are "
+                "stored. Raise the limit and run the same command again to continue."
             )
 
-    def _settle(self, watch: Watch) -> None:
-        """Does the server answer anything? Try a prompt that it has answered, or else the shortest and two others."""
-        if answered := [at for at, reply in self._replies.items() if not reply.refused]:
-            request = self._requests[min(answered, key=self._length)]
+    def _probe_server(self, monitor: ReplyMonitor) -> None:
+        """Confirm the unconfirmed refusals if the server answers another request, and otherwise raise an `InputError`.
+
+        This repeats a prompt that the server has already answered. If there is none, it tries the shortest remaining
+        prompt and up to two others.
+        """
+        answered = [index for index, reply in self._replies.items() if not reply.refused]
+        if answered:
+            request = self._requests[min(answered, key=self._prompt_length)]
             (reply,) = self._generator.generate([request])
             self._asker.spent += _cost(self._price, request, reply)
             if reply.said:
-                raise watch.refuses_all(reply)
-            self._confirm(self._doubted)
-        for share in (0, 0.25, 0.5):
-            if self._doubted and self._batches:
-                self._take(self._fetch(self._batches.pop(int(share * len(self._batches)))), set(self._doubted))
-        if self._doubted:
-            raise watch.refuses_all(self._replies[min(self._doubted, key=self._length)])
+                raise monitor.all_refused_error(reply)
+            self._confirm(self._unconfirmed)
+        for position in (0, 0.25, 0.5):
+            if self._unconfirmed and self._batches:
+                batch = self._batches.pop(int(position * len(self._batches)))
+                self._receive(self._send(batch), set(self._unconfirmed))
+        if self._unconfirmed:
+            raise monitor.all_refused_error(self._replies[min(self._unconfirmed, key=self._prompt_length)])
 
-    def _fetch(self, batch: list[int]) -> Found:
-        found = list(zip(batch, self._generator.generate([self._requests[at] for at in batch]), strict=True))
-        for at, reply in found:
+    def _send(self, batch: list[int]) -> IndexedReplies:
+        """Get the replies to a batch of requests, and store those that are not refusals by the server."""
+        replies = list(zip(batch, self._generator.generate([self._requests[index] for index in batch]), strict=True))
+        for index, reply in replies:
             if not reply.said:
-                self._write(at, reply)
-        return found
+                self._store(index, reply)
+        return replies
 
-    def _take(self, found: Found, doubted_before: set[int]) -> None:
-        for at, reply in found:
-            self._note(at, reply)
+    def _receive(self, replies: IndexedReplies, earlier_refusals: set[int]) -> None:
+        """Record a batch's replies. Any reply that is not a refusal confirms `earlier_refusals`."""
+        for index, reply in replies:
+            self._record(index, reply)
             if not reply.said:
-                self._confirm(doubted_before)
-            elif self._watch:
-                self._doubted.add(at)
+                self._confirm(earlier_refusals)
+            elif self._monitor:
+                self._unconfirmed.add(index)
 
     def _confirm(self, refusals: set[int]) -> None:
-        for at in refusals & self._doubted:
-            self._write(at, self._replies[at])
-            self._doubted.remove(at)
+        for index in refusals & self._unconfirmed:
+            self._store(index, self._replies[index])
+            self._unconfirmed.remove(index)
 
-    def _write(self, at: int, reply: Reply) -> None:
-        self._asker.store.write_json(self._names[at], {"format": FORMAT, **asdict(reply)})
+    def _store(self, index: int, reply: Reply) -> None:
+        self._asker.store.write_json(self._names[index], {"format": FORMAT, **asdict(reply)})
 
-    def _note(self, at: int, reply: Reply) -> None:
-        self._replies[at] = reply
-        if not reply.refused:  # which is free, and says nothing of what a reply costs
-            cost = _cost(self._price, self._requests[at], reply)
-            self._asker.spent, self._dearest = self._asker.spent + cost, max(self._dearest or 0, cost)
-            if self._watch:
-                self._watch.note(self._requests[at], reply)
+    def _record(self, index: int, reply: Reply) -> None:
+        self._replies[index] = reply
+        if reply.refused:  # a refusal is free, so it does not show what a reply costs
+            return
+        cost = _cost(self._price, self._requests[index], reply)
+        self._asker.spent += cost
+        self._highest_cost = max(self._highest_cost or 0, cost)
+        if self._monitor:
+            self._monitor.record(self._requests[index], reply)
 
-    def _affordable(self) -> bool:
-        """Whether one more batch is."""
-        spent, most = self._asker.spent, self._asker.max_cost
-        if most is None or self._price is None:
+    def _can_afford_batch(self) -> bool:
+        """Return whether one more batch fits in `max_cost`, if each pending reply costs the most seen so far."""
+        limit = self._asker.max_cost
+        if limit is None or self._price is None:
             return True
-        if self._dearest is None:  # one batch alone, to learn what a reply costs
-            return not self._running and spent < most
-        return spent + (len(self._running) + 1) * self._generator.batch_size * self._dearest <= most * (1 + 1e-9)
+        if self._highest_cost is None:  # send the first batch alone, to learn what a reply costs
+            return not self._running and self._asker.spent < limit
+        pending = (len(self._running) + 1) * self._generator.batch_size
+        return self._asker.spent + pending * self._highest_cost <= limit * (1 + 1e-9)
 
-    def _length(self, at: int) -> tuple[int, int]:
-        return len(self._requests[at].prompt), at
+    def _prompt_length(self, index: int) -> tuple[int, int]:
+        return len(self._requests[index].prompt), index
+
+
+def _reply_names(generator: Generator, requests: Sequence[Request]) -> list[str]:
+    """Return the name under which each request's reply is stored. Duplicate requests get separate replies."""
+    names = []
+    occurrences = Counter[Request]()
+    for request in requests:
+        key = digest([generator.identity, asdict(request), occurrences[request]])
+        names.append(f"replies/{key[:2]}/{key}.json")
+        occurrences[request] += 1
+    return names
 
 
 def _stored_reply(stored: Any, url: str) -> Reply:
     try:
         stored = {"said": None} | stored
-        return Reply(**{each.name: stored[each.name] for each in fields(Reply)})
+        return Reply(**{field.name: stored[field.name] for field in fields(Reply)})
     except (KeyError, TypeError):
-        raise InputError(f"{url}: is not as nlichain wrote it. Delete it, to ask again.") from None
+        raise InputError(f"{url}: this stored reply is damaged. Delete the file to send its request again.") from None
 
 
 def _cost(price: Price | None, request: Request, reply: Reply) -> float:
-    """What counts against `max_cost`. Where the server gives no usage, an estimate stands in for it here."""
+    """Return a reply's cost for `max_cost`. If the server reported no token counts, the cost is an estimate."""
     if price is None:
         return 0.0
     if reply.prompt_tokens is None or reply.completion_tokens is None:

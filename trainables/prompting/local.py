@@ -1,4 +1,4 @@
-"""Transformers generators on this machine, causal or sequence-to-sequence, in batches."""
+"""The back end that runs a causal or sequence-to-sequence Transformers model on this machine."""
 
 import time
 from collections.abc import Sequence
@@ -12,19 +12,30 @@ from nlichain.trainables.prompting.replies import CUT, Reply, Request
 
 
 class Local:
-    """The weights load with the first request that the store cannot answer."""
+    """Generates replies in batches with a Transformers model. The weights are loaded by the first call of `generate`.
+
+    Args:
+        name: The model's name, for messages.
+        source: The model's folder, or its name on the hub.
+        batch_size: The most prompts in one batch.
+        window: The context window in tokens, or None to use the model's own.
+        downloads: The download cache in which to look for the model.
+    """
 
     concurrency = 1
 
     def __init__(
         self, name: str, source: str, batch_size: int, window: int | None, downloads: Downloads | None = None
     ) -> None:
-        self.name, self.batch_size, self._window = name, batch_size, window
+        self.name = name
+        self.batch_size = batch_size
+        self._window = window
         self._folder, commit = find_folder(source, downloads=downloads)
         self.identity: object = [commit or revision(self._folder), window]
         self._loaded: tuple[Any, Any] | None = None
 
     def close(self) -> None:
+        """Free the model's memory. A later call of `generate` loads the model again."""
         self._loaded = None
 
     def _load(self) -> tuple[Any, Any]:
@@ -35,29 +46,38 @@ class Local:
         gpu = torch.cuda.is_available()
         try:
             config = hf.AutoConfig.from_pretrained(self._folder)
-            kind = hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM
-            model = kind.from_pretrained(self._folder, dtype="auto" if gpu else torch.float32).to(
-                "cuda" if gpu else "cpu"
-            )
+            model_class = hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM
+            model = model_class.from_pretrained(self._folder, dtype="auto" if gpu else torch.float32)
+            model = model.to("cuda" if gpu else "cpu")
             tokenizer = hf.AutoTokenizer.from_pretrained(self._folder)
-        except Exception as error:  # Transformers raises nearly every kind for a broken checkpoint
-            raise InputError(f"Model {self.name}: cannot be loaded as a generator: {first_line(error)}.") from None
+        except Exception as error:  # Transformers raises many different exceptions for a broken checkpoint
+            raise InputError(
+                f"The model {self.name} could not be loaded for text generation: {first_line(error)}. "
+                "Give a causal or sequence-to-sequence language model under `prompting.models`."
+            ) from None
         tokenizer.padding_side = "right" if config.is_encoder_decoder else "left"
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         return model.eval(), tokenizer
 
     def generate(self, requests: Sequence[Request]) -> list[Reply]:
-        """The requests of one batch share their settings."""
-        self._loaded = model, tokenizer = self._loaded or self._load()
-        config, first = model.config, requests[0]
-        stated = getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", None)
-        window = self._window or stated or tokenizer.model_max_length
+        """Return a reply for each request, using the first request's settings for the whole batch.
+
+        A prompt that does not fit in the context window is not truncated. Its reply is empty and has a `fault`.
+        """
+        if self._loaded is None:
+            self._loaded = self._load()
+        model, tokenizer = self._loaded
+        config = model.config
+        settings = requests[0]
+        configured = getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", None)
+        window = self._window or configured or tokenizer.model_max_length
         prompts = [self._encode(tokenizer, request.prompt) for request in requests]
-        room = window - (0 if config.is_encoder_decoder else first.max_tokens)
-        fitting = [at for at, ids in enumerate(prompts) if len(ids) <= room]
-        replies = dict(zip(fitting, self._run([prompts[at] for at in fitting], first) if fitting else [], strict=True))
+        room = window - (0 if config.is_encoder_decoder else settings.max_tokens)
+        fitting = [index for index, ids in enumerate(prompts) if len(ids) <= room]
+        generated = self._generate_batch([prompts[index] for index in fitting], settings) if fitting else []
+        replies = dict(zip(fitting, generated, strict=True))
         fault = f"the prompt and its reply are longer than the model's window of {window} tokens"
-        return [replies.get(at, Reply("", fault, 0, 0)) for at in range(len(requests))]
+        return [replies.get(index, Reply("", fault, 0, 0)) for index in range(len(requests))]
 
     @staticmethod
     def _encode(tokenizer: Any, prompt: str) -> list[int]:
@@ -68,11 +88,12 @@ class Local:
         )
         return tokenizer(text, add_special_tokens=False)["input_ids"]
 
-    def _run(self, prompts: list[list[int]], request: Request) -> list[Reply]:
+    def _generate_batch(self, prompts: list[list[int]], request: Request) -> list[Reply]:
         import torch
 
         assert self._loaded is not None
-        (model, tokenizer), began = self._loaded, time.perf_counter()
+        model, tokenizer = self._loaded
+        start = time.perf_counter()
         inputs = tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(model.device)
         sampling = (
             {"do_sample": True, "temperature": request.temperature} if request.temperature else {"do_sample": False}
@@ -83,16 +104,21 @@ class Local:
                 **inputs, max_new_tokens=request.max_tokens, pad_token_id=tokenizer.pad_token_id, **sampling
             )
         except (torch.OutOfMemoryError, IndexError) as error:
-            raise RunError(f"Model {self.name}: {first_line(error)}. Lower its batch_size or its window.") from None
-        ends = model.generation_config.eos_token_id
-        ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-        seconds, replies = (time.perf_counter() - began) / len(prompts), []
-        skip = 1 if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
-        for prompt, ids in zip(prompts, output[:, skip:].tolist(), strict=True):
-            length = next((at + 1 for at, token in enumerate(ids) if token in ends), None)
-            text = whole = tokenizer.decode(ids[:length], skip_special_tokens=True)
+            raise RunError(
+                f"The model {self.name} failed while generating: {first_line(error)}. "
+                "Lower its `batch_size` or its `window`."
+            ) from None
+        eos = model.generation_config.eos_token_id
+        end_tokens = {tokenizer.eos_token_id, *(eos if isinstance(eos, list) else [eos])}
+        seconds = (time.perf_counter() - start) / len(prompts)
+        replies = []
+        reply_start = 1 if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+        for prompt, ids in zip(prompts, output[:, reply_start:].tolist(), strict=True):
+            length = next((index + 1 for index, token in enumerate(ids) if token in end_tokens), None)
+            decoded = tokenizer.decode(ids[:length], skip_special_tokens=True)
+            text = decoded
             for stop in request.stop:
                 text = text.split(stop)[0]
-            fault = CUT if length is None and text == whole else None
+            fault = CUT if length is None and text == decoded else None
             replies.append(Reply(text, fault, len(prompt), length or len(ids), seconds))
         return replies

@@ -1,4 +1,4 @@
-"""Reasoning for the few-shot examples: written by a model, and kept in a file that the user can edit."""
+"""Rationales for the few-shot examples. A model writes them, and they are kept in a file that the user can edit."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,7 +14,7 @@ from nlichain.trainables.prompting.templates import Prompter, Style
 
 FILE = "rationales.yaml"
 ATTEMPTS = 4
-UNREACHED = "never reached this label; write one"
+UNREACHED = "never reached this label; write one"  # stored files hold this exact text, so it must not change
 PREFACE = """\
 # Reasoning for the few-shot examples. It is model-labelled: no person has checked it. This file holds training text.
 # Edit any `rationale` (and say so in its `source`); the next `nlichain prompt` uses it.
@@ -23,6 +23,8 @@ PREFACE = """\
 
 
 class _Entry(BaseModel):
+    """One example and its rationale in rationales.yaml."""
+
     id: str = ""
     premise: str
     hypothesis: str
@@ -30,24 +32,27 @@ class _Entry(BaseModel):
     rationale: str = ""
     source: str = ""
 
-    def serves(self, pair: Pair) -> bool:
-        """Not if it argues for a label that has been corrected since, nor if other settings may yet write it."""
-        return self.label in ("", pair.label) and bool(self.rationale.strip() or not self.source.endswith(UNREACHED))
+    def is_usable_for(self, pair: Pair) -> bool:
+        """Return False if the pair's label has changed or the model failed to write this rationale, and else True."""
+        model_failed = not self.rationale.strip() and self.source.endswith(UNREACHED)
+        return self.label in ("", pair.label) and not model_failed
 
 
-def _read(store: Store) -> list[_Entry]:
+def _read_entries(store: Store) -> list[_Entry]:
     try:
         return TypeAdapter(list[_Entry]).validate_python(yaml.load(store.read(FILE) or b"", yaml.BaseLoader) or [])
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
         raise InputError(
-            f"{store.url}/{FILE}{where}: not valid YAML in UTF-8. Quote text that holds a colon."
+            f"{store.url}/{FILE}{where}: the file is not valid YAML in UTF-8. "
+            "Put quotes around any text that contains a colon."
         ) from None
     except ValidationError as error:
-        fault = error.errors()[0]
+        problem = error.errors()[0]
+        location = ".".join(map(str, problem["loc"]))
         raise InputError(
-            f"{store.url}/{FILE}: entry {'.'.join(map(str, fault['loc']))}: {fault['msg']}. Correct it."
+            f"{store.url}/{FILE}: entry {location} is invalid ({problem['msg']}). Correct it, or delete the entry."
         ) from None
 
 
@@ -59,31 +64,49 @@ def rationales_for(
     model: str,
     ask: Callable[[list[str], int], list[Reply]],
 ) -> dict[Pair, str]:
-    """A rationale that reaches the wrong label is asked for again, this time with the right one given.
+    """Return a rationale for each few-shot example, from rationales.yaml or else newly written by a model.
 
-    An example for which none ever reaches it gets an empty one. `ask` takes prompts and the attempt's number.
+    If the model's reasoning reaches the wrong label, it is asked again with the correct label given, for up to
+    `ATTEMPTS` attempts in all. An example for which every attempt fails gets an empty rationale.
+
+    Args:
+        examples: The labelled pairs that need a rationale.
+        store: The study folder's store. New rationales are added to its rationales.yaml.
+        prompter: The prompt template.
+        answers: The answer word of each label.
+        model: The model's name, which is recorded as the source of each new rationale.
+        ask: A function that takes prompts and the attempt's number, from 0, and returns the model's replies.
     """
-    entries = {(entry.premise, entry.hypothesis): entry for entry in _read(store)}
+    entries = {(entry.premise, entry.hypothesis): entry for entry in _read_entries(store)}
     before = dict(entries)
-    missing = new = [
-        pair
-        for pair in examples
-        if (entry := entries.get((pair.premise, pair.hypothesis))) is None or not entry.serves(pair)
-    ]
+    needed = []
+    for pair in examples:
+        entry = entries.get((pair.premise, pair.hypothesis))
+        if entry is None or not entry.is_usable_for(pair):
+            needed.append(pair)
+    missing = needed
     written: dict[Pair, str] = {}
     for attempt in range(ATTEMPTS):
+        if not missing:
+            break
         gold = [prompter.meanings.index(pair.label or "") for pair in missing]
         hints = [answers[label] if attempt else None for label in gold]
         prompts = [prompter.render(pair, Style(answers, True), hint) for pair, hint in zip(missing, hints, strict=True)]
-        for pair, label, reply in zip(missing, gold, ask(prompts, attempt) if prompts else [], strict=True):
+        for pair, label, reply in zip(missing, gold, ask(prompts, attempt), strict=True):
             if not reply.fault and read_label(reply.text, answers, True) == label and without_answer(reply.text):
                 written[pair] = without_answer(reply.text)
         missing = [pair for pair in missing if pair not in written]
-    for pair in new:
+    for pair in needed:
         source = f"model-labelled by {model}" if pair in written else f"{model} {UNREACHED}"
-        facts = {"id": pair.id, "label": pair.label or "", "rationale": written.get(pair, ""), "source": source}
-        entries[pair.premise, pair.hypothesis] = _Entry(premise=pair.premise, hypothesis=pair.hypothesis, **facts)
+        entries[pair.premise, pair.hypothesis] = _Entry(
+            id=pair.id,
+            premise=pair.premise,
+            hypothesis=pair.hypothesis,
+            label=pair.label or "",
+            rationale=written.get(pair, ""),
+            source=source,
+        )
     if entries != before:
-        listed = yaml.safe_dump([entry.model_dump() for entry in entries.values()], sort_keys=False, allow_unicode=True)
-        store.write(FILE, (PREFACE + listed).encode())
+        text = yaml.safe_dump([entry.model_dump() for entry in entries.values()], sort_keys=False, allow_unicode=True)
+        store.write(FILE, (PREFACE + text).encode())
     return {pair: entries[pair.premise, pair.hypothesis].rationale.strip() for pair in examples}

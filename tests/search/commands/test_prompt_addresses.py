@@ -1,4 +1,4 @@
-"""Where a request goes, and what goes with it. Other hosts are played by a transport within this process."""
+"""Which URL and headers a request is sent with. A mock transport in this process replaces every other host."""
 
 import json
 
@@ -42,13 +42,14 @@ def test_what_is_meant_for_openai_goes_only_there_and_to_loopback(asking, elsewh
 
 def test_another_host_gets_the_key_that_the_study_names(asking, elsewhere, cli, monkeypatch):
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer private")
-    model, answer = {"endpoint": "https://llm.example/v1"}, elsewhere.script
+    model = {"endpoint": "https://llm.example/v1"}
+    answer = elsewhere.script
     file, out = asking(model, limit=1)
     assert "OPENAI_API_KEY is not sent there" in cli("check", file)[1]
     for status in (401, 403):
         elsewhere.script = lambda body, status=status: refusal(status, "Who?")
-        found, _, said = cli("prompt", file, "--out", out)
-        assert (found, "Who?" in said, "Add `api_key_env`" in said) == (2, True, True)
+        exit_status, _, stderr = cli("prompt", file, "--out", out)
+        assert (exit_status, "Who?" in stderr, "Add `api_key_env`" in stderr) == (2, True, True)
     elsewhere.script = answer
     for name, key in (("OWN_KEY", "own"), ("OPENAI_API_KEY", "private-API_KEY")):
         run_prompts(*asking(model | {"name": name, "api_key_env": name}, limit=1))
@@ -91,15 +92,15 @@ def test_azures_addresses_work(asking, elsewhere, monkeypatch, url, key, asked, 
     ],
 )
 def test_an_address_that_may_hold_a_key_is_refused_and_not_repeated(asking, cli, url):
-    status, shown, said = cli("check", asking({"endpoint": url})[0])
-    assert (status, "`prompting.models.endpoint`" in said, "hush" in shown + said) == (2, True, False)
+    status, stdout, stderr = cli("check", asking({"endpoint": url})[0])
+    assert (status, "`prompting.models.endpoint`" in stderr, "hush" in stdout + stderr) == (2, True, False)
 
 
 def test_a_key_that_no_header_can_hold_is_refused(asking, server, cli, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "“hush”")
     file, out = asking()
-    status, _, said = cli("prompt", file, "--out", out)
-    assert (status, "OPENAI_API_KEY holds" in said, "hush" in said, server.bodies) == (2, True, False, [])
+    status, _, stderr = cli("prompt", file, "--out", out)
+    assert (status, "OPENAI_API_KEY holds" in stderr, "hush" in stderr, server.bodies) == (2, True, False, [])
 
 
 @pytest.mark.parametrize("model", [{}, {"window": 4096, "api_key_env": "OWN_KEY", "extra_body": {}}])

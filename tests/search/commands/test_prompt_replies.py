@@ -1,4 +1,4 @@
-"""`prompt` against servers that think, refuse and cut."""
+"""The `prompt` command against servers that return reasoning, refuse requests or truncate replies."""
 
 import json
 
@@ -10,7 +10,7 @@ from nlichain.search import run_prompts
 
 pytestmark = pytest.mark.usefixtures("here")
 SPENT = completion("", "length", {"prompt_tokens": 100, "completion_tokens": 64})
-NO = refusal(400, "Error 1301")
+REFUSAL = refusal(400, "Error 1301")
 
 
 def words(body):
@@ -40,10 +40,11 @@ def test_thinking_is_neither_answer_nor_rationale(asking, server, dialect):
 
 
 def test_a_passing_error_in_a_200_is_retried_and_then_shown(asking, server, cli):
-    (file, out), error = asking({"concurrency": 1}), (200, {"error": {"code": 502, "message": "Upstream is down"}})
+    file, out = asking({"concurrency": 1})
+    error = (200, {"error": {"code": 502, "message": "Upstream is down"}})
     server.script = lambda body: error
-    status, _, said = cli("prompt", file, "--out", out)
-    assert (status, "6 attempts: 502 Upstream is down" in said, stored(out)) == (1, True, [])
+    status, _, stderr = cli("prompt", file, "--out", out)
+    assert (status, "6 attempts: 502 Upstream is down" in stderr, stored(out)) == (1, True, [])
     server.script = lambda body: error if len(server.bodies) % 2 else oracle(body)
     assert run_prompts(file, out)["prompting"][0]["accuracy"] == 0.8
 
@@ -62,10 +63,12 @@ def test_reasoning_that_leaves_no_answer_stops_the_run_early(asking, server, cli
     def thinker(body):
         return oracle(body) if body["max_tokens"] > 64 or "reasoning_effort" in body or "stop" not in body else reply
 
-    server.script, (file, out), asked = thinker, asking({"concurrency": 64}, repeats=3), []
+    server.script = thinker
+    file, out = asking({"concurrency": 64}, repeats=3)
+    asked = []
     for _ in range(2):
-        status, _, said = cli("prompt", file, "--out", out)
-        assert (status, advice in said) == (2, True)
+        status, _, stderr = cli("prompt", file, "--out", out)
+        assert (status, advice in stderr) == (2, True)
         asked.append(len(server.bodies))
     assert asked[0] == asked[1] <= most
     (row,) = run_prompts(*asking(fix))["prompting"]
@@ -83,10 +86,11 @@ def test_rationales_that_ran_out_of_tokens_are_written_once_there_are_more(askin
         return [bool(entry["rationale"]) for entry in yaml.safe_load((out / "rationales.yaml").read_text())]
 
     def thinker(body):
-        hungry = number(body) >= 100 and body["max_tokens"] < (1000, 2000)[number(body) % 2]
-        return SPENT if hungry else completion(f"Because. Answer: {'not ' * (number(body) % 2)}entailment")
+        too_few_tokens = number(body) >= 100 and body["max_tokens"] < (1000, 2000)[number(body) % 2]
+        return SPENT if too_few_tokens else completion(f"Because. Answer: {'not ' * (number(body) % 2)}entailment")
 
-    server.script, way = thinker, {"shots": [2], "chain_of_thought": [True], "limit": 2}
+    server.script = thinker
+    way = {"shots": [2], "chain_of_thought": [True], "limit": 2}
     file, out = asking(**way)
     assert (cli("prompt", file, "--out", out)[0], len(server.bodies)) == (2, 2)
     run_prompts(*asking({"max_tokens": 1000}, **way))
@@ -97,7 +101,7 @@ def test_rationales_that_ran_out_of_tokens_are_written_once_there_are_more(askin
     assert rationales() == [True, True]
 
 
-def test_request_fields_keep_their_types_and_a_change_asks_anew(asking, server):
+def test_request_fields_keep_their_types_and_a_change_sends_new_requests(asking, server):
     fields = {"seed": 7, "top_p": 0.5, "user": "007", "options": {"think": False, "order": ["a", 1e-05]}}
     run_prompts(*asking({"reasoning_effort": "Low", "extra_body": fields}, limit=1))
     run_prompts(*asking({"reasoning_effort": "low", "extra_body": fields}, limit=1))
@@ -116,25 +120,25 @@ def test_request_fields_keep_their_types_and_a_change_asks_anew(asking, server):
     [
         ({"extra_body": {"messages": []}}, "may not set `messages`"),
         ({"extra_body": '{"stream": true}'}, "may not set `stream`"),
-        ({"extra_body": {"max_completion_tokens": 9}}, "own `max_tokens`"),
-        ({"extra_body": ["seed"]}, "extra_body`: should hold request fields"),
-        ({"extra_body": '{"seed": NaN}'}, "extra_body`: should hold request fields"),
-        ({"reasoning_effort": False}, "reasoning_effort`: should be one of"),
+        ({"extra_body": {"max_completion_tokens": 9}}, "Set `max_tokens` in the model's entry"),
+        ({"extra_body": ["seed"]}, "extra_body`: the value should hold request fields"),
+        ({"extra_body": '{"seed": NaN}'}, "extra_body`: the value should hold request fields"),
+        ({"reasoning_effort": False}, "reasoning_effort`: the value should be a level"),
         ({"reasoning_effort": "low", "endpoint": None}, "has no `endpoint`"),
     ],
 )
 def test_bad_request_fields_are_refused(asking, cli, model, message):
-    status, _, said = cli("check", asking(model)[0])
-    assert (status, message in said) == (2, True)
+    status, _, stderr = cli("check", asking(model)[0])
+    assert (status, message in stderr) == (2, True)
 
 
 @pytest.mark.parametrize(
     ("reply", "refused", "concurrency"),
     [
-        (NO, {19}, 1),  # the first to be asked
-        (NO, {0}, 1),  # the last
-        (NO, set(range(1, 20)), 4),
-        (NO, {0, *range(10, 20)}, 16),
+        (REFUSAL, {19}, 1),  # the first to be asked
+        (REFUSAL, {0}, 1),  # the last
+        (REFUSAL, set(range(1, 20)), 4),
+        (REFUSAL, {0, *range(10, 20)}, 16),
         (refusal(413, "Error 1301"), {7}, 4),
         (refusal(403, "Error 1301", metadata={"flagged_input": "note 7"}), {7}, 4),
         ((200, {"choices": [{"error": {"code": 400, "message": "Error 1301"}}]}), {7}, 4),
@@ -143,8 +147,8 @@ def test_bad_request_fields_are_refused(asking, cli, model, message):
 def test_a_refusal_of_some_prompts_leaves_those_unparsed(asking, server, cli, reply, refused, concurrency):
     server.script = lambda body: reply if number(body) in refused else oracle(body)
     file, out = asking({"concurrency": concurrency})
-    status, shown, said = cli("prompt", file, "--out", out)
-    assert (status, "Error 1301" in shown + said) == (0, True)
+    status, stdout, stderr = cli("prompt", file, "--out", out)
+    assert (status, "Error 1301" in stdout + stderr) == (0, True)
     asked = len(server.bodies)
     (row,) = run_prompts(file, out)["prompting"]
     assert (row["unparsed"], len(server.bodies), "Error 1301" in str(row)) == (len(refused), asked, False)
@@ -155,8 +159,8 @@ def test_a_refusal_of_every_prompt_stops_the_run_and_is_not_stored(asking, serve
     server.script = lambda body: refusal(400, "Bad top_k") if len(server.bodies) > good else oracle(body)
     file, out = asking({"concurrency": 1}, limit=limit)
     for run in (1, 2):
-        status, _, said = cli("prompt", file, "--out", out)
-        assert (status, "Bad top_k. Change that setting" in said) == (2, True)
+        status, _, stderr = cli("prompt", file, "--out", out)
+        assert (status, "Bad top_k. Correct this model's settings" in stderr) == (2, True)
         assert len(server.bodies) <= good + 7 * run
         assert [reply["fault"] for reply in stored(out)] == [None] * good
     server.script = oracle
@@ -167,9 +171,14 @@ def test_a_refusal_that_repeats_the_pair_is_withheld_and_names_no_setting(asking
     def echo(body):
         return refusal(400, body["messages"][0]["content"] + " temperature") if number(body) == 7 else oracle(body)
 
-    server.script, (file, out) = echo, asking()
-    status, shown, said = cli("prompt", file, "--out", out)
-    assert (status, "is withheld" in shown + said, "note 7" in shown + said + str(stored(out))) == (0, True, False)
+    server.script = echo
+    file, out = asking()
+    status, stdout, stderr = cli("prompt", file, "--out", out)
+    assert (status, "is withheld" in stdout + stderr, "note 7" in stdout + stderr + str(stored(out))) == (
+        0,
+        True,
+        False,
+    )
     assert all("temperature" in body for body in server.bodies)
 
 
@@ -182,14 +191,14 @@ def test_a_setting_that_one_prompts_refusal_names_is_still_sent(asking, server, 
 
 def test_one_refused_example_goes_without_a_rationale(asking, server):
     def picky(body):
-        return NO if number(body) == number(server.bodies[0]) else oracle(body)
+        return REFUSAL if number(body) == number(server.bodies[0]) else oracle(body)
 
     server.script = picky
     assert run_prompts(*asking(shots=[4], chain_of_thought=[True]))["prompting"][0]["accuracy"] == 0.8
 
 
 def test_a_free_refusal_does_not_let_max_cost_be_passed(asking, server, cli):
-    server.script = lambda body: NO if number(body) == 19 else oracle(body)
+    server.script = lambda body: REFUSAL if number(body) == 19 else oracle(body)
     file, out = asking(max_cost=2.5 * COST)
     assert (cli("prompt", file, "--out", out)[0], len(server.bodies)) == (1, 3)
 

@@ -2,11 +2,9 @@ import pytest
 
 from nlichain.trainables.prompting.answers import answer_words, read_label, without_answer
 
-TWO, PLAIN, THREE = (
-    ["contain", "not contain"],
-    ["entailment", "not entailment"],
-    ["contradiction", "entailment", "neutral"],
-)
+TWO = ["contain", "not contain"]
+PLAIN = ["entailment", "not entailment"]
+THREE = ["contradiction", "entailment", "neutral"]
 
 
 @pytest.mark.parametrize(

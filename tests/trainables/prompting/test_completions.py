@@ -12,7 +12,7 @@ def text(words):
 
 
 @pytest.mark.parametrize(
-    ("message", "finish", "usage", "found"),
+    ("message", "finish", "usage", "expected"),
     [
         ({"content": [THINKING, text("tr"), text("ue")]}, "stop", {}, ("true", None)),
         ({"content": [{"type": "reasoning", "text": "false"}, "true", None]}, "stop", {}, ("true", None)),
@@ -29,15 +29,15 @@ def text(words):
         ({"content": None, "reasoning": "true"}, "stop", {"completion_tokens": "9"}, ("", UNFINISHED)),
     ],
 )
-def test_a_completion_gives_its_text_or_its_fault(message, finish, usage, found):
+def test_a_completion_gives_its_text_or_its_fault(message, finish, usage, expected):
     reply = read_completion(
         {"choices": [{"message": message, "finish_reason": finish}], "usage": usage, "error": None}, 64
     )
-    assert (reply.text, reply.fault) == found
+    assert (reply.text, reply.fault) == expected
 
 
 @pytest.mark.parametrize(
-    ("body", "status", "said"),
+    ("body", "status", "message"),
     [
         ({"error": {"code": 429, "message": "Slow down."}}, 429, "429 Slow down"),
         ({"choices": [], "error": {"code": "context_length_exceeded", "message": "Long"}}, 400, "400 Long"),
@@ -55,15 +55,19 @@ def test_a_completion_gives_its_text_or_its_fault(message, finish, usage, found)
         ({"detail": [{"loc": ["body", "seed"], "msg": "No", "input": PROMPT}]}, 500, "body.seed: No"),
     ],
 )
-def test_an_error_in_a_200_has_a_status_and_the_servers_words(body, status, said):
+def test_an_error_in_a_200_has_a_status_and_the_servers_words(body, status, message):
     with pytest.raises(ServerError) as caught:
         read_completion(body, 64)
-    assert (caught.value.status, caught.value.said(PROMPT, "sk-secret"), str(caught.value)) == (status, said, "")
+    assert (caught.value.status, caught.value.safe_message(PROMPT, "sk-secret"), str(caught.value)) == (
+        status,
+        message,
+        "",
+    )
 
 
 @pytest.mark.parametrize("message", [f"Bad: {PROMPT!r}", "Bad: Roe has a temperature", "Near 'Jane Roe'"])
 def test_words_that_repeat_the_prompt_are_withheld(message):
-    assert ServerError({"message": message}, 400).said(PROMPT, "") == (
+    assert ServerError({"message": message}, 400).safe_message(PROMPT, "") == (
         "400 (its message repeats the prompt, and is withheld)"
     )
 
