@@ -1,1 +1,1 @@
-"""Pairs, and the files that they come from. Imports no torch."""
+"""Reading, checking and splitting premise-hypothesis pairs. Nothing in this package imports torch."""

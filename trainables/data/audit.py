@@ -1,4 +1,7 @@
-"""The data check: what could make a study's figures mean less than they seem to."""
+"""The data check, which finds class imbalance, duplicates, leaks between splits, and shortcuts to the label.
+
+The fields of the records in this module are stored in study folders, so their names must not change.
+"""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -8,49 +11,69 @@ from itertools import combinations
 import numpy as np
 
 from nlichain.trainables.data.annotations.votes import Agreement, agreement
-from nlichain.trainables.data.duplicates import Keys
+from nlichain.trainables.data.duplicates import RowHashes
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.splitting import sample, split_off
 
-AUDIT_VERSION = 2  # raise it when a check changes, so that stored ones are made again
-ONE_SIDED_MOST = 20_000  # pairs to fit or score on
-# Shares of rows from which an overlap is worth a warning. The table shows every overlap.
-# Hypotheses recur by chance: 6% of them in a fifth of SNLI's dev and test sets, split off by premise.
-NOTICED = {"pair": 1e-9, "premise": 0.01, "hypothesis": 0.1, "group": 1e-9}
+AUDIT_VERSION = 3  # raise it when a check or its stored text changes, so that stored checks are computed again
+MAX_ONE_SIDED_PAIRS = 20_000  # in each set that the premise-only and hypothesis-only models are fitted or scored on
+# The smallest share of overlapping rows that causes a warning. The report's table shows every overlap.
+# Hypotheses recur by chance: 6% of them do in a fifth of SNLI's dev and test sets, split off by premise.
+OVERLAP_THRESHOLDS = {"pair": 1e-9, "premise": 0.01, "hypothesis": 0.1, "group": 1e-9}
 
 
 @dataclass(frozen=True)
 class Profile:
+    """The statistics of one set.
+
+    Attributes:
+        name: The set's name in tables and warnings.
+        pairs: The number of pairs.
+        labels: The number of pairs, by label name.
+        skipped: The number of skipped rows, by reason.
+        notes: Warnings from reading the set.
+        words: The median, 95th percentile and maximum of the number of words in a pair.
+        marked: The number of pairs with de-identification marks.
+        duplicates: The number of rows that repeat an earlier pair.
+        conflicts: The number of distinct pairs that occur with more than one label.
+        by_row_order: The accuracy of predicting labels from row order alone, or None if it is not suspiciously high.
+        leaks: Warnings from reading the set about possible leaks between splits.
+        agreement: The agreement between annotators, if any pair has several annotations.
+        unmatched: A warning if the set shares only some of its labels with the first set, and otherwise "".
+    """
+
     name: str
     pairs: int
     labels: dict[str, int]
     skipped: dict[str, int]
     notes: tuple[str, ...]
-    words: tuple[int, int, int]  # in a pair: median, 95th percentile, most
+    words: tuple[int, int, int]
     marked: int
     duplicates: int
-    conflicts: int  # pairs that stand more than once, with different labels
-    by_row_order: float | None  # the share of labels that row order gives away, where that is suspicious
+    conflicts: int
+    by_row_order: float | None
     leaks: tuple[str, ...] = ()
     agreement: Agreement | None = None
-    unmatched: str = ""  # says so, where it shares only some of its labels with the first set
+    unmatched: str = ""
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """The shares of `name`'s rows whose pair, premise, hypothesis or group also stands in `other`."""
+    """The shares of the rows of the set `name` whose pair, premise, hypothesis or group also occurs in `other`."""
 
     name: str
     other: str
     pairs: float
     premises: float
-    groups: float | None  # None where groups are premises
-    hypotheses: float | None = None  # None in a check of version 1
+    groups: float | None  # None if either set has no group column or is an intermediate set
+    hypotheses: float | None = None  # None if a stored check lacks this figure
 
 
 @dataclass(frozen=True)
 class OneSided:
+    """The accuracies on one set of a premise-only model, a hypothesis-only model and the majority label."""
+
     fitted_on: str
     scored_on: str
     premise: float
@@ -60,128 +83,164 @@ class OneSided:
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of the data check: statistics of each set, overlaps between sets, and one-sided baselines."""
+
     profiles: tuple[Profile, ...]
     overlaps: tuple[Overlap, ...]
     one_sided: tuple[OneSided, ...]
 
     def warnings(self) -> list[str]:
+        """Return all warnings: those of `remarks`, and then those of `leaks`."""
         return self.remarks() + self.leaks()
 
     def remarks(self) -> list[str]:
-        """What is odd about each set."""
-        found = []
+        """Return the warnings about the quality of each set, such as skipped rows, rare labels and conflicts."""
+        messages = []
         for profile in self.profiles:
-            name = profile.name
-            found += [f"{name}: {count} rows skipped: {reason}" for reason, count in profile.skipped.items()]
-            found += [f"{name}: {note}" for note in (*profile.notes, profile.unmatched) if note]
+            notes = [f"{count} rows skipped: {reason}" for reason, count in profile.skipped.items()]
+            notes += filter(None, (*profile.notes, profile.unmatched))
             for label, count in profile.labels.items():
                 if count < 0.01 * profile.pairs:
-                    found.append(f"{name}: only {count} of {profile.pairs} pairs have the label '{label}'; a typo?")
+                    notes.append(
+                        f"only {count} of {profile.pairs} pairs have the label '{label}'. Check whether it is a typo"
+                    )
                 elif count > 0.8 * profile.pairs:
-                    found.append(
-                        f"{name}: {count / profile.pairs:.0%} of pairs are '{label}'; consider `metric: macro_f1`"
+                    notes.append(
+                        f"{count / profile.pairs:.0%} of pairs have the label '{label}', so accuracy can be "
+                        "misleading. Consider `metric: macro_f1`"
                     )
             if profile.conflicts:
-                found.append(f"{name}: {profile.conflicts} pairs stand more than once with conflicting labels")
+                notes.append(f"{profile.conflicts} pairs have duplicates with conflicting labels")
             if profile.by_row_order:
-                found.append(f"{name}: labels follow row order, which alone gives {profile.by_row_order:.0%} of them")
-        return found
+                notes.append(f"the labels follow row order, which alone predicts {profile.by_row_order:.0%} of them")
+            messages += [f"{profile.name}: {note}" for note in notes]
+        return messages
 
     def leaks(self) -> list[str]:
-        """What may let a model score without inference. These go wherever the figures go."""
-        found = [f"{profile.name}: {leak}" for profile in self.profiles for leak in profile.leaks]
+        """Return the warnings about leaks and shortcuts that can inflate scores. They are shown wherever scores are."""
+        messages = [f"{profile.name}: {leak}" for profile in self.profiles for leak in profile.leaks]
         for overlap in self.overlaps:
-            shares = {"pair": overlap.pairs, "premise": overlap.premises, "hypothesis": overlap.hypotheses or 0}
-            if said := _noticed(**shares, group=overlap.groups or 0):
-                found.append(f"{overlap.name} overlaps {overlap.other}: of its rows, {said}")
+            shared = _describe_overlap(
+                pair=overlap.pairs,
+                premise=overlap.premises,
+                hypothesis=overlap.hypotheses or 0,
+                group=overlap.groups or 0,
+            )
+            if shared:
+                messages.append(f"{overlap.name} overlaps {overlap.other}: of its rows, {shared} with {overlap.other}")
         for result in self.one_sided:
             for side, accuracy in (("premise", result.premise), ("hypothesis", result.hypothesis)):
                 if accuracy > result.majority + 0.1:
-                    found.append(
-                        f"{result.scored_on}: the {side} alone predicts {accuracy:.1%} of labels "
-                        f"(the majority label: {result.majority:.1%})"
+                    messages.append(
+                        f"{result.scored_on}: the {side} alone predicts {accuracy:.1%} of labels, while always "
+                        f"predicting the majority label gets {result.majority:.1%}"
                     )
-        return found
+        return messages
 
 
-def _noticed(**shares: float) -> str:
-    return ", ".join(f"{share:.1%} share their {what}" for what, share in shares.items() if share >= NOTICED[what])
+def _describe_overlap(**shares: float) -> str:
+    """Describe the shares that reach their warning threshold. Return "" if none does."""
+    return ", ".join(
+        f"{share:.1%} share their {kind}" for kind, share in shares.items() if share >= OVERLAP_THRESHOLDS[kind]
+    )
 
 
 def across_folds(pairs: PairSet, folds: Sequence[int]) -> list[str]:
-    """Warnings of what rows have in common with those of other folds."""
-    keys, of_row = Keys(pairs), np.array(folds)
+    """Return warnings about pairs, premises or hypotheses that occur in several folds. `folds` has each row's fold."""
+    hashes = RowHashes(pairs)
+    row_folds = np.array(folds)
 
-    def share(own: np.ndarray) -> float:
-        return sum(np.isin(own[of_row == fold], own[of_row != fold]).sum() for fold in set(folds)) / len(own)
+    def share(keys: np.ndarray) -> float:
+        return sum(np.isin(keys[row_folds == fold], keys[row_folds != fold]).sum() for fold in set(folds)) / len(keys)
 
-    found = []
-    if shared := _noticed(pair=share(keys.pairs), premise=share(keys.premises)):
-        found.append(
-            f"the folds overlap, so out-of-fold scores can run high: of the pairs, {shared} with another fold. Remove "
-            "copies, and give train and dev the same column of groups"
+    messages = []
+    if shared := _describe_overlap(pair=share(hashes.pairs), premise=share(hashes.premises)):
+        messages.append(
+            f"the folds overlap, so out-of-fold scores may be optimistically biased: of the pairs, {shared} with "
+            "another fold. Remove duplicate pairs, and give train and dev the same group column"
         )
-    if shared := _noticed(hypothesis=share(keys.hypotheses)):
-        found.append(
-            f"of the pairs, {shared} with another fold. If the model will meet new hypotheses, out-of-fold scores can "
-            "run high: name their column as `target.columns.group`"
+    if shared := _describe_overlap(hypothesis=share(hashes.hypotheses)):
+        messages.append(
+            f"of the pairs, {shared} with another fold. If the model will be used on new hypotheses, out-of-fold "
+            "scores may be optimistically biased. In that case, set `target.columns.group` to the hypothesis column"
         )
-    return found
+    return messages
 
 
 def named_sets(splits: Mapping[str, PairSet], intermediates: Mapping[str, PairSet]) -> dict[str, PairSet]:
-    """Every set, under the name by which a check's tables and warnings know it."""
+    """Return the splits and the intermediate sets in one dict, keyed by their names in the data check."""
     return {**splits, **{f"{name} (intermediate)": pairs for name, pairs in intermediates.items()}}
 
 
 def audit(splits: Mapping[str, PairSet], intermediates: Mapping[str, PairSet], unscored: str = "") -> Audit:
-    """The first split is the one to fit on. The labels of the split named `unscored` score nothing."""
+    """Run the data check.
+
+    Args:
+        splits: The target's splits, by name. The premise-only and hypothesis-only models are fitted on the first.
+        intermediates: The intermediate training sets, by name.
+        unscored: The name of a split on which those models must not be scored, usually the test split.
+    """
     sets = named_sets(splits, intermediates)
-    keys = {name: Keys(pairs) for name, pairs in sets.items()}
+    hashes = {name: RowHashes(pairs) for name, pairs in sets.items()}
     overlaps = []
     for first, second in combinations(sets, 2):
-        if first in splits:
-            name, other = (second, first) if second in splits else (first, second)
-            ours, theirs = keys[name], keys[other]
-            groups = None
-            if second in splits and ours.groups is not None and theirs.groups is not None:
-                groups = float(np.isin(ours.groups, theirs.groups).mean())
-            pairs, premises = np.isin(ours.pairs, theirs.pairs).mean(), np.isin(ours.premises, theirs.premises).mean()
-            hypotheses = float(np.isin(ours.hypotheses, theirs.hypotheses).mean())
-            overlaps.append(Overlap(name, other, float(pairs), float(premises), groups, hypotheses))
-    labelled = {name: pairs for name, pairs in splits.items() if pairs.labelled and name != unscored}
-    lead = next(iter(splits.items()))
+        if second in splits:
+            overlaps.append(_overlap(second, first, hashes, compare_groups=True))
+        elif first in splits:
+            overlaps.append(_overlap(first, second, hashes, compare_groups=False))
+    first_name, first_split = next(iter(splits.items()))
     profiles = tuple(
-        _profile(name, pairs, keys[name], _unmatched(pairs, *lead, name not in splits)) for name, pairs in sets.items()
+        _profile(name, pairs, hashes[name], _label_mismatch(pairs, first_name, first_split, name not in splits))
+        for name, pairs in sets.items()
     )
-    return Audit(profiles, tuple(overlaps), tuple(_one_sided(labelled)))
+    labelled = {name: pairs for name, pairs in splits.items() if pairs.labelled and name != unscored}
+    return Audit(profiles, tuple(overlaps), tuple(_one_sided_baselines(labelled)))
 
 
-def _unmatched(pairs: PairSet, name: str, other: PairSet, intermediate: bool) -> str:
-    """A split may lack a label by chance. Sets that share none are different tasks."""
-    own, theirs = set(pairs.labels), set(other.labels)
-    if not own & theirs or project(pairs.labels, other.labels) is not None or (own < theirs and not intermediate):
+def _overlap(name: str, other: str, hashes: Mapping[str, RowHashes], compare_groups: bool) -> Overlap:
+    def share(kind: str) -> float:
+        return float(np.isin(getattr(hashes[name], kind), getattr(hashes[other], kind)).mean())
+
+    has_groups = compare_groups and hashes[name].groups is not None and hashes[other].groups is not None
+    groups = share("groups") if has_groups else None
+    return Overlap(name, other, share("pairs"), share("premises"), groups, share("hypotheses"))
+
+
+def _label_mismatch(pairs: PairSet, reference_name: str, reference: PairSet, is_intermediate: bool) -> str:
+    """Return a warning if a set shares only some of its labels with the reference set, and otherwise "".
+
+    There is no warning for a split that only lacks labels, which can happen by chance, or for sets with no label in
+    common, which are different tasks.
+    """
+    shared = set(pairs.labels) & set(reference.labels)
+    extra = set(pairs.labels) - shared
+    lacking = set(reference.labels) - shared
+    if not shared or project(pairs.labels, reference.labels) is not None or not (extra or is_intermediate):
         return ""
 
-    def listed(labels: set[str], of: PairSet) -> str:
-        return ", ".join(f"'{of.names[label]}'" for label in sorted(labels))
+    def quoted(labels: set[str], owner: PairSet) -> str:
+        return ", ".join(f"'{owner.names[label]}'" for label in sorted(labels))
 
-    parts = [f"has {listed(own - theirs, pairs)}"] * bool(own - theirs) + [
-        f"lacks {listed(theirs - own, other)}"
-    ] * bool(theirs - own)
-    so = ", so its stages stop on its own pairs" * intermediate
-    fix = ". If a name means the same as another, say so with `labels:`" * bool(own - theirs and theirs - own)
-    return (
-        f"shares only some of its labels with {name} ({listed(own & theirs, pairs)}): it {' and '.join(parts)}{so}{fix}"
+    differences = [f"has {quoted(extra, pairs)}"] if extra else []
+    if lacking:
+        differences.append(f"lacks {quoted(lacking, reference)}")
+    message = (
+        f"this set shares only some of its labels with {reference_name} ({quoted(shared, pairs)}): "
+        f"it {' and '.join(differences)}"
     )
+    if is_intermediate:
+        message += ", so training on it uses its own held-out pairs for early stopping"
+    if extra and lacking:
+        message += ". If two names mean the same class, map one to the other with `labels:`"
+    return message
 
 
-def _profile(name: str, pairs: PairSet, keys: Keys, unmatched: str) -> Profile:
+def _profile(name: str, pairs: PairSet, hashes: RowHashes, unmatched: str) -> Profile:
     words = np.fromiter((pair.premise.count(" ") + pair.hypothesis.count(" ") + 2 for pair in pairs.pairs), np.int64)
-    index = {label: at for at, label in enumerate(pairs.labels)}
-    labels = np.fromiter((index.get(pair.label or "", 0) for pair in pairs.pairs), np.int64)
-    distinct, which = np.unique(keys.pairs, return_inverse=True)
-    labels_per_pair = np.bincount(np.unique(which * 64 + labels) // 64)
+    label_numbers = {label: number for number, label in enumerate(pairs.labels)}
+    labels = np.fromiter((label_numbers.get(pair.label or "", 0) for pair in pairs.pairs), np.int64)
+    distinct, pair_numbers = np.unique(hashes.pairs, return_inverse=True)
+    labels_per_pair = np.bincount(np.unique(pair_numbers * 64 + labels) // 64)  # a set has fewer than 64 labels
     return Profile(
         name=name,
         pairs=len(pairs),
@@ -192,32 +251,40 @@ def _profile(name: str, pairs: PairSet, keys: Keys, unmatched: str) -> Profile:
         marked=sum(pair.stripped() is not pair for pair in pairs.pairs),
         duplicates=len(pairs) - len(distinct),
         conflicts=int((labels_per_pair > 1).sum()),
-        by_row_order=_by_row_order(labels),
+        by_row_order=_row_order_accuracy(labels),
         leaks=pairs.leaks,
         agreement=agreement(pairs.tallies),
         unmatched=unmatched,
     )
 
 
-def _by_row_order(labels: np.ndarray) -> float | None:
-    """Labels in blocks follow from the row before; labels in a cycle follow from the row's number."""
+def _row_order_accuracy(labels: np.ndarray) -> float | None:
+    """Return the accuracy of predicting labels from row order alone, or None if it is not suspiciously high.
+
+    The previous row's label predicts sorted labels, and the row number modulo 2 to 6 predicts labels that cycle. The
+    accuracy is suspicious if it removes over 60% of the majority label's errors. `labels` has the shape [rows].
+    """
     majority = np.bincount(labels).max() / len(labels)
     if len(labels) < 30 or majority == 1:
         return None
     clues = [np.roll(labels, 1), *(np.arange(len(labels)) % period for period in range(2, 7))]
-    best = max(np.bincount(clue * 64 + labels, minlength=64 * 64).reshape(64, 64).max(1).sum() for clue in clues)
-    share = float(best / len(labels))
-    return share if share - majority > 0.6 * (1 - majority) else None
+    n_correct = max(np.bincount(clue * 64 + labels, minlength=64 * 64).reshape(64, 64).max(1).sum() for clue in clues)
+    accuracy = float(n_correct / len(labels))
+    return accuracy if accuracy - majority > 0.6 * (1 - majority) else None
 
 
-def _one_sided(splits: dict[str, PairSet]) -> list[OneSided]:
-    """Logistic regression on the words of one side. A lone set is scored on a fifth of its groups."""
+def _one_sided_baselines(splits: dict[str, PairSet]) -> list[OneSided]:
+    """Fit premise-only and hypothesis-only bag-of-words models on the first set, and score them on the other sets.
+
+    If there is only one set, about a fifth of it is held out for scoring, with each group kept on one side.
+    """
     if len(splits) == 1:
-        ((name, whole),) = splits.items()
-        if len(whole) < 50 or len({pair.group for pair in whole.pairs[:ONE_SIDED_MOST]}) < 5:
+        ((name, pairs),) = splits.items()
+        if len(pairs) < 50 or len({pair.group for pair in pairs.pairs[:MAX_ONE_SIDED_PAIRS]}) < 5:
             return []
-        whole = sample(whole, ONE_SIDED_MOST, 0)
-        splits = dict(zip((f"4/5 of {name}", f"1/5 of {name}"), split_off(whole, len(whole) // 5, 0), strict=True))
+        pairs = sample(pairs, MAX_ONE_SIDED_PAIRS, 0)
+        rest, held_out = split_off(pairs, len(pairs) // 5, 0)
+        splits = {f"4/5 of {name}": rest, f"1/5 of {name}": held_out}
     if not splits:
         return []
     from sklearn.feature_extraction.text import CountVectorizer
@@ -225,21 +292,24 @@ def _one_sided(splits: dict[str, PairSet]) -> list[OneSided]:
     from sklearn.pipeline import make_pipeline
 
     (fitted_on, train), *others = (
-        (name, sample(pairs, ONE_SIDED_MOST, 0).stripped()) for name, pairs in splits.items()
+        (name, sample(pairs, MAX_ONE_SIDED_PAIRS, 0).stripped()) for name, pairs in splits.items()
     )
     if len(train.labels) < 2:
         return []
-    scores: dict[str, list[float]] = {name: [] for name, _ in others}
-    for side in ("premise", "hypothesis"):
-        model = make_pipeline(
-            CountVectorizer(binary=True, token_pattern=r"\w+|\S|^$"), LogisticRegression(max_iter=200)
-        )
+
+    def inputs_and_labels(pairs: PairSet, side: str) -> tuple[list[str], list[str | None]]:
+        return [getattr(pair, side) for pair in pairs.pairs], [pair.label for pair in pairs.pairs]
+
+    def accuracies(side: str) -> list[float]:
+        vectorizer = CountVectorizer(binary=True, token_pattern=r"\w+|\S|^$")
+        model = make_pipeline(vectorizer, LogisticRegression(max_iter=200))
         with warnings.catch_warnings(action="ignore"):
-            model.fit([getattr(pair, side) for pair in train.pairs], [pair.label for pair in train.pairs])
-        for name, pairs in others:
-            texts, labels = [getattr(pair, side) for pair in pairs.pairs], [pair.label for pair in pairs.pairs]
-            scores[name].append(float(model.score(texts, labels)))
+            model.fit(*inputs_and_labels(train, side))
+        return [float(model.score(*inputs_and_labels(pairs, side))) for _, pairs in others]
+
     return [
-        OneSided(fitted_on, name, scores[name][0], scores[name][1], max(pairs.label_counts.values()) / len(pairs))
-        for name, pairs in others
+        OneSided(fitted_on, name, premise, hypothesis, max(pairs.label_counts.values()) / len(pairs))
+        for (name, pairs), premise, hypothesis in zip(
+            others, accuracies("premise"), accuracies("hypothesis"), strict=True
+        )
     ]

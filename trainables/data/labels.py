@@ -1,10 +1,18 @@
-"""What label names mean. Labels match across sets by meaning, never by position."""
+"""The meanings of label names. Labels are matched between sets and models by meaning, never by position.
+
+A label's name is what the file says, such as `supports`. Its meaning is the canonical name, such as `entailment`. A
+name that is not a known synonym is its own meaning. In this module, `mapping` is the user's `labels:`, which maps
+names to other names or to meanings.
+"""
 
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
-ENTAILMENT, NEUTRAL, CONTRADICTION, NOT_ENTAILMENT = "entailment", "neutral", "contradiction", "not_entailment"
+ENTAILMENT = "entailment"
+NEUTRAL = "neutral"
+CONTRADICTION = "contradiction"
+NOT_ENTAILMENT = "not_entailment"
 SYNONYMS = {
     ENTAILMENT: ("entails", "entailed", "supports", "support", "supported"),
     NEUTRAL: ("not_enough_info",),
@@ -13,10 +21,10 @@ SYNONYMS = {
 }
 MEANINGS = {name: meaning for meaning, names in SYNONYMS.items() for name in (meaning, *names)}
 NO_LABEL = frozenset({"", "-", "-1"})
-# The names below were once classes like any other. A stored study or export may still have them as such, and a set may
-# mean another thing by some, so a caller can ask for any of them to be taken literally.
+# The spellings below are normally synonyms or missing values. A set or a model may use one of them for a different
+# class, so a caller can list any of them in `own_classes` to keep it as a class of its own.
 LETTERS = {"e": ENTAILMENT, "n": NEUTRAL, "c": CONTRADICTION}
-LATER_MEANINGS = {
+OVERRIDABLE_SYNONYMS = {
     **LETTERS,
     "entail": ENTAILMENT,
     **dict.fromkeys(
@@ -29,79 +37,114 @@ MISSING = frozenset(
     {"na", "n/a", "n.a", "<na>", "nan", "null", "(null)", "none", "\\n", "?", "__", "–", "—"}
     | {"#n/a", "#na", "#nv", "#value!", "#ref!", "#name?", "#div/0!", "#num!", "#null!"}
 )
-LATER_NAMES = frozenset({*LATER_MEANINGS, *MISSING})
+LATER_NAMES = frozenset({*OVERRIDABLE_SYNONYMS, *MISSING})
 
 
 def label_name(cell: str) -> str:
-    """A label as typed, in lower case. Spreadsheets and pandas turn 1 into 1.0."""
-    name = " ".join(
-        unicodedata.normalize("NFKC", cell).lower().replace("_x000d_", " ").replace("\0", " ").split()
-    ).rstrip(".")
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)
+    """Normalise a label as it was typed: lower case, single spaces, no final full stop, and `1.0` written as `1`."""
+    text = unicodedata.normalize("NFKC", cell).lower().replace("_x000d_", " ").replace("\0", " ")
+    name = " ".join(text.split()).rstrip(".")
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)  # spreadsheets and pandas turn 1 into 1.0
 
 
 def is_number(name: str) -> bool:
+    """Return whether a label name is an integer."""
     return re.fullmatch(r"-?\d+", name) is not None
 
 
 def is_unnamed(name: str) -> bool:
-    """`0` and `LABEL_0` say nothing of a class."""
+    """Return whether a class name is only a placeholder, such as `0` or `LABEL_0`."""
     return is_number(re.sub(r"^label[_ ]?", "", name.lower()))
 
 
 def spelling(name: str) -> str:
+    """Return a label name with underscores for its spaces and hyphens, as the tables of synonyms spell it."""
     return re.sub(r"[ -]", "_", name)
 
 
-def meaning_of(name: str, mapping: Mapping[str, str], literal: Collection[str] = ()) -> str:
-    """`literal` holds the spellings of those `LATER_NAMES` that are classes of their own."""
-    name = mapping.get(name, name)
-    spelt = spelling(name)
-    return MEANINGS.get(spelt) or (name if spelt in literal else LATER_MEANINGS.get(spelt, name))
+def meaning_of(name: str, mapping: Mapping[str, str], own_classes: Collection[str] = ()) -> str:
+    """Return the canonical meaning of a label name, or the (mapped) name itself if it is not a known synonym.
 
-
-def is_missing(name: str, mapping: Mapping[str, str], literal: Collection[str] = ()) -> bool:
-    """Mapping `NA` to itself keeps it as a class."""
-    own = mapping.get(name, name)
-    return own in NO_LABEL or (spelling(own) in MISSING and spelling(own) not in literal and mapping.get(own) != own)
-
-
-def ambiguous(names: Collection[str], mapping: Mapping[str, str]) -> frozenset[str]:
-    """Those of a set's names that its other names show to be classes of their own.
-
-    The `n` beside a `y` is not neutral, and `none` is a missing label only beside a whole set of NLI labels.
+    Args:
+        name: A name as `label_name` returns it.
+        mapping: The user's `labels:`, which is applied first.
+        own_classes: The overridable spellings, such as `n` or `nei`, to keep as classes of their own.
     """
-    own = {mapping.get(name, name) for name in names}
-    letters = {name for name in own if len(name) == 1 and name.isalpha()}
-    found = set() if letters <= LETTERS.keys() else letters & LETTERS.keys()
-    others = {meaning_of(name, {}, found) for name in own if not is_missing(name, {})}
-    whole = others >= {ENTAILMENT, NEUTRAL, CONTRADICTION} or others >= {ENTAILMENT, NOT_ENTAILMENT}
-    return frozenset(found | ({"none"} & own if others and not whole else set()))
+    name = mapping.get(name, name)
+    key = spelling(name)
+    return MEANINGS.get(key) or (name if key in own_classes else OVERRIDABLE_SYNONYMS.get(key, name))
+
+
+def is_missing(name: str, mapping: Mapping[str, str], own_classes: Collection[str] = ()) -> bool:
+    """Return whether a label name means that the row has no label, as `-` and `na` do.
+
+    A spelling such as `na` is a class instead if it is in `own_classes`, or if `mapping` maps it to itself.
+    """
+    name = mapping.get(name, name)
+    key = spelling(name)
+    return name in NO_LABEL or (key in MISSING and key not in own_classes and mapping.get(name) != name)
+
+
+def infer_own_classes(names: Collection[str], mapping: Mapping[str, str]) -> frozenset[str]:
+    """Return the label names of a set that must be classes of their own, judging by the set's other names.
+
+    `e`, `n` and `c` are classes of their own if the set has any other single letter: `n` next to `y` is not neutral.
+    `none` is a class if the set has other classes and those are not a complete set of NLI labels.
+    """
+    mapped = {mapping.get(name, name) for name in names}
+    letters = {name for name in mapped if len(name) == 1 and name.isalpha()}
+    own_classes = set() if letters <= LETTERS.keys() else letters & LETTERS.keys()
+    meanings = {meaning_of(name, {}, own_classes) for name in mapped if not is_missing(name, {})}
+    is_complete = meanings >= {ENTAILMENT, NEUTRAL, CONTRADICTION} or meanings >= {ENTAILMENT, NOT_ENTAILMENT}
+    if "none" in mapped and meanings and not is_complete:
+        own_classes.add("none")
+    return frozenset(own_classes)
 
 
 def distinct_meanings(labels: Sequence[str]) -> list[str]:
-    """Of one model's classes, which stay apart even where two of their names are now synonyms."""
+    """Return the meaning of each class of one model.
+
+    If two classes would get the same meaning, as `neutral` and `nei` would, all overridable spellings are kept as
+    classes of their own.
+    """
     meanings = [meaning_of(label, {}) for label in labels]
     return meanings if len(set(meanings)) == len(labels) else [meaning_of(label, {}, LATER_NAMES) for label in labels]
 
 
-def display_names(seen: Mapping[str, str], mapping: Mapping[str, str]) -> dict[str, str]:
-    """Meaning -> the name to show: the user's own, unless that is a number or one of several."""
-    names: dict[str, set[str]] = {}
-    for name, meaning in seen.items():
-        names.setdefault(meaning, set()).add(mapping.get(name, name) if is_number(name) else name)
-    return {meaning: min(own) if len(own) == 1 else meaning for meaning, own in sorted(names.items())}
+def display_names(meaning_by_name: Mapping[str, str], mapping: Mapping[str, str]) -> dict[str, str]:
+    """Return the name to display for each meaning.
+
+    That is the name in the file, or for a number the name that `mapping` gives it. A meaning with several names is
+    displayed as the meaning itself.
+    """
+    names_by_meaning: dict[str, set[str]] = {}
+    for name, meaning in meaning_by_name.items():
+        names_by_meaning.setdefault(meaning, set()).add(mapping.get(name, name) if is_number(name) else name)
+    return {meaning: min(names) if len(names) == 1 else meaning for meaning, names in sorted(names_by_meaning.items())}
 
 
 def project(source: Sequence[str], target: Sequence[str]) -> tuple[int, ...] | None:
-    """For each source label the target label that it counts as, or None where the two sets do not correspond."""
+    """Return the index in `target` of each label meaning in `source`, or None if the two label sets do not correspond.
+
+    `neutral` and `contradiction` count as `not_entailment` if the target does not have them.
+    """
     merged = [NOT_ENTAILMENT if name in (NEUTRAL, CONTRADICTION) and name not in target else name for name in source]
     return tuple(target.index(name) for name in merged) if set(merged) == set(target) else None
 
 
 def match_head(head: Sequence[str], labels: Sequence[str]) -> tuple[int | None, ...] | None:
-    """For each output of a head the label that it counts as, None for one left out; or None where it does not fit."""
-    head = [name if name in labels else meaning_of(name, {}) for name in head]  # stored with `LATER_NAMES` as they are
+    """Map the outputs of a classification head to a task's labels.
+
+    Args:
+        head: The label name of each output.
+        labels: The task's label meanings.
+
+    Returns:
+        The index in `labels` of each output, or None if the head does not fit the task. If the task has only
+        entailment and contradiction, the entry for a three-way head's neutral output is None.
+    """
+    # A name that the task itself uses as a class is not replaced with its synonym.
+    head = [name if name in labels else meaning_of(name, {}) for name in head]
     if set(labels) == {ENTAILMENT, CONTRADICTION} and set(head) == {ENTAILMENT, NEUTRAL, CONTRADICTION}:
         return tuple(None if name == NEUTRAL else labels.index(name) for name in head)
     return project(head, labels) or None

@@ -1,9 +1,10 @@
-"""Kinds of pair on which errors are counted, found by stated rules."""
+"""The rules that tag pairs containing numbers, abbreviations or negation, for the report's error analysis."""
 
 import re
 
 from nlichain.trainables.data.pairs import PairSet
 
+# Each kind of pair has a description for the report, and the pattern that detects it.
 RULES = {
     "numbers": ("a digit", re.compile(r"\d")),
     "abbreviations": (
@@ -22,6 +23,6 @@ RULES = {
 
 
 def features(pairs: PairSet) -> dict[str, list[int]]:
-    """For each rule, the rows where either side matches it, once de-identification marks are gone."""
+    """Return, for each rule, the rows whose premise or hypothesis matches it. De-identification marks are ignored."""
     texts = [f"{pair.premise}\n{pair.hypothesis}" for pair in pairs.stripped().pairs]
     return {name: [row for row, text in enumerate(texts) if rule.search(text)] for name, (_, rule) in RULES.items()}

@@ -1,4 +1,4 @@
-"""Sentence pairs in memory."""
+"""The records for one premise-hypothesis pair and for a set of pairs."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -11,15 +11,19 @@ from nlichain.trainables.data.preprocessing import Preprocessing, strip_marks
 
 
 class Pair(NamedTuple):
+    """One example: a premise, a hypothesis and, if it is known, the label."""
+
     id: str
     premise: str
     hypothesis: str
     label: str | None  # the label's meaning, which is the same across sets
-    group: str
-    extra: tuple[str, ...] = ()  # the file's other columns that the reader was asked to keep
+    group: str  # pairs of one group stay in one split. It is the premise if there is no group column
+    extra: tuple[str, ...] = ()  # the values of the columns named in `Layout.keep`
 
     def stripped(self) -> "Pair":
-        premise, hypothesis = strip_marks(self.premise), strip_marks(self.hypothesis)
+        """Return the pair without de-identification marks. A pair that has none is returned as the same object."""
+        premise = strip_marks(self.premise)
+        hypothesis = strip_marks(self.hypothesis)
         if premise is self.premise and hypothesis is self.hypothesis:
             return self
         return self._replace(premise=premise, hypothesis=hypothesis)
@@ -27,49 +31,68 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class PairSet:
-    """The pairs of one file or split. Either all have a label or none has."""
+    """The pairs of one data set or split. Either all of them have a label, or none has.
+
+    Attributes:
+        source: The name of the file or frame, for messages.
+        pairs: The pairs, in file order.
+        names: The name to display for each label meaning.
+        skipped: The number of skipped rows, by reason.
+        notes: Warnings from reading the set.
+        leaks: Warnings that the same patients or pairs may end up in more than one split.
+        tallies: For each combination of two or more annotators' votes, the number of pairs that received it.
+        frame_columns: The column names, for messages, if the set was passed from Python.
+    """
 
     source: str
     pairs: list[Pair]
-    names: dict[str, str] = field(default_factory=dict)  # meaning -> the user's name for it
-    skipped: dict[str, int] = field(default_factory=dict)  # reason -> rows
+    names: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, int] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
-    leaks: tuple[str, ...] = ()  # notes on what may put the same patients or pairs on both sides of a split
-    tallies: Mapping[tuple[str, ...], int] = field(default_factory=dict)  # a pair's several labels, sorted -> pairs
-    frame_columns: tuple[str, ...] = field(default=(), compare=False)  # if it came from Python, for messages
+    leaks: tuple[str, ...] = ()
+    tallies: Mapping[tuple[str, ...], int] = field(default_factory=dict)
+    frame_columns: tuple[str, ...] = field(default=(), compare=False)
 
     def __len__(self) -> int:
         return len(self.pairs)
 
     @property
     def labelled(self) -> bool:
+        """Return whether the pairs have labels."""
         return self.pairs[0].label is not None
 
     @cached_property
     def label_counts(self) -> dict[str, int]:
+        """Return the number of pairs with each label meaning, in alphabetical order of the meanings."""
         return dict(sorted(Counter(pair.label for pair in self.pairs if pair.label is not None).items()))
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """Return the label meanings that occur, in alphabetical order."""
         return tuple(self.label_counts)
 
     @cached_property
     def text_digest(self) -> str:
+        """Return a hash of the premises and hypotheses, in order."""
         return digest_rows((pair.premise, pair.hypothesis) for pair in self.pairs)
 
     @cached_property
     def digest(self) -> str:
+        """Return a hash of the premises, hypotheses and labels, in order. Ids and groups are not included."""
         return digest_rows([(self.text_digest,), tuple(pair.label for pair in self.pairs)])
 
     def take(self, rows: Iterable[int]) -> "PairSet":
+        """Return a copy of the set that holds only the pairs at the given indices."""
         return replace(self, pairs=[self.pairs[row] for row in rows])
 
     def stripped(self) -> "PairSet":
+        """Return the set without de-identification marks."""
         pairs = [pair.stripped() for pair in self.pairs]
         return self if pairs == self.pairs else replace(self, pairs=pairs)
 
     @property
     def texts(self) -> list[tuple[str, str]]:
+        """Return (premise, hypothesis) for each pair."""
         return [(pair.premise, pair.hypothesis) for pair in self.pairs]
 
     def preprocessed(self, preprocessing: Preprocessing) -> "PairSet":
@@ -81,6 +104,6 @@ class PairSet:
         return self if pairs == self.pairs else replace(self, pairs=pairs)
 
     def group_numbers(self) -> list[int]:
-        """Groups as numbers in order of appearance, so that no premise or patient id is written anywhere."""
+        """Return each row's group as a number from 0, which can be stored without revealing a premise or patient id."""
         numbers: dict[str, int] = {}
         return [numbers.setdefault(pair.group, len(numbers)) for pair in self.pairs]

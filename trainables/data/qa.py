@@ -1,4 +1,8 @@
-"""Question answering to NLI: does this sentence contain the answer to this question?"""
+"""Conversion of an extractive question-answering set to NLI pairs.
+
+Each sentence of a context becomes a premise, with the question as its hypothesis. The label is entailment if the
+sentence contains an answer.
+"""
 
 import json
 import re
@@ -16,7 +20,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from rouge_score import scoring, tokenizers
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats import parquet as columnar
+from nlichain.trainables.data.formats.json_parser import invalid_json
+from nlichain.trainables.data.formats.parquet import COLUMNAR_SUFFIXES
 from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.tables import read_table
 from nlichain.trainables.data.formats.text_files import read_text, replacing
@@ -27,70 +32,78 @@ from nlichain.trainables.data.sentences import sentence_spans
 MAX_CONTEXT_CHARACTERS = 1_000_000
 
 
-class _Part(BaseModel):
+class _SquadModel(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
 
-class _Answer(_Part):
+class _Answer(_SquadModel):
     text: str
     answer_start: int | None = None
 
 
-class _Question(_Part):
+class _Question(_SquadModel):
     question: str
     answers: list[_Answer]
     id: str | None = None
     is_impossible: bool = False
 
 
-class _Paragraph(_Part):
+class _Paragraph(_SquadModel):
     context: str
     qas: list[_Question]
     document_id: str | None = None
 
 
-class _Article(_Part):
+class _Article(_SquadModel):
     paragraphs: list[_Paragraph]
     title: str | None = None
 
 
-class _File(_Part):
+class _SquadFile(_SquadModel):
     data: list[_Article]
 
 
 class _Rouge1:
-    """rouge-score's stemmed F1. Each sentence meets every question, so its words are stemmed and counted only once."""
+    """Computes the same stemmed ROUGE-1 F1 as the rouge-score package, with cached token counts.
+
+    Each sentence is compared with every question of its context, so the cache saves most of the stemming.
+    """
 
     def __init__(self) -> None:
-        word = lru_cache(2**18)(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
-        self._counts = lru_cache(2**14)(lambda text: Counter(token for each in text.split() for token in word(each)))
+        stems = lru_cache(2**18)(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
+        self._counts = lru_cache(2**14)(lambda text: Counter(token for word in text.split() for token in stems(word)))
 
     def __call__(self, question: str, sentence: str) -> float:
-        asked, said = self._counts(question), self._counts(sentence)
-        shared = sum(min(asked[token], said[token]) for token in asked.keys() & said.keys())
-        return scoring.fmeasure(shared / max(said.total(), 1), shared / max(asked.total(), 1))
+        question_tokens = self._counts(question)
+        sentence_tokens = self._counts(sentence)
+        shared = question_tokens.keys() & sentence_tokens.keys()
+        n_shared = sum(min(question_tokens[token], sentence_tokens[token]) for token in shared)
+        return scoring.fmeasure(n_shared / max(sentence_tokens.total(), 1), n_shared / max(question_tokens.total(), 1))
 
 
 @dataclass
 class Statistics:
-    """Table 1 of Wu and others (2023). Tokens are words between spaces."""
+    """The statistics of a converted set that Table 1 of Wu and others (2023) reports."""
 
     labels: Counter[str] = field(default_factory=Counter)
     questions: Counter[str] = field(default_factory=Counter)
     sentences: Counter[str] = field(default_factory=Counter)
 
     def add(self, pair: dict[str, Any]) -> None:
+        """Count one pair."""
         self.labels[pair["label"]] += 1
         self.questions[pair["hypothesis"]] += 1
         self.sentences[pair["premise"]] += 1
 
     def figures(self) -> dict[str, Any]:
-        def tokens(texts: Counter[str]) -> float:
+        """Return the statistics, keyed by their row titles in the table. Tokens are words separated by white space."""
+
+        def mean_tokens(texts: Counter[str]) -> float:
             return sum(len(text.split()) * count for text, count in texts.items()) / max(1, texts.total())
 
         return {
-            "average question tokens": tokens(self.questions),
-            "average sentence tokens": tokens(self.sentences),
+            "average question tokens": mean_tokens(self.questions),
+            "average sentence tokens": mean_tokens(self.sentences),
             "unique questions": len(self.questions),
             "unique sentences": len(self.sentences),
             ENTAILMENT: self.labels[ENTAILMENT],
@@ -100,72 +113,85 @@ class Statistics:
 
 
 def convert(path: Path, out: Path, threshold: float) -> tuple[Statistics, Statistics, Counter[str]]:
-    """Write the pairs. Returns the statistics before and after the threshold, and what was repaired or skipped."""
-    articles, raw, kept = _read(path), Statistics(), Statistics()
+    """Convert a question-answering file to NLI pairs, and write them as JSON Lines.
+
+    Args:
+        path: A file in SQuAD's layout, or a table with one row for each question, as on the Hugging Face Hub.
+        out: The file to write.
+        threshold: Negative pairs whose ROUGE-1 between question and sentence is below this are left out.
+
+    Returns:
+        The statistics of all pairs, the statistics of the written pairs, and counts of what was repaired or skipped.
+    """
+    articles = _read_articles(path)
     if out.exists() and out.samefile(path):
-        raise InputError(f"{out}: is the input file, and would be replaced. Choose another --out.")
+        raise InputError(f"{out}: this is the input file, which would be replaced. Choose another --out.")
     counts = Counter(dict.fromkeys(("questions", "questions with no answer", "answer offsets repaired"), 0))
-    rouge1, seen = _Rouge1(), set()
+    generated = Statistics()
+    written = Statistics()
+    rouge1 = _Rouge1()
+    distinct = set()
     with replacing(out) as stream:
         for pair in _pairs(articles, counts):
             pair["rouge1"] = rouge1(pair["hypothesis"], pair["premise"])
-            raw.add(pair)
+            generated.add(pair)
             if pair["label"] == ENTAILMENT or pair["rouge1"] >= threshold:
-                kept.add(pair)
-                seen.add(hash((pair["premise"], pair["hypothesis"])))
+                written.add(pair)
+                distinct.add(hash((pair["premise"], pair["hypothesis"])))
                 stream.write(json.dumps(pair) + "\n")
-        if not raw.labels:
-            raise InputError(f"{path}: holds no question with a usable context. Check the file.")
-    counts["repeated pairs, kept"] = kept.labels.total() - len(seen)
-    return raw, kept, counts
+        if not generated.labels:
+            raise InputError(f"{path}: the file holds no question with a usable context. Check its content.")
+    counts["repeated pairs, kept"] = written.labels.total() - len(distinct)
+    return generated, written, counts
 
 
-def _from_rows(path: Path) -> list[dict[str, Any]]:
-    """The hub's layout, with a row for each question, as SQuAD's own. Empty for any other file."""
+def _articles_from_rows(path: Path) -> list[dict[str, Any]]:
+    """Convert a table with one row for each question to SQuAD's articles. Return [] for a file in SQuAD's layout."""
 
     def is_header(names: Sequence[str]) -> bool:
         return {"context", "question", "answers.text"} <= set(names)
 
-    if path.suffix.lower() not in columnar.SUFFIXES and '"paragraphs"' in read_text(path):
+    if path.suffix.lower() not in COLUMNAR_SUFFIXES and '"paragraphs"' in read_text(path):
         return []
     try:
         rows = [dict(zip(header, cells, strict=False)) for _, header, cells in read_table(path, is_header)]
     except NoHeader:
         raise InputError(
-            f"{path}: has neither SQuAD's layout (data → paragraphs → context and qas), nor rows with context, "
-            "question and answers → text. Save it in one of those, as JSON or Parquet."
+            f"{path}: the file has neither SQuAD's layout (data → paragraphs → context and qas) nor rows with the "
+            "columns context, question and answers.text. Save it in one of those layouts, as JSON or Parquet."
         ) from None
 
     def question(row: dict[str, Any]) -> dict[str, Any]:
         starts = chain(row.get("answers.answer_start") or (), repeat(None))
         texts = row.get("answers.text")
-        own = zip([texts] if isinstance(texts, str) else texts or (), starts, strict=False)
-        return row | {"answers": [{"text": text, "answer_start": start} for text, start in own]}
+        answers = zip([texts] if isinstance(texts, str) else texts or (), starts, strict=False)
+        return row | {"answers": [{"text": text, "answer_start": start} for text, start in answers]}
 
     return [
-        {"title": title, "paragraphs": [{"context": context, "qas": list(map(question, own))}]}
-        for (title, context), own in groupby(rows, lambda row: (row.get("title"), row.get("context")))
+        {"title": title, "paragraphs": [{"context": context, "qas": list(map(question, context_rows))}]}
+        for (title, context), context_rows in groupby(rows, lambda row: (row.get("title"), row.get("context")))
     ]
 
 
-def _read(path: Path) -> list[_Article]:
+def _read_articles(path: Path) -> list[_Article]:
     try:
-        content = _from_rows(path) or json.loads(read_text(path))
-        articles = _File.model_validate(content if isinstance(content, dict) else {"data": content}).data
+        content = _articles_from_rows(path) or json.loads(read_text(path))
+        articles = _SquadFile.model_validate(content if isinstance(content, dict) else {"data": content}).data
     except json.JSONDecodeError as error:
-        raise InputError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). Correct that line.") from None
+        raise invalid_json(path, error.lineno, error) from None
     except RecursionError:
-        raise InputError(f"{path}: JSON is nested too deeply to be SQuAD's layout. Check the file.") from None
+        raise InputError(f"{path}: the JSON is nested too deeply to be in SQuAD's layout. Check the file.") from None
     except ValidationError as error:
-        fault = error.errors()[0]
+        problem = error.errors()[0]
         raise InputError(
-            f"{path}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}. SQuAD's layout is data → paragraphs → "
-            "context and qas → question and answers → text and answer_start."
+            f"{path}: the value at {'.'.join(map(str, problem['loc']))} is invalid ({problem['msg']}). Use SQuAD's "
+            "layout: data → paragraphs → context and qas → question and answers → text and answer_start."
         ) from None
     for number, article in enumerate(articles):
         if any(len(paragraph.context) > MAX_CONTEXT_CHARACTERS for paragraph in article.paragraphs):
             raise InputError(
-                f"{path}: data.{number} has a context of over {MAX_CONTEXT_CHARACTERS:,} characters. Split it."
+                f"{path}: the article data.{number} has a context of over {MAX_CONTEXT_CHARACTERS:,} characters. "
+                "Split that context into shorter ones."
             )
     return articles
 
@@ -175,65 +201,78 @@ def _cleaned(text: str) -> str:
 
 
 def _pairs(articles: list[_Article], counts: Counter[str]) -> Iterator[dict[str, Any]]:
-    ids: Counter[str] = Counter()
+    """Yield a pair for each question and each sentence of its context. Sentences that one answer spans are joined."""
+    id_occurrences: Counter[str] = Counter()
     for number, article in enumerate(articles):
         for paragraph in article.paragraphs:
-            # RadQA splits one report into two paragraphs with ids of their own, so the title comes first.
-            context, group = paragraph.context, article.title or paragraph.document_id or f"document-{number}"
+            context = paragraph.context
+            # RadQA splits one report into two paragraphs with different document ids, so the title is preferred.
+            group = article.title or paragraph.document_id or f"document-{number}"
             spans = sentence_spans(context) if paragraph.qas else []
-            alone = [_cleaned(context[start:end]) for start, end in spans]
+            sentences = [_cleaned(context[start:end]) for start, end in spans]
             for entry in paragraph.qas:
                 counts["questions"] += 1
-                question, question_id = _cleaned(entry.question), entry.id or f"question-{counts['questions']}"
-                positives = _positives(context, spans, entry, counts) if question else "it has no text"
-                if isinstance(positives, str):
-                    counts[f"questions skipped: {positives}"] += 1
+                question = _cleaned(entry.question)
+                question_id = entry.id or f"question-{counts['questions']}"
+                runs = _answer_runs(context, spans, entry, counts) if question else "it has no text"
+                if isinstance(runs, str):
+                    counts[f"questions skipped: {runs}"] += 1
                     continue
-                ids[question_id] += 1
-                stem = question_id if ids[question_id] == 1 else f"{question_id}#{ids[question_id]}"
-                at = 0
-                while at < len(spans):
-                    last = positives.get(at, at)
-                    premise = alone[at] if last == at else _cleaned(context[spans[at][0] : spans[last][1]])
+                id_occurrences[question_id] += 1
+                suffix = "" if id_occurrences[question_id] == 1 else f"#{id_occurrences[question_id]}"
+                first = 0
+                while first < len(spans):
+                    last = runs.get(first, first)
+                    premise = sentences[first] if last == first else _cleaned(context[spans[first][0] : spans[last][1]])
                     if premise:
-                        label = ENTAILMENT if at in positives else NOT_ENTAILMENT
-                        texts = {"premise": premise, "hypothesis": question}
                         yield {
-                            "id": f"{stem}-{at}",
-                            **texts,
-                            "label": label,
+                            "id": f"{question_id}{suffix}-{first}",
+                            "premise": premise,
+                            "hypothesis": question,
+                            "label": ENTAILMENT if first in runs else NOT_ENTAILMENT,
                             "question_id": question_id,
                             "group": group,
                         }
-                    at = last + 1
+                    first = last + 1
 
 
-def _positives(
+def _answer_runs(
     context: str, spans: list[tuple[int, int]], entry: _Question, counts: Counter[str]
 ) -> dict[int, int] | str:
-    """First -> last sentence of each run that holds an answer; or why the question is of no use."""
+    """Find the runs of consecutive sentences that contain a question's answers.
+
+    Returns:
+        {index of the first sentence: index of the last sentence} for each run. If the question must be skipped, the
+        reason is returned instead.
+    """
     if entry.is_impossible or not entry.answers:
         counts["questions with no answer"] += 1
         return {}
-    located = [place for answer in entry.answers if (place := _locate(context, answer, counts))]
-    if not located:
-        return "no answer is in its context"  # its negatives could not be trusted
-    starts, runs = [start for start, _ in spans], dict[int, int]()
-    for first, last in sorted((bisect_right(starts, a) - 1, bisect_right(starts, b - 1) - 1) for a, b in located):
-        begun = next((begun for begun, ended in runs.items() if first <= ended), first)
-        runs[begun] = max(last, runs.get(begun, last))
-    usable = any(_cleaned(context[spans[first][0] : spans[last][1]]) for first, last in runs.items())
-    return runs if usable else "its answer's sentence is only a de-identification mark"
+    offsets = [span for answer in entry.answers if (span := _locate_answer(context, answer, counts))]
+    if not offsets:
+        return "no answer is in its context"  # a sentence labelled as negative might then contain the answer
+    starts = [start for start, _ in spans]
+    sentence_ranges = [(bisect_right(starts, start) - 1, bisect_right(starts, end - 1) - 1) for start, end in offsets]
+    runs: dict[int, int] = {}
+    for first, last in sorted(sentence_ranges):
+        run_start = next((start for start, end in runs.items() if first <= end), first)
+        runs[run_start] = max(last, runs.get(run_start, last))
+    has_text = any(_cleaned(context[spans[first][0] : spans[last][1]]) for first, last in runs.items())
+    return runs if has_text else "its answer's sentence is only a de-identification mark"
 
 
-def _locate(context: str, answer: _Answer, counts: Counter[str]) -> tuple[int, int] | None:
-    """Offsets in the context as it stands, marks and all. A wrong one moves to the nearest place that has the text."""
-    text, stated = answer.text.strip(), answer.answer_start
-    if text and stated is not None and stated >= 0 and context.startswith(answer.text, stated):
-        start = stated + answer.text.index(text)
+def _locate_answer(context: str, answer: _Answer, counts: Counter[str]) -> tuple[int, int] | None:
+    """Return the (start, end) character offsets of an answer in the uncleaned context, or None if it is absent.
+
+    If the answer's text is not at its stated offset, the nearest occurrence of that text is used.
+    """
+    text = answer.text.strip()
+    stated_start = answer.answer_start
+    if text and stated_start is not None and stated_start >= 0 and context.startswith(answer.text, stated_start):
+        start = stated_start + answer.text.index(text)
         return start, start + len(text)
-    forms = {text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))}  # accents, composed or not
+    forms = {text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))}  # accents may be composed or not
     pattern = "|".join(r"\s+".join(map(re.escape, form.split())) for form in sorted(forms))
-    places = [found.span() for found in re.finditer(pattern, context)] if text else []
-    counts["answer offsets repaired" if places else "answers skipped: not in their context"] += 1
-    return min(places, key=lambda place: abs(place[0] - (stated or 0)), default=None)
+    matches = [match.span() for match in re.finditer(pattern, context)] if text else []
+    counts["answer offsets repaired" if matches else "answers skipped: not in their context"] += 1
+    return min(matches, key=lambda span: abs(span[0] - (stated_start or 0)), default=None)

@@ -1,4 +1,4 @@
-"""Seeded splits and samples."""
+"""Seeded hold-out splits that keep each group on one side, and seeded samples. `folds` has cross-validation."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,72 +10,106 @@ from nlichain.trainables.data.pairs import PairSet
 
 
 def split_off(pairs: PairSet, size: int, seed: int) -> tuple[PairSet, PairSet]:
-    """The rest, and a part of about `size` pairs made of whole groups. Labels play no role in the choice."""
-    groups = _groups(pairs)
+    """Hold out random groups with about `size` pairs in total, ignoring labels. Return (the rest, the held-out part).
+
+    Raises:
+        InputError: All pairs are in one group.
+    """
+    groups = _splittable_groups(pairs)
     sizes = np.bincount(groups)
-    order = np.random.default_rng(seed).permutation(len(sizes))
-    chosen, total = list[int](), 0
-    for group in order:
+    chosen: list[int] = []
+    total = 0
+    for group in np.random.default_rng(seed).permutation(len(sizes)):
         if abs(total + sizes[group] - size) < abs(total - size) and len(chosen) < len(sizes) - 1:
             chosen.append(group)
             total += sizes[group]
-    return _parts(pairs, np.isin(groups, chosen or [sizes.argmin()]))
+    return _partition(pairs, np.isin(groups, chosen or [sizes.argmin()]))
 
 
 def split_stratified(pairs: PairSet, size: int, seed: int, spare: int = 1) -> tuple[PairSet, PairSet]:
-    """As `split_off`, with each label at about its share of the whole. Each stays in `spare` groups of the rest."""
-    groups, counts = _groups(pairs), label_counts_by_group(pairs)[1]
-    wanted, taken = np.maximum(counts.sum(0) * size / len(pairs), 1), np.zeros(len(pairs.labels), int)
-    left, held = np.count_nonzero(counts, axis=0), np.zeros(len(counts), bool)
+    """Hold out groups with about `size` pairs in total and about the same label proportions as the entire set.
 
-    def distance(have: np.ndarray) -> float:
-        """Chi-squared, so that a rare label counts. A label that is absent outweighs everything."""
-        return float(((have - wanted) ** 2 / wanted).sum()) + len(pairs) ** 2 * int((have == 0).sum())
+    Args:
+        pairs: A labelled set.
+        size: The number of pairs to hold out.
+        seed: The seed of the order in which groups are tried.
+        spare: A group is held out only if each of its labels remains in at least this many groups of the rest.
 
-    # Whichever group comes first is taken, to have its labels at all. So the groups that overshoot come last.
+    Returns:
+        The rest, and the held-out part.
+
+    Raises:
+        InputError: All pairs are in one group.
+    """
+    groups = _splittable_groups(pairs)
+    _, counts = label_counts_by_group(pairs)
+    wanted = np.maximum(counts.sum(0) * size / len(pairs), 1)
+    held_counts = np.zeros(len(pairs.labels), int)
+    groups_left = np.count_nonzero(counts, axis=0)  # for each label, the groups in the rest that have it
+    is_held = np.zeros(len(counts), bool)
+
+    def distance(label_counts: np.ndarray) -> float:
+        # Chi-squared gives weight to rare labels. The penalty for an absent label outweighs any other difference.
+        return float(((label_counts - wanted) ** 2 / wanted).sum()) + len(pairs) ** 2 * int((label_counts == 0).sum())
+
+    # The first group is always taken, since it removes that penalty. Groups larger than `size` therefore come last.
     order = np.random.default_rng(seed).permutation(len(counts))
-    order, nearest = order[np.argsort(np.maximum(counts[order].sum(1) - size, 0), kind="stable")], distance(taken)
-    for group in np.tile(order, 3):  # each group changes sides where that helps, and may change back
-        sign, has = -1 if held[group] else 1, counts[group] > 0
-        if (held[group] or (left[has] > spare).all()) and (new := distance(taken + sign * counts[group])) < nearest:
-            held[group], taken, left, nearest = sign > 0, taken + sign * counts[group], left - sign * has, new
-            if (abs(taken - wanted) <= 0.5).all():
+    order = order[np.argsort(np.maximum(counts[order].sum(1) - size, 0), kind="stable")]
+    best_distance = distance(held_counts)
+    for group in np.tile(order, 3):  # in three passes, move each group to the other side if that lowers the distance
+        has_label = counts[group] > 0
+        if not is_held[group] and (groups_left[has_label] <= spare).any():
+            continue
+        sign = -1 if is_held[group] else 1
+        new_distance = distance(held_counts + sign * counts[group])
+        if new_distance < best_distance:
+            best_distance = new_distance
+            is_held[group] = not is_held[group]
+            held_counts += sign * counts[group]
+            groups_left -= sign * has_label
+            if (abs(held_counts - wanted) <= 0.5).all():
                 break
-    return _parts(pairs, held[groups])
+    return _partition(pairs, is_held[groups])
 
 
 def label_counts_by_group(pairs: PairSet) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group, and the pairs in [groups, labels]."""
-    groups, index = np.array(pairs.group_numbers()), {label: at for at, label in enumerate(pairs.labels)}
-    counts = np.zeros((groups.max() + 1, len(index)), int)
-    np.add.at(counts, (groups, np.array([index[pair.label or ""] for pair in pairs.pairs])), 1)
+    """Return each row's group number, of the shape [rows], and the numbers of pairs, of the shape [groups, labels]."""
+    groups = np.array(pairs.group_numbers())
+    label_numbers = {label: number for number, label in enumerate(pairs.labels)}
+    counts = np.zeros((groups.max() + 1, len(label_numbers)), int)
+    np.add.at(counts, (groups, np.array([label_numbers[pair.label or ""] for pair in pairs.pairs])), 1)
     return groups, counts
 
 
-def _groups(pairs: PairSet) -> np.ndarray:
+def _splittable_groups(pairs: PairSet) -> np.ndarray:
+    """Return each row's group number. Raise `InputError` if there is only one group."""
     groups = np.array(pairs.group_numbers())
     if groups.max() == 0:
         raise InputError(
             f"{pairs.source}: all pairs are in one group, so no part can be split off. Give dev and test as files, "
-            "or name another column with `columns: {group: NAME}` (on the command line, --column group=NAME)."
+            "or group by another column with `columns: {group: NAME}` (on the command line, --column group=NAME)."
         )
     return groups
 
 
-def _parts(pairs: PairSet, held: np.ndarray) -> tuple[PairSet, PairSet]:
-    return pairs.take(np.flatnonzero(~held)), pairs.take(np.flatnonzero(held))
+def _partition(pairs: PairSet, is_held: np.ndarray) -> tuple[PairSet, PairSet]:
+    return pairs.take(np.flatnonzero(~is_held)), pairs.take(np.flatnonzero(is_held))
 
 
 def sample(pairs: PairSet, limit: int | None, seed: int) -> PairSet:
-    """At most `limit` pairs, in file order."""
+    """Return a random sample of at most `limit` pairs, in their original order. With no limit, return all pairs."""
     if limit is None or limit >= len(pairs):
         return pairs
     return pairs.take(np.sort(np.random.default_rng(seed).permutation(len(pairs))[:limit]))
 
 
 def nested_order(labels: Sequence[str | None], seed: int) -> list[int]:
-    """An order of rows whose every beginning is a stratified sample, and holds each label as early as it can."""
-    totals, taken = Counter(labels), Counter[str | None]()
+    """Return the row indices in a random order whose first n rows are a stratified sample, for every n.
+
+    The order begins with one row of each label. `labels` holds each row's label.
+    """
+    totals = Counter(labels)
+    taken: Counter[str | None] = Counter()
     ranks = {}
     for row in np.random.default_rng(seed).permutation(len(labels)).tolist():
         label = labels[row]

@@ -25,10 +25,10 @@ def stored(name, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(("name", "number"), [("literal-labels", 1), ("rows", 3)])
-def test_a_stored_study_opens_whole(cli, here, tmp_path, monkeypatch, name, number):
+def test_a_stored_study_opens_with_the_same_results(cli, here, tmp_path, monkeypatch, name, number):
     before = stored(name, tmp_path, monkeypatch)
-    status, _, said = cli("report", "out", "--with-text")
-    assert (status, "changed" in said) == (0, False)
+    status, _, errors = cli("report", "out", "--with-text")
+    assert (status, "changed" in errors) == (0, False)
     for _ in range(2):
         again = run_study("study.yaml", "out")
         assert (again["trials"], again["ensemble"], here) == (before["trials"], before["ensemble"], [])
@@ -39,19 +39,19 @@ def test_labels_stay_as_a_stored_study_and_its_export_know_them(cli, here, tmp_p
     accuracy = stored("literal-labels", tmp_path, monkeypatch)["ensemble"]["test_accuracy"]
     assert "the label 'na' stays a class" in " ".join(run_study("study.yaml", "out")["warnings"])
     for model in ("export", "out"):
-        _, printed, said = cli("predict", model, "test.csv", "--out", "p.csv")
-        assert (f"accuracy {accuracy:.4f}" in printed, "not scored" in said) == (True, False)
+        _, printed, errors = cli("predict", model, "test.csv", "--out", "p.csv")
+        assert (f"accuracy {accuracy:.4f}" in printed, "not scored" in errors) == (True, False)
     assert read_corpus(read_study("study.yaml").study).labels == LABELS  # for a new folder
 
 
 def test_a_stored_study_of_a_misread_file_keeps_its_figures_and_says_so(cli, here, tmp_path, monkeypatch):
     before = stored("literal-labels", tmp_path, monkeypatch)["ensemble"]
     train = pd.read_csv("train.csv", keep_default_na=False)
-    train.assign(answer=["reject"] + ["accept"] * (len(train) - 1)).to_csv("train.csv", index=False)  # once unheeded
+    train.assign(answer=["reject"] + ["accept"] * (len(train) - 1)).to_csv("train.csv", index=False)
     assert ("misread it" in cli("report", "out")[2], summary_of(Path("out"))["ensemble"]) == (True, before)
     assert cli("export", "out", "--out", "model", "--no-log")[0] == 0
-    status, _, said = cli("run", "study.yaml", "--out", "out")
-    assert (status, "misread it" in said) == (2, True)
+    status, _, errors = cli("run", "study.yaml", "--out", "out")
+    assert (status, "misread it" in errors) == (2, True)
 
 
 def test_leaks_reach_the_caller_the_summary_and_the_card(study, cli, here, tmp_path):
@@ -82,8 +82,8 @@ def test_each_split_picks_its_own_rows(study, tmp_path):
     ],
 )
 def test_a_faulty_split_is_named_by_its_key(study, cli, dev, message):
-    status, _, said = cli("check", study(target={"dev": dev}))
-    assert (status, message in said) == (2, True), said
+    status, _, errors = cli("check", study(target={"dev": dev}))
+    assert (status, message in errors) == (2, True), errors
 
 
 def test_dev_reads_its_labels_as_train_does(study, tmp_path):
@@ -95,7 +95,9 @@ def test_dev_reads_its_labels_as_train_does(study, tmp_path):
 
 def test_check_gives_the_agreement_and_predict_scores_by_vote(finished, cli):
     pairs = pd.read_json(finished / "test.jsonl", lines=True)
-    opinions = pd.concat([pairs.assign(label="neutral", annotator=0), *(pairs.assign(annotator=at) for at in (1, 2))])
+    opinions = pd.concat(
+        [pairs.assign(label="neutral", annotator=0), *(pairs.assign(annotator=number) for number in (1, 2))]
+    )
     opinions.to_json(finished / "test.jsonl", orient="records", lines=True)
     agreed = (1 + 2 * (pairs.label == "neutral").mean()) / 3
     assert f"{agreed:.1%}" in cli("check", finished / "study.yaml")[1].split("Agreement between annotators")[1][:200]
@@ -106,8 +108,8 @@ def test_check_gives_the_agreement_and_predict_scores_by_vote(finished, cli):
 
 def test_a_file_of_pairs_takes_a_pattern_and_where(cli, tmp_path):
     pairs = pd.DataFrame(generated_pairs(120, 0)).assign(split=["train", "train", "test"] * 40)
-    for at in (0, 1):
-        pairs[at::2].to_parquet(tmp_path / f"notes-{at}.parquet")
+    for shard in (0, 1):
+        pairs[shard::2].to_parquet(tmp_path / f"notes-{shard}.parquet")
     options = PairsOptions(layout=Layout(where={"split": ["train"]}))
     drafted = parse_study(draft_study(tmp_path / "notes-*.parquet", options, "fast", None, "out"), tmp_path / "s.yaml")
     assert (drafted.name, sum(map(len, read_corpus(drafted).splits.values()))) == ("notes", 80)

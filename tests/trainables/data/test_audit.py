@@ -9,7 +9,7 @@ from nlichain.trainables.data.pairs import Pair, PairSet
 
 
 def pairs_of(*rows):
-    pairs = [Pair(str(at), *row[:3], row[3] if len(row) > 3 else row[0]) for at, row in enumerate(rows)]
+    pairs = [Pair(str(index), *row[:3], row[3] if len(row) > 3 else row[0]) for index, row in enumerate(rows)]
     return PairSet("", pairs, {pair.label: pair.label for pair in pairs})
 
 
@@ -18,9 +18,11 @@ def test_duplicates_conflicts_and_overlaps_are_counted():
         ("A b.", "x", "yes", "p1"), ("a b", "x", "no", "p1"), ("c", "y", "no", "p2"), ("c", "y", "no", "p2")
     )
     dev = pairs_of(("a b .", "x", "yes", "p3"), ("c", "z", "no", "p3"), ("d", "z", "no", "p2"), ("e", "z", "no", "p4"))
-    found = audit({"train": train, "dev": dev}, {"other": pairs_of(("e", "z", "no"))})
-    assert (found.profiles[0].duplicates, found.profiles[0].conflicts) == (2, 1)
-    shares = {(each.name, each.other): (each.pairs, each.premises, each.groups) for each in found.overlaps}
+    result = audit({"train": train, "dev": dev}, {"other": pairs_of(("e", "z", "no"))})
+    assert (result.profiles[0].duplicates, result.profiles[0].conflicts) == (2, 1)
+    shares = {
+        (overlap.name, overlap.other): (overlap.pairs, overlap.premises, overlap.groups) for overlap in result.overlaps
+    }
     assert shares["dev", "train"] == (0.25, 0.5, 0.25)
     assert shares["dev", "other (intermediate)"] == (0.25, 0.25, None)
 
@@ -29,7 +31,7 @@ def test_duplicates_conflicts_and_overlaps_are_counted():
     ("order", "flagged"), [(list, True), (sorted, True), (lambda x: random.Random(0).sample(x, len(x)), False)]
 )
 def test_labels_that_follow_row_order_are_flagged(order, flagged):
-    pairs = pairs_of(*((f"p{at}", "h", label) for at, label in enumerate(order(list("ecn" * 40)))))
+    pairs = pairs_of(*((f"p{index}", "h", label) for index, label in enumerate(order(list("ecn" * 40)))))
     assert any("row order" in warning for warning in audit({"test": pairs}, {}).warnings()) == flagged
 
 
@@ -39,10 +41,10 @@ def test_kinds_of_pair_follow_the_stated_rules():
 
 
 def test_healthver_shows_its_overlap_and_its_one_sided_accuracy(data, cli):
-    found = json.loads(cli("inspect", data / "healthver", "--json")[1])
-    assert found["overlaps"][0]["premises"] == pytest.approx(0.92, abs=0.005)
-    assert found["one_sided"][0]["premise"] == pytest.approx(0.61, abs=0.015)
-    assert found["one_sided"][0]["majority"] == pytest.approx(0.40, abs=0.005)
+    result = json.loads(cli("inspect", data / "healthver", "--json")[1])
+    assert result["overlaps"][0]["premises"] == pytest.approx(0.92, abs=0.005)
+    assert result["one_sided"][0]["premise"] == pytest.approx(0.61, abs=0.015)
+    assert result["one_sided"][0]["majority"] == pytest.approx(0.40, abs=0.005)
 
 
 @pytest.mark.parametrize(
@@ -76,14 +78,15 @@ def test_signs_and_numbers_tell_texts_apart_and_other_punctuation_does_not(one, 
 
 def test_shared_hypotheses_are_a_leak():
     train, dev = (
-        pairs_of(*((f"{own}{at}", f"h{at % many}", "yes") for at in range(8))) for own, many in (("a", 2), ("b", 4))
+        pairs_of(*((f"{prefix}{index}", f"h{index % period}", "yes") for index in range(8)))
+        for prefix, period in (("a", 2), ("b", 4))
     )
-    found = audit({"train": train, "dev": dev}, {})
-    assert found.leaks() == ["dev overlaps train: of its rows, 50.0% share their hypothesis"]
+    result = audit({"train": train, "dev": dev}, {})
+    assert result.leaks() == ["dev overlaps train: of its rows, 50.0% share their hypothesis with train"]
 
 
 @pytest.mark.parametrize(
-    ("target", "other", "said"),
+    ("target", "other", "expected"),
     [
         ("entailment neutral contradiction", "entailment neutral conflict", "has 'conflict' and lacks 'contradiction'"),
         ("entailment neutral contradiction", "entailment neutral", "it lacks 'contradiction'"),
@@ -91,9 +94,10 @@ def test_shared_hypotheses_are_a_leak():
         ("entailment neutral", "similar different", ""),
     ],
 )
-def test_sets_that_share_only_some_labels_are_named(target, other, said):
+def test_sets_that_share_only_some_labels_are_named(target, other, expected):
     train, first = (
-        pairs_of(*((labels, f"{labels}{own}", own) for own in labels.split())) for labels in (target, other)
+        pairs_of(*((labels, f"{labels}{label}", label) for label in labels.split())) for labels in (target, other)
     )
-    found = [text for text in audit({"train": train}, {"first": first}).warnings() if "only some" in text]
-    assert [text.startswith("first (intermediate)") and said in text for text in found] == [True] * bool(said)
+    result = [text for text in audit({"train": train}, {"first": first}).warnings() if "only some" in text]
+    assert len(result) == (1 if expected else 0)
+    assert all(text.startswith("first (intermediate)") and expected in text for text in result)

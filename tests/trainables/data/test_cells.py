@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlichain.trainables import InputError
-from nlichain.trainables.data.formats import json_parser as records
-from nlichain.trainables.data.formats.cells import written_out
+from nlichain.trainables.data.formats import json_parser
+from nlichain.trainables.data.formats.cells import ROrNumpyList, parse_literal
 from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.reader import read_pairs
 
@@ -26,7 +27,6 @@ SAVE = {
     "table.parquet": pd.DataFrame.to_parquet,
     "table.feather": pd.DataFrame.to_feather,
     "printed.csv": pd.DataFrame.to_csv,
-    "arrays.csv": lambda frame, path: frame.map(np.array).to_csv(path),
 }
 
 
@@ -71,7 +71,7 @@ def test_lists_are_joined_and_empty_ones_are_missing(tmp_path, name):
     ],
 )
 def test_any_other_cell_is_refused_by_its_column(tmp_path, name, column, cell, message):
-    with pytest.raises(InputError, match=rf"line \d: {message}") as refusal:
+    with pytest.raises(InputError, match=rf"line \d: the column {message}") as refusal:
         read_pairs(saved(tmp_path, name, [ROWS[0] | {column: cell}]))
     assert "Secret" not in str(refusal.value)
 
@@ -81,13 +81,36 @@ def test_columns_that_no_model_gets_may_hold_anything(tmp_path):
     assert read_pairs(written(tmp_path, row), Layout(keep=("tags",))).pairs[0].extra == ("renal, lab",)
 
 
+@pytest.mark.parametrize("source", ["['a.', nan, 'b']", "['a.', None,\n 'b',]", "('a.', 'b')", '["a.", "b"]'])
+def test_a_list_written_as_python_or_json_is_read(tmp_path, source):
+    pairs = read_pairs(saved(tmp_path, "printed.csv", [ROWS[0] | {"premise": cell} for cell in (source, "[]")]))
+    assert [pair.premise for pair in pairs.pairs] == ["a. b"]
+
+
+@pytest.mark.parametrize("column", ["premise", "hypothesis", "label"])
 @pytest.mark.parametrize(
     "source",
-    ["['a.', nan, 'b']", "['a.' None\n 'b']", "[np.str_('a.'), np.str_('b')]", "('a.', 'b')", 'c("a.", NA, "b")'],
+    [
+        str(np.array(["Secret", "it's"])),
+        str(np.array([0, 2])),
+        "['Secret' None\n 'b']",
+        "[np.str_('Secret'), np.str_('b')]",
+        'c("Secret", NA, "b")',
+        "character(0)",
+    ],
 )
-def test_a_list_is_read_as_python_numpy_or_r_wrote_it_out(tmp_path, source):
-    pairs = read_pairs(saved(tmp_path, "printed.csv", [ROWS[0] | {"premise": own} for own in (source, "character(0)")]))
-    assert [pair.premise for pair in pairs.pairs] == ["a. b"]
+def test_a_list_as_r_or_numpy_prints_it_is_refused_with_the_remedy(tmp_path, column, source):
+    path = saved(tmp_path, "printed.csv", [ROWS[0], ROWS[1] | {column: source}])
+    message = rf"printed.csv, line 3: the column `{column}` holds a list as R or NumPy prints it.*Parquet or JSON Lines"
+    with pytest.raises(InputError, match=message) as refusal:
+        read_pairs(path)
+    assert "Secret" not in str(refusal.value)
+
+
+def test_prose_that_begins_like_a_list_is_text(tmp_path):
+    texts = ["c(x) is the cost (in euros)", "c(diff)", "[1] He fell [2]", "['Tis late]", "[2020-01-01]", "[...]", "(a)"]
+    pairs = read_pairs(saved(tmp_path, "printed.csv", [ROWS[0] | {"premise": text} for text in texts]))
+    assert ([pair.premise for pair in pairs.pairs], pairs.notes) == (texts, ())
 
 
 @settings(max_examples=500, derandomize=True, deadline=None, database=None)
@@ -96,15 +119,17 @@ def test_a_list_is_read_as_python_numpy_or_r_wrote_it_out(tmp_path, source):
         "".join
     )
 )
-def test_any_text_is_itself_or_what_it_spells_out(text):
-    assert (meant := written_out(text)) is text or isinstance(meant, list | dict)
+def test_any_text_is_unchanged_parsed_or_refused(text):
+    with suppress(ROrNumpyList):
+        parsed = parse_literal(text)
+        assert parsed is text or isinstance(parsed, list | dict)
 
 
 @pytest.mark.parametrize("name", ["rows.jsonl", "table.parquet"])
 def test_a_field_within_an_object_has_a_role_only_by_name(tmp_path, name):
     rows = [
-        row | {"meta": {"mrn": at, "split": "test" if at else "train"}, "pair": {"id": "x"}}
-        for at, row in enumerate(ROWS)
+        row | {"meta": {"mrn": index, "split": "test" if index else "train"}, "pair": {"id": "x"}}
+        for index, row in enumerate(ROWS)
     ]
     pairs = read_pairs(path := saved(tmp_path, name, rows))
     assert (pairs.pairs[0].id, "--where meta.split=train" in pairs.leaks[0]) == ("1", True)
@@ -124,7 +149,7 @@ def test_text_in_brackets_stays_and_source_code_is_pointed_out(tmp_path):
     texts = ["[**Name**] saw [**Doctor**]", "[sic]", '["open', "{a}", "[[7, None, 'Page']]", '{"na": 128}']
     pairs = read_pairs(saved(tmp_path, "printed.csv", [ROWS[0] | {"premise": text} for text in texts]))
     assert [pair.premise for pair in pairs.pairs] == texts
-    assert [note[:30] for note in pairs.notes] == ["in 2 rows `premise` looks like"]
+    assert [note[:41] for note in pairs.notes] == ["in 2 rows the column `premise` looks like"]
 
 
 @pytest.mark.parametrize("orient", ["columns", "index", "split", "records", "list"])
@@ -137,18 +162,18 @@ def test_the_layouts_of_pandas_are_one_table(tmp_path, orient, times):
     assert (rows_in(pairs), pairs.pairs[2].id) == (ROWS * times, "3")
 
 
-def test_an_index_of_ones_own_gives_the_ids(tmp_path):
+def test_a_custom_index_gives_the_ids(tmp_path):
     pd.DataFrame(ROWS, index=list("xyz")).to_json(tmp_path / "frame.json")
     assert [pair.id for pair in read_pairs(tmp_path / "frame.json").pairs] == list("xyz")
 
 
-def test_a_table_that_cannot_be_whole_is_refused(tmp_path, monkeypatch):
+def test_an_uneven_truncated_or_oversized_table_is_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"differ in length .premise 2, hypothesis 1"):
         read_pairs(written(tmp_path, {"premise": ["a", "b"], "hypothesis": ["c"]}))
     (path := tmp_path / "cut.json").write_text(pd.DataFrame(ROWS * 30_000).to_json()[:-9])
-    with pytest.raises(InputError, match="cut short"):
+    with pytest.raises(InputError, match="truncated"):
         read_pairs(path)
-    monkeypatch.setattr(records, "MAX_DOCUMENT_CHARACTERS", 2**21)
+    monkeypatch.setattr(json_parser, "MAX_DOCUMENT_CHARACTERS", 2**21)
     with pytest.raises(InputError, match=r"limit of 2 MB.*lines=True"):
         read_pairs(path)
 
@@ -170,7 +195,7 @@ def test_rows_within_an_object_are_refused_with_a_command(tmp_path, wrapper):
 
 
 @pytest.mark.parametrize("name", ["rows.jsonl", "columns.json", "table.parquet"])
-def test_a_format_that_names_its_columns_is_not_told_to_add_a_line(tmp_path, name):
+def test_a_format_that_names_its_columns_gets_no_advice_to_add_a_header_line(tmp_path, name):
     path = saved(tmp_path, name, [{"note": "a", "statement": "b"}, {"note": "c", "statement": "d"}])
     with pytest.raises(InputError, match="note, statement") as refusal:
         read_pairs(path)

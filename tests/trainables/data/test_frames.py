@@ -1,4 +1,4 @@
-"""Rows from Python read as the file that they would be saved as."""
+"""An in-memory table gives the same pairs as the file that it would be saved as."""
 
 import datasets
 import numpy as np
@@ -22,13 +22,13 @@ TABLE = pd.DataFrame(
 LAYOUT = Layout(labels={"0": "entailment", "1": "neutral"})
 
 
-def facts(place, layout=LAYOUT):
-    pairs = read_pairs(place, layout)
+def read_result(location, layout=LAYOUT):
+    pairs = read_pairs(location, layout)
     return pairs.pairs, pairs.skipped, pairs.leaks
 
 
 @pytest.mark.parametrize(
-    "held",
+    "convert",
     [
         lambda table: table,
         lambda table: table.convert_dtypes(),
@@ -40,10 +40,10 @@ def facts(place, layout=LAYOUT):
         lambda table: datasets.Dataset.from_pandas(table, preserve_index=False).with_format("numpy", ["label"]),
     ],
 )
-def test_it_reads_as_its_csv(tmp_path, held):
+def test_a_frame_gives_the_same_pairs_as_its_csv(tmp_path, convert):
     TABLE.to_csv(tmp_path / "pairs.csv", index=False)
-    assert len(facts(tmp_path / "pairs.csv")[0]) == 3
-    assert facts(Frame("pairs", held(TABLE))) == facts(tmp_path / "pairs.csv")
+    assert len(read_result(tmp_path / "pairs.csv")[0]) == 3
+    assert read_result(Frame("pairs", convert(TABLE))) == read_result(tmp_path / "pairs.csv")
 
 
 def test_a_dataset_keeps_its_class_names_and_its_selection():
@@ -60,8 +60,8 @@ def test_arrays_tuples_and_dicts_in_cells_read_as_in_json():
         "label": ("e", "n", "e"),
         "meta": {"mrn": np.int64(4)},
     }
-    for held in ([row], pd.DataFrame([row])):
-        (pair,) = facts(Frame("pairs", held), Layout({"group": "meta.mrn"}))[0]
+    for table in ([row], pd.DataFrame([row])):
+        (pair,) = read_result(Frame("pairs", table), Layout({"group": "meta.mrn"}))[0]
         assert (pair.premise, pair.label, pair.group) == ("One. Two.", "entailment", "4")
 
 
@@ -69,4 +69,4 @@ def test_dates_read_as_in_the_frames_csv(tmp_path):
     dated = TABLE.assign(patient_id=pd.to_datetime(["2020-01-01", None, "2020-01-02"] * 2)).dropna(subset="premise")
     dated.to_csv(tmp_path / "dated.csv", index=False)
     for frame in (dated, dated.set_index("patient_id")):
-        assert facts(Frame("pairs", frame)) == facts(tmp_path / "dated.csv")
+        assert read_result(Frame("pairs", frame)) == read_result(tmp_path / "dated.csv")

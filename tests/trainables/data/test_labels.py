@@ -32,7 +32,7 @@ def test_a_missing_value_is_no_class_but_may_be_text(tmp_path, missing):
     assert not labelled(tmp_path, [missing] * 2).labelled
 
 
-def test_it_is_a_class_where_the_user_or_the_other_labels_say_so(tmp_path):
+def test_a_missing_value_is_a_class_where_the_user_or_the_other_labels_say_so(tmp_path):
     assert labels_of(labelled(tmp_path, ["treats", "NA"], labels={"NA": "NA"})) == ["treats", "na"]
     assert labels_of(labelled(tmp_path, ["treats", "NA"], labels={"NA": "neutral"})) == ["treats", "neutral"]
     stances = labelled(tmp_path, ["favor", "against", "None"])
@@ -53,8 +53,13 @@ def test_it_is_a_class_where_the_user_or_the_other_labels_say_so(tmp_path):
 )
 def test_the_names_of_public_sets_match(tmp_path, names):
     pairs = labelled(tmp_path, names)
-    assert (labels_of(pairs), [pairs.names[own] for own in NLI]) == (NLI, [name.lower() for name in names])
+    assert (labels_of(pairs), [pairs.names[meaning] for meaning in NLI]) == (NLI, [name.lower() for name in names])
     assert match_head([name.lower() for name in names], NLI) == (0, 1, 2)
+
+
+def test_a_caller_can_keep_given_spellings_as_classes_of_their_own(tmp_path):
+    pairs = labelled(tmp_path, ["neutral", "NEI", "NA", "e", "?"], literal=frozenset({"nei", "na"}))
+    assert labels_of(pairs) == ["neutral", "nei", "na", "entailment"]
 
 
 @pytest.mark.parametrize("letters", ["yn", "abc", "abcde"])
@@ -63,7 +68,7 @@ def test_letters_of_another_kind_are_left_alone(tmp_path, letters):
     assert match_head(list(letters), list(letters)) == tuple(range(len(letters)))
 
 
-def numbered(path, numbers, names, feature=lambda own: own):
+def numbered(path, numbers, names, feature=lambda spec: spec):
     features = {"label": feature({"names": names, "_type": "ClassLabel"})}
     table = pa.table({"premise": ["p"] * len(numbers), "hypothesis": ["h"] * len(numbers), "label": numbers})
     pq.write_table(table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})}), path)
@@ -74,13 +79,13 @@ def test_classes_get_the_names_in_each_files_metadata(tmp_path):
     shards = numbered(tmp_path / "a.parquet", [0, 1, -1], NLI), numbered(tmp_path / "b.parquet", [0, 1], NLI[::-1])
     pairs = read_pairs(shards)
     assert (labels_of(pairs), pairs.skipped) == ([*NLI[:2], *NLI[:0:-1]], {"no label": 1})
-    listed = numbered(tmp_path / "c.parquet", [[2, 0, 2]], NLI, lambda own: {"feature": own, "_type": "List"})
+    listed = numbered(tmp_path / "c.parquet", [[2, 0, 2]], NLI, lambda spec: {"feature": spec, "_type": "List"})
     assert labels_of(read_pairs(listed)) == ["contradiction"]
     assert labels_of(read_pairs(numbered(tmp_path / "d.parquet", [1, 0], ["LABEL_0", "LABEL_1"]))) == ["1", "0"]
 
 
 @pytest.mark.parametrize(
-    ("names", "said", "fits"),
+    ("names", "meanings", "fits"),
     [
         (NLI, NLI, True),
         (["SUPPORTS", "NEI", "REFUTES"], NLI, True),
@@ -93,11 +98,14 @@ def test_classes_get_the_names_in_each_files_metadata(tmp_path):
         (["yes", "maybe", "no"], ["no", "maybe", "yes"], False),
     ],
 )
-def test_a_mapping_may_rename_or_merge_classes_but_not_contradict_them(tmp_path, names, said, fits):
-    path, mapping = numbered(tmp_path / "a.parquet", [0, 1, 2], names), {str(at): own for at, own in enumerate(said)}
+def test_a_mapping_may_rename_or_merge_classes_but_not_contradict_them(tmp_path, names, meanings, fits):
+    path, mapping = (
+        numbered(tmp_path / "a.parquet", [0, 1, 2], names),
+        {str(number): meaning for number, meaning in enumerate(meanings)},
+    )
     if fits:
         pairs = read_pairs(path, Layout(labels=mapping))
-        assert [pairs.names[own] for own in said] == labels_of(pairs) == said
+        assert [pairs.names[meaning] for meaning in meanings] == labels_of(pairs) == meanings
         return
     with pytest.raises(InputError, match=f"contradicts the file: it names its classes 0 {names[0]}, 1 {names[1]}"):
         read_pairs(path, Layout(labels=mapping))

@@ -19,7 +19,10 @@ def answer(text, shift=0):
 
 
 def converted(tmp_path, questions, threshold=0.0):
-    qas = [{"id": at, "question": "Are nodules seen in the lungs?", "answers": own} for at, own in enumerate(questions)]
+    qas = [
+        {"id": index, "question": "Are nodules seen in the lungs?", "answers": answers}
+        for index, answers in enumerate(questions)
+    ]
     (tmp_path / "qa.json").write_text(
         json.dumps({"data": [{"title": "r1", "paragraphs": [{"context": CONTEXT, "qas": qas}]}]})
     )
@@ -61,14 +64,15 @@ def test_the_threshold_removes_only_negatives_below_it(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["covid_qa/covid_qa.json", "squad2/dev-v2.0.json"])
-def test_every_real_answer_stands_in_a_positive(data, tmp_path, name):
-    counts, found = convert(data / name, tmp_path / "out.jsonl", 0.2)[2], {}
+def test_every_real_answer_is_in_a_positive_pair(data, tmp_path, name):
+    counts = convert(data / name, tmp_path / "out.jsonl", 0.2)[2]
+    premises = {}
     for pair in map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines()):
-        found.setdefault(pair["question_id"], []).extend(positives([pair]))
+        premises.setdefault(pair["question_id"], []).extend(positives([pair]))
     articles = json.loads((data / name).read_text())["data"]
     for question in (q for article in articles for paragraph in article["paragraphs"] for q in paragraph["qas"]):
-        for own in question["answers"]:
-            assert any(" ".join(own["text"].split()) in premise for premise in found[str(question["id"])])
+        for gold in question["answers"]:
+            assert any(" ".join(gold["text"].split()) in premise for premise in premises[str(question["id"])])
     assert counts["answer offsets repaired"] == (234 if "covid" in name else 0)
 
 
@@ -87,9 +91,10 @@ def test_the_hubs_rows_give_the_same_pairs(tmp_path, name):
     questions = [[answer("nodule"), answer("Stable")], []]
     row = {"title": "r1", "context": CONTEXT, "question": "Are nodules seen in the lungs?"}
     frame = pd.DataFrame(
-        row | {"id": at, "answers": {key: [each[key] for each in own] for key in ("text", "answer_start")}}
-        for at, own in enumerate(questions)
+        row | {"id": index, "answers": {key: [item[key] for item in answers] for key in ("text", "answer_start")}}
+        for index, answers in enumerate(questions)
     )
-    frame.to_parquet(tmp_path / "rows.parquet"), frame.to_json(tmp_path / "rows.jsonl", orient="records", lines=True)
+    frame.to_parquet(tmp_path / "rows.parquet")
+    frame.to_json(tmp_path / "rows.jsonl", orient="records", lines=True)
     convert(tmp_path / name, tmp_path / "hub.jsonl", 0)
     assert list(map(json.loads, (tmp_path / "hub.jsonl").read_text().splitlines())) == converted(tmp_path, questions)[0]

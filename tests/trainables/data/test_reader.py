@@ -1,7 +1,10 @@
 import csv
+import errno
 import gzip
 import io
 import json
+import os
+from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
@@ -10,7 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nlichain.trainables import InputError
+from nlichain.trainables import InputError, RunError
 from nlichain.trainables.data.formats import text_files as files
 from nlichain.trainables.data.preprocessing import strip_marks
 from nlichain.trainables.data.reading.columns import Layout
@@ -97,7 +100,7 @@ def test_every_ordinary_form_gives_the_same_pairs(tmp_path, name):
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
 )
 def test_what_a_csv_writer_writes_reads_back(tmp_path_factory, texts, delimiter, encoding):
-    rows = [[str(at), *pair, "neutral"] for at, pair in enumerate(texts)]
+    rows = [[str(index), *pair, "neutral"] for index, pair in enumerate(texts)]
     assert (
         cells(read(tmp_path_factory.getbasetemp(), table([HEADER, *rows], delimiter=delimiter).encode(encoding)))
         == rows
@@ -122,16 +125,16 @@ def test_glue_snli_rows_have_11_or_15_fields_and_end_in_the_label(tmp_path):
     long = ["1", "c", "id1", *"pppp", "C", "D", *["neutral"] * 5, "contradiction"]
     for annotators in (1, 5):
         header = [*front, *(f"label{n + 1}" for n in range(annotators)), "gold_label"]
-        found = read(tmp_path, "\n".join(map("\t".join, [header, short, long])), "glue.tsv")
-        assert cells(found) == [["id0", "A", "B", "entailment"], ["id1", "C", "D", "contradiction"]]
+        pairs = read(tmp_path, "\n".join(map("\t".join, [header, short, long])), "glue.tsv")
+        assert cells(pairs) == [["id0", "A", "B", "entailment"], ["id1", "C", "D", "contradiction"]]
 
 
 def test_snli_text_files_end_their_rows_early(tmp_path):
     text = (
         "gold_label\tsentence1\tsentence2\tpairID\tlabel1\tlabel2\nneutral\tA\tB\tx\tneutral\n-\tC\tD\ty\tneutral\t\n"
     )
-    found = read(tmp_path, text, "snli.txt")
-    assert (cells(found), found.skipped) == ([["x", "A", "B", "neutral"]], {"no label": 1})
+    pairs = read(tmp_path, text, "snli.txt")
+    assert (cells(pairs), pairs.skipped) == ([["x", "A", "B", "neutral"]], {"no label": 1})
 
 
 def test_mediqa_labels_come_from_a_second_file(tmp_path):
@@ -157,8 +160,8 @@ def test_labels_keep_the_users_names_and_match_by_meaning(tmp_path):
     layout = Layout(
         {"premise": "Note", "hypothesis": "claim", "label": "verdict"}, {"Confirmed": "entails", "0": "Neutral"}
     )
-    found = read(tmp_path, "note,claim,verdict\na,b,CONFIRMED\na,b,0\na,b,Refutes\n", layout=layout)
-    assert found.names == {"entailment": "confirmed", "neutral": "neutral", "contradiction": "refutes"}
+    pairs = read(tmp_path, "note,claim,verdict\na,b,CONFIRMED\na,b,0\na,b,Refutes\n", layout=layout)
+    assert pairs.names == {"entailment": "confirmed", "neutral": "neutral", "contradiction": "refutes"}
 
 
 TOP = "premise,hypothesis,label\n"
@@ -167,19 +170,19 @@ TOP = "premise,hypothesis,label\n"
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("The patient is well.,He is well.,entailment\n" * 3, "columns need naming"),
+        ("The patient is well.,He is well.,entailment\n" * 3, "no header names the columns.*Add a first line"),
         (TOP + 'a,b,neutral\n"open,b,neutral\nc,d,neutral\n', "line 3: a quote"),
         (TOP + '"open,b,neutral\nc,d,neutral\nshut",f,neutral\n', "line 2: a quote"),
         (TOP + 'a,"open,neutral\n"c, d",e,neutral\n', "line 2: a quote"),
-        (TOP + "a, with a comma,b,neutral\n", "line 2: 4 fields"),
-        (TOP + "a,b\n", "line 2: 2 fields"),
-        ("label,premise,hypothesis,notes\nneutral,a, and b,c,\nneutral,a,b,\n", "line 2: 5 fields"),
+        (TOP + "a, with a comma,b,neutral\n", "line 2: this row has 4 fields"),
+        (TOP + "a,b\n", "line 2: this row has 2 fields"),
+        ("label,premise,hypothesis,notes\nneutral,a, and b,c,\nneutral,a,b,\n", "line 2: this row has 5 fields"),
         (TOP, "holds no pairs"),
         ("premise,hypothesis,label,Label\na,b,c,d\n", "two columns"),
-        ('{"premise": "a", "hypothesis": "b"}\n{"premise": }\n', "line 2: not valid JSON"),
+        ('{"premise": "a", "hypothesis": "b"}\n{"premise": }\n', "line 2: this line is not valid JSON"),
         ('[{"premise": "a", "hypothesis": "b"}', "never closes"),
         ('{"premise": ' + "[" * 10_000 + "]" * 10_000 + "}", "nested too deeply"),
-        ("[" * 10_000 + "]" * 10_000, "expected a JSON object"),
+        ("[" * 10_000 + "]" * 10_000, "not a JSON object"),
         (TOP + "a" * 3_000_000, "line 2: a row is longer"),
         ('{"premise": "' + "a" * 5_000_000, "a row is longer"),
         (table().encode("utf-16-le"), "NUL"),
@@ -193,9 +196,7 @@ def test_an_ambiguous_file_is_refused_with_its_cause(tmp_path, content, message)
 
 
 def test_a_small_gz_that_unpacks_past_the_limit_is_refused(tmp_path):
-    bomb = gzip.compress(TOP.encode()) + gzip.compress(b"a,b,neutral\n" * 2**20) * (
-        files.ALWAYS_UNPACKED_BYTES // 2**23
-    )
+    bomb = gzip.compress(TOP.encode()) + gzip.compress(b"a,b,neutral\n" * 2**20) * (files.ALWAYS_ALLOWED_BYTES // 2**23)
     with pytest.raises(InputError, match="limit of 256 MB"):
         read(tmp_path, bomb, "bomb.csv.gz")
 
@@ -210,11 +211,11 @@ def test_a_small_gz_that_unpacks_past_the_limit_is_refused(tmp_path):
         ("[** open then [**Name**] shut", "[** open then shut"),
     ],
 )
-def test_marks_go_and_other_brackets_stay(text, cleaned):
+def test_marks_are_removed_and_other_brackets_stay(text, cleaned):
     assert strip_marks(text) == cleaned
 
 
-def test_a_split_keeps_groups_whole(tmp_path):
+def test_a_split_keeps_groups_together(tmp_path):
     pairs = read(tmp_path, "patient_id,premise,hypothesis\n" + "".join(f"{n % 40},p{n},h\n" for n in range(200)))
     rest, part = split_off(pairs, 40, seed=0)
     assert (len(rest), len(part)) == (160, 40)
@@ -226,11 +227,34 @@ def test_repeated_ids_become_distinct(tmp_path):
     assert [pair.id for pair in pairs.pairs] == ["7", "7#3", "7#2"]
 
 
-def test_every_beginning_of_the_nested_order_is_stratified():
+def test_every_prefix_of_the_nested_order_is_stratified():
     labels = ["a"] * 700 + ["b"] * 290 + ["c"] * 10
     ordered = [labels[row] for row in nested_order(labels, 0)]
     assert set(ordered[:3]) == {"a", "b", "c"}
     assert all(abs(ordered[:size].count("a") - 0.7 * size) <= 1.5 for size in (10, 100, 500, 1000))
+
+
+def test_an_output_file_is_replaced_only_by_a_complete_one(tmp_path):
+    path = tmp_path / "new/out.csv"
+    with files.replacing(path) as stream:
+        stream.write("first")
+        assert not path.exists()
+    with pytest.raises(RunError, match="No space left"), files.replacing(path) as stream:
+        stream.write("second")
+        raise OSError(errno.ENOSPC, "No space left")
+    assert [file.read_text() for file in path.parent.iterdir()] == ["first"]
+
+
+def test_an_output_that_is_a_pipe_is_written_directly_and_an_impossible_one_is_refused(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        with files.replacing(pipe) as stream:
+            stream.write("text")
+        assert reader.read() == "text"
+    for path in (Path(), tmp_path, pipe / "out.csv", tmp_path / ("a" * 300)):
+        with pytest.raises(InputError, match="cannot be written"), files.replacing(path) as stream:
+            stream.write("text")
+    assert list(tmp_path.iterdir()) == [pipe]
 
 
 COUNTS = {

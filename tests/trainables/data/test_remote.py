@@ -1,11 +1,19 @@
-"""Data at an address."""
+"""Data files at a web or hub address."""
 
 import gzip
 import hashlib
 import io
 import json
+import logging
+import os
 import re
 import shutil
+import ssl
+import subprocess
+import threading
+from base64 import b64encode
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +23,7 @@ import pytest
 from nlichain.search.config.loader import read_study
 from nlichain.search.study.data.corpus import read_corpus, read_target
 from nlichain.trainables import InputError
+from nlichain.trainables.common.network import Unreachable
 from nlichain.trainables.data.formats import remote
 
 CSV = b"premise,hypothesis,label\na,b,entailment\nc,d,neutral\n"
@@ -32,10 +41,8 @@ def kept(host):
 
 
 def parquet(*premises):
-    rows, stream = (
-        [{"premise": each, "hypothesis": "h", "label": at % 2} for at, each in enumerate(premises)],
-        io.BytesIO(),
-    )
+    rows = [{"premise": premise, "hypothesis": "h", "label": index % 2} for index, premise in enumerate(premises)]
+    stream = io.BytesIO()
     features = {"label": {"_type": "ClassLabel", "names": ["entailment", "neutral"]}}
     pq.write_table(
         pa.Table.from_pylist(rows, metadata={"huggingface": json.dumps({"info": {"features": features}})}), stream
@@ -54,8 +61,9 @@ def test_a_file_is_fetched_once_and_its_signature_is_not_shown(host):
 @pytest.mark.parametrize(
     "keys", [lambda url: {"train": url, "sha256": SUM}, lambda url: {"train": {"file": url, "sha256": SUM.upper()}}]
 )
-def test_a_checksum_is_held_to_and_a_spoilt_copy_is_fetched_again(host, keys):
-    host.files["pairs.csv"], given = CSV.replace(b"a,b", b"x,b"), keys(f"{host.url}/pairs.csv")
+def test_a_checksum_is_enforced_and_a_corrupted_copy_is_fetched_again(host, keys):
+    host.files["pairs.csv"] = CSV.replace(b"a,b", b"x,b")
+    given = keys(f"{host.url}/pairs.csv")
     with pytest.raises(InputError, match=f"{host.url}/pairs.csv: its SHA-256 is .* says {SUM}"):
         train_of(**given)
     assert kept(host) == []
@@ -66,10 +74,10 @@ def test_a_checksum_is_held_to_and_a_spoilt_copy_is_fetched_again(host, keys):
 
 
 @pytest.mark.parametrize(
-    ("fault", "said"),
+    ("fault", "message"),
     [
         (lambda host, patch: host.files.clear(), "says 404"),
-        (lambda host, patch: setattr(host, "withheld", 10), "broke off"),
+        (lambda host, patch: setattr(host, "withheld", 10), "was interrupted"),
         (lambda host, patch: host.files.update({"pairs.csv": b"\n<!DOCTYPE html><p>Sign in"}), "is a web page"),
         (lambda host, patch: host.files.update({"pairs.csv": b"\xef\xbb\xbf<!-- a --><html>"}), "is a web page"),
         (lambda host, patch: host.files.update({"pairs.csv": b""}), "an empty file"),
@@ -77,20 +85,110 @@ def test_a_checksum_is_held_to_and_a_spoilt_copy_is_fetched_again(host, keys):
         (lambda host, patch: host.stop(), "does not answer"),
     ],
 )
-def test_an_address_that_fails_is_named_and_nothing_is_kept(host, cli, monkeypatch, fault, said):
+def test_an_address_that_fails_is_named_and_nothing_is_kept(host, cli, monkeypatch, fault, message):
     host.files["pairs.csv"] = CSV
     fault(host, monkeypatch)
     status, _, errors = cli("inspect", f"{host.url}/pairs.csv?token=secret")
     assert (status, kept(host)) == (2, [])
-    assert re.search(f"{host.url}/pairs.csv: .*{said}", errors) and "secret" not in errors
+    assert re.search(f"{host.url}/pairs.csv: .*{message}", errors) and "secret" not in errors
 
 
-def test_a_download_that_holds_no_pairs_names_its_address_and_how_to_get_it_anew(host, cli):
+@contextmanager
+def web_server(redirect_to=None, tls=None):
+    """Serve `CSV`, or a redirect, on loopback. Yield the port and a list of each request's (path, Authorization)."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            received.append((self.path, self.headers["Authorization"]))
+            self.send_response(302 if redirect_to else 200)
+            self.send_header("Location", redirect_to or "")
+            self.end_headers()
+            self.wfile.write(CSV)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            yield server.server_port, received
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def environment(host, monkeypatch, tmp_path):
+    """Clear the machine's proxies, CA bundles and logins. Return a function that sets an environment variable."""
+    for name in list(os.environ):
+        if name.upper().endswith(("_PROXY", "_CA_BUNDLE")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    return monkeypatch.setenv
+
+
+@pytest.mark.parametrize("second_login", [None, "second:two"])
+def test_after_a_redirect_each_host_gets_only_its_own_login(environment, tmp_path, second_login):
+    second_entry = "machine 127.0.0.1 login second password two" if second_login else ""
+    (tmp_path / "netrc").write_text(f"machine localhost login first password one\n{second_entry}")
+    with web_server() as (port, second), web_server(f"http://127.0.0.1:{port}/b.csv") as (first_port, first):
+        assert len(train_of(f"http://localhost:{first_port}/a.csv")) == 2
+    assert first == [("/a.csv", f"Basic {b64encode(b'first:one').decode()}")]
+    assert second == [("/b.csv", f"Basic {b64encode(b'second:two').decode()}" if second_login else None)]
+
+
+def test_endless_redirects_are_refused(environment):
+    with web_server("/a.csv") as (port, received), pytest.raises(InputError, match="TooManyRedirects"):
+        train_of(f"http://127.0.0.1:{port}/a.csv")
+    assert len(received) == 31
+
+
+def test_the_proxy_of_the_environment_is_used_unless_the_host_is_excepted(environment, host):
+    host.files["b.csv"] = CSV
+    with web_server() as (port, received):
+        environment("HTTP_PROXY", f"http://127.0.0.1:{port}")
+        train_of(f"{host.url}/a.csv")
+        environment("NO_PROXY", "127.0.0.1")
+        train_of(f"{host.url}/b.csv")
+    assert (received, host.asked) == ([(f"{host.url}/a.csv", None)], ["/b.csv"])
+
+
+@pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
+def test_a_private_certificate_is_trusted_only_through_the_ca_bundle(environment, tmp_path, variable):
+    certificate = tmp_path / "certificate.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-keyout", tmp_path / "key", "-out", certificate], check=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, tmp_path / "key")
+    with web_server(tls=tls) as (port, _):
+        with pytest.raises(InputError, match=r"certificate is not trusted.*REQUESTS_CA_BUNDLE"):
+            train_of(f"https://127.0.0.1:{port}/a.csv")
+        environment(variable, str(tmp_path / "missing.pem"))
+        with pytest.raises(InputError, match=f"cannot be loaded.*{variable}"):
+            train_of(f"https://127.0.0.1:{port}/a.csv")
+        environment(variable, str(certificate))
+        assert len(train_of(f"https://127.0.0.1:{port}/a.csv")) == 2
+
+
+def test_a_server_that_stalls_is_unreachable(host, monkeypatch):
+    monkeypatch.setattr(remote, "STALL_SECONDS", 0.2)
+    host.answering.clear()
+    with pytest.raises(Unreachable, match="does not answer"):
+        train_of(f"{host.url}/a.csv")
+
+
+def test_a_signature_is_not_logged(host, caplog):
+    host.files["a.csv"] = CSV
+    with caplog.at_level(logging.INFO, "httpx2"):
+        train_of(f"{host.url}/a.csv?signature=secret")
+    assert "secret" not in caplog.text
+
+
+def test_a_download_that_holds_no_pairs_names_its_address_and_how_to_download_it_again(host, cli):
     host.files["pairs.csv"] = b'{"error": "expired"}'
-    status, _, said = cli("inspect", f"{host.url}/pairs.csv?token=secret")
-    assert (status, f"the download of {host.url}/pairs.csv. " in said, "secret" in said) == (2, True, False)
+    status, _, message = cli("inspect", f"{host.url}/pairs.csv?token=secret")
+    assert (status, f"the download of {host.url}/pairs.csv. " in message, "secret" in message) == (2, True, False)
     host.files["pairs.csv"] = CSV
-    shutil.rmtree(re.search(r"delete (.*)\.$", said)[1])
+    shutil.rmtree(re.search(r"delete (.*)\.$", message)[1])
     assert cli("inspect", f"{host.url}/pairs.csv?token=secret")[0] == 0
 
 
@@ -121,7 +219,7 @@ def test_the_hubs_files_and_patterns_keep_their_order_and_class_names(host):
 
 
 @pytest.mark.parametrize(
-    ("keys", "said"),
+    ("keys", "message"),
     [
         ({"train": "https://me:secret@127.0.0.1/a.csv"}, r"belongs in ~/\.netrc"),
         ({"train": "https://me:secret/more@127.0.0.1/a.csv"}, "should be https://"),
@@ -134,8 +232,8 @@ def test_the_hubs_files_and_patterns_keep_their_order_and_class_names(host):
         ({"train": ["https://127.0.0.1/a.csv", "https://127.0.0.1/b.csv"], "sha256": SUM}, "for each address"),
     ],
 )
-def test_what_is_no_usable_address_is_refused_before_any_request(keys, said):
-    with pytest.raises(InputError, match=said) as refusal:
+def test_an_unusable_address_is_refused_before_any_request(keys, message):
+    with pytest.raises(InputError, match=message) as refusal:
         train_of(**keys)
     assert "secret" not in str(refusal.value)
 
@@ -158,7 +256,7 @@ def test_the_sick_example_reads_the_real_files_by_their_checksums(host, data, tm
 
 
 def test_a_limit_leaves_dev_and_test_alone_and_keeps_a_rare_label():
-    rows = [{"premise": f"p{at}", "hypothesis": "h", "label": "ab"[at % 2] if at % 50 else "rare"} for at in range(500)]
+    rows = [{"premise": f"p{n}", "hypothesis": "h", "label": "ab"[n % 2] if n % 50 else "rare"} for n in range(500)]
 
     def corpus(limit):
         target = {"train": rows, "dev": 0.2, "test": 0.2, "stratify": True, "limit": limit}

@@ -34,34 +34,36 @@ def test_a_pattern_or_a_list_is_one_set(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["{}-0.csv", "{}/0.csv", "split={}/0.csv"])
-def test_a_pattern_that_takes_in_the_test_split_is_pointed_out(tmp_path, name):
-    written(tmp_path / name.format("train"), "a"), written(tmp_path / name.format("test"), "b")
+def test_a_pattern_that_also_matches_the_test_split_gets_a_warning(tmp_path, name):
+    written(tmp_path / name.format("train"), "a")
+    written(tmp_path / name.format("test"), "b")
     assert "several splits (test, train)" in read_pairs(tmp_path / name.format("*")).leaks[0]
 
 
 def save_to_disk(folder, *shards):
     folder.mkdir(parents=True)
     features = {"label": {"names": ["contradiction", "entailment"], "_type": "ClassLabel"}}
-    for at, texts in enumerate(shards):
+    for index, texts in enumerate(shards):
         table = pa.Table.from_pylist([{"premise": text, "hypothesis": "h", "label": 1} for text in texts])
         table = table.replace_schema_metadata({"huggingface": json.dumps({"info": {"features": features}})})
-        with pa.ipc.new_stream(str(folder / f"data-{at}.arrow"), table.schema) as stream:
+        with pa.ipc.new_stream(str(folder / f"data-{index}.arrow"), table.schema) as stream:
             stream.write_table(table)
     (folder / "cache-1f.arrow").write_bytes((folder / "data-0.arrow").read_bytes())  # as `map` leaves behind
-    state = {"_data_files": [{"filename": f"data-{at}.arrow"} for at in range(len(shards))]}
+    state = {"_data_files": [{"filename": f"data-{index}.arrow"} for index in range(len(shards))]}
     (folder / "state.json").write_text(json.dumps(state))
 
 
 def test_a_saved_set_is_read_and_a_saved_dictionary_lists_its_splits(tmp_path, cli):
-    save_to_disk(tmp_path / "nli/train", "ab", "c"), save_to_disk(tmp_path / "nli/validation", "d")
+    save_to_disk(tmp_path / "nli/train", "ab", "c")
+    save_to_disk(tmp_path / "nli/validation", "d")
     (tmp_path / "nli/dataset_dict.json").write_text('{"splits": ["train", "validation"]}')
     assert json.loads(cli("inspect", tmp_path / "nli/train", "--json")[1])["labels"] == {"entailment": 3}
     files = json.loads(cli("inspect", tmp_path / "nli", "--json")[1])["files"]
-    assert {name: each["pairs"] for name, each in files.items()} == {"train": 3, "validation": 1}
-    status, _, said = cli("check", tmp_path / "nli")
-    assert (status, f"splits train, validation. Name one of them, such as {tmp_path}/nli/train" in said) == (2, True)
+    assert {name: counts["pairs"] for name, counts in files.items()} == {"train": 3, "validation": 1}
+    status, _, errors = cli("check", tmp_path / "nli")
+    assert (status, f"splits train, validation. Name one of them, such as {tmp_path}/nli/train" in errors) == (2, True)
     (tmp_path / "nli/train/data-1.arrow").write_bytes(b"junk" * 9)
-    with pytest.raises(InputError, match=r"data-1.arrow: not a readable Arrow file"):
+    with pytest.raises(InputError, match=r"data-1.arrow: this is not a readable Arrow file"):
         read_pairs(tmp_path / "nli/train")
 
 
@@ -86,7 +88,7 @@ def test_only_a_column_named_split_is_one_whatever_its_values(tmp_path):
     assert not read_pairs(written(tmp_path / "a.csv", "a,acute", "b,slow", columns=",onset")).leaks
 
 
-def test_a_pick_of_nothing_says_what_there_is(tmp_path):
+def test_a_filter_that_selects_no_row_lists_the_values_found(tmp_path):
     path = written(tmp_path / "all.csv", "a,train", "b,validation", columns=",split")
     with pytest.raises(InputError, match=r"asks for dev in the column 'split' \(found: train, validation\)"):
         read_pairs(path, Layout(where={"split": ["dev"]}))
@@ -96,6 +98,6 @@ def test_a_pick_of_nothing_says_what_there_is(tmp_path):
 
 def test_blank_groups_are_counted_in_any_format(tmp_path):
     csv = written(tmp_path / "a.csv", "a,1", "b,", "c,NA", columns=",patient_id")
-    rows = [{"premise": "a", "hypothesis": "h"} | own for own in ({}, {"patient_id": 1}, {"patient_id": None})]
+    rows = [{"premise": "a", "hypothesis": "h"} | group for group in ({}, {"patient_id": 1}, {"patient_id": None})]
     (lines := tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert all("'patient_id' is blank in 2 of 3 rows" in read_pairs(path).leaks[0] for path in (csv, lines))

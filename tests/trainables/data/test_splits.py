@@ -10,17 +10,17 @@ def pairs_of(labels, groups):
     return PairSet(
         "",
         [
-            Pair(str(at), "", "", label, str(group))
-            for at, (label, group) in enumerate(zip(labels, groups, strict=True))
+            Pair(str(index), "", "", label, str(group))
+            for index, (label, group) in enumerate(zip(labels, groups, strict=True))
         ],
     )
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.integers(0, 1000), st.integers(1, 4), st.integers(3, 30))
-def test_groups_stay_whole_and_each_label_gets_its_share(seed, size, rare):
-    draw = np.random.default_rng(seed)
-    labels = draw.permutation(["rare"] * rare + ["some"] * 100 + ["most"] * 300).tolist()
+def test_groups_stay_together_and_each_label_gets_its_share(seed, size, rare):
+    rng = np.random.default_rng(seed)
+    labels = rng.permutation(["rare"] * rare + ["some"] * 100 + ["most"] * 300).tolist()
     pairs = pairs_of(labels, np.arange(len(labels)) // size)
     rest, part = split_stratified(pairs, len(pairs) // 5, seed)
     assert sorted(rest.pairs + part.pairs) == sorted(pairs.pairs)

@@ -1,4 +1,4 @@
-"""Several opinions on one pair, as annotation tools export them."""
+"""Several annotations of one pair, as annotation tools export them."""
 
 import json
 
@@ -11,7 +11,7 @@ from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.reader import EveryPair, read_pairs
 
 E, N, C = "entailment", "neutral", "contradiction"
-OPINIONS = {"a": [N, E, E], "b": [C, C, C], "c": [E, N]}
+ANNOTATIONS = {"a": [N, E, E], "b": [C, C, C], "c": [E, N]}
 
 
 def written(tmp_path, rows, name="pairs.jsonl"):
@@ -26,10 +26,10 @@ def pair(key, **more):
     return {"premise": "p", "hypothesis": key, **more}
 
 
-def each(columns):
-    """One row an opinion, annotator by annotator."""
-    cast = sorted((at, key, label) for key, labels in OPINIONS.items() for at, label in enumerate(labels))
-    return [pair(key, label=label, **columns(key, at)) for at, key, label in cast]
+def row_per_vote(columns):
+    """Return one row for each annotation, ordered by annotator."""
+    votes = sorted((index, key, label) for key, labels in ANNOTATIONS.items() for index, label in enumerate(labels))
+    return [pair(key, label=label, **columns(key, index)) for index, key, label in votes]
 
 
 def annotation(*choices, name="verdict", **more):
@@ -45,14 +45,14 @@ def labels_of(pairs):
 
 
 FORMS = {
-    "list.jsonl": [pair(key, label=labels) for key, labels in OPINIONS.items()],
-    "list.csv": [pair(key, annotator_labels=labels) for key, labels in OPINIONS.items()],
-    "choices.csv": [pair(key, label=json.dumps({"choices": labels})) for key, labels in OPINIONS.items()],
-    "task-ids.csv": each(lambda key, at: {"id": key, "annotator": at}),
-    "row-ids.csv": each(lambda key, at: {"id": f"{key}{at}", "Rater ID": at}),
-    "no-ids.jsonl": each(lambda key, at: {"_annotator_id": f"s-{at}", "answer": "accept"}),
-    "no-annotators.csv": each(lambda key, at: {"id": key}),
-    "studio.json": [task(key, *map(annotation, labels)) for key, labels in OPINIONS.items()],
+    "list.jsonl": [pair(key, label=labels) for key, labels in ANNOTATIONS.items()],
+    "list.csv": [pair(key, annotator_labels=labels) for key, labels in ANNOTATIONS.items()],
+    "choices.csv": [pair(key, label=json.dumps({"choices": labels})) for key, labels in ANNOTATIONS.items()],
+    "task-ids.csv": row_per_vote(lambda key, index: {"id": key, "annotator": index}),
+    "row-ids.csv": row_per_vote(lambda key, index: {"id": f"{key}{index}", "Rater ID": index}),
+    "no-ids.jsonl": row_per_vote(lambda key, index: {"_annotator_id": f"s-{index}", "answer": "accept"}),
+    "no-annotators.csv": row_per_vote(lambda key, index: {"id": key}),
+    "studio.json": [task(key, *map(annotation, labels)) for key, labels in ANNOTATIONS.items()],
 }
 
 
@@ -60,8 +60,8 @@ FORMS = {
 def test_the_majority_wins_and_a_tie_is_skipped(tmp_path, name):
     pairs = read_pairs(written(tmp_path, FORMS[name], name))
     assert (labels_of(pairs), len(pairs), pairs.skipped) == ({"a": E, "b": C}, 2, {TIE: 1})
-    found = agreement(pairs.tallies)
-    assert (found.pairs, found.opinions, found.unanimous, found.pairwise) == (3, 8, 1 / 3, 0.5)
+    result = agreement(pairs.tallies)
+    assert (result.pairs, result.opinions, result.unanimous, result.pairwise) == (3, 8, 1 / 3, 0.5)
 
 
 def test_a_file_for_each_annotator_is_one_set(tmp_path):
@@ -79,10 +79,13 @@ def test_a_column_of_annotators_can_be_named_and_each_has_one_vote(tmp_path):
     assert [pair.label for pair in read_pairs(path, Layout({"annotator": "who"})).pairs] == [E]
 
 
-def test_copies_and_other_patients_are_no_opinions(tmp_path):
+def test_copies_and_other_patients_are_not_annotations_of_one_pair(tmp_path):
     assert len(read_pairs(written(tmp_path, [pair("a", id=1, label=E)] * 3))) == 3
     assert len(read_pairs(written(tmp_path, [pair("a", label=E, annotator="x")] * 3))) == 3
-    assert len(read_pairs(written(tmp_path, [pair("a", label=E, annotator=at, patient=at) for at in range(3)]))) == 3
+    assert (
+        len(read_pairs(written(tmp_path, [pair("a", label=E, annotator=index, patient=index) for index in range(3)])))
+        == 3
+    )
 
 
 def test_alpha_is_that_of_krippendorffs_worked_example():
@@ -117,17 +120,17 @@ def test_a_status_counts_only_beside_annotators(tmp_path):
     assert len(read_pairs(written(tmp_path, [row | {"annotator": "x"} for row in rows]))) == 1
 
 
-def test_answers_to_questions_are_no_verdicts(tmp_path):
+def test_answers_to_questions_are_not_statuses(tmp_path):
     rows = [pair("a", label=E, answer="rejected"), pair("b", label=N, answer="a kidney")]
     assert len(read_pairs(written(tmp_path, rows))) == 2
 
 
 def test_rejecting_a_label_is_a_vote_against_it(tmp_path):
-    cast = {"a": [(E, "accept"), (E, "reject"), (E, "reject")], "b": [(C, "accept"), (N, "reject"), (C, "ignore")]}
+    votes = {"a": [(E, "accept"), (E, "reject"), (E, "reject")], "b": [(C, "accept"), (N, "reject"), (C, "ignore")]}
     rows = [
-        pair(key, label=label, answer=answer, _annotator_id=at)
-        for key, own in cast.items()
-        for at, (label, answer) in enumerate(own)
+        pair(key, label=label, answer=answer, _annotator_id=index)
+        for key, values in votes.items()
+        for index, (label, answer) in enumerate(values)
     ]
     pairs = read_pairs(written(tmp_path, rows))
     assert (labels_of(pairs), pairs.skipped) == ({"b": C}, {"marked as rejected in `answer`": 1})
@@ -136,7 +139,9 @@ def test_rejecting_a_label_is_a_vote_against_it(tmp_path):
 
 def test_argillas_discarded_responses_do_not_vote(tmp_path):
     states = {"a": ["discarded", "discarded", "submitted"], "b": ["discarded"] * 3}
-    flat = [pair(key, **{"label.responses": [N, N, E], "label.responses.status": own}) for key, own in states.items()]
+    flat = [
+        pair(key, **{"label.responses": [N, N, E], "label.responses.status": values}) for key, values in states.items()
+    ]
     assert labels_of(read_pairs(written(tmp_path, flat, "flat.csv"))) == {"a": E}
     responses = [{"value": label, "status": state} for label, state in zip([N, N, E], states["a"], strict=True)]
     nested = written(tmp_path, [pair("a", responses={"label": responses})])
@@ -144,14 +149,14 @@ def test_argillas_discarded_responses_do_not_vote(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["pairs.jsonl", "pairs.csv"])
-def test_one_hot_labels_are_no_votes(tmp_path, name):
+def test_one_hot_labels_are_refused(tmp_path, name):
     rows = [pair("a", label=[0, 1, 0]), pair("b", label=[1, 0, 0])]
-    with pytest.raises(InputError, match="a 1 among 0s"):
+    with pytest.raises(InputError, match="one-hot vectors"):
         read_pairs(written(tmp_path, rows, name))
     assert len(read_pairs(written(tmp_path, [*rows, pair("c", label=[1, 1, 0])], name))) == 3
 
 
-def test_a_label_that_came_with_the_data_never_passes_for_the_annotators(tmp_path):
+def test_a_label_that_came_with_the_data_is_never_mistaken_for_the_annotators(tmp_path):
     def answered(value):
         return written(tmp_path, [task("a", {"result": [{"from_name": "nli", "value": value}]}, label=N)], "p.json")
 
@@ -161,7 +166,7 @@ def test_a_label_that_came_with_the_data_never_passes_for_the_annotators(tmp_pat
     assert "`columns: {label: nli}`" in read_pairs(flat).notes[0]
 
 
-def test_prodigys_choice_goes_over_the_label_that_it_was_shown(tmp_path):
+def test_prodigys_choice_overrides_the_label_that_it_was_shown(tmp_path):
     path = written(tmp_path, [pair("a", label=N, accept=[E], answer="accept")])
     assert labels_of(read_pairs(path)) == {"a": E}
 
@@ -191,7 +196,7 @@ def test_a_file_of_labels_is_put_to_the_vote_too(tmp_path):
     labels = written(tmp_path, [*rows, {"id": "d", "annotator": 0, "label": "NA"}], "labels.csv")
     pairs = read_pairs(texts, label_file=labels)
     assert (labels_of(pairs), pairs.skipped) == ({"a": E, "b": C}, {TIE: 1, "no label": 1})
-    with pytest.raises(InputError, match=r"id a stands twice.*`annotator`"):
+    with pytest.raises(InputError, match=r"id a appears twice.*`annotator`"):
         read_pairs(
             texts, label_file=written(tmp_path, [{"id": r["id"], "label": r["label"]} for r in rows], "bare.jsonl")
         )
@@ -205,6 +210,6 @@ def test_every_id_is_there_to_predict_and_each_pair_is_scored_once(tmp_path, nam
     assert f"1 pairs not scored: {TIE}" in every.notes
 
 
-def test_opinions_that_begin_after_the_first_row_are_voted_on_too(tmp_path):
+def test_repeated_annotations_that_begin_after_the_first_row_are_voted_on_too(tmp_path):
     pairs = list(EveryPair(written(tmp_path, [pair("z", id="z"), *FORMS["task-ids.csv"]]), Layout()))
     assert [pair.label for pair in pairs] == [None, E, C, None]

@@ -1,1 +1,1 @@
-"""Combines several annotators' labels of one pair, and reads labelling tools' exports."""
+"""Support for annotated data: the exports of annotation tools, and majority votes over several annotators."""

@@ -1,73 +1,96 @@
-"""What a row says of its pair besides a label: whose opinion it is, and whether its tool counts it."""
+"""Parsing of a row's annotation: its labels, its annotator, and whether the annotation tool marked it as rejected."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 from nlichain.trainables.data.annotations.votes import Ballot
-from nlichain.trainables.data.formats.cells import UNSUBMITTED, shown, written_out
-from nlichain.trainables.data.formats.locations import Place
+from nlichain.trainables.data.formats.cells import UNSUBMITTED, parse_literal, shown
+from nlichain.trainables.data.formats.locations import Location
 from nlichain.trainables.data.formats.row_types import IsHeader
 from nlichain.trainables.data.formats.tables import read_table
 from nlichain.trainables.data.reading.columns import Layout, plain
-from nlichain.trainables.data.reading.label_names import Naming
-from nlichain.trainables.data.reading.row_filter import Cells, value_at
+from nlichain.trainables.data.reading.label_names import LabelReader
+from nlichain.trainables.data.reading.row_filter import Cells, normalised_value
 
-BallotReader = Callable[[Cells, int], Ballot]  # of a row's cells and its line. Raises NotText
+ReadBallot = Callable[[Cells, int], Ballot]  # takes a row's cells and its line number, and may raise UnusableCell
 
-_REFUSED = {
+# These two map each cell value that excludes a row to the status that messages report.
+_EXCLUDING_STATUSES = {
     **dict.fromkeys(("reject", "rejected"), "rejected"),
     **dict.fromkeys(("ignore", "ignored"), "ignored"),
     **dict.fromkeys(("cancelled", "canceled", "skipped", "discarded"), "cancelled"),
 }
-_IF_TRUE = dict.fromkeys(("true", "1", "yes"), "cancelled")
-_VERDICTS = {"wascancelled": _IF_TRUE, "assignmentstatus": _REFUSED, "annotationstatus": _REFUSED}
-# An order or a claim is cancelled and rejected too, so these count only in a file that speaks of annotating.
-_BESIDE_ANNOTATIONS = {"status": _REFUSED, "skipped": _IF_TRUE, "cancelled": _IF_TRUE}
-_OF_PRODIGY = {"inputhash", "taskhash", "viewid"}
+_CANCELLED_IF_TRUE = dict.fromkeys(("true", "1", "yes"), "cancelled")
+_STATUS_COLUMNS = {
+    "wascancelled": _CANCELLED_IF_TRUE,
+    "assignmentstatus": _EXCLUDING_STATUSES,
+    "annotationstatus": _EXCLUDING_STATUSES,
+}
+# An order or a claim can be cancelled or rejected too, so these count only if a column's name contains "annotat".
+_GENERIC_STATUS_COLUMNS = {
+    "status": _EXCLUDING_STATUSES,
+    "skipped": _CANCELLED_IF_TRUE,
+    "cancelled": _CANCELLED_IF_TRUE,
+}
+_PRODIGY_COLUMNS = {"inputhash", "taskhash", "viewid"}
 
 
-class BallotBox:
-    """For one file."""
+@dataclass
+class BallotParser:
+    """Builds the functions that convert the rows of one table to `Ballot`s."""
 
-    def __init__(self, path: Place, is_header: IsHeader, layout: Layout, naming: Naming) -> None:
-        self._path, self._is_header, self._layout, self._naming = path, is_header, layout, naming
+    path: Location
+    is_header: IsHeader
+    layout: Layout
+    label_reader: LabelReader
 
     @cached_property
-    def _answers_are_verdicts(self) -> bool:
-        """As in Prodigy, and unlike the answers to questions."""
+    def _answer_is_status(self) -> bool:
+        """Return whether the column `answer` holds only statuses such as `accept`, and no answers to questions."""
         return all(
-            value_at(cells, header.index("answer")) in ("", "accept", "accepted", *_REFUSED)
-            for _, header, cells in read_table(self._path, self._is_header)
+            normalised_value(cells, header.index("answer")) in ("", "accept", "accepted", *_EXCLUDING_STATUSES)
+            for _, header, cells in read_table(self.path, self.is_header)
             if "answer" in header
         )
 
-    def reader(self, header: Sequence[str], roles: dict[str, int]) -> BallotReader | None:
-        """None where the rows under this header have nothing but their labels."""
-        if (label_at := roles.get("label")) is None:
+    def for_header(self, header: Sequence[str], roles: dict[str, int]) -> ReadBallot | None:
+        """Return a function that converts a row with this header to a `Ballot`. `roles` has each role's column index.
+
+        Return None if the header has no label column, or has neither an annotator column nor a status column.
+        """
+        if "label" not in roles:
             return None
-        names, annotator_at = [plain(name) for name in header], roles.get("annotator")
-        known = _VERDICTS | (_BESIDE_ANNOTATIONS if any("annotat" in name for name in names) else {})
-        if "answer" in header and (not _OF_PRODIGY.isdisjoint(names) or self._answers_are_verdicts):
-            known["answer"] = _REFUSED
-        taken = {*map(plain, self._layout.where), *(names[at] for at in roles.values())}  # the user's to judge
-        columns = {at: known[name] for at, name in enumerate(names) if name in known.keys() - taken}
-        status_at = names.index(own) if (own := f"{names[label_at]}status") in names else None
+        label_index = roles["label"]
+        annotator_index = roles.get("annotator")
+        names = [plain(name) for name in header]
+        recognised = _STATUS_COLUMNS | (_GENERIC_STATUS_COLUMNS if any("annotat" in name for name in names) else {})
+        if "answer" in header and (not _PRODIGY_COLUMNS.isdisjoint(names) or self._answer_is_status):
+            recognised["answer"] = _EXCLUDING_STATUSES
+        # A column that has a role, or that the user filters by, never excludes a row here.
+        in_use = {*map(plain, self.layout.where), *(names[index] for index in roles.values())}
+        status_columns = {
+            index: recognised[name] for index, name in enumerate(names) if name in recognised and name not in in_use
+        }
+        argilla_column = f"{names[label_index]}status"  # holds a list with one status for each label
+        argilla_index = names.index(argilla_column) if argilla_column in names else None
 
-        def read(cells: Cells, line: int) -> Ballot:
-            cell, annotator = cells[label_at], "" if annotator_at is None else shown(cells[annotator_at])
-            for at, words in columns.items():
-                if said := words.get(value_at(cells, at)):
-                    denies = (names[at], said) == ("answer", "rejected")  # the label, and not the annotator's work
-                    against = self._naming.meanings(cell, self._path, line) if denies else ()
-                    return Ballot((), annotator, f"marked as {said} in `{header[at].strip()}`", against)
-            if status_at is not None and status_at < len(cells):
-                given, states = (
-                    written_out(each) if isinstance(each, str) else each for each in (cell, cells[status_at])
-                )
-                if isinstance(given, list) and isinstance(states, list) and given:
-                    cell = [label for label, state in zip(given, states, strict=False) if state not in UNSUBMITTED]
+        def read_ballot(cells: Cells, line: int) -> Ballot:
+            cell = cells[label_index]
+            annotator = "" if annotator_index is None else shown(cells[annotator_index])
+            for index, statuses in status_columns.items():
+                if status := statuses.get(normalised_value(cells, index)):
+                    # Prodigy's `reject` says that the label is wrong. Other statuses discard the annotator's work.
+                    rejects_label = names[index] == "answer" and status == "rejected"
+                    rejected = self.label_reader.meanings(cell, self.path, line) if rejects_label else ()
+                    return Ballot((), annotator, f"marked as {status} in `{header[index].strip()}`", rejected)
+            if argilla_index is not None and argilla_index < len(cells):
+                labels = parse_literal(cell)
+                states = parse_literal(cells[argilla_index])
+                if isinstance(labels, list) and isinstance(states, list) and labels:
+                    cell = [label for label, state in zip(labels, states, strict=False) if state not in UNSUBMITTED]
                     if not cell:
-                        return Ballot((), annotator, f"marked as cancelled in `{header[status_at].strip()}`")
-            return Ballot(self._naming.meanings(cell, self._path, line), annotator)
+                        return Ballot((), annotator, f"marked as cancelled in `{header[argilla_index].strip()}`")
+            return Ballot(self.label_reader.meanings(cell, self.path, line), annotator)
 
-        return read if columns or annotator_at is not None or status_at is not None else None
+        return read_ballot if status_columns or annotator_index is not None or argilla_index is not None else None

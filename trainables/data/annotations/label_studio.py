@@ -1,55 +1,75 @@
-"""Label Studio's JSON export: a task holds its pair under `data`, and each annotator's labels under `annotations`."""
+"""Conversion of Label Studio's JSON export to flat rows.
+
+Each task in the export holds its pair under `data`, and each annotator's labels under `annotations`. A question is one
+`<Choices>` or `<Taxonomy>` element of the labelling interface.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
-from nlichain.trainables.data.reading.columns import ROLE_NAMES, plain
+from nlichain.trainables.data.reading.columns import PLAIN_ROLE_NAMES, plain
 
-Task = dict[str, Any]
-_LABEL_NAMES = set(map(plain, ROLE_NAMES["label"]))
+JsonObject = dict[str, Any]
+_LABEL_COLUMNS = PLAIN_ROLE_NAMES["label"]
 
 
-def is_task(record: Task) -> bool:
+def is_task(record: JsonObject) -> bool:
+    """Return whether a JSON object has the layout of a Label Studio task."""
     return isinstance(record.get("data"), dict)
 
 
-def questions(tasks: Iterable[Task]) -> list[str]:
-    """The names of the `<Choices>` and `<Taxonomy>` that any task has an answer to."""
-    asked, annotated = dict[str, None](), False
-    for annotation in (each for task in tasks for each in _annotations(task)):
-        asked |= {name: None for name, _ in _answers(annotation)}
-        annotated = annotated or bool(annotation.get("result"))
-    return list(asked) or ["label"] * annotated  # so that a label which came with the data is not taken for theirs
+def question_names(tasks: Iterable[JsonObject]) -> list[str]:
+    """Return the name of every `<Choices>` or `<Taxonomy>` question that is answered in at least one task.
+
+    If the tasks have only other kinds of annotation, return ["label"]. That column then stays empty, so that a label
+    which was imported with the data is not mistaken for the annotators' label.
+    """
+    names: dict[str, None] = {}
+    is_annotated = False
+    for annotation in chain.from_iterable(map(_annotations, tasks)):
+        names |= {name: None for name, _ in _answers(annotation)}
+        is_annotated |= bool(annotation.get("result"))
+    return ["label"] if is_annotated and not names else list(names)
 
 
-def as_row(task: Task, asked: Sequence[str]) -> dict[str, Any]:
-    """A column for each question, and `label` for a lone one. A label that came with the data becomes `data.label`."""
+def task_as_row(task: JsonObject, questions: Sequence[str]) -> JsonObject:
+    """Flatten a task to a row that has the task's data and, for each question, a list of the annotators' labels.
+
+    If there is only one question, its labels are also the column `label`. A label that was imported with the data is
+    renamed to `data.label`. Cancelled and rejected annotations are left out, and one marked as ground truth overrides
+    the others.
+    """
     row = {name: value for name, value in task.items() if name == "id" or not isinstance(value, list | dict)}
     for name, value in (task["data"] if is_task(task) else task).items():
-        row[f"data.{name}" if asked and (name in asked or plain(name) in _LABEL_NAMES) else name] = value
+        row[f"data.{name}" if questions and (name in questions or plain(name) in _LABEL_COLUMNS) else name] = value
     annotations = _annotations(task)
-    kept = [each for each in annotations if not (each.get("was_cancelled") or each.get("last_action") == "rejected")]
-    answers = [
-        answer for each in [each for each in kept if each.get("ground_truth")] or kept for answer in _answers(each)
+    submitted = [
+        item for item in annotations if not (item.get("was_cancelled") or item.get("last_action") == "rejected")
     ]
-    row |= {name: [label for own, labels in answers if own == name for label in labels] for name in asked}
-    if len(asked) == 1 and plain(asked[0]) not in _LABEL_NAMES:
-        row["label"] = row[asked[0]]
-    return row | {"was_cancelled": bool(annotations) and not kept}
+    ground_truth = [item for item in submitted if item.get("ground_truth")]
+    answers = [answer for item in ground_truth or submitted for answer in _answers(item)]
+    for question in questions:
+        row[question] = [label for name, labels in answers if name == question for label in labels]
+    if len(questions) == 1 and plain(questions[0]) not in _LABEL_COLUMNS:
+        row["label"] = row[questions[0]]
+    return row | {"was_cancelled": bool(annotations) and not submitted}
 
 
-def _objects(value: object) -> list[Task]:
+def _objects_in(value: object) -> list[JsonObject]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _annotations(task: Task) -> list[Task]:
-    return _objects(task.get("annotations") or task.get("completions"))  # its name before version 1
+def _annotations(task: JsonObject) -> list[JsonObject]:
+    return _objects_in(task.get("annotations") or task.get("completions"))  # Label Studio 0.x writes `completions`
 
 
-def _answers(annotation: Task) -> Iterator[tuple[str, list[Any]]]:
-    for result in _objects(annotation.get("result")):
-        name, value = str(result.get("from_name", "label")), result.get("value")
-        if isinstance(value, dict) and isinstance(value.get("choices"), list):
-            yield name, value["choices"]
-        elif isinstance(value, dict) and isinstance(value.get("taxonomy"), list):
-            yield name, [path[-1] for path in value["taxonomy"] if isinstance(path, list) and path]
+def _answers(annotation: JsonObject) -> Iterator[tuple[str, list[Any]]]:
+    """Yield (question name, chosen labels) for each answer. A taxonomy's label is the last part of its path."""
+    for result in _objects_in(annotation.get("result")):
+        name = str(result.get("from_name", "label"))
+        match result.get("value"):
+            case {"choices": list(choices)}:
+                yield name, choices
+            case {"taxonomy": list(paths)}:
+                yield name, [path[-1] for path in paths if isinstance(path, list) and path]

@@ -1,4 +1,4 @@
-"""Several opinions on one pair: the vote, and how far they agree."""
+"""The majority vote over several annotations of one pair, and the agreement between annotators."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -8,102 +8,152 @@ from typing import NamedTuple
 from nlichain.trainables.data.pairs import Pair
 
 TIE = "the annotators are tied"
-Tallies = Counter[tuple[str, ...]]
 
 
 class Ballot(NamedTuple):
-    """What one row says of its pair."""
+    """One row's annotation of a pair, as it enters the majority vote.
+
+    Attributes:
+        labels: The labels that the row votes for.
+        annotator: The annotator's name or id, or "" if it is unknown.
+        excluded_because: Why the annotation tool excludes the row, or "" if the row counts.
+        rejected_labels: The labels that were shown to the annotator, who rejected them.
+    """
 
     labels: tuple[str, ...]
     annotator: str = ""
-    verdict: str = ""  # why it is not gold, where its tool says so
-    against: tuple[str, ...] = ()  # labels that its annotator was shown, and rejected
+    excluded_because: str = ""
+    rejected_labels: tuple[str, ...] = ()
 
 
 @dataclass
 class Count:
-    """What the votes of one set came to."""
+    """Decides the majority vote for each pair of one set, and keeps statistics of those votes.
 
-    undecided: Counter[str] = field(default_factory=Counter)  # why a pair has no label -> pairs
-    tallies: Tallies = field(default_factory=Counter)
-    repeats: int = 0  # further rows of a pair that stay, without a label, since they have an id of their own
+    Attributes:
+        undecided: The number of pairs that got no label, by reason.
+        tallies: For each combination of two or more votes, the number of pairs that received it.
+        n_repeated_rows: The number of rows that repeat a pair under another id, and are kept without a label.
+    """
+
+    undecided: Counter[str] = field(default_factory=Counter)
+    tallies: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    n_repeated_rows: int = 0
 
     def decide(self, ballots: Sequence[Ballot]) -> str | None:
-        """The label with the most votes. Rejecting a label cancels a vote for it, and no annotator counts twice."""
-        distinct = {(each.annotator or at, each.labels): each.labels for at, each in enumerate(ballots)}
-        votes = sorted(label for labels in distinct.values() for label in labels)
-        denials = {(each.annotator or at, own) for at, each in enumerate(ballots) for own in each.against}
-        denied = sorted(label for _, label in denials if label in votes)
-        if len(opinions := (*votes, *(f"not {label}" for label in denied))) > 1:
-            self.tallies[opinions] += 1
-        top = (Counter(votes) - Counter(denied)).most_common(2)
-        if len(top) == 2 and top[0][1] == top[1][1]:
+        """Return the label with the most votes, or None if there is a tie or no vote. Update the statistics.
+
+        A rejection of a label cancels one vote for it. An annotator who repeats the same labels counts once.
+        """
+        by_voter = [(ballot.annotator or index, ballot) for index, ballot in enumerate(ballots)]
+        distinct_votes = {(voter, ballot.labels) for voter, ballot in by_voter}
+        distinct_rejections = {(voter, label) for voter, ballot in by_voter for label in ballot.rejected_labels}
+        votes = sorted(label for _, labels in distinct_votes for label in labels)
+        rejections = sorted(label for _, label in distinct_rejections if label in votes)
+        if len(votes) + len(rejections) > 1:
+            self.tallies[(*votes, *(f"not {label}" for label in rejections))] += 1
+        leaders = (Counter(votes) - Counter(rejections)).most_common(2)
+        if len(leaders) == 2 and leaders[0][1] == leaders[1][1]:
             self.undecided[TIE] += 1
             return None
-        if not top and (verdict := next((each.verdict for each in ballots if each.verdict), "")):
-            self.undecided[verdict] += 1
-        return top[0][0] if top else None
+        if not leaders and (reasons := [ballot.excluded_because for ballot in ballots if ballot.excluded_because]):
+            self.undecided[reasons[0]] += 1
+        return leaders[0][0] if leaders else None
 
 
-def are_opinions(pairs: Iterable[Pair], even_if_agreed: bool) -> bool:
-    """Without a column of annotators: whether some pair stands again under the same id, with another label."""
-    first: dict[int, str] = {}  # by hash, so that a stream's text is not kept
+def has_repeated_annotations(pairs: Iterable[Pair], even_if_agreed: bool) -> bool:
+    """Return whether two labelled rows have the same id and texts but different labels.
+
+    With `even_if_agreed`, two such rows also count if their labels are equal. This detects several annotations of a
+    pair in a table that has no annotator column.
+    """
+    labels: dict[int, str] = {}  # keyed by hash, so that the text of a streamed file is not kept in memory
     for pair in pairs:
         if pair.label is not None:
-            if (same := hash(pair[:3])) in first and (even_if_agreed or first[same] != pair.label):
+            key = hash(pair[:3])
+            if key in labels and (even_if_agreed or labels[key] != pair.label):
                 return True
-            first[same] = pair.label
+            labels[key] = pair.label
     return False
 
 
-def put_to_vote(pairs: Sequence[Pair], ballots: Mapping[int, Ballot]) -> tuple[list[Pair], Count]:
-    """Each pair once, where its first row stood. `ballots` are by position, for rows with more to say than a label.
+def majority_vote(pairs: Sequence[Pair], ballots: Mapping[int, Ballot]) -> tuple[list[Pair], Count]:
+    """Combine the rows that annotate the same pair, and give the first of those rows the majority label.
 
-    Rows are of one pair if they share their text and group, and their id too where the ids show that they are pairs'
-    and not rows'.
+    Rows annotate the same pair if they have the same texts and group. If any id repeats with its texts, ids identify
+    pairs: the rows must then share their id too, and only the first is returned. Otherwise ids identify rows, and the
+    later rows are returned without a label.
+
+    Args:
+        pairs: One pair for each row.
+        ballots: The annotation of each row that has an annotator, a status or several labels, by index in `pairs`.
+
+    Returns:
+        The pairs in their original order, and the statistics of the vote.
     """
-    by_id = len({pair[:3] for pair in pairs}) < len(pairs)
-    rows: dict[Hashable, list[int]] = defaultdict(list)
-    for at, pair in enumerate(pairs):
-        rows[pair.id if by_id else None, pair.premise, pair.hypothesis, pair.group].append(at)
-    count, settled = Count(), dict[int, Pair]()
-    for same in rows.values():
-        cast = {at: ballots.get(at) or Ballot(tuple(filter(None, [pairs[at].label]))) for at in same}
-        copies = not by_id and len({each.annotator for each in cast.values()}) == 1
-        for first, *others in [[at] for at in same] if copies else [same]:
-            settled[first] = pairs[first]._replace(label=count.decide([cast[at] for at in (first, *others)]))
-            if not by_id:
-                settled |= {at: pairs[at]._replace(label=None) for at in others}
-                count.repeats += len(others)
-    return [settled[at] for at in sorted(settled)], count
+    ids_identify_pairs = len({pair[:3] for pair in pairs}) < len(pairs)
+    rows_by_pair: dict[Hashable, list[int]] = defaultdict(list)
+    for row, pair in enumerate(pairs):
+        rows_by_pair[pair.id if ids_identify_pairs else None, pair.premise, pair.hypothesis, pair.group].append(row)
+    votes = Count()
+    decided: dict[int, Pair] = {}
+    for rows in rows_by_pair.values():
+        row_ballots = {row: ballots.get(row) or Ballot(tuple(filter(None, [pairs[row].label]))) for row in rows}
+        # Rows with different ids from one annotator are duplicate pairs, and each keeps its own label.
+        are_duplicates = not ids_identify_pairs and len({ballot.annotator for ballot in row_ballots.values()}) == 1
+        for first, *others in [[row] for row in rows] if are_duplicates else [rows]:
+            decided[first] = pairs[first]._replace(label=votes.decide([row_ballots[row] for row in (first, *others)]))
+            if not ids_identify_pairs:
+                decided |= {row: pairs[row]._replace(label=None) for row in others}
+                votes.n_repeated_rows += len(others)
+    return [decided[row] for row in sorted(decided)], votes
 
 
 @dataclass(frozen=True)
 class Agreement:
-    pairs: int  # with several opinions, ties included
+    """The agreement between annotators, over the pairs that have more than one annotation.
+
+    Attributes:
+        pairs: The number of those pairs, including ties.
+        opinions: The number of their annotations.
+        unanimous: The share of those pairs on which all annotators agree.
+        pairwise: The probability that two annotations of one pair are the same.
+        alpha: Krippendorff's alpha, or None if all annotations have the same label.
+    """
+
+    pairs: int
     opinions: int
-    unanimous: float  # the share of those pairs
-    pairwise: float  # how often two opinions on one pair are the same
-    alpha: float | None  # Krippendorff's; None where all name one label
+    unanimous: float
+    pairwise: float
+    alpha: float | None
 
     def describe(self) -> str:
+        """Return these figures as a message for the user."""
         alpha = "" if self.alpha is None else f" (Krippendorff's alpha {self.alpha:.2f})"
         return (
-            f"{self.pairs:,} pairs have {self.opinions:,} opinions, which were put to a vote. {self.unanimous:.1%} are "
-            f"unanimous, and the agreement between two opinions is {self.pairwise:.1%}{alpha}"
+            f"{self.pairs:,} pairs have several annotations ({self.opinions:,} in total), which were combined by "
+            f"majority vote. The vote is unanimous for {self.unanimous:.1%} of those pairs, and two annotations of one "
+            f"pair agree {self.pairwise:.1%} of the time{alpha}"
         )
 
 
 def agreement(tallies: Mapping[tuple[str, ...], int]) -> Agreement | None:
+    """Compute the agreement between annotators, or return None if no pair has several annotations.
+
+    Args:
+        tallies: For each combination of two or more votes, the number of pairs that received it.
+    """
     if not tallies:
         return None
-    totals, alike = Counter[str](), 0.0
-    for votes, pairs in tallies.items():
-        for label, times in Counter(votes).items():
-            totals[label] += pairs * times
-            alike += pairs * times * (times - 1) / (len(votes) - 1)
-    opinions, pairs = totals.total(), sum(tallies.values())
-    by_chance = sum(times * (times - 1) for times in totals.values()) / (opinions * (opinions - 1))
-    alpha = (alike / opinions - by_chance) / (1 - by_chance) if len(totals) > 1 else None
-    unanimous = sum(times for votes, times in tallies.items() if len(set(votes)) == 1)
-    return Agreement(pairs, opinions, unanimous / pairs, alike / opinions, alpha)
+    votes_by_label: Counter[str] = Counter()
+    matches = 0.0
+    for votes, n_pairs in tallies.items():
+        for label, count in Counter(votes).items():
+            votes_by_label[label] += n_pairs * count
+            matches += n_pairs * count * (count - 1) / (len(votes) - 1)
+    n_votes = votes_by_label.total()
+    n_pairs = sum(tallies.values())
+    by_chance = sum(count * (count - 1) for count in votes_by_label.values()) / (n_votes * (n_votes - 1))
+    alpha = (matches / n_votes - by_chance) / (1 - by_chance) if len(votes_by_label) > 1 else None
+    n_unanimous = sum(count for votes, count in tallies.items() if len(set(votes)) == 1)
+    return Agreement(n_pairs, n_votes, n_unanimous / n_pairs, matches / n_votes, alpha)

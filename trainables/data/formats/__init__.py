@@ -1,1 +1,1 @@
-"""Reads files, addresses and frames as rows of cells."""
+"""Readers that turn each file format, download or in-memory table into rows of cells."""

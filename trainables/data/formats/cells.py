@@ -1,4 +1,7 @@
-"""What a cell holds: text, or in JSON, Parquet and Arrow also a list or an object."""
+"""Conversion of one table cell to a text, a list of labels or an id.
+
+A cell holds a string. In JSON, Parquet, Arrow and in-memory tables it may also hold a list or an object.
+"""
 
 import ast
 import json
@@ -9,49 +12,59 @@ from contextlib import suppress
 from typing import Any
 
 Cell = str | list[Any] | dict[str, Any]
-MOST_FIELDS = 50
-UNSUBMITTED = ("discarded", "draft")  # of a response in Argilla
+MAX_NESTED_FIELDS = 50
+UNSUBMITTED = ("discarded", "draft")  # the statuses of Argilla responses that do not count as votes
 
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-# As Python, NumPy (which prints no commas) and R write the items of a list.
-_NUMBER = r"-?\d+(?:\.\d*)?"
-_ITEM = re.compile(rf"({_STRING})|({_NUMBER})")
-_ITEMS = rf"\s*(?:(?>np\.str_\((?:{_STRING})\)|{_STRING}|{_NUMBER}|nan|None|<NA>|NA)[\s,]*+)*+"
-_FLAT = re.compile(rf"\[{_ITEMS}\]|c\({_ITEMS}\)|\((?=(?:{_STRING}),){_ITEMS}\)")
-_NESTED = re.compile(r"""\[\s*[\[{]|\{\s*['"]""")
+_VALUE = rf"{_STRING}|-?\d+(?:\.\d*)?"
+_ITEM = rf"(?>{_VALUE}|nan|None|<NA>|NA)"
+_PYTHON_ITEMS = rf"\s*(?:{_ITEM}\s*,\s*)*+(?:{_ITEM}\s*)?"
+_PYTHON_LIST = re.compile(rf"\[{_PYTHON_ITEMS}\]|\((?=(?:{_STRING}),){_PYTHON_ITEMS}\)")
+_NESTED_LITERAL = re.compile(r"""\[\s*[\[{]|\{\s*['"]""")
+# These are recognised only to be refused. Otherwise their brackets and quotes would be read as text or as a label.
+_ANY_ITEMS = rf"\s*(?:(?:np\.str_\((?:{_STRING})\)|{_ITEM})(?:[\s,]++|(?=[\])])))*+"
+_R_OR_NUMPY_LIST = re.compile(rf"\[{_ANY_ITEMS}\]|c\({_ANY_ITEMS}\)|character\(0\)")
 
 
-class Inner(str):
-    """The name of a column within an object, such as `meta.patient_id`. It has a role only if the user gives it one."""
+class NestedName(str):
+    """The column name of a field inside an object, such as `meta.patient_id`. It is used only if the user names it."""
 
 
-class Number(str):
-    """A JSON number, as it is spelled."""
+class JsonNumber(str):
+    """A JSON number, kept as the text that the file has for it."""
 
 
 class ClassName(str):
-    """A class that the file stores as a number, and names in its metadata."""
+    """The name of a class that the file stores as a number and names in its metadata."""
 
     number: int
-    classes: Sequence[str]
+    classes: Sequence[str]  # the names of all classes, in the order of their numbers
 
 
-class NotText(Exception):
-    """Its message says what the cell holds instead, without quoting it."""
+class UnusableCell(Exception):
+    """A cell holds the wrong kind of value. The message names that kind and never quotes the cell."""
+
+
+class ROrNumpyList(UnusableCell):
+    """A cell holds a list as R or NumPy prints it, which is not parsed."""
 
 
 def class_names(classes: Sequence[str]) -> dict[int, ClassName]:
+    """Return the `ClassName` of each class number, given the names in the order of their numbers."""
     names = {number: ClassName(name) for number, name in enumerate(classes)}
     for number, name in names.items():
-        name.number, name.classes = number, classes
+        name.number = number
+        name.classes = classes
     return names
 
 
 def as_cell(value: object) -> Cell:
+    """Return a list or a dict unchanged, and convert any other value to a string."""
     return value if isinstance(value, list | dict) else scalar(value)
 
 
 def scalar(value: object) -> str:
+    """Convert a single value to a string. None and NaN become the empty string, and 1.0 becomes "1"."""
     if isinstance(value, str):
         return value
     if value is None or value != value:
@@ -61,16 +74,26 @@ def scalar(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def written_out(cell: str) -> Cell:
-    """The list or object whose source a cell is, as when pandas saves a column of lists as CSV. Else the cell."""
-    if (source := cell.strip()) == "character(0)":
-        return []
-    if not ((flat := _FLAT.fullmatch(source)) or _NESTED.match(source)):
+def parse_literal(cell: Cell) -> Cell:
+    """Parse a string that is a JSON or Python list or object, and return any other cell unchanged.
+
+    pandas writes such strings when it saves a column of lists as CSV.
+
+    Raises:
+        ROrNumpyList: The string is a list as R or NumPy prints it.
+    """
+    if not isinstance(cell, str):
+        return cell
+    source = cell.strip()
+    is_flat_list = _PYTHON_LIST.fullmatch(source)
+    if not is_flat_list and _R_OR_NUMPY_LIST.fullmatch(source):
+        raise ROrNumpyList
+    if not is_flat_list and not _NESTED_LITERAL.match(source):
         return cell
     with suppress(ValueError, RecursionError):
         return as_cell(json.loads(source))
-    if flat:
-        source = f"[{','.join(text or number for text, number in _ITEM.findall(source))}]"
+    if is_flat_list:  # drop missing items such as nan, which are not Python literals
+        source = f"[{','.join(re.findall(_VALUE, source))}]"
     with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         with warnings.catch_warnings(action="ignore"):
             value = ast.literal_eval(source)
@@ -78,69 +101,89 @@ def written_out(cell: str) -> Cell:
     return cell
 
 
-def with_inner(record: dict[str, Any], depth: int = 3) -> dict[str, Any]:
-    """With a further column for each field of its objects. One that is keyed by numbers or is large is data."""
-    inner = {
-        Inner(f"{name}.{own}"): item
+def with_nested_fields(record: dict[str, Any], depth: int = 3) -> dict[str, Any]:
+    """Return the record with an added column `outer.inner` for each field of its objects, `depth` levels down.
+
+    An object with numeric keys or more than `MAX_NESTED_FIELDS` fields is treated as data, and is not expanded.
+    """
+    nested = {
+        NestedName(f"{name}.{field}"): item
         for name, value in record.items()
-        if depth and isinstance(value, dict) and len(value) <= MOST_FIELDS and not any(map(str.isdigit, value))
-        for own, item in with_inner(value, depth - 1).items()
+        if depth and isinstance(value, dict) and len(value) <= MAX_NESTED_FIELDS and not any(map(str.isdigit, value))
+        for field, item in with_nested_fields(value, depth - 1).items()
     }
-    return record | inner
+    return record | nested
 
 
-def sentences(cell: Cell) -> str:
-    """A premise or a hypothesis."""
+def cell_text(cell: Cell) -> str:
+    """Return the premise or hypothesis in a cell. A list of sentences is joined with spaces.
+
+    Raises:
+        UnusableCell: The cell is neither a string nor a flat list of strings.
+    """
     if isinstance(cell, str):
         return cell
-    items = _flat(cell)
+    items = _flat_items(cell)
     if not all(type(item) in (str, bytes) for item in items):
-        raise NotText("ids")
+        raise UnusableCell("ids")
     return " ".join(filter(None, (scalar(item).strip() for item in items)))
 
 
-def opinions(cell: Cell) -> list[str]:
-    """The labels in a label's cell."""
-    cell = written_out(cell) if isinstance(cell, str) else cell
+def cell_labels(cell: Cell) -> list[str]:
+    """Return the labels in a cell of the label column, one for each annotator.
+
+    Raises:
+        UnusableCell: The cell holds scores, nested lists, or objects of an unknown layout.
+    """
+    cell = parse_literal(cell)
     if isinstance(cell, str):
         return [cell]
-    if isinstance(cell, list) and all(isinstance(item, dict) and "value" in item for item in cell):  # Argilla's
+    if isinstance(cell, list) and all(isinstance(item, dict) and "value" in item for item in cell):  # from Argilla
         cell = [item["value"] for item in cell if item.get("status") not in UNSUBMITTED]
-    labels = [scalar(item) for item in _flat(cell.get("choices", cell) if isinstance(cell, dict) else cell)]
+    labels = [scalar(item) for item in _flat_items(cell.get("choices", cell) if isinstance(cell, dict) else cell)]
     if any(re.fullmatch(r"-?\d*\.\d*[1-9]\d*(e-\d+)?", label) for label in labels):
-        raise NotText("lists of scores")
+        raise UnusableCell("lists of scores")
     return labels
 
 
-def key(cell: Cell) -> str:
-    """An id, a group or an annotator. It is only compared, so an object such as MongoDB's `_id` will do."""
-    if isinstance(cell, list):
-        if len(items := _flat(cell)) > 1:
-            raise NotText("lists of several values")
-        return scalar(items[0]).strip() if items else ""
-    return shown(cell)
+def cell_key(cell: Cell) -> str:
+    """Return the id or group in a cell. Keys are only compared, so an object such as MongoDB's `_id` is accepted.
+
+    Raises:
+        UnusableCell: The cell is a nested list, or a list of more than one value.
+    """
+    if not isinstance(cell, list):
+        return shown(cell)
+    items = _flat_items(cell)
+    if len(items) > 1:
+        raise UnusableCell("lists of several values")
+    return scalar(items[0]).strip() if items else ""
 
 
 def shown(cell: Cell) -> str:
-    """A cell that no model gets, such as a category."""
+    """Format any cell as a string for display or comparison. A list is joined with commas, and an object is JSON."""
     if isinstance(cell, list):
         return ", ".join(shown(as_cell(item)) for item in cell)
     return cell.strip() if isinstance(cell, str) else json.dumps(cell, default=str)
 
 
-def _flat(cell: object) -> list[Any]:
+def _flat_items(cell: object) -> list[Any]:
+    """Return the items of a flat list that are not None. Raise `UnusableCell` for an object or a nested list."""
     if not isinstance(cell, list):
-        raise NotText("objects")
+        raise UnusableCell("objects")
     if any(isinstance(item, list | tuple | dict) for item in cell):
-        raise NotText(_nested(cell))
+        raise UnusableCell(_describe_nested(cell))
     return [item for item in cell if item is not None]
 
 
-def _nested(cell: list[Any]) -> str:
-    pending, numbers = list(cell), False
+def _describe_nested(cell: list[Any]) -> str:
+    """Name the kind of values that a nested list holds, for an error message."""
+    pending = list(cell)
+    has_numbers = False
     while pending:
-        if isinstance(item := pending.pop(), dict):
+        item = pending.pop()
+        if isinstance(item, dict):
             return "lists of objects"
         pending += item if isinstance(item, list | tuple) else []
-        numbers = numbers or isinstance(item, Number | int)
-    return "ids" if numbers else "lists of lists"
+        has_numbers |= isinstance(item, JsonNumber | int)
+    return "ids" if has_numbers else "lists of lists"

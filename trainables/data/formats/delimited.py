@@ -1,4 +1,4 @@
-"""Comma, semicolon and tab files."""
+"""The reader of CSV and TSV files, whose fields are separated by commas, semicolons or tabs."""
 
 import csv
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.row_types import HEADER_WITHIN, IsHeader, NoHeader, Row
+from nlichain.trainables.data.formats.row_types import MAX_HEADER_LINE, IsHeader, NoHeader, Row
 from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, TextFile
 from nlichain.trainables.data.labels import MEANINGS, label_name
 
@@ -14,77 +14,80 @@ DELIMITERS = "\t,;"
 
 _FIELD = r'(?: *"(?:[^"]|"")*+"|[^"\t\n]*+)'
 _QUOTED_ROW = re.compile(rf"{_FIELD}(?:\t{_FIELD})*+\n?")
-_OPEN_ROW = re.compile(rf'(?:{_FIELD}\t)*+ *"(?:[^"]|"")*+')
+_ROW_WITH_OPEN_QUOTE = re.compile(rf'(?:{_FIELD}\t)*+ *"(?:[^"]|"")*+')
 
 
 def delimited_rows(file: TextFile, is_header: IsHeader) -> Iterator[Row]:
-    """The header, then every row. The delimiter is the one under which some early line is the header."""
+    """Yield the header and then every row. The delimiter is the one that splits an early line into a valid header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    above, delimiter, header = _find_header(file, is_header)
-    yield above + 1, header
-    lines = islice(file.lines(), above + 1, None)
-    if delimiter == "\t" and not _really_quoted(islice(file.lines(), above + 1, None), len(header)):
-        yield from enumerate((line.rstrip("\n").split("\t") for line in lines), above + 2)
+    header_line, delimiter, header = _find_header(file, is_header)
+    yield header_line, header
+    lines = islice(file.lines(), header_line, None)
+    start = header_line + 1
+    if delimiter == "\t" and not _uses_csv_quoting(islice(file.lines(), header_line, None), len(header)):
+        yield from enumerate((line.rstrip("\n").split("\t") for line in lines), start)
         return
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-    start = above + 2
     try:
         for cells in reader:
-            end = above + 1 + reader.line_num
-            if end > start and _swallows_rows(cells, delimiter, len(header)):
+            end = header_line + reader.line_num
+            if end > start and _has_unclosed_quote(cells, delimiter, len(header)):
                 raise csv.Error
             yield start, cells
             start = end + 1
     except csv.Error:
         raise InputError(
-            f'{file.path}, line {start}: a quote (") opens a field and does not close at its end, so the rows after '
-            'it would be swallowed. Close it, and write a quote inside a quoted field twice ("").'
+            f'{file.path}, line {start}: a quote (") opens a field and does not close at the end of that field, so '
+            'later rows would be read as part of it. Close the quote, and double ("") any quote inside a quoted field.'
         ) from None
 
 
 def _find_header(file: TextFile, is_header: IsHeader) -> tuple[int, str, list[str]]:
-    first: list[str] = []
-    for above, line in enumerate(islice(file.lines(), HEADER_WITHIN)):
+    """Return the header's line number, the delimiter and the column names. Raise `NoHeader` if there is no header."""
+    first_row: list[str] = []
+    for number, line in enumerate(islice(file.lines(), MAX_HEADER_LINE), 1):
         readings = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in DELIMITERS}
         for delimiter, cells in readings.items():
             if is_header(cells):
-                return above, delimiter, cells
+                return number, delimiter, cells
         widest = max(readings.values(), key=len)
-        if not first and sum(map(bool, widest)) > 1 and not line.startswith("sep="):
-            first = widest
-    raise NoHeader(first)
+        if not first_row and sum(map(bool, widest)) > 1 and not line.startswith("sep="):
+            first_row = widest
+    raise NoHeader(first_row)
 
 
-def _really_quoted(lines: Iterator[str], width: int) -> bool:
-    """Whether every quote in a tab file stands where a CSV writer would put it. If not, quotes are plain text."""
+def _uses_csv_quoting(lines: Iterator[str], width: int) -> bool:
+    """Return whether every quote in a TSV file is where a CSV writer would put it. If not, quotes are plain text."""
     for line in lines:
         if '"' not in line or _QUOTED_ROW.fullmatch(line):
             continue
-        if not _OPEN_ROW.fullmatch(line):
+        if not _ROW_WITH_OPEN_QUOTE.fullmatch(line):
             return False
-        parts, quotes, size = [line], line.count('"'), len(line)
-        while quotes % 2 and size < MAX_ROW_CHARACTERS and (more := next(lines, "")):
-            parts.append(more)
-            quotes, size = quotes + more.count('"'), size + len(more)
-        whole_rows = all(part.count("\t") >= width - 1 for part in parts if part.strip())
-        if whole_rows or not _QUOTED_ROW.fullmatch("".join(parts)):
+        parts = [line]
+        n_quotes = line.count('"')
+        size = len(line)
+        while n_quotes % 2 and size < MAX_ROW_CHARACTERS and (next_line := next(lines, "")):
+            parts.append(next_line)
+            n_quotes += next_line.count('"')
+            size += len(next_line)
+        are_complete_rows = all(part.count("\t") >= width - 1 for part in parts if part.strip())
+        if are_complete_rows or not _QUOTED_ROW.fullmatch("".join(parts)):
             return False
     return True
 
 
-def _swallows_rows(cells: Sequence[str], delimiter: str, width: int) -> bool:
-    """Whether a field of several lines is really the end of one row and the start of another."""
-    own = {label_name(cell) for cell in cells if 0 < len(cell) <= 30}
+def _has_unclosed_quote(cells: Sequence[str], delimiter: str, width: int) -> bool:
+    """Return whether a multi-line field looks like the end of one row and the start of another."""
+    short_cells = {label_name(cell) for cell in cells if 0 < len(cell) <= 30}
     for position, cell in enumerate(cells):
         if "\n" not in cell or cell.count(delimiter) < width - 1:
             continue
         lines = [line.split(delimiter) for line in cell.split("\n") if line]
-        if len(lines[0]) == width - position and len(lines[-1]) == position + 1:
-            # Prose puts a space after its commas; a row's delimiters have none.
-            tight = cell.count(delimiter) - cell.count(delimiter + " ") >= width - 1
-            if tight:
-                return True
+        # Prose puts a space after its commas. The delimiters of a row have none.
+        n_without_space = cell.count(delimiter) - cell.count(delimiter + " ")
+        if len(lines[0]) == width - position and len(lines[-1]) == position + 1 and n_without_space >= width - 1:
+            return True
         pieces = {label_name(piece) for piece in chain.from_iterable(lines)}
-        if pieces & (own | MEANINGS.keys()):
+        if pieces & (short_cells | MEANINGS.keys()):
             return True
     return False

@@ -1,4 +1,4 @@
-"""Excel workbooks, as they show."""
+"""The reader of Excel workbooks. It returns the values that Excel displays, also in merged cells."""
 
 import re
 import warnings
@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.data.formats.cells import scalar
-from nlichain.trainables.data.formats.row_types import HEADER_WITHIN, IsHeader, NoHeader, Row
+from nlichain.trainables.data.formats.row_types import MAX_HEADER_LINE, IsHeader, NoHeader, Row
 from nlichain.trainables.data.formats.text_files import check_size
 
-_CONTROL = re.compile(r"_x(00[01][0-9A-Fa-f])_")
-_MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_CONTROL_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
+_MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 
 
 class _Range(NamedTuple):
-    """Counted from 1, ends included."""
+    """A rectangle of merged cells. Rows and columns count from 1, and both ends are included."""
 
     left: int
     top: int
@@ -26,7 +26,8 @@ class _Range(NamedTuple):
     bottom: int
 
 
-def trimmed(cells: Sequence[str]) -> Sequence[str]:
+def without_trailing_blanks(cells: Sequence[str]) -> Sequence[str]:
+    """Return a row without the blank cells at its end. The first cell is always kept."""
     end = len(cells)
     while end > 1 and not cells[end - 1].strip():
         end -= 1
@@ -34,7 +35,7 @@ def trimmed(cells: Sequence[str]) -> Sequence[str]:
 
 
 def sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
-    """The header, then every row, of the one sheet that has the header."""
+    """Yield the header and then every row of the sheet that has a valid header. Exactly one sheet must have one."""
     import openpyxl
 
     try:
@@ -42,56 +43,72 @@ def sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
             check_size(path, sum(member.file_size for member in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-        tables: dict[str, tuple[Row, Iterator[Row]]] = {}
-        first: Sequence[str] = []
+        tables: dict[str, tuple[int, Sequence[str], Iterator[Row]]] = {}
+        first_row: Sequence[str] = []
         for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some writers state a wrong size, and rows past it would be dropped
-            rows = enumerate(([_shown(value) for value in row] for row in sheet.iter_rows(values_only=True)), 1)
-            for row in islice(rows, HEADER_WITHIN):
-                first = first or row[1]
-                if is_header(row[1]):
-                    tables[sheet.title] = row, rows
+            sheet.reset_dimensions()  # some writers state a wrong size, and the rows past it would be dropped
+            rows = enumerate(([_displayed(value) for value in row] for row in sheet.iter_rows(values_only=True)), 1)
+            for line, cells in islice(rows, MAX_HEADER_LINE):
+                first_row = first_row or cells
+                if is_header(cells):
+                    tables[sheet.title] = line, cells, rows
                     break
         if not tables:
-            raise NoHeader(first)
+            raise NoHeader(first_row)
         if len(tables) > 1:
-            raise InputError(f"{path}: sheets {', '.join(tables)} each hold a table. Save each as a file of its own.")
-        ((title, (header, body)),) = tables.items()
-        yield header
-        merged = [each for each in _merged(book[title]) if each.top > header[0]]
-        yield from _filled(body, merged, len(trimmed(header[1])))
+            raise InputError(
+                f"{path}: the sheets {', '.join(tables)} each hold a table, and only one table can be read from a "
+                "file. Save each sheet as a separate file."
+            )
+        title, (header_line, header, body) = tables.popitem()
+        yield header_line, header
+        merged = [area for area in _merged_ranges(book[title]) if area.top > header_line]
+        yield from _fill_merged_cells(body, merged, len(without_trailing_blanks(header)))
         book.close()
     except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
-        raise InputError(f"{path}: not a readable workbook ({first_line(error)}). Save it again as .xlsx.") from None
+        raise InputError(
+            f"{path}: the file is not a readable workbook ({first_line(error)}). Save it again as .xlsx."
+        ) from None
 
 
-def _shown(value: object) -> str:
-    """Excel stores a control character as `_x000D_` and the like."""
-    if "_x00" not in (text := scalar(value)):
+def _displayed(value: object) -> str:
+    """Convert a cell's value to a string, decoding Excel's escapes for control characters, such as `_x000D_`."""
+    text = scalar(value)
+    if "_x00" not in text:
         return text
-    return re.sub(r"\r+\n?", "\n", _CONTROL.sub(lambda escape: chr(int(escape[1], 16)), text))
+    return re.sub(r"\r+\n?", "\n", _CONTROL_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text))
 
 
-def _merged(sheet: Any) -> list[_Range]:
-    """openpyxl gives these only for a sheet that it holds whole, with an object for every cell of every range."""
+def _merged_ranges(sheet: Any) -> list[_Range]:
+    """Read the ranges of merged cells from the sheet's XML.
+
+    openpyxl provides them only if it loads the entire sheet, and it then makes an object for every cell of every range.
+    """
     from openpyxl.utils import range_boundaries
 
     with sheet._get_source() as source:
-        return [_Range(*range_boundaries(cells.decode())) for cells in _MERGED.findall(source.read())]
+        return [_Range(*range_boundaries(cells.decode())) for cells in _MERGED_RANGE.findall(source.read())]
 
 
-def _filled(rows: Iterator[Row], merged: list[_Range], width: int) -> Iterator[Row]:
-    """A row with nothing of its own is only height, and one with nothing but a wide range is a heading."""
-    waiting, values = sorted(merged, key=lambda each: -each.top), dict[_Range, str]()
-    for line, given in rows:
-        cells = list(trimmed(given))
+def _fill_merged_cells(rows: Iterator[Row], merged: list[_Range], width: int) -> Iterator[Row]:
+    """Yield the rows with the value of each merged range copied to all cells of that range.
+
+    Two kinds of row are not filled: a blank row, which only makes the row above it taller, and a row whose only value
+    starts a merged range, which is a section heading.
+    """
+    upcoming = sorted(merged, key=lambda area: -area.top)
+    values: dict[_Range, str] = {}
+    for line, raw_cells in rows:
+        cells = list(without_trailing_blanks(raw_cells))
         cells += [""] * (width - len(cells))
-        own = sum(bool(cell.strip()) for cell in cells)
-        values = {each: value for each, value in values.items() if each.bottom >= line}
-        while waiting and waiting[-1].top <= line:
-            if (each := waiting.pop()).left <= width:
-                values[each] = cells[each.left - 1]
-        for each, value in values.items():
-            if own > (each.top == line):
-                cells[each.left - 1 : min(each.right, width)] = [value] * (min(each.right, width) - each.left + 1)
+        n_values = sum(bool(cell.strip()) for cell in cells)
+        values = {area: value for area, value in values.items() if area.bottom >= line}
+        while upcoming and upcoming[-1].top <= line:
+            area = upcoming.pop()
+            if area.left <= width:
+                values[area] = cells[area.left - 1]
+        for area, value in values.items():
+            if n_values > (1 if area.top == line else 0):
+                right = min(area.right, width)
+                cells[area.left - 1 : right] = [value] * (right - area.left + 1)
         yield line, cells

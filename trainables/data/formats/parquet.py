@@ -1,55 +1,65 @@
-"""Parquet and Arrow files, and the names that Hugging Face's `datasets` gives their classes."""
+"""The reader of Parquet and Arrow files. It replaces class numbers with the names that `datasets` stored for them."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from nlichain.trainables.common.errors import InputError, first_line
-from nlichain.trainables.data.formats.cells import Cell, ClassName, Inner, as_cell, class_names
+from nlichain.trainables.data.formats.cells import Cell, ClassName, NestedName, as_cell, class_names
+from nlichain.trainables.data.formats.locations import Location
 from nlichain.trainables.data.formats.row_types import IsHeader, NoHeader, Record
-from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, check_size, too_long
+from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, check_size, row_too_long
 from nlichain.trainables.data.labels import is_unnamed
 
-SUFFIXES = (".parquet", ".arrow", ".feather")
-BATCH = 256  # rows
+COLUMNAR_SUFFIXES = (".parquet", ".arrow", ".feather")
+BATCH_ROWS = 256
+Table = tuple[Sequence[str], Iterable[Sequence[Cell]]]  # the column names, and the cells of each row
 
 
 def columnar_records(path: Path, is_header: IsHeader) -> Iterator[Record]:
+    """Yield each row of a Parquet or Arrow file that is not blank. Rows are numbered from 2, as in a CSV file."""
     import pyarrow as pa
 
-    parquet = path.suffix.lower() == ".parquet"
+    kind, open_file = ("Parquet", _open_parquet) if path.suffix.lower() == ".parquet" else ("Arrow", _open_arrow)
     try:
-        with (_parquet if parquet else _arrow)(path) as (schema, batches):
-            header, rows = arrow_rows(schema, _within_size(batches, path))
-            if not is_header(header):
-                raise NoHeader(header, named=True)
-            for line, cells in enumerate(rows, 2):
-                if sum(map(len, cells)) > MAX_ROW_CHARACTERS:
-                    raise too_long(path, line)
-                if any(cells):
-                    yield line, header, cells
+        with open_file(path) as (schema, batches):
+            table = arrow_table(schema, _check_total_size(batches, path))
+            yield from table_records(table, path, is_header, first_number=2)
     except pa.ArrowException as error:
-        kind = "Parquet" if parquet else "Arrow"
-        raise InputError(f"{path}: not a readable {kind} file ({first_line(error)}). Export it again.") from None
+        raise InputError(f"{path}: this is not a readable {kind} file ({first_line(error)}). Save it again.") from None
 
 
-def _within_size(batches: Iterable[Any], path: Path) -> Iterator[Any]:
+def table_records(table: Table, location: Location, is_header: IsHeader, first_number: int) -> Iterator[Record]:
+    """Check a table's column names and row lengths, and yield a record for each row that is not blank."""
+    header, rows = table
+    if not is_header(header):
+        raise NoHeader(header, named=True)
+    for number, cells in enumerate(rows, first_number):
+        if sum(map(len, cells)) > MAX_ROW_CHARACTERS:
+            raise row_too_long(location, number)
+        if any(cells):
+            yield number, header, cells
+
+
+def _check_total_size(batches: Iterable[Any], path: Path) -> Iterator[Any]:
     size = 0
     for batch in batches:
-        check_size(path, size := size + batch.nbytes)
+        size += batch.nbytes
+        check_size(path, size)
         yield batch
 
 
-def arrow_rows(schema: Any, batches: Iterable[Any]) -> tuple[list[str], Iterator[list[Cell]]]:
-    """The header, and each row's cells."""
-    header, classes = list(_names(schema)), _classes(schema)
+def arrow_table(schema: Any, batches: Iterable[Any]) -> Table:
+    """Convert Arrow record batches to column names and an iterator over the rows."""
+    header = list(_column_names(schema))
+    classes = _class_labels(schema)
 
     def rows() -> Iterator[list[Cell]]:
         for batch in batches:
             columns = [
-                _named(column.to_pylist(), classes[name]) if name in classes else column.to_pylist()
+                _with_class_names(column.to_pylist(), classes[name]) if name in classes else column.to_pylist()
                 for name, column in zip(header, _columns(batch.columns), strict=True)
             ]
             for values in zip(*columns, strict=True):
@@ -58,63 +68,69 @@ def arrow_rows(schema: Any, batches: Iterable[Any]) -> tuple[list[str], Iterator
     return header, rows()
 
 
-def _names(fields: Iterable[Any], within: str = "") -> Iterator[str]:
-    """Each field of a struct is a column too."""
+def _column_names(fields: Iterable[Any], prefix: str = "") -> Iterator[str]:
+    """Yield the name of each column, followed by `column.field` for each of its fields if it is a struct."""
     from pyarrow.types import is_struct
 
     for field in fields:
-        yield Inner(within + field.name) if within else field.name
-        yield from _names(field.type, f"{within}{field.name}.") if is_struct(field.type) else ()
+        yield NestedName(prefix + field.name) if prefix else field.name
+        if is_struct(field.type):
+            yield from _column_names(field.type, f"{prefix}{field.name}.")
 
 
 def _columns(arrays: Iterable[Any]) -> Iterator[Any]:
+    """Yield the array of each column, in the same order as `_column_names`."""
     from pyarrow.types import is_struct
 
     for array in arrays:
         yield array
-        yield from _columns(array.flatten()) if is_struct(array.type) else ()
+        if is_struct(array.type):
+            yield from _columns(array.flatten())
 
 
 @contextmanager
-def _parquet(path: Path) -> Iterator[tuple[Any, Iterator[Any]]]:
+def _open_parquet(path: Path) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """Open a Parquet file, and yield its schema and its record batches."""
     import pyarrow.parquet as pq
 
     with pq.ParquetFile(path) as file:
         check_size(path, sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)))
-        yield file.schema_arrow, file.iter_batches(BATCH)
+        yield file.schema_arrow, file.iter_batches(BATCH_ROWS)
 
 
 @contextmanager
-def _arrow(path: Path) -> Iterator[tuple[Any, Iterator[Any]]]:
-    """`save_to_disk` writes Arrow's stream format, and other tools its file format."""
+def _open_arrow(path: Path) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """Open an Arrow file, and yield its schema and its record batches.
+
+    `save_to_disk` writes Arrow's stream format, and other tools write its file format. Both are accepted.
+    """
     from pyarrow import ipc
 
     check_size(path, path.stat().st_size)
     with path.open("rb") as stream:
-        indexed = stream.peek().startswith(b"ARROW1")
-        reader = ipc.open_file(stream) if indexed else ipc.open_stream(stream)
-        yield reader.schema, map(reader.get_batch, range(reader.num_record_batches)) if indexed else reader
+        is_file_format = stream.peek().startswith(b"ARROW1")
+        reader = ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)
+        yield reader.schema, map(reader.get_batch, range(reader.num_record_batches)) if is_file_format else reader
 
 
-def _classes(schema: Any) -> dict[str, dict[int, ClassName]]:
-    """By column, for each `ClassLabel` or list of them whose names say more than its numbers."""
-    found = {}
+def _class_labels(schema: Any) -> dict[str, dict[int, ClassName]]:
+    """Return {column: {class number: class name}} for each column of `ClassLabel`s or of lists of them.
+
+    A column whose names are all placeholders, such as `LABEL_0`, is omitted.
+    """
+    classes = {}
     with suppress(ValueError, TypeError, LookupError, AttributeError):  # any tool may write to the metadata
         for column, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
             item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
             if isinstance(item, dict) and item.get("_type") == "ClassLabel":
                 names = [str(name) for name in item.get("names") or ()]
                 if not all(map(is_unnamed, names)):
-                    found[column] = class_names(names)
-    return found
+                    classes[column] = class_names(names)
+    return classes
 
 
-def _named(values: list[Any], names: dict[int, ClassName]) -> list[Any]:
-    return [
-        _named(value, names)
-        if isinstance(value, list)
-        else names.get(value, value)
-        if type(value) in (int, float)
-        else value
-        for value in values
-    ]
+def _with_class_names(value: Any, names: dict[int, ClassName]) -> Any:
+    """Replace a class number with its name, also inside lists."""
+    if isinstance(value, list):
+        return [_with_class_names(item, names) for item in value]
+    return names.get(value, value) if type(value) in (int, float) else value

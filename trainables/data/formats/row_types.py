@@ -1,17 +1,25 @@
-"""What the reader of every format takes, yields and raises."""
+"""The types that the readers of all formats share: their argument, the rows that they yield, and their exception."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from nlichain.trainables.data.formats.cells import Cell
 
-HEADER_WITHIN = 50  # lines
-IsHeader = Callable[[Sequence[str]], bool]
-Row = tuple[int, Sequence[str]]  # the line on which it starts, and its cells
-Record = tuple[int, Sequence[str], Sequence[Cell]]  # line, header, and a cell for each name in the header
+MAX_HEADER_LINE = 50
+IsHeader = Callable[[Sequence[str]], bool]  # returns whether a row's cells name the columns that the caller needs
+Row = tuple[int, Sequence[str]]  # the line on which the row starts, and its cells
+Record = tuple[int, Sequence[str], Sequence[Cell]]  # the line on which the row starts, the column names, and the cells
 
 
+@dataclass(eq=False)
 class NoHeader(Exception):
-    """`named` says that the format names its columns, so that there is no first line to add."""
+    """A table does not have the columns that the caller needs.
 
-    def __init__(self, first_row: Sequence[str], named: bool = False) -> None:
-        self.first_row, self.named = first_row, named
+    Attributes:
+        first_row: The table's column names or first row, to show in a message.
+        named: Whether the format stores column names itself, as JSON and Parquet do. The message must then not advise
+            adding a header line.
+    """
+
+    first_row: Sequence[str]
+    named: bool = False

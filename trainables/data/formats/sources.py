@@ -1,4 +1,7 @@
-"""The files of one set: a file, a pattern, a folder from `save_to_disk`, an address, a frame, or a list of those."""
+"""Expansion of what the user gave as a data set into the list of tables to read.
+
+A data set may be a file, a glob pattern, a folder from `save_to_disk`, an address, a frame, or a list of those.
+"""
 
 import json
 import os
@@ -12,120 +15,143 @@ from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.paths import path_from
 from nlichain.trainables.data.formats.frames import is_frame, not_a_frame
-from nlichain.trainables.data.formats.locations import Frame, Place
+from nlichain.trainables.data.formats.locations import Frame, Location
 from nlichain.trainables.data.formats.remote import Remote, is_address
 from nlichain.trainables.data.formats.text_files import read_text, readable
 
 DataSource = Path | Remote | Frame
-Paths = DataSource | Sequence[DataSource]
-_STATE, _SPLITS = "state.json", "dataset_dict.json"
+DataSources = DataSource | Sequence[DataSource]
+_STATE_FILE = "state.json"
+_SPLITS_FILE = "dataset_dict.json"
 
 
 def as_part(value: object, name: str, downloads: Downloads) -> DataSource:
-    """What the user gave as the argument `name`, where a data file may stand."""
+    """Convert a user's argument to a local path, a remote address or an in-memory frame.
+
+    Args:
+        value: A path, an address or a table.
+        name: The argument's name, for messages.
+        downloads: The cache for an address. Nothing is downloaded yet.
+    """
     if is_frame(value):
         return Frame(name, value)
     if not isinstance(value, str | os.PathLike):
         raise not_a_frame(value, name)
     try:
-        return Remote(text.strip(), downloads) if is_address(text := path_from(value, name)) else Path(text)
+        text = path_from(value, name)
+        return Remote(text.strip(), downloads) if is_address(text) else Path(text)
     except ValueError as error:
         raise InputError(f"{name}: {error}.") from None
 
 
-def written(part: DataSource) -> str:
-    """As a study file names it."""
-    return str(part.absolute()) if isinstance(part, Path) else part.address
+def written(source: DataSource) -> str:
+    """Return the string that names a source in a study file: its absolute path or its address."""
+    return str(source.absolute()) if isinstance(source, Path) else source.address
 
 
-def listed(paths: Paths) -> list[DataSource]:
-    return list(paths) if isinstance(paths, Sequence) else [paths]
+def listed(sources: DataSources) -> list[DataSource]:
+    """Return one source or a sequence of sources as a list."""
+    return list(sources) if isinstance(sources, Sequence) else [sources]
 
 
-def described(paths: Paths) -> str:
-    first, *others = listed(paths)
+def described(sources: DataSources) -> str:
+    """Return a short name for the sources, for messages, such as "a.csv and 2 more"."""
+    first, *others = listed(sources)
     return f"{first} and {len(others)} more" if others else str(first)
 
 
 def is_saved_set(path: Path) -> bool:
-    return os.path.isfile(path / _STATE) and any(path.glob("*.arrow"))  # noqa: PTH113 (Path raises on a long name)
+    """Return whether `path` is a folder that `datasets.Dataset.save_to_disk` wrote."""
+    return os.path.isfile(path / _STATE_FILE) and any(path.glob("*.arrow"))  # noqa: PTH113 (Path raises on a long name)
 
 
 def saved_splits(folder: Path) -> list[Path]:
-    """The sets of a saved `DatasetDict`. None for any other path."""
-    if not os.path.isfile(folder / _SPLITS):  # noqa: PTH113
+    """Return the folder of each split of a saved `datasets.DatasetDict`, or an empty list for any other path."""
+    if not os.path.isfile(folder / _SPLITS_FILE):  # noqa: PTH113
         return []
-    return [folder / str(name) for name in _entries(folder / _SPLITS, "splits")]
+    return [folder / str(name) for name in _read_entries(folder / _SPLITS_FILE, "splits")]
 
 
-def shards(paths: Paths) -> list[Place]:
-    """In the order given; a pattern's matches in the order of their names and numbers. An address is downloaded."""
-    found: list[Place] = []
-    for path in listed(paths):
-        if isinstance(path, Path):
-            with readable(path):
-                found += [file for match in _matches(path) for file in _inside(match)]
+def shards(sources: DataSources) -> list[Location]:
+    """Expand patterns and saved datasets, download addresses, and return each resulting table once.
+
+    Sources keep the order in which they were given. A pattern's matches are sorted by name, with 2 before 10.
+    """
+    locations: list[Location] = []
+    for source in listed(sources):
+        if isinstance(source, Path):
+            with readable(source):
+                locations += [file for match in _expand_pattern(source) for file in _expand_folder(match)]
         else:
-            found += sorted(path.files(), key=_by_number) if isinstance(path, Remote) else [path]
-    return list(dict.fromkeys(found))
+            locations += sorted(source.files(), key=_natural_order) if isinstance(source, Remote) else [source]
+    return list(dict.fromkeys(locations))
 
 
 @contextmanager
-def naming_addresses(paths: Paths) -> Iterator[None]:
-    """Around reading them. A reader knows a download by its place in the cache, which the user has never seen."""
+def addresses_in_errors(sources: DataSources) -> Iterator[None]:
+    """Add a download's address to any `InputError` that names its path in the cache, which the user has never seen."""
     try:
         yield
     except InputError as error:
-        for part in listed(paths):
-            if isinstance(part, Remote) and str(part.folder) in str(error):
+        for source in listed(sources):
+            if isinstance(source, Remote) and str(source.folder) in str(error):
                 raise InputError(
-                    f"{error} That file is the download of {part}. To fetch it anew, delete {part.folder}."
+                    f"{error} That file is the download of {source}. To download it again, delete {source.folder}."
                 ) from None
         raise
 
 
-def one_place(part: DataSource) -> Place:
-    """Where only a single table will do."""
-    if not isinstance(part, Remote):
-        return part
-    if len(files := part.files()) > 1:
-        raise InputError(f"{part}: matches {len(files)} files. Name one.")
+def one_place(source: DataSource) -> Location:
+    """Return the single table of a source. An address is downloaded, and is refused if it matches several files."""
+    if not isinstance(source, Remote):
+        return source
+    files = source.files()
+    if len(files) > 1:
+        raise InputError(f"{source}: the pattern matches {len(files)} files, but only one can be used here. Name one.")
     return files[0]
 
 
-def _by_number(path: Path) -> str:
+def _natural_order(path: Path) -> str:
+    """Return a sort key under which `part-2` comes before `part-10`."""
     return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
 
 
-def _matches(path: Path) -> list[Path]:
-    """A name that exists is never a pattern, whatever its characters."""
+def _expand_pattern(path: Path) -> list[Path]:
+    """Return the paths that match a glob pattern. A path that exists is never treated as a pattern."""
     if path.exists():
         return [path]
     base = next(parent for parent in path.parents if parent.exists())
-    if not re.search(r"[*?\[]", pattern := str(path.relative_to(base))):
+    pattern = str(path.relative_to(base))
+    if not re.search(r"[*?\[]", pattern):
         return [path]
     try:
         matches = [match for match in base.glob(pattern) if not match.name.startswith((".", "~$"))]
-    except ValueError:  # `**` within a name
+    except ValueError:  # pathlib refuses `**` inside a name
         matches = []
     if not matches:
-        raise InputError(f"{path}: no such file, and none that matches it as a pattern. Check the path.")
-    return sorted(matches, key=_by_number)
+        raise InputError(f"{path}: there is no such file, and none that matches it as a pattern. Check the path.")
+    return sorted(matches, key=_natural_order)
 
 
-def _inside(path: Path) -> list[Path]:
+def _expand_folder(path: Path) -> list[Path]:
+    """Return the data files of a saved `datasets.Dataset`, or `[path]` for a file. Any other folder is refused."""
     if not path.is_dir():
         return [path]
     if splits := saved_splits(path):
         names = ", ".join(split.name for split in splits)
-        raise InputError(f"{path}: holds the splits {names}. Name one of them, such as {splits[0]}.")
+        raise InputError(f"{path}: this folder holds the splits {names}. Name one of them, such as {splits[0]}.")
     if not is_saved_set(path):
-        raise InputError(f"{path}: is a folder. Name a file in it, or several with a pattern such as '{path}/train*'.")
-    return [path / name for name in _entries(path / _STATE, "_data_files", "filename")]
+        raise InputError(
+            f"{path}: this is a folder. Name a file in it, or several files with a pattern such as '{path}/train*'."
+        )
+    return [path / name for name in _read_entries(path / _STATE_FILE, "_data_files", "filename")]
 
 
-def _entries(path: Path, key: str, field: str | None = None) -> list[Any]:
+def _read_entries(path: Path, key: str, field: str | None = None) -> list[Any]:
+    """Return the list under `key` in a JSON file. With `field`, return that field of each entry instead."""
     try:
         return [str(entry[field]) if field else entry for entry in json.loads(read_text(path))[key]]
     except (ValueError, LookupError, TypeError):
-        raise InputError(f"{path}: is not as `save_to_disk` writes it. Save the set again.") from None
+        raise InputError(
+            f"{path}: this file does not have the content that `save_to_disk` writes. Save the dataset again."
+        ) from None

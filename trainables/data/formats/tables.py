@@ -1,83 +1,96 @@
-"""Any supported file as a stream of rows."""
+"""The entry point for reading one table: it chooses the reader for the table's format."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats import parquet as columnar
 from nlichain.trainables.data.formats.delimited import delimited_rows
-from nlichain.trainables.data.formats.excel import sheet_rows, trimmed
+from nlichain.trainables.data.formats.excel import sheet_rows, without_trailing_blanks
 from nlichain.trainables.data.formats.frames import frame_records
 from nlichain.trainables.data.formats.json_tables import json_records
-from nlichain.trainables.data.formats.locations import Frame, Place
+from nlichain.trainables.data.formats.locations import Frame, Location
+from nlichain.trainables.data.formats.parquet import COLUMNAR_SUFFIXES, columnar_records
 from nlichain.trainables.data.formats.row_types import IsHeader, Record, Row
 from nlichain.trainables.data.formats.text_files import TextFile, readable
 from nlichain.trainables.data.reading.columns import plain
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", *columnar.SUFFIXES, ".xlsx", ".gz")
-NOT_READ = (".xls", ".ods", ".zip", ".numbers")
+SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", *COLUMNAR_SUFFIXES, ".xlsx", ".gz")
+NOT_READ = (".xls", ".ods", ".zip", ".numbers")  # the suffixes of table formats that are refused
 
 
 def read_table(
-    path: Place, is_header: IsHeader, notes: list[str] | None = None, expected: Sequence[str] = ()
+    path: Location, is_header: IsHeader, notes: list[str] | None = None, expected: Sequence[str] = ()
 ) -> Iterator[Record]:
-    """Every row that is not blank. Raises NoHeader where `is_header` accepts no early row.
+    """Yield (line number, column names, cells) for each row of a table that is not blank.
 
-    JSON may leave out a missing value, so a row gets an empty cell for each `expected` column that other rows have.
+    A row of a CSV or TSV file may have fewer cells than the header has names.
+
+    Args:
+        path: A file in any supported format, or an in-memory frame.
+        is_header: Returns whether a row names the columns that the caller needs.
+        notes: A list to which warnings for the user are appended.
+        expected: Columns that a JSON row may omit. Such a row gets an empty cell, if other rows have the column.
+
+    Raises:
+        NoHeader: `is_header` accepts none of the first rows.
+        InputError: The file cannot be read or is malformed.
     """
     if isinstance(path, Frame):
         yield from frame_records(path, is_header)
         return
     notes = [] if notes is None else notes
     with readable(path):
-        if path.suffix.lower() in columnar.SUFFIXES:
-            yield from columnar.columnar_records(path, is_header)
+        if path.suffix.lower() in COLUMNAR_SUFFIXES:
+            yield from columnar_records(path, is_header)
         elif path.suffix.lower() == ".xlsx":
-            yield from _under_header(path, sheet_rows(path, is_header), notes)
+            yield from _as_records(path, sheet_rows(path, is_header), notes)
         elif path.suffix.lower() in NOT_READ:
-            raise InputError(f"{path}: {path.suffix} files are not read. Save it as .xlsx or .csv.")
+            raise InputError(f"{path}: {path.suffix} files are not supported. Save it as .xlsx or .csv.")
         else:
             file = TextFile(path)
             if file.encoding == "cp1252":
-                notes.append("not UTF-8, so read as Windows-1252")
-            if _holds_json(file):
+                notes.append("the file is not UTF-8, so it was read as Windows-1252")
+            if _is_json(file):
                 yield from json_records(file, is_header, expected)
             else:
-                yield from _under_header(path, delimited_rows(file, is_header), notes)
+                yield from _as_records(path, delimited_rows(file, is_header), notes)
 
 
-def _holds_json(file: TextFile) -> bool:
+def _is_json(file: TextFile) -> bool:
     with file.open() as stream:
         start = "".join(stream.read(4096).split())
     return start.startswith(('{"', "[{", "[[")) or bool({".json", ".jsonl"} & set(file.path.suffixes[-2:]))
 
 
-def _under_header(path: Path, rows: Iterator[Row], notes: list[str]) -> Iterator[Record]:
-    top, header = next(rows)
-    if top > 2:
-        notes.append(f"the header is on line {top}, and the lines above it are ignored")
-    header = trimmed(header)
-    width, names = len(header), [plain(name) for name in header]
+def _as_records(path: Path, rows: Iterator[Row], notes: list[str]) -> Iterator[Record]:
+    """Take the first row as the header, and yield each later row with it. A row with too many fields is refused."""
+    header_line, header = next(rows)
+    if header_line > 2:
+        notes.append(f"the header is on line {header_line}, and the lines above it are ignored")
+    header = without_trailing_blanks(header)
+    width = len(header)
+    names = [plain(name) for name in header]
     # GLUE's SNLI has one to five annotators' labels before the gold label, so its rows have 11 or 15 fields.
-    glue = names[-1] == "goldlabel" and "label1" in names
-    # Empty fields past the header are harmless if every row has them. In one row alone they may show a stray separator,
-    # unless the last column is the label, which would have been pushed into them.
-    first: tuple[int, int] | None = None
+    is_glue_snli = names[-1] == "goldlabel" and "label1" in names
+    first_row: tuple[int, int] | None = None  # its number of fields, and its line
     for line, cells in rows:
         if not "".join(cells).strip():
             continue
-        first = first or (len(cells), line)
-        if glue and width != len(cells) > names.index("label1") + 1:
-            cells = [*(*cells[:-1], *[""] * width)[: width - 1], cells[-1]]
+        first_row = first_row or (len(cells), line)
+        if is_glue_snli and len(cells) != width and len(cells) > names.index("label1") + 1:
+            padded = [*cells[:-1], *[""] * width]
+            cells = [*padded[: width - 1], cells[-1]]
         elif len(cells) > width and "".join(cells[width:]).strip():
-            raise _too_wide(path, len(cells), line, width)
-        elif len(cells) != first[0] and max(len(cells), first[0]) > width and "label" not in names[-1]:
-            raise _too_wide(path, *max(first, (len(cells), line)), width)
-        yield line, header, cells  # a row may end early: its reader knows which columns it needs
+            raise _too_many_fields(path, len(cells), line, width)
+        # Extra empty fields are harmless if every row has them. If only some rows do, a stray separator may have
+        # shifted their cells. That is ruled out if the label is last, since it would have moved into an extra field.
+        elif len(cells) != first_row[0] and max(len(cells), first_row[0]) > width and "label" not in names[-1]:
+            raise _too_many_fields(path, *max(first_row, (len(cells), line)), width)
+        yield line, header, cells
 
 
-def _too_wide(path: Path, fields: int, line: int, width: int) -> InputError:
+def _too_many_fields(path: Path, n_fields: int, line: int, width: int) -> InputError:
     return InputError(
-        f"{path}, line {line}: {fields} fields, but the header names {width}. "
-        "Put quotes around text that holds the separator, or name the extra column."
+        f"{path}, line {line}: this row has {n_fields} fields, but the header has {width}. "
+        "Put quotes around text that contains the separator, or add the extra column to the header."
     )

@@ -1,43 +1,47 @@
-"""Opening a user's file as text, within the stated limits."""
+"""Reading and writing a user's text files: encodings, gzip, size limits, and messages for unreadable files."""
 
 import errno
 import gzip
 import io
-import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, TextIO, cast
 
 from charset_normalizer import from_bytes
 
+from nlichain.trainables.common.drafts import atomically
 from nlichain.trainables.common.errors import InputError, RunError
-from nlichain.trainables.data.formats.locations import Place, line_in
+from nlichain.trainables.data.formats.locations import Location, line_in
 
 MAX_ROW_CHARACTERS = 1_000_000
 MAX_FILE_BYTES = 8 * 2**30
-MAX_PACKING_RATIO = 100
-ALWAYS_UNPACKED_BYTES = 256 * 2**20
+MAX_COMPRESSION_RATIO = 100
+ALWAYS_ALLOWED_BYTES = 256 * 2**20  # the uncompressed size that is accepted at any compression ratio
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference: valid UTF-8 is nearly always valid cp1252 too
-_BLOCK = 2**20
+_BLOCK_BYTES = 2**20
 
 
-def check_size(path: Path, unpacked: int) -> None:
-    limit = min(MAX_FILE_BYTES, max(ALWAYS_UNPACKED_BYTES, MAX_PACKING_RATIO * path.stat().st_size))
-    if unpacked > limit:
+def check_size(path: Path, uncompressed_bytes: int) -> None:
+    """Raise `InputError` if a file's content is too large, either in itself or relative to the file's size on disk."""
+    limit = min(MAX_FILE_BYTES, max(ALWAYS_ALLOWED_BYTES, MAX_COMPRESSION_RATIO * path.stat().st_size))
+    if uncompressed_bytes > limit:
         raise InputError(
-            f"{path}: holds more than the limit of {limit // 2**20:,} MB (8 GB a file; a packed file may unpack to "
-            f"256 MB, or to {MAX_PACKING_RATIO} times its size). Unpack it yourself, or use a part of it."
+            f"{path}: the content is larger than the limit of {limit // 2**20:,} MB. A file may hold 8 GB, and a "
+            f"compressed file may expand to 256 MB or to {MAX_COMPRESSION_RATIO} times its size, whichever is more. "
+            "Decompress the file yourself, or use a part of it."
         )
 
 
-class TooLong(InputError):
-    pass
+class RowTooLong(InputError):
+    """A row has more than `MAX_ROW_CHARACTERS` characters."""
 
 
-def too_long(path: Place, line: int) -> InputError:
-    return TooLong(
+def row_too_long(path: Location, line: int) -> RowTooLong:
+    """Return the error for a row that has more than `MAX_ROW_CHARACTERS` characters."""
+    return RowTooLong(
         f"{line_in(path, line)}: a row is longer than the limit of {MAX_ROW_CHARACTERS:,} characters. "
         "Put one pair in each row."
     )
@@ -45,17 +49,21 @@ def too_long(path: Place, line: int) -> InputError:
 
 @contextmanager
 def readable(path: Path) -> Iterator[None]:
-    """Turn the ways in which a file can be unreadable into a message."""
+    """Convert any error from opening, decompressing or decoding `path` inside the block to an `InputError`."""
     try:
         yield
     except FileNotFoundError:
-        raise InputError(f"{path}: no such file. Check the path.") from None
+        raise InputError(f"{path}: no such file exists. Check the path.") from None
     except IsADirectoryError:
-        raise InputError(f"{path}: is a folder. Name a file in it.") from None
+        raise InputError(f"{path}: this is a folder. Name a file in it.") from None
     except UnicodeError:
-        raise InputError(f"{path}: is not UTF-8, UTF-16 or Windows-1252 text throughout. Save it as UTF-8.") from None
+        raise InputError(
+            f"{path}: the file is not UTF-8, UTF-16 or Windows-1252 text throughout. Save it as UTF-8."
+        ) from None
     except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: cannot be read ({error}). Check its permissions, or copy it again.") from None
+        raise InputError(
+            f"{path}: the file cannot be read ({error}). Check its permissions, or copy it again."
+        ) from None
 
 
 def _open_bytes(path: Path) -> IO[bytes]:
@@ -63,72 +71,84 @@ def _open_bytes(path: Path) -> IO[bytes]:
 
 
 class TextFile:
-    """A text file that can be streamed several times, in constant memory. Use it inside `readable`."""
+    """A text file with a detected encoding, which can be streamed several times in constant memory.
+
+    It may be compressed with gzip. Create and use it inside `readable`, which turns its errors into messages.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        matches = from_bytes(self._measure(), cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
+        matches = from_bytes(self._scan(), cp_isolation=ENCODINGS, threshold=100, preemptive_behaviour=False)
         possible = [name for name in ENCODINGS if any(name in match.could_be_from_charset for match in matches)]
         if not possible:
             raise UnicodeError
         self.encoding = possible[0].replace("utf_8", "utf_8_sig")
 
-    def _measure(self) -> bytes:
-        """Hold the file to the size limit before any of it is parsed. Returns its first block that is not ASCII."""
+    def _scan(self) -> bytes:
+        """Check the file's uncompressed size, and return a sample from which to detect the encoding.
+
+        The sample is the first block that is not pure ASCII, if there is one.
+        """
         check_size(self.path, self.path.stat().st_size)
-        sample, size = b"", 0
+        sample = b""
+        size = 0
         with _open_bytes(self.path) as stream:
-            while block := stream.read(_BLOCK):
+            while block := stream.read(_BLOCK_BYTES):
                 if sample.isascii():
-                    while not block[-2:].isascii() and len(block) < _BLOCK + 4096 and (more := stream.read(2)):
-                        block += more  # end on a whole character
-                    sample = block if not block.isascii() else block[:256]
+                    while not block[-2:].isascii() and len(block) < _BLOCK_BYTES + 4096 and (more := stream.read(2)):
+                        block += more  # so that the sample does not end inside a character
+                    sample = block[:256] if block.isascii() else block
                 size += len(block)
                 check_size(self.path, size)
         return sample
 
     def open(self) -> TextIO:
+        """Open the file as text, from its beginning."""
         return io.TextIOWrapper(_open_bytes(self.path), encoding=self.encoding)
 
     def lines(self) -> Iterator[str]:
+        """Yield each line with its line break. Raise `InputError` for a line that is too long or contains NUL."""
         with self.open() as stream:
-            number = 0
-            while line := stream.readline(MAX_ROW_CHARACTERS + 1):
-                number += 1
+            for number, line in enumerate(iter(partial(stream.readline, MAX_ROW_CHARACTERS + 1), ""), 1):
                 if len(line) > MAX_ROW_CHARACTERS:
-                    raise too_long(self.path, number)
+                    raise row_too_long(self.path, number)
                 if "\0" in line:
                     raise InputError(
-                        f"{self.path}, line {number}: holds a NUL character, as binary files and UTF-16 without a "
-                        "byte-order mark do. Save it as UTF-8 text."
+                        f"{self.path}, line {number}: this line contains a NUL character, so the file is probably "
+                        "binary, or UTF-16 without a byte-order mark. Save it as UTF-8 text."
                     )
                 yield line
 
 
 def read_text(path: Path) -> str:
-    """A whole text file."""
+    """Return the entire content of a text file in any supported encoding. Raise `InputError` if it is unreadable."""
     with readable(path), TextFile(path).open() as stream:
         return stream.read()
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
-    """Write a text file that appears whole or not at all."""
-    draft = path.absolute().parent / f".{uuid.uuid4().hex}.part"
+    """Yield a UTF-8 text stream whose content replaces `path` atomically if the block succeeds.
+
+    Missing folders are created. A device or a pipe, such as /dev/stdout, is written directly.
+
+    Raises:
+        InputError: The file cannot be created.
+        RunError: A write fails, for example because the disk is full.
+    """
     try:
-        if path.is_dir():
-            raise IsADirectoryError(errno.EISDIR, "it is a folder")
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        in_place = path.exists() and not path.is_file()  # such as /dev/stdout
-        stream = (path if in_place else draft).open("w", encoding="utf-8", newline="")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be written ({error.strerror}). Choose another --out.") from None
-    try:
-        with stream:
+        with ExitStack() as stack:
+            try:
+                if path.is_dir():
+                    raise IsADirectoryError(errno.EISDIR, "it is a folder")
+                path.parent.mkdir(parents=True, exist_ok=True)
+                is_device = path.exists() and not path.is_file()
+                target = path if is_device else stack.enter_context(atomically(path))
+                stream = stack.enter_context(target.open("w", encoding="utf-8", newline=""))
+            except OSError as error:
+                raise InputError(
+                    f"{path}: the file cannot be written ({error.strerror}). Choose another --out."
+                ) from None
             yield stream
-        if not in_place:
-            draft.replace(path)
     except OSError as error:
-        raise RunError(f"Cannot write {path}: {error.strerror}.") from None
-    finally:
-        draft.unlink(missing_ok=True)
+        raise RunError(f"Cannot write {path}: {error.strerror}. Fix this and run the same command again.") from None

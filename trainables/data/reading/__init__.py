@@ -1,1 +1,1 @@
-"""Turns the rows of a table into pairs: columns, label names, row filters and ids."""
+"""Conversion of a table's rows to labelled pairs: finding columns, reading labels, filtering rows and assigning ids."""

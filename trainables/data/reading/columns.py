@@ -1,4 +1,4 @@
-"""Which column is which."""
+"""Finding which column of a table holds the premise, the hypothesis, the label, the id, the group and the annotator."""
 
 import re
 import unicodedata
@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.cells import Inner
-from nlichain.trainables.data.formats.locations import Place, line_in
+from nlichain.trainables.data.formats.cells import NestedName
+from nlichain.trainables.data.formats.locations import Location, line_in
 
+# The recognised column names, in order of preference.
 TEXT_NAMES = (
     ("premise", "hypothesis"),
     ("sentence1", "sentence2"),
@@ -19,150 +20,149 @@ TEXT_NAMES = (
 )
 ROLE_NAMES = {
     "label": (
-        "gold_label",
-        "label",
-        "labels",
-        "entailment_judgment",
-        "entailment_label",
-        "entailment",
-        "annotator_labels",
+        "gold_label", "label", "labels", "entailment_judgment", "entailment_label", "entailment", "annotator_labels",
         "label.responses",
     ),
     "id": ("pair_id", "id", "uid", "idx", "index"),
     "group": ("group", "patient_id", "patient", "subject_id", "document_id", "doc_id"),
     "annotator": (
-        *(
-            "annotator",
-            "annotator_id",
-            "annotator_name",
-            "annotated_by",
-            "completed_by",
-            "annotation_agent",
-            "rater",
-            "rater_id",
-        ),
-        *("worker_id", "labeler", "labeller", "labeler_id", "coder", "coder_id", "reviewer", "reviewer_id"),
+        "annotator", "annotator_id", "annotator_name", "annotated_by", "completed_by", "annotation_agent", "rater",
+        "rater_id", "worker_id", "labeler", "labeller", "labeler_id", "coder", "coder_id", "reviewer", "reviewer_id",
     ),
-}
-ROLES = ("premise", "hypothesis", *ROLE_NAMES)
-_PLAIN = {role: [re.sub("[_.]", "", name) for name in names] for role, names in ROLE_NAMES.items()}
-_OF_LABELS = ("label", "annotator")
-_PATIENT = re.compile(
+}  # fmt: skip
+TEXT_ROLES = ("premise", "hypothesis")
+ROLES = (*TEXT_ROLES, *ROLE_NAMES)
+PLAIN_ROLE_NAMES = {role: [re.sub("[_.]", "", name) for name in names] for role, names in ROLE_NAMES.items()}
+_PATIENT_COLUMN = re.compile(
     r".*(patient|participant|subject|person|encounter|admission|hadm|visit|stay|case|medicalrecord|nhs)"
     r"_?(id|identifier|no|nr|num|number|key|code)|.*(patient|mrn)|mrn.*|(pat|pt|p)(id|no|num)|participant|subject"
 )
 
 
 def plain(name: str) -> str:
-    """A column name without its case, spaces and punctuation: `pairID`, `pair_ID` and `Pair ID` are one name."""
+    """Return a column name in lower case without spaces or punctuation, so that `pairID` matches `Pair ID`."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).lower())
 
 
 def looks_like_patient(name: str) -> bool:
-    return _PATIENT.fullmatch(plain(name)) is not None
+    """Return whether a column's name suggests that it identifies a patient, a participant or a visit."""
+    return _PATIENT_COLUMN.fullmatch(plain(name)) is not None
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What the user said about a file: `columns:`, `labels:`, `where:`, and other columns to keep."""
+    """The options for reading a table of pairs. Most come from the user's `columns:`, `labels:` and `where:`.
+
+    Attributes:
+        columns: The column name for each role that the user assigned. The roles are listed in `ROLES`.
+        labels: The meaning of each label name that the user mapped.
+        keep: Further columns, whose values are copied to `Pair.extra`.
+        optional: Roles that fall back to a recognised name if the column given in `columns` is absent.
+        where: The accepted values of each filtered column. Rows with any other value are left out.
+        watch: Columns by which another split filters its rows. Several values in one of them cause a warning.
+        literal: The spellings, such as `n` or `na`, to keep as classes of their own instead of reading them as
+            synonyms or missing values. With None, the other label names in the set decide.
+        labels_yield: What to do if `labels` contradicts the class names in the file's metadata: use the file's
+            names (True), or raise an error (False).
+    """
 
     columns: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     keep: tuple[str, ...] = ()
-    optional: tuple[str, ...] = ()  # roles for which a recognised name will do where the named column is absent
-    where: Mapping[str, Sequence[str]] = field(default_factory=dict)  # column -> the values of the rows to read
-    watch: tuple[str, ...] = ()  # columns by which another split picks its rows
-    literal: frozenset[str] | None = None  # as `meaning_of` takes it; None where the set's own names should decide
-    labels_yield: bool = False  # whether a file's own names for its class numbers go over `labels`
+    optional: tuple[str, ...] = ()
+    where: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    watch: tuple[str, ...] = ()
+    literal: frozenset[str] | None = None
+    labels_yield: bool = False
 
     @property
-    def named(self) -> list[str]:
-        """The columns that the user named, other than those of the texts."""
+    def expected_columns(self) -> list[str]:
+        """Return the columns that the user named in `columns` or `where`, except for the premise and the hypothesis."""
         return [*(name for role, name in self.columns.items() if role in ROLE_NAMES), *self.where]
 
+    @property
+    def required_columns(self) -> dict[str, str]:
+        """Return the entries of `columns` whose roles are not optional."""
+        return {role: name for role, name in self.columns.items() if role not in self.optional}
+
     def _text_names(self, names: Sequence[str]) -> tuple[str, str] | None:
-        required = {role: name for role, name in self.columns.items() if role not in self.optional}
-        for named, (premise, hypothesis) in product((self.columns, required), TEXT_NAMES):
-            found = plain(named.get("premise", premise)), plain(named.get("hypothesis", hypothesis))
-            if found[0] in names and found[1] in names and found[0] != found[1]:
-                return found
+        """Return which of the normalised `names` are the premise and the hypothesis, or None if either is absent."""
+        for assigned, defaults in product((self.columns, self.required_columns), TEXT_NAMES):
+            premise = plain(assigned.get("premise", defaults[0]))
+            hypothesis = plain(assigned.get("hypothesis", defaults[1]))
+            if premise in names and hypothesis in names and premise != hypothesis:
+                return premise, hypothesis
         return None
 
     def is_header(self, cells: Sequence[str]) -> bool:
+        """Return whether a row names both a premise column and a hypothesis column."""
         return self._text_names([plain(cell[:200]) for cell in cells]) is not None
 
-    def locate(self, header: Sequence[str], path: Place, line: int) -> dict[str, int]:
-        """Role -> position, for the roles that this header has."""
-        premise, hypothesis = (plain(header[at]) for at in self.locate_texts(header, path, line))
+    def locate(self, header: Sequence[str], path: Location, line: int) -> dict[str, int]:
+        """Return the column index of each role that the header has. `path` and `line` are for error messages."""
+        premise, hypothesis = (plain(header[index]) for index in self.locate_texts(header, path, line))
         return self.locate_others(header, path, line, {"premise": premise, "hypothesis": hypothesis})
 
-    def locate_texts(self, header: Sequence[str], path: Place, line: int) -> tuple[int, int]:
+    def locate_texts(self, header: Sequence[str], path: Location, line: int) -> tuple[int, int]:
+        """Return the column indices of the premise and the hypothesis. Each must occur exactly once."""
         names = [plain(cell) for cell in header]
-        if (text := self._text_names(names)) is None:
-            raise InputError(f"{line_in(path, line)}: {self._lacking(header)}")
-        for name in (name for name in text if names.count(name) > 1):
-            raise _twice(name, path, line)
-        return names.index(text[0]), names.index(text[1])
+        text_names = self._text_names(names)
+        if text_names is None:
+            raise InputError(
+                f"{line_in(path, line)}: this row lacks the premise or the hypothesis{found_names(header)}. Add the "
+                "missing text, or remove the row."
+            )
+        return _only_index(names, text_names[0], path, line), _only_index(names, text_names[1], path, line)
 
-    def locate_others(self, header: Sequence[str], path: Place, line: int, chosen: dict[str, str]) -> dict[str, int]:
-        """The same, where the texts' columns are `chosen`, or there are none."""
-        outer = {plain(cell) for cell in header if not isinstance(cell, Inner)}
-        asked = {*map(plain, self.columns.values()), *chosen.values()} - outer
-        names = [plain(cell) if not isinstance(cell, Inner) or plain(cell) in asked else "" for cell in header]
-        for role, known in _PLAIN.items():
-            required = role in self.columns and role not in self.optional
-            if role == "label" and {"accept", "answer"} <= set(names):  # what was chosen in Prodigy's `choice` view
-                known = ["accept", *known]
-            wanted = [*([plain(self.columns[role])] if role in self.columns else []), *([] if required else known)]
-            if role == "annotator" and "inputhash" in names:  # Prodigy, before it had `_annotator_id`
-                wanted += ["sessionid"] * (not required)
-            if found := next((name for name in wanted if name in names), None):
-                chosen[role] = found
-            elif required and (
-                role not in _OF_LABELS or not set(_PLAIN["label"]).isdisjoint(names)
-            ):  # a test file may have no labels
+    def locate_others(self, header: Sequence[str], path: Location, line: int, chosen: dict[str, str]) -> dict[str, int]:
+        """Find the label, id, group and annotator columns, and return the column index of each role that is present.
+
+        `chosen` holds the normalised names of the premise and hypothesis columns, whose indices are returned too. It
+        is empty for a table without text.
+        """
+        top_level = {plain(cell) for cell in header if not isinstance(cell, NestedName)}
+        requested = {*map(plain, self.columns.values()), *chosen.values()} - top_level
+        names = [plain(cell) if not isinstance(cell, NestedName) or plain(cell) in requested else "" for cell in header]
+        has_labels = not set(PLAIN_ROLE_NAMES["label"]).isdisjoint(names)
+        for role, recognised in PLAIN_ROLE_NAMES.items():
+            if role == "label" and {"accept", "answer"} <= set(names):  # the selection in Prodigy's `choice` view
+                recognised = ["accept", *recognised]
+            if role == "annotator" and "inputhash" in names:  # versions of Prodigy without `_annotator_id`
+                recognised = [*recognised, "sessionid"]
+            required = role in self.required_columns
+            candidates = [plain(self.columns[role])] if role in self.columns else []
+            if not required:
+                candidates += recognised
+            if match := next((name for name in candidates if name in names), None):
+                chosen[role] = match
+            elif required and (has_labels or role not in ("label", "annotator")):  # a test file may have no labels
                 raise InputError(
-                    f"{line_in(path, line)}: no column '{self.columns[role]}' for the {role}{listing(header)}. "
-                    "Correct `columns:`."
+                    f"{line_in(path, line)}: there is no column '{self.columns[role]}' for the {role}"
+                    f"{found_names(header)}. Correct the name in `columns:`."
                 )
-        for role, name in chosen.items():
-            if names.count(name) > 1 and role != "annotator":
-                raise _twice(name, path, line)
-        return {role: names.index(name) for role, name in chosen.items()}
+        return {
+            role: names.index(name) if role == "annotator" else _only_index(names, name, path, line)
+            for role, name in chosen.items()
+        }
 
-    def _lacking(self, header: Sequence[str]) -> str:
-        return f"this row lacks the premise or the hypothesis{listing(header)}. Add it, or remove the row."
 
-    def no_header(self, first_row: Sequence[str], named: bool) -> str:
-        """`named`: whether the format names its columns, and has no first line."""
-        wanted = " and ".join(f"'{self.columns.get(role, role)}'" for role in ROLES[:2])
-        cause = "lacks the columns" if named else "no header names the columns"
-        line = "" if named else "add a first line such as `premise,hypothesis,label`, or "
-        return (
-            f"{cause} {wanted}{listing(first_row)}. The columns need naming: {line}say which is which with "
-            "`columns: {premise: NAME, hypothesis: NAME, label: NAME}` (on the command line, --column premise=NAME)."
+def _only_index(names: list[str], name: str, path: Location, line: int) -> int:
+    """Return the index of a column name. Raise `InputError` if two columns have that name."""
+    if names.count(name) > 1:
+        raise InputError(
+            f"{line_in(path, line)}: two columns are named '{name}'. Rename the one that should not be used."
         )
-
-    def lacks_columns(self, names: Sequence[str]) -> str:
-        """Of a frame."""
-        wanted = " and ".join(f"'{self.columns.get(role, role)}'" for role in ROLES[:2])
-        return (
-            f"lacks the columns {wanted}. It has {named_in_full(names)}. Rename them, or say which is which with "
-            "`columns={'premise': NAME, 'hypothesis': NAME}`."
-        )
+    return names.index(name)
 
 
-def named_in_full(names: Sequence[str]) -> str:
-    """A frame's columns. Their names are never a row of text, so all can be shown."""
-    return (", ".join(repr(name[:60]) for name in names[:100]) or "none") + " and more" * (len(names) > 100)
+def frame_column_list(names: Sequence[str]) -> str:
+    """Format up to 100 column names of a frame for a message. Unlike a file's first row, they are never data."""
+    listed = ", ".join(repr(name[:60]) for name in names[:100]) or "none"
+    return f"{listed} and more" if len(names) > 100 else listed
 
 
-def _twice(name: str, path: Place, line: int) -> InputError:
-    return InputError(f"{line_in(path, line)}: two columns are named '{name}'. Rename the one not to use.")
-
-
-def listing(cells: Sequence[str]) -> str:
-    """The column names, for a message. A row that looks like sentences may be patient text, and is left out."""
+def found_names(cells: Sequence[str]) -> str:
+    """Return " (found: a, b, c)" for a message, or "" if the cells look like sentences, which may be patient text."""
     if not cells or any(len(cell) > 30 or len(cell.split()) > 2 for cell in cells):
         return ""
     return f" (found: {', '.join(cell.strip() for cell in cells[:20])})"

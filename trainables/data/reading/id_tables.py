@@ -1,97 +1,122 @@
-"""Tables without text, joined to pairs by id: labels and categories."""
+"""Readers of tables without text that are joined to pairs by id: files of labels, and files of categories."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.annotations.ballots import BallotBox
+from nlichain.trainables.data.annotations.ballots import BallotParser
 from nlichain.trainables.data.annotations.votes import Ballot
-from nlichain.trainables.data.formats.cells import NotText, key, shown
-from nlichain.trainables.data.formats.locations import Place, line_in
+from nlichain.trainables.data.formats.cells import UnusableCell, cell_key, shown
+from nlichain.trainables.data.formats.locations import Location, line_in
 from nlichain.trainables.data.formats.row_types import IsHeader, NoHeader, Record
 from nlichain.trainables.data.formats.tables import read_table
-from nlichain.trainables.data.reading.columns import ROLE_NAMES, Layout, listing, plain
-from nlichain.trainables.data.reading.label_names import Naming
-from nlichain.trainables.data.reading.pair_stream import not_text
+from nlichain.trainables.data.reading.columns import ROLE_NAMES, Layout, found_names, plain
+from nlichain.trainables.data.reading.label_names import LabelReader
+from nlichain.trainables.data.reading.pair_stream import unusable_cell_error
 
 
-def _header_with(ids: Sequence[str], wanted: Sequence[str]) -> IsHeader:
-    """With one of `ids`, and one of `wanted` or, without any, some other column."""
+def _header_with(*alternatives: Sequence[str]) -> IsHeader:
+    """Return a test for a header that has at least two columns, and one name from each list of `alternatives`."""
 
     def is_header(cells: Sequence[str]) -> bool:
         names = {plain(cell[:200]) for cell in cells}
-        return len(names) > 1 and all(not own or not names.isdisjoint(map(plain, own)) for own in (ids, wanted))
+        return len(names) > 1 and all(not names.isdisjoint(map(plain, accepted)) for accepted in alternatives)
 
     return is_header
 
 
-def _records(path: Place, is_header: IsHeader, example: str, expected: Sequence[str] = ()) -> Iterator[Record]:
+def _records(path: Location, is_header: IsHeader, example: str, expected: Sequence[str] = ()) -> Iterator[Record]:
+    """Yield the table's rows, padded to the header's length. `example` is a valid header, for error messages."""
     try:
         for line, header, cells in read_table(path, is_header, expected=expected):
             if not is_header(header):
-                raise InputError(f"{line_in(path, line)}: this row lacks one of `{example}`{listing(header)}. Add it.")
+                raise InputError(
+                    f"{line_in(path, line)}: this row lacks one of the columns `{example}`{found_names(header)}. "
+                    "Add the missing column."
+                )
             yield line, header, [*cells, *[""] * (len(header) - len(cells))]
     except NoHeader as error:
-        what = "the columns" if error.named else "a first line such as"
-        raise InputError(f"{path}: needs {what} `{example}`{listing(error.first_row)}. Add what it lacks.") from None
+        needed = "the columns" if error.named else "a first line such as"
+        raise InputError(
+            f"{path}: the table needs {needed} `{example}`{found_names(error.first_row)}. Add or rename the columns."
+        ) from None
 
 
-def _twice(path: Place, line: int, own: str, more: str = "") -> InputError:
-    return InputError(f"{line_in(path, line)}: id {own} stands twice, with different values. Keep one{more}.")
+def _conflicting_id(path: Location, line: int, pair_id: str, alternative: str = "") -> InputError:
+    return InputError(
+        f"{line_in(path, line)}: id {pair_id} appears twice, with different values. Keep one of the rows{alternative}."
+    )
 
 
-def read_by_id(path: Place) -> dict[str, dict[str, str]]:
-    """id -> column name -> cell."""
+def read_by_id(path: Location) -> dict[str, dict[str, str]]:
+    """Read a table that has an id column, and return {id: {column name: value}} for its other columns."""
     table: dict[str, dict[str, str]] = {}
-    for line, header, cells in _records(path, _header_with(ROLE_NAMES["id"], ()), "pair_id,category"):
+    for line, header, cells in _records(path, _header_with(ROLE_NAMES["id"]), "pair_id,category"):
         row = {name.strip(): shown(cell) for name, cell in zip(header, cells, strict=False)}
-        own = row.pop(next(name for known in ROLE_NAMES["id"] for name in row if plain(name) == plain(known)))
-        if table.setdefault(own, row) != row:
-            raise _twice(path, line, own)
+        pair_id = row.pop(next(name for known in ROLE_NAMES["id"] for name in row if plain(name) == plain(known)))
+        if table.setdefault(pair_id, row) != row:
+            raise _conflicting_id(path, line, pair_id)
     return table
 
 
 @dataclass(frozen=True)
 class LabelFile:
-    ballots: dict[str, list[Ballot]]  # by id
-    groups: dict[str, str]  # the same; empty where a row has none
+    """The content of a table that gives labels by pair id.
+
+    Attributes:
+        ballots: The annotations of each id.
+        groups: The group of each id, or "" if its row has none.
+        header: The table's column names.
+        group_column: The name of the group column, if there is one.
+        naming: The reader of the labels, which knows the name to display for each.
+    """
+
+    ballots: dict[str, list[Ballot]]
+    groups: dict[str, str]
     header: Sequence[str]
     group_column: str | None
-    naming: Naming
+    naming: LabelReader
 
 
-def read_labels(path: Place, layout: Layout) -> LabelFile:
-    """An id may have several rows where a column says whose each is."""
-    named = {role: [name] for role, name in layout.columns.items() if role not in layout.optional}
-    ids, labels = (named.get(role, ROLE_NAMES[role]) for role in ("id", "label"))
-    example = f"{ids[0]},{layout.columns.get('label', 'label')}"
-    ballots, groups, naming = defaultdict[str, list[Ballot]](list), dict[str, str](), Naming(layout)
-    current: Sequence[str] = ()
-    at: dict[str, int] = {}
-    box = BallotBox(path, is_header := _header_with(ids, labels), layout, naming)
-    for line, header, cells in _records(path, is_header, example, layout.named):
-        if header is not current:
-            current, at = header, layout.locate_others(header, path, line, {})
-            read = box.reader(header, at)
-        said: dict[str, str] = {}
+def read_labels(path: Location, layout: Layout) -> LabelFile:
+    """Read a table of ids and labels. Rows of one id may have different labels only if there is an annotator column."""
+    required = {role: [name] for role, name in layout.required_columns.items()}
+    id_names, label_names = (required.get(role, ROLE_NAMES[role]) for role in ("id", "label"))
+    is_header = _header_with(id_names, label_names)
+    example = f"{id_names[0]},{layout.columns.get('label', 'label')}"
+    label_reader = LabelReader(layout)
+    parser = BallotParser(path, is_header, layout, label_reader)
+    ballots: dict[str, list[Ballot]] = defaultdict(list)
+    groups: dict[str, str] = {}
+    current_header: Sequence[str] = ()
+    columns: dict[str, int] = {}
+    for line, header, cells in _records(path, is_header, example, layout.expected_columns):
+        if header is not current_header:
+            current_header = header
+            columns = layout.locate_others(header, path, line, {})
+            read_ballot = parser.for_header(header, columns)
         try:
-            for role in at.keys() - {"label", "annotator"}:
-                said[role] = key(cells[at[role]])
-            if said["id"] == header[at["id"]]:  # the header again, as in files that were joined
+            role = "id"  # names the column in the error below
+            pair_id = cell_key(cells[columns[role]])
+            role = "group"
+            group = cell_key(cells[columns[role]]) if role in columns else ""
+            if pair_id == header[columns["id"]]:  # a repeated header, as in concatenated files
                 continue
             role = "label"
-            ballot = read(cells, line) if read else Ballot(naming.meanings(cells[at["label"]], path, line))
-        except NotText as holds:
-            raise not_text(path, line, header[at[role]], role, holds) from None
-        own, meanings = said["id"], ballot.labels
-        differs = groups.setdefault(own, said.get("group", "")) != said.get("group", "")
-        if differs or (
-            "annotator" not in at and any(each.labels not in ((), meanings) for each in ballots[own] if meanings)
-        ):
-            raise _twice(path, line, own, ", or add a column `annotator` to put them to a vote")
-        if "annotator" in at or ballot not in ballots[own]:
-            ballots[own].append(ballot)
-    if layout.literal is None and naming.ambiguous:
-        return read_labels(path, replace(layout, literal=naming.ambiguous))
-    return LabelFile(dict(ballots), groups, current, current[at["group"]].strip() if "group" in at else None, naming)
+            if read_ballot:
+                ballot = read_ballot(cells, line)
+            else:
+                ballot = Ballot(label_reader.meanings(cells[columns[role]], path, line))
+        except UnusableCell as error:
+            raise unusable_cell_error(path, line, header[columns[role]], role, error) from None
+        has_annotator = "annotator" in columns
+        conflicts = (other.labels not in ((), ballot.labels) for other in ballots[pair_id] if ballot.labels)
+        if groups.setdefault(pair_id, group) != group or (not has_annotator and any(conflicts)):
+            raise _conflicting_id(path, line, pair_id, ", or add a column `annotator` to decide by majority vote")
+        if has_annotator or ballot not in ballots[pair_id]:
+            ballots[pair_id].append(ballot)
+    if layout.literal is None and label_reader.own_classes:
+        return read_labels(path, replace(layout, literal=label_reader.own_classes))
+    group_column = current_header[columns["group"]].strip() if "group" in columns else None
+    return LabelFile(dict(ballots), groups, current_header, group_column, label_reader)

@@ -1,13 +1,13 @@
-"""The labels of one set: what each cell means, and what to call it."""
+"""The reader of one set's label column. It maps each cell to meanings and remembers the user's name for each."""
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.cells import Cell, ClassName, opinions
-from nlichain.trainables.data.formats.locations import Place, line_in
+from nlichain.trainables.data.formats.cells import Cell, ClassName, cell_labels
+from nlichain.trainables.data.formats.locations import Location, line_in
 from nlichain.trainables.data.labels import (
     ENTAILMENT,
     SYNONYMS,
-    ambiguous,
     display_names,
+    infer_own_classes,
     is_missing,
     label_name,
     meaning_of,
@@ -17,84 +17,112 @@ from nlichain.trainables.data.reading.columns import Layout
 MAX_LABELS = 50
 
 
-def checked(cell: str, path: Place, line: int) -> str:
+def valid_unicode(text: str, path: Location, line: int) -> str:
+    """Return `text` unchanged, or raise `InputError` if it contains an unpaired surrogate, which JSON allows."""
     try:
-        cell.encode()
+        text.encode()
     except UnicodeError:
-        raise InputError(f"{line_in(path, line)}: holds half of a \\u escape pair. Remove it.") from None
-    return cell
+        raise InputError(
+            f"{line_in(path, line)}: this row contains a \\u escape that is only half of a Unicode surrogate pair. "
+            "Remove that escape."
+        ) from None
+    return text
 
 
-class Naming:
+class LabelReader:
+    """Converts the label cells of one set to meanings, and records which label names occur.
+
+    Attributes:
+        cache: The result of `meanings` for each string cell that has been read.
+        from_metadata: Whether any class number was named by the file's metadata.
+    """
+
     def __init__(self, layout: Layout) -> None:
         self._mapping = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
-        self._literal, self._yields = layout.literal or (), layout.labels_yield
-        self._seen: dict[str, str] = {}  # name -> meaning
-        self._missing: set[str] = set()
-        self.known: dict[str, tuple[str, ...]] = {}  # what `meanings` gave, by the cell as typed
+        self._layout = layout
+        self._meaning_by_name: dict[str, str] = {}
+        self._missing_names: set[str] = set()
+        self._n_one_hot_cells = self._n_other_cells = 0
+        self.cache: dict[str, tuple[str, ...]] = {}
         self.from_metadata = False
-        self._marks, self._others = 0, 0  # cells with a 1 among 0s, and with any other labels
 
     @property
     def names(self) -> dict[str, str]:
-        return display_names(self._seen, self._mapping)
+        """Return the name to display for each meaning that has been read."""
+        return display_names(self._meaning_by_name, self._mapping)
 
     @property
-    def ambiguous(self) -> frozenset[str]:
-        return ambiguous({*self._seen, *self._missing}, self._mapping)
+    def own_classes(self) -> frozenset[str]:
+        """Return the names that should be classes of their own, judging by the other names that have been read."""
+        return infer_own_classes({*self._meaning_by_name, *self._missing_names}, self._mapping)
 
     @property
-    def one_hot(self) -> bool:
-        return self._marks > 1 and not self._others
+    def is_one_hot(self) -> bool:
+        """Return whether every labelled cell so far, and more than one, was a one-hot vector such as [0, 1, 0]."""
+        return self._n_one_hot_cells > 1 and not self._n_other_cells
 
-    def meanings(self, cell: Cell, path: Place, line: int) -> tuple[str, ...]:
-        """One for each opinion in the cell: none where the label is missing. Raises NotText."""
-        if isinstance(cell, str) and cell in self.known:
-            return self.known[cell]
-        said = opinions(cell)
-        found = tuple(meaning for each in said if (meaning := self._meaning(each, path, line)))
-        if len(said) > 1 and sorted(map(label_name, said)) == ["0"] * (len(said) - 1) + ["1"]:
-            self._marks += 1
-        else:
-            self._others += bool(found)
+    def meanings(self, cell: Cell, path: Location, line: int) -> tuple[str, ...]:
+        """Return the meaning of each label in a cell, leaving out missing values.
+
+        Raises:
+            UnusableCell: The cell holds something other than labels.
+        """
+        if isinstance(cell, str) and cell in self.cache:
+            return self.cache[cell]
+        labels = cell_labels(cell)
+        meanings = tuple(meaning for label in labels if (meaning := self._meaning(label, path, line)))
+        if len(labels) > 1 and sorted(map(label_name, labels)) == ["0"] * (len(labels) - 1) + ["1"]:
+            self._n_one_hot_cells += 1
+        elif meanings:
+            self._n_other_cells += 1
         if isinstance(cell, str):
-            self.known[cell] = found
-        return found
+            self.cache[cell] = meanings
+        return meanings
 
-    def _meaning(self, cell: str, path: Place, line: int) -> str | None:
-        name = label_name(checked(cell, path, line))
-        if isinstance(cell, ClassName):
-            name = self._of_class(cell, name, path)
-        if is_missing(name, self._mapping, self._literal):
-            self._missing.add(name)
+    def _meaning(self, label: str, path: Location, line: int) -> str | None:
+        """Return the meaning of one label, or None if it is a missing value."""
+        name = label_name(valid_unicode(label, path, line))
+        if isinstance(label, ClassName):
+            name = self._number_or_name(label, name, path)
+        own_classes = self._layout.literal or ()
+        if is_missing(name, self._mapping, own_classes):
+            self._missing_names.add(name)
             return None
-        self._seen[name] = meaning_of(name, self._mapping, self._literal)
-        if len(self._seen) > MAX_LABELS or len(name) > 60:
+        self._meaning_by_name[name] = meaning_of(name, self._mapping, own_classes)
+        if len(self._meaning_by_name) > MAX_LABELS or len(name) > 60:
             raise InputError(
                 f"{line_in(path, line)}: the label column holds long text, or more than {MAX_LABELS} different "
-                "values. Check that this row's fields line up, or name the right column with "
+                "values. Check that this row's fields match the header, or name the right column with "
                 "`columns: {label: NAME}`."
             )
-        return self._seen[name]
+        return self._meaning_by_name[name]
 
-    def _of_class(self, cell: ClassName, name: str, path: Place) -> str:
-        """Its number where the user maps that, who may rename or merge classes but not mix them up. Else its name."""
-        self.from_metadata, number = True, str(cell.number)
+    def _number_or_name(self, label: ClassName, name: str, path: Location) -> str:
+        """Return a class's number if the user's `labels:` maps that number, and otherwise its name in the metadata.
+
+        The user may rename or merge classes. A mapping that contradicts the metadata is refused, or is ignored if the
+        layout prefers the file's names.
+        """
+        self.from_metadata = True
+        number = str(label.number)
         if number not in self._mapping:
             return name
-        stated = [meaning_of(label_name(each), {}) for each in cell.classes]
-        said = [
-            meaning_of(str(at), self._mapping) if str(at) in self._mapping else own for at, own in enumerate(stated)
+        file_meanings = [meaning_of(label_name(class_name), {}) for class_name in label.classes]
+        user_meanings = [
+            meaning_of(str(index), self._mapping) if str(index) in self._mapping else meaning
+            for index, meaning in enumerate(file_meanings)
         ]
-        was, now = stated[cell.number], said[cell.number]
-        swapped = now in stated and said[stated.index(now)] != now
-        if was == now or not (swapped or (ENTAILMENT in (was, now) and {was, now} <= SYNONYMS.keys())):
+        original = file_meanings[label.number]
+        mapped = user_meanings[label.number]
+        swaps_classes = mapped in file_meanings and user_meanings[file_meanings.index(mapped)] != mapped
+        changes_entailment = ENTAILMENT in (original, mapped) and {original, mapped} <= SYNONYMS.keys()
+        if original == mapped or not (swaps_classes or changes_entailment):
             return number
-        if self._yields:
+        if self._layout.labels_yield:
             return name
-        classes = ", ".join(f"{at} {each}" for at, each in enumerate(cell.classes))
+        classes = ", ".join(f"{index} {class_name}" for index, class_name in enumerate(label.classes))
         raise InputError(
             f"{path}: `labels:` (or --label) says that {number} is {self._mapping[number]}, which contradicts the "
-            f"file: it names its classes {classes}. Remove the numbers from `labels:`. If the file is the one that is "
-            "wrong, map each of its names instead."
+            f"file: it names its classes {classes}. Remove the numbers from `labels:`. If the file's names are wrong, "
+            "map those names in `labels:` instead of the numbers."
         )

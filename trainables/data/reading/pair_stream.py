@@ -1,4 +1,4 @@
-"""The rows of a set's files as pairs, one at a time."""
+"""Streaming conversion of each row of a set's files to a `Pair`. `reader` then votes and builds the set."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -7,185 +7,246 @@ from functools import partial
 from typing import NamedTuple
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.annotations.ballots import BallotBox, BallotReader
+from nlichain.trainables.data.annotations.ballots import BallotParser, ReadBallot
 from nlichain.trainables.data.annotations.votes import Ballot
-from nlichain.trainables.data.formats.cells import Cell, NotText, key, sentences, shown, written_out
-from nlichain.trainables.data.formats.locations import Frame, Place, line_in
+from nlichain.trainables.data.formats.cells import (
+    Cell,
+    ROrNumpyList,
+    UnusableCell,
+    cell_key,
+    cell_text,
+    parse_literal,
+    shown,
+)
+from nlichain.trainables.data.formats.locations import Frame, Location, line_in
 from nlichain.trainables.data.formats.row_types import NoHeader
-from nlichain.trainables.data.formats.sources import Paths, described, naming_addresses, shards
+from nlichain.trainables.data.formats.sources import DataSources, addresses_in_errors, described, shards
 from nlichain.trainables.data.formats.tables import read_table
-from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, too_long
+from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, row_too_long
 from nlichain.trainables.data.labels import MEANINGS, MISSING, label_name
 from nlichain.trainables.data.pairs import Pair
 from nlichain.trainables.data.preprocessing import clean_text
-from nlichain.trainables.data.reading.columns import Layout, plain
-from nlichain.trainables.data.reading.label_names import Naming, checked
-from nlichain.trainables.data.reading.row_filter import Cells, Picker
+from nlichain.trainables.data.reading.columns import TEXT_ROLES, Layout, found_names, frame_column_list, plain
+from nlichain.trainables.data.reading.label_names import LabelReader, valid_unicode
+from nlichain.trainables.data.reading.row_filter import Cells, RowFilter
 
-_NO_GROUP = (MISSING - {"none"}) | {""}
-_NONE: tuple[str, ...] = ()
-_pair: Callable[[tuple[object, ...]], Pair] = partial(tuple.__new__, Pair)  # twice as quick as calling Pair
+_BLANK_GROUPS = (MISSING - {"none"}) | {""}
+_make_pair: Callable[[tuple[object, ...]], Pair] = partial(tuple.__new__, Pair)  # twice as fast as calling Pair
 
 
-def not_text(path: Place, line: int, column: str, role: str, holds: NotText) -> InputError:
+def unusable_cell_error(path: Location, line: int, column: str, role: str, error: UnusableCell) -> InputError:
+    """Return the error for a cell whose value has the wrong type for the role of its column."""
+    start = f"{line_in(path, line)}: the column `{column.strip()}` holds"
+    if isinstance(error, ROrNumpyList):
+        return InputError(
+            f"{start} a list as R or NumPy prints it, which cannot be read. Save the table as Parquet or JSON Lines, "
+            'or write each list as JSON, as in ["a", "b"].'
+        )
     wanted = {"premise": "text", "hypothesis": "text", "label": "labels"}.get(role, "one value")
-    fix = "the sentences themselves, as text or a list of texts" if wanted == "text" else f"one {role} in each row"
+    content = "the sentences themselves, as text or a list of texts," if wanted == "text" else f"one {role}"
     return InputError(
-        f"{line_in(path, line)}: `{column.strip()}` holds {holds}, not {wanted}. Give it {fix}, or name a column that "
-        f"has that with `columns: {{{role}: NAME}}` (on the command line, --column {role}=NAME)."
+        f"{start} {error}, not {wanted}. Put {content} in each row, or name another column with "
+        f"`columns: {{{role}: NAME}}` (on the command line, --column {role}=NAME)."
     )
 
 
-def no_header(path: Place, layout: Layout, error: NoHeader) -> InputError:
+def no_header_error(path: Location, layout: Layout, error: NoHeader) -> InputError:
+    """Return the error for a table in which no premise and hypothesis columns were found."""
+    wanted = " and ".join(f"'{layout.columns.get(role, role)}'" for role in TEXT_ROLES)
     if isinstance(path, Frame):
-        return InputError(f"{path}: {layout.lacks_columns(error.first_row)}")
-    cause = layout.no_header(error.first_row, error.named) if path.stat().st_size else "is empty. Add the pairs."
-    return InputError(f"{path}: {cause}")
+        return InputError(
+            f"{path}: the table lacks the columns {wanted}. It has {frame_column_list(error.first_row)}. Rename them, "
+            "or name the columns to use with `columns={'premise': NAME, 'hypothesis': NAME}`."
+        )
+    if not path.stat().st_size:
+        return InputError(f"{path}: the file is empty. Add the pairs to it.")
+    problem = "the table lacks the columns" if error.named else "no header names the columns"
+    remedy = "Name" if error.named else "Add a first line such as `premise,hypothesis,label`, or name"
+    return InputError(
+        f"{path}: {problem} {wanted}{found_names(error.first_row)}. {remedy} the columns to use with "
+        "`columns: {premise: NAME, hypothesis: NAME, label: NAME}` (on the command line, --column premise=NAME)."
+    )
 
 
-def text_in(cell: Cell, path: Place, line: int, as_source: Callable[[], object] = lambda: None) -> str:
-    """A premise or a hypothesis. Raises NotText. `as_source` hears of one that looks like an object written out."""
+def read_text_cell(cell: Cell, path: Location, line: int, on_literal: Callable[[], object] = lambda: None) -> str:
+    """Return the premise or hypothesis in a cell, in Unicode NFC and without white space at either end.
+
+    A list of sentences is joined, also if it is written as a JSON or Python literal. A string that holds any other
+    literal, such as an object or a list of ids, may be meant as text. It is kept, and `on_literal` is called.
+
+    Raises:
+        UnusableCell: The cell is an object, a list of anything but strings, or a list as R or NumPy prints it.
+    """
     if not isinstance(cell, str):
-        if len(cell := sentences(cell)) > MAX_ROW_CHARACTERS:
-            raise too_long(path, line)
-    elif (meant := written_out(cell)) is not cell:
-        with suppress(NotText):
-            return clean_text(checked(sentences(meant), path, line))
-        as_source()  # it was saved as text, and may be meant as text
-    return clean_text(checked(cell, path, line))
+        cell = cell_text(cell)
+        if len(cell) > MAX_ROW_CHARACTERS:
+            raise row_too_long(path, line)
+    elif (parsed := parse_literal(cell)) is not cell:
+        with suppress(UnusableCell):
+            return clean_text(valid_unicode(cell_text(parsed), path, line))
+        on_literal()
+    return clean_text(valid_unicode(cell, path, line))
 
 
-def _rival_labels(header: Sequence[str], cells: Cells, roles: dict[str, int]) -> list[str]:
-    """Label Studio's flat exports put a label that came with the data beside the annotators'."""
+def _other_label_column_notes(header: Sequence[str], cells: Cells, roles: dict[str, int]) -> list[str]:
+    """Return a warning for each unused column of a Label Studio export that also holds an NLI label.
+
+    Its flat exports have a label that was imported with the data next to the annotators' label.
+    """
     if "annotation_id" not in header or "label" not in roles:
         return []
     return [
-        f"the labels are read from '{header[roles['label']]}', but '{name}' holds labels too. If those are the "
-        f"annotators', say so with `columns: {{label: {name}}}`"
-        for at, (name, cell) in enumerate(zip(header, cells, strict=False))
-        if at not in roles.values() and label_name(shown(cell)[:60]) in MEANINGS
+        f"the labels are read from the column '{header[roles['label']]}', but the column '{name}' holds labels too. "
+        f"If it holds the annotators' labels, select it with `columns: {{label: {name}}}`"
+        for index, (name, cell) in enumerate(zip(header, cells, strict=False))
+        if index not in roles.values() and label_name(shown(cell)[:60]) in MEANINGS
     ]
 
 
-class _Places(NamedTuple):
-    """How to read the rows under one header."""
+class _RowFormat(NamedTuple):
+    """The column indices and functions for reading all rows that share one header."""
 
     roles: dict[str, int]
-    kept: list[int]
-    picks: Callable[[Cells], bool] | None
-    ballot: BallotReader | None
+    extra_columns: list[int]
+    is_selected: Callable[[Cells], bool] | None
+    read_ballot: ReadBallot | None
 
 
 class PairStream:
-    """Each row with both texts, before any vote. What it met is known once it is exhausted."""
+    """An iterable that yields a `Pair` for each selected row that has both texts, before any majority vote.
 
-    def __init__(self, paths: Paths, layout: Layout) -> None:
-        self.source, self.files, self.layout = described(paths), shards(paths), layout
-        self.naming, self.picker, self._paths = Naming(layout), Picker(layout), paths
+    Iterate over it once. The attributes from `naming` on are complete only after that.
+
+    Attributes:
+        source: The set's name, for messages.
+        files: The tables that are read.
+        naming: The reader of the label column.
+        row_filter: The filter that applies `where:`.
+        skipped: The number of skipped rows, by reason.
+        notes: Warnings for the user.
+        header: The column names of the latest row.
+        roles: The column name of each role.
+        ballots: The annotation of each row that has an annotator, a status or several labels, by the pair's position.
+        n_grouped: The number of pairs with a value in the group column.
+    """
+
+    def __init__(self, paths: DataSources, layout: Layout) -> None:
+        self.source = described(paths)
+        self.files = shards(paths)
+        self.naming = LabelReader(layout)
+        self.row_filter = RowFilter(layout)
         self.skipped: Counter[str] = Counter()
         self.notes: list[str] = []
         self.header: Sequence[str] = ()
-        self.roles: dict[str, str] = {}  # the name of each one's column
-        self.ballots: dict[int, Ballot] = {}  # by position, where a row has an annotator, a verdict or several labels
-        self.grouped = 0  # pairs with a value in the group's column
-        self._rows, self._pairs, self._as_source = 0, 0, Counter[str]()
+        self.roles: dict[str, str] = {}
+        self.ballots: dict[int, Ballot] = {}
+        self.n_grouped = self._n_rows = self._n_pairs = 0
+        self._paths = paths
+        self._layout = layout
+        self._literals_by_column: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Pair]:
         for path in self.files:
             notes: list[str] = []
-            self.naming.known.clear()  # shards may number their classes differently
-            with naming_addresses(self._paths):
+            self.naming.cache.clear()  # shards may number their classes differently
+            with addresses_in_errors(self._paths):
                 try:
                     yield from self._read(path, notes)
                 except NoHeader as error:
-                    raise no_header(path, self.layout, error) from None
-            self.notes += (
-                [f"{path.name}: {note}" for note in dict.fromkeys(notes)]
-                if len(self.files) > 1
-                else dict.fromkeys(notes)
-            )
-        if self.naming.one_hot:
+                    raise no_header_error(path, self._layout, error) from None
+            self.notes += [f"{path.name}: {note}" if len(self.files) > 1 else note for note in dict.fromkeys(notes)]
+        if self.naming.is_one_hot:
             raise InputError(
-                f"{self.source}: `{self.roles['label']}` holds a 1 among 0s in every row, which marks a class and is "
-                "no list of labels. Save each row's class by its name."
+                f"{self.source}: the column `{self.roles['label']}` holds one-hot vectors, such as [0, 1, 0], which "
+                "cannot be read as labels. Save each row's label as the name of its class."
             )
         self.notes += [
-            f"in {count:,} rows `{column}` looks like ids or an object written out, and a model gets it as it stands"
-            for column, count in self._as_source.items()
+            f"in {count:,} rows the column `{column}` looks like a list of ids or an object. It is passed to the model "
+            "as text, unchanged"
+            for column, count in self._literals_by_column.items()
         ]
 
-    def _read(self, path: Place, notes: list[str]) -> Iterator[Pair]:
-        """Runs for every row of every set, so a plain cell takes a short way."""
-        current: Sequence[str] | None = None
-        places, known, text = dict[tuple[str, ...], _Places](), self.naming.known, self._text
-        box = BallotBox(path, self.layout.is_header, self.layout, self.naming)
-        for line, header, cells in read_table(path, self.layout.is_header, notes, self.layout.named):
-            self._rows += 1
-            if header is not current:
-                current = self.header = header
-                if (names := tuple(header)) not in places:
-                    places[names] = self._places(header, box, path, line)
-                    notes += _rival_labels(header, cells, places[names].roles)
-                at, kept, picks, ballot = places[names]
-                first, second, needed = at["premise"], at["hypothesis"], max(at.values()) + 1
-                label_at, id_at, group_at = map(at.get, ("label", "id", "group"))
-            if len(cells) < needed:
+    def _read(self, path: Location, notes: list[str]) -> Iterator[Pair]:
+        """Yield the pairs of one table. This runs for every row, so the common kinds of cell are handled inline."""
+        current_header: Sequence[str] | None = None
+        formats: dict[tuple[str, ...], _RowFormat] = {}
+        cached_labels = self.naming.cache
+        parser = BallotParser(path, self._layout.is_header, self._layout, self.naming)
+        for line, header, cells in read_table(path, self._layout.is_header, notes, self._layout.expected_columns):
+            self._n_rows += 1
+            if header is not current_header:
+                current_header = self.header = header
+                names = tuple(header)
+                if names not in formats:
+                    formats[names] = self._row_format(header, parser, path, line)
+                    notes += _other_label_column_notes(header, cells, formats[names].roles)
+                roles, extra_columns, is_selected, read_ballot = formats[names]
+                premise_index, hypothesis_index = (roles[role] for role in TEXT_ROLES)
+                label_index, id_index, group_index = map(roles.get, ("label", "id", "group"))
+                min_cells = max(roles.values()) + 1
+            if len(cells) < min_cells:
                 raise InputError(
-                    f"{line_in(path, line)}: {len(cells)} fields, but the header names {len(header)}. Complete or "
-                    "remove the row; text that holds a line break needs quotes around it."
+                    f"{line_in(path, line)}: this row has {len(cells)} fields, but the header has {len(header)}. "
+                    "Complete or remove the row. Text that contains a line break needs quotes around it."
                 )
-            premise, hypothesis = cells[first], cells[second]
-            if premise == header[first] and hypothesis == header[second]:
+            if cells[premise_index] == header[premise_index] and cells[hypothesis_index] == header[hypothesis_index]:
                 self.skipped["repeated header"] += 1
                 continue
-            if picks and not picks(cells):
+            if is_selected and not is_selected(cells):
                 continue
             try:
-                role = "premise"
-                if type(premise) is not str or not premise.isascii() or (premise := premise.strip())[-1:] in "]})":
-                    premise = text(premise, header[first], path, line)
+                role = "premise"  # names the column in the error below
+                premise = self._text(cells[premise_index], header[premise_index], path, line)
                 role = "hypothesis"
-                if (
-                    type(hypothesis) is not str
-                    or not hypothesis.isascii()
-                    or (hypothesis := hypothesis.strip())[-1:] in "]})"
-                ):
-                    hypothesis = text(hypothesis, header[second], path, line)
+                hypothesis = self._text(cells[hypothesis_index], header[hypothesis_index], path, line)
                 if not premise or not hypothesis:
                     self.skipped["empty premise or hypothesis"] += 1
                     continue
-                role, labels = "label", _NONE
-                if ballot:
-                    labels = self.ballots.setdefault(self._pairs, ballot(cells, line)).labels
-                elif label_at is not None:
-                    cell = cells[label_at]
-                    labels = (isinstance(cell, str) and known.get(cell)) or self.naming.meanings(cell, path, line)
+                role = "label"
+                labels: tuple[str, ...] = ()
+                if read_ballot:
+                    labels = self.ballots.setdefault(self._n_pairs, read_ballot(cells, line)).labels
+                elif label_index is not None:
+                    cell = cells[label_index]
+                    cached = cached_labels.get(cell) if isinstance(cell, str) else None
+                    labels = cached or self.naming.meanings(cell, path, line)
                     if len(labels) > 1:
-                        self.ballots[self._pairs] = Ballot(labels)
-                role, own = "id", "" if id_at is None else cells[id_at]
-                own = own.strip() if type(own) is str and own.isascii() else checked(key(own), path, line)
+                        self.ballots[self._n_pairs] = Ballot(labels)
+                role = "id"
+                cell = "" if id_index is None else cells[id_index]
+                if type(cell) is str and cell.isascii():
+                    pair_id = cell.strip()
+                else:
+                    pair_id = valid_unicode(cell_key(cell), path, line)
                 role = "group"
-                group = "" if group_at is None else key(cells[group_at])
-            except NotText as holds:
-                raise not_text(path, line, header[at[role]], role, holds) from None
-            if group and group.lower() not in _NO_GROUP:
-                self.grouped += 1
-            self._pairs += 1
-            extra = tuple(shown(cells[column]) if column < len(cells) else "" for column in kept) if kept else _NONE
+                group = "" if group_index is None else cell_key(cells[group_index])
+            except UnusableCell as error:
+                raise unusable_cell_error(path, line, header[roles[role]], role, error) from None
+            if group and group.lower() not in _BLANK_GROUPS:
+                self.n_grouped += 1
+            self._n_pairs += 1
+            extra: tuple[str, ...] = ()
+            if extra_columns:
+                extra = tuple(shown(cells[index]) if index < len(cells) else "" for index in extra_columns)
             label = labels[0] if len(labels) == 1 else None
-            yield _pair((own or str(self._rows), premise, hypothesis, label, group or premise, extra))
+            yield _make_pair((pair_id or str(self._n_rows), premise, hypothesis, label, group or premise, extra))
 
-    def _places(self, header: Sequence[str], box: BallotBox, path: Place, line: int) -> _Places:
-        roles, names = self.layout.locate(header, path, line), [plain(name) for name in header]
-        self.roles |= {role: header[at].strip() for role, at in roles.items()}
-        if "label" not in roles:  # then there is nothing to vote on
+    def _row_format(self, header: Sequence[str], parser: BallotParser, path: Location, line: int) -> _RowFormat:
+        roles = self._layout.locate(header, path, line)
+        names = [plain(name) for name in header]
+        self.roles |= {role: header[index].strip() for role, index in roles.items()}
+        if "label" not in roles:  # without labels there is nothing to vote on
             roles.pop("annotator", None)
-        return _Places(
+        return _RowFormat(
             roles,
-            [names.index(name) if name in names else len(header) for name in map(plain, self.layout.keep)],
-            self.picker.for_header(header, roles.values(), path, line),
-            box.reader(header, roles),
+            [names.index(name) if name in names else len(header) for name in map(plain, self._layout.keep)],
+            self.row_filter.for_header(header, roles.values(), path, line),
+            parser.for_header(header, roles),
         )
 
-    def _text(self, cell: Cell, column: str, path: Place, line: int) -> str:
-        return text_in(cell, path, line, lambda: self._as_source.update([column.strip()]))
+    def _text(self, cell: Cell, column: str, path: Location, line: int) -> str:
+        if type(cell) is str and cell.isascii():
+            cell = cell.strip()
+            if cell[-1:] not in "]})":  # such text is no list or object, and ASCII needs no normalisation
+                return cell
+        return read_text_cell(cell, path, line, partial(self._literals_by_column.update, [column.strip()]))

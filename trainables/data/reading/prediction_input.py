@@ -1,83 +1,97 @@
-"""The two texts of every row, with none skipped or merged: for predictions that line up with their input."""
+"""Readers for the Python prediction API. They skip and merge no rows, so that predictions line up with the input."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.cells import Cell, NotText
-from nlichain.trainables.data.formats.frames import KINDS, is_frame, plain_cell
-from nlichain.trainables.data.formats.locations import Frame, Place, line_in
+from nlichain.trainables.data.formats.cells import Cell, UnusableCell
+from nlichain.trainables.data.formats.frames import FRAME_TYPES, is_frame, plain_cell
+from nlichain.trainables.data.formats.locations import Frame, Location, line_in
 from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.sources import DataSource, shards
 from nlichain.trainables.data.formats.tables import read_table
-from nlichain.trainables.data.reading.columns import ROLES, Layout
-from nlichain.trainables.data.reading.pair_stream import no_header, not_text, text_in
+from nlichain.trainables.data.reading.columns import TEXT_ROLES, Layout
+from nlichain.trainables.data.reading.pair_stream import no_header_error, read_text_cell, unusable_cell_error
 
 Texts = tuple[str, str]
 
 
-def texts_by_row(part: DataSource, layout: Layout) -> list[Texts]:
-    """A missing text is empty. A file's blank lines are no rows, and a frame's are."""
-    found: dict[int, Texts] = {}
-    for place in shards(part):
-        current: Sequence[str] | None = None
+def texts_by_row(source: DataSource, layout: Layout) -> list[Texts]:
+    """Return (premise, hypothesis) for every row of a file or a frame, with "" for a missing text.
+
+    A frame's blank rows are included. A file's blank lines are not.
+    """
+    texts: dict[int, Texts] = {}
+    for location in shards(source):
+        current_header: Sequence[str] | None = None
         try:
-            for line, header, cells in read_table(place, layout.is_header):
-                if header is not current:
-                    current, columns = header, layout.locate_texts(header, place, line)
+            for line, header, cells in read_table(location, layout.is_header):
+                if header is not current_header:
+                    current_header = header
+                    columns = layout.locate_texts(header, location, line)
                 premise, hypothesis = (
-                    _text(cells[at] if at < len(cells) else "", header[at], role, place, line)
-                    for role, at in zip(ROLES, columns, strict=False)
+                    _text(cells[index] if index < len(cells) else "", header[index], role, location, line)
+                    for role, index in zip(TEXT_ROLES, columns, strict=True)
                 )
-                found[line if isinstance(place, Frame) else len(found)] = premise, hypothesis
+                texts[line if isinstance(location, Frame) else len(texts)] = premise, hypothesis
         except NoHeader as error:
-            raise no_header(place, layout, error) from None
-    return [found.get(row, ("", "")) for row in range(len(part.rows) if isinstance(part, Frame) else len(found))]
+            raise no_header_error(location, layout, error) from None
+    return [texts.get(row, ("", "")) for row in range(len(source.rows) if isinstance(source, Frame) else len(texts))]
 
 
 def texts_of(pairs: object, layout: Layout) -> list[Texts]:
-    """Of a frame, or of (premise, hypothesis) in any sequence or array. Refuses a missing text."""
+    """Return (premise, hypothesis) for every row of a frame, or for every item of an iterable of two-item pairs.
+
+    Raises:
+        InputError: `pairs` has another type, or a premise or a hypothesis is missing.
+    """
     if not is_frame(pairs):
         if isinstance(pairs, str | Mapping) or not isinstance(pairs, Iterable):
             raise InputError(
-                f"`pairs` is of the type {type(pairs).__name__}. Give a list of (premise, hypothesis), {KINDS}."
+                f"`pairs` is of the type {type(pairs).__name__}. Give a list of (premise, hypothesis), {FRAME_TYPES}."
             )
-        if not is_frame(pairs := [_by_name(pair, layout) for pair in pairs]):
-            return [_pair(pair, Frame("pairs", pairs), row) for row, pair in enumerate(pairs)]
-    texts = texts_by_row(frame := Frame("pairs", pairs), layout)
-    for row in (row for row, pair in enumerate(texts) if not all(pair)):
-        raise _lacking(frame, row)
+        pairs = [_as_dict_if_named(pair, layout) for pair in pairs]
+        if not is_frame(pairs):
+            return [_unpack_pair(pair, Frame("pairs", pairs), row) for row, pair in enumerate(pairs)]
+    frame = Frame("pairs", pairs)
+    texts = texts_by_row(frame, layout)
+    for row, pair in enumerate(texts):
+        if not all(pair):
+            raise _missing_text(frame, row)
     return texts
 
 
-def _by_name(row: Any, layout: Layout) -> Any:
-    """A named tuple or a pandas row as a dict, if its names say which text is which."""
-    named = row._asdict() if hasattr(row, "_asdict") else row.to_dict() if hasattr(row, "to_dict") else {}
-    return named if named and layout.is_header(list(map(str, named))) else row
+def _as_dict_if_named(row: Any, layout: Layout) -> Any:
+    """Convert a named tuple or a pandas row to a dict if its names identify both texts. Return other rows unchanged."""
+    fields = row._asdict() if hasattr(row, "_asdict") else row.to_dict() if hasattr(row, "to_dict") else {}
+    return fields if fields and layout.is_header(list(map(str, fields))) else row
 
 
-def _pair(pair: object, frame: Frame, row: int) -> Texts:
-    given = [] if isinstance(pair, str | bytes | Mapping | set) or not isinstance(pair, Iterable) else list(pair)
-    if len(given) != 2:
-        raise InputError(f"{line_in(frame, row)}: is no (premise, hypothesis). Give a list of those, even of one.")
+def _unpack_pair(pair: object, frame: Frame, row: int) -> Texts:
+    items = [] if isinstance(pair, str | bytes | Mapping | set) or not isinstance(pair, Iterable) else list(pair)
+    if len(items) != 2:
+        raise InputError(
+            f"{line_in(frame, row)}: this item is not a (premise, hypothesis) pair. Give a list of such pairs, even "
+            "if there is only one."
+        )
     premise, hypothesis = (
         value if isinstance(value, str) else _text(plain_cell(value), role, role, frame, row) or None
-        for role, value in zip(ROLES, given, strict=False)
+        for role, value in zip(TEXT_ROLES, items, strict=True)
     )
     if premise is None or hypothesis is None:
-        raise _lacking(frame, row)
+        raise _missing_text(frame, row)
     return premise, hypothesis
 
 
-def _lacking(frame: Frame, row: int) -> InputError:
+def _missing_text(frame: Frame, row: int) -> InputError:
     return InputError(
-        f"{line_in(frame, row)}: lacks its premise or its hypothesis. Remove such rows, or use "
-        "`nlichain.load(model).predict`, which leaves them empty."
+        f"{line_in(frame, row)}: this row lacks its premise or its hypothesis. Remove such rows, or use "
+        "`nlichain.load(model).predict`, which returns an empty prediction for them."
     )
 
 
-def _text(cell: Cell, column: str, role: str, place: Place, line: int) -> str:
+def _text(cell: Cell, column: str, role: str, location: Location, line: int) -> str:
     try:
-        return text_in(cell, place, line)
-    except NotText as holds:
-        raise not_text(place, line, column, role, holds) from None
+        return read_text_cell(cell, location, line)
+    except UnusableCell as error:
+        raise unusable_cell_error(location, line, column, role, error) from None

@@ -1,4 +1,4 @@
-"""Files to pairs."""
+"""The entry points for reading a set of pairs. They add majority votes, label files and checks to `PairStream`."""
 
 import os
 from collections import Counter
@@ -9,180 +9,234 @@ from operator import attrgetter
 from pathlib import Path
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.annotations.votes import Count, agreement, are_opinions, put_to_vote
+from nlichain.trainables.data.annotations.votes import Count, agreement, has_repeated_annotations, majority_vote
 from nlichain.trainables.data.formats.locations import Frame
 from nlichain.trainables.data.formats.row_types import NoHeader
-from nlichain.trainables.data.formats.sources import DataSource, Paths, one_place, shards
+from nlichain.trainables.data.formats.sources import DataSource, DataSources, one_place, shards
 from nlichain.trainables.data.formats.tables import read_table
 from nlichain.trainables.data.labels import is_number
 from nlichain.trainables.data.pairs import Pair, PairSet
-from nlichain.trainables.data.reading.columns import Layout, named_in_full
+from nlichain.trainables.data.reading.columns import Layout, frame_column_list
 from nlichain.trainables.data.reading.id_tables import read_labels
 from nlichain.trainables.data.reading.pair_stream import PairStream
-from nlichain.trainables.data.reading.row_filter import SPLIT_VALUE
+from nlichain.trainables.data.reading.row_filter import SPLIT_NAME
 
 
-def read_pairs(paths: Paths, layout: Layout | None = None, label_file: DataSource | None = None) -> PairSet:
-    """A whole set. Where some pairs have a label, those without are skipped and counted."""
-    stream = PairStream(paths, layout := layout or Layout())
-    if not (pairs := list(stream)):
-        raise _no_pairs(stream)
-    if layout.literal is None and (literal := stream.naming.ambiguous):
-        return read_pairs(paths, replace(layout, literal=literal), label_file)
-    leaks, naming, count = tuple(_leaks(stream, len(pairs))), stream.naming, Count()
+def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: DataSource | None = None) -> PairSet:
+    """Read a set of pairs into memory. Several annotations of one pair are combined by majority vote.
+
+    If some pairs have a label, those without one are skipped and counted.
+
+    Args:
+        paths: The files, patterns, addresses or frames that make up the set.
+        layout: The column names, label meanings and row filter. By default, columns are recognised by name.
+        label_file: A table of ids and labels, which replaces any labels in `paths`.
+
+    Raises:
+        InputError: A file is unreadable or malformed, or the set has no usable pair.
+    """
+    layout = layout or Layout()
+    stream = PairStream(paths, layout)
+    pairs = list(stream)
+    if not pairs:
+        raise _no_pairs_error(stream)
+    label_reader = stream.naming
+    if layout.literal is None and label_reader.own_classes:
+        return read_pairs(paths, replace(layout, literal=label_reader.own_classes), label_file)
+    leaks = tuple(_leak_warnings(stream, len(pairs)))
+    votes = Count()
     if label_file is not None:
-        own = Layout({"label": "label"}, layout.labels, optional=("label",), literal=layout.literal)
-        given = read_labels(one_place(label_file), own)
-        if missing := [pair.id for pair in pairs if pair.id not in given.ballots]:
+        label_layout = Layout({"label": "label"}, layout.labels, optional=("label",), literal=layout.literal)
+        labels = read_labels(one_place(label_file), label_layout)
+        if missing := [pair.id for pair in pairs if pair.id not in labels.ballots]:
             raise InputError(
-                f"{label_file}: no label for {len(missing)} pairs of {stream.source}, the first with id {missing[0]}. "
-                "Add them, or check that the two files belong together."
+                f"{label_file}: this file has no label for {len(missing)} pairs of {stream.source}, the first with id "
+                f"{missing[0]}. Add their labels, or check that the two files belong together."
             )
-        pairs, naming = [pair._replace(label=count.decide(given.ballots[pair.id])) for pair in pairs], given.naming
-    elif stream.ballots or _repeat_as_opinions(pairs, len(stream.files) > 1):
-        pairs, count = put_to_vote(pairs, stream.ballots)
+        pairs = [pair._replace(label=votes.decide(labels.ballots[pair.id])) for pair in pairs]
+        label_reader = labels.naming
+    elif stream.ballots or _needs_vote(pairs, len(stream.files) > 1):
+        pairs, votes = majority_vote(pairs, stream.ballots)
     labelled = [pair for pair in pairs if pair.label is not None]
-    stream.skipped += count.undecided
-    if labelled or count.undecided:
-        stream.skipped += {"no label": len(pairs) - len(labelled) - count.undecided.total() - count.repeats}
-    if count.undecided and not labelled:
-        raise _no_pairs(stream)
-    if "none" in naming.names and "none" not in {meaning.lower() for meaning in layout.labels.values()}:
+    stream.skipped += votes.undecided
+    if labelled or votes.undecided:
+        stream.skipped += {"no label": len(pairs) - len(labelled) - votes.undecided.total() - votes.n_repeated_rows}
+    if votes.undecided and not labelled:
+        raise _no_pairs_error(stream)
+    if "none" in label_reader.names and "none" not in {meaning.lower() for meaning in layout.labels.values()}:
         stream.notes.append(
-            "'none' is read as a class. If it means that a label is missing, say so with `labels: {none: '-'}`"
+            "the label 'none' is read as a class. If it means that the label is missing, set `labels: {none: '-'}`"
         )
-    notes = tuple(stream.notes)
-    found = PairSet(stream.source, labelled or pairs, naming.names, dict(stream.skipped), notes, leaks, count.tallies)
-    return replace(found, frame_columns=tuple(stream.header)) if isinstance(stream.files[-1], Frame) else found
+    return PairSet(
+        source=stream.source,
+        pairs=labelled or pairs,
+        names=label_reader.names,
+        skipped=dict(stream.skipped),
+        notes=tuple(stream.notes),
+        leaks=leaks,
+        tallies=votes.tallies,
+        frame_columns=tuple(stream.header) if isinstance(stream.files[-1], Frame) else (),
+    )
 
 
 class EveryPair:
-    """A set's pairs, also those without a settled label. It streams, unless its labels need a vote."""
+    """An iterable over all pairs of a set, including those whose label is missing or tied.
 
-    def __init__(self, paths: Paths, layout: Layout) -> None:
-        first_pair(paths, layout)
-        trial = PairStream(paths, layout)
-        self._voted = are_opinions(trial, even_if_agreed=len(trial.files) > 1) or bool(trial.ballots)
-        self._stream, self._count = PairStream(paths, layout), Count()
+    The pairs are streamed, unless their labels need a majority vote, which loads them all into memory.
+    """
+
+    def __init__(self, paths: DataSources, layout: Layout) -> None:
+        first_pair(paths, layout)  # raises if the set has no pairs
+        scan = PairStream(paths, layout)
+        self._needs_vote = has_repeated_annotations(scan, even_if_agreed=len(scan.files) > 1) or bool(scan.ballots)
+        self._stream = PairStream(paths, layout)
+        self._votes = Count()
 
     def __iter__(self) -> Iterator[Pair]:
-        if not self._voted:
+        if not self._needs_vote:
             return iter(self._stream)
-        pairs, self._count = put_to_vote(list(self._stream), self._stream.ballots)
+        pairs, self._votes = majority_vote(list(self._stream), self._stream.ballots)
         return iter(pairs)
 
     @property
     def notes(self) -> list[str]:
-        """Once it is exhausted."""
-        stream, agreed = self._stream, agreement(self._count.tallies)
+        """Return the warnings and counts to show to the user. They are complete only after the iteration has ended."""
+        annotator_agreement = agreement(self._votes.tallies)
         return [
-            *stream.notes,
-            *stream.picker.warnings(),
-            *(f"{count} rows skipped: {reason}" for reason, count in stream.skipped.items()),
-            *([agreed.describe()] if agreed else []),
-            *(f"{count} pairs not scored: {reason}" for reason, count in self._count.undecided.items()),
+            *self._stream.notes,
+            *self._stream.row_filter.warnings(),
+            *(f"{count} rows skipped: {reason}" for reason, count in self._stream.skipped.items()),
+            *([annotator_agreement.describe()] if annotator_agreement else []),
+            *(f"{count} pairs not scored: {reason}" for reason, count in self._votes.undecided.items()),
         ]
 
 
-def _repeat_as_opinions(pairs: list[Pair], several_files: bool) -> bool:
-    """In most sets the ids alone show that they do not, which is quicker."""
-    if (ids := len(set(map(attrgetter("id"), pairs)))) == len(pairs):
+def _needs_vote(pairs: list[Pair], several_files: bool) -> bool:
+    """Return whether some rows are annotations of the same pair. Ids are compared first, because that is faster."""
+    n_ids = len(set(map(attrgetter("id"), pairs)))
+    if n_ids == len(pairs):
         return False
-    may = several_files or len(set(map(attrgetter("id", "label"), pairs))) > ids
-    return may and are_opinions(pairs, even_if_agreed=several_files)
+    is_possible = several_files or len(set(map(attrgetter("id", "label"), pairs))) > n_ids
+    return is_possible and has_repeated_annotations(pairs, even_if_agreed=several_files)
 
 
-def _leaks(stream: PairStream, rows: int) -> Iterator[str]:
-    if "group" in stream.roles and stream.grouped < rows:
+def _leak_warnings(stream: PairStream, n_rows: int) -> Iterator[str]:
+    """Yield warnings about blank groups and mixed splits, either of which can leak data from one split to another."""
+    if "group" in stream.roles and stream.n_grouped < n_rows:
         yield (
-            f"the group column '{stream.roles['group']}' is blank in {rows - stream.grouped:,} of {rows:,} rows, so "
-            "their patients or documents may stand on both sides of a split. Fill it in"
+            f"the group column '{stream.roles['group']}' is blank in {n_rows - stream.n_grouped:,} of {n_rows:,} rows, "
+            "so their patients or documents may appear in more than one split. Fill in the blank cells"
         )
-    yield from stream.picker.warnings()
+    yield from stream.row_filter.warnings()
     files = [file.absolute() for file in stream.files if isinstance(file, Path)]
-    shared = len(os.path.commonpath(files)) if files else 0
-    found = (set(SPLIT_VALUE.findall(str(file)[shared:].lower())) for file in files)
-    if len(named := {name for names in found if len(names) == 1 for name in names}) > 1:
+    prefix_length = len(os.path.commonpath(files)) if files else 0
+    splits_by_file = (set(SPLIT_NAME.findall(str(file)[prefix_length:].lower())) for file in files)
+    splits = {name for names in splits_by_file if len(names) == 1 for name in names}
+    if len(splits) > 1:
         yield (
-            f"by their paths its files are of several splits ({', '.join(sorted(named))}), and all were read as one. "
-            "Name those of one split"
+            f"the paths of the files name several splits ({', '.join(sorted(splits))}), but all files were read as "
+            "one set. Give only the files of one split"
         )
 
 
-def first_pair(paths: Paths, layout: Layout) -> PairStream:
-    """A stream that has read one pair, and so knows the columns. Refuses a set where that cannot be done."""
+def first_pair(paths: DataSources, layout: Layout) -> PairStream:
+    """Read only the first pair of a set, and return the stream, whose `header` and `roles` are then known.
+
+    Raises:
+        InputError: The set has no usable pair.
+    """
     stream = PairStream(paths, layout)
     if next(iter(stream), None) is None:
-        raise _no_pairs(stream)
+        raise _no_pairs_error(stream)
     return stream
 
 
-def read_header(paths: Paths, layout: Layout) -> Sequence[str]:
+def read_header(paths: DataSources, layout: Layout) -> Sequence[str]:
+    """Return the column names of the row that holds a set's first pair."""
     return first_pair(paths, layout).header
 
 
 def is_pairs_file(path: Path, layout: Layout) -> bool:
+    """Return whether a file has premise and hypothesis columns and at least one row."""
     try:
         return any(islice(read_table(shards(path)[0], layout.is_header), 1))
     except NoHeader:
         return False
 
 
-def _no_pairs(stream: PairStream) -> InputError:
-    counted = "".join(f"; {count} skipped: {reason}" for reason, count in stream.skipped.items())
-    if not counted and (asked := stream.picker.none_picked()):
-        return InputError(f"{stream.source}: no row is picked: {asked}. Correct it (on the command line, --where).")
-    fix = "Add pairs that have both texts and a settled label" if counted else "Add some"
-    return InputError(f"{stream.source}: holds no pairs{counted}. {fix}.")
+def _no_pairs_error(stream: PairStream) -> InputError:
+    skipped = "".join(f"; {count} skipped: {reason}" for reason, count in stream.skipped.items())
+    if not skipped and (conditions := stream.row_filter.describe_conditions()):
+        return InputError(
+            f"{stream.source}: no row is picked, because {conditions}. Correct `where:` (on the command line, --where)."
+        )
+    remedy = "Add pairs that have both texts and an accepted, untied label" if skipped else "Add at least one pair"
+    return InputError(f"{stream.source}: the set holds no pairs{skipped}. {remedy}.")
 
 
 def require_labels(pairs: PairSet, key: str) -> None:
-    """Refuse a set that cannot be trained or scored on. `key` is its place in the study file."""
+    """Raise `InputError` if a set has no labels, or has numeric labels whose meanings are unknown.
+
+    Args:
+        pairs: The set that is to be trained or scored on.
+        key: The set's key in the study file, such as `target`, for the message.
+    """
     if not pairs.labelled:
-        has, how = "", "on the command line, --column label=NAME"
-        if pairs.frame_columns:
-            has, how = f" It has {named_in_full(pairs.frame_columns)}.", "in `fit`, columns={'label': NAME}"
+        columns = f" It has {frame_column_list(pairs.frame_columns)}." if pairs.frame_columns else ""
+        option = "in `fit`, columns={'label': NAME}" if columns else "on the command line, --column label=NAME"
         raise InputError(
-            f"{pairs.source}: has no labels.{has} Name their column with `{key}.columns: {{label: NAME}}` ({how})."
+            f"{pairs.source}: the set has no labels.{columns} Name the label column with "
+            f"`{key}.columns: {{label: NAME}}` ({option})."
         )
     if numbers := [name for name in pairs.labels if is_number(name)]:
         mapping = ", ".join(f"{number}: MEANING" for number in numbers)
-        how = f"on the command line, --label {numbers[0]}=MEANING for each"
+        option = f"on the command line, --label {numbers[0]}=MEANING for each number"
         if pairs.frame_columns:
-            how = f"in `fit`, labels={{{mapping}}}"
+            option = f"in `fit`, labels={{{mapping}}}"
         raise InputError(
-            f"{pairs.source}: labels {', '.join(numbers)} are bare numbers, and public sets disagree on their order. "
-            f"Look up which is entailment, neutral or contradiction in this one, and say so under `{key}:` with "
-            f"`labels: {{{mapping}}}` ({how})."
+            f"{pairs.source}: the labels {', '.join(numbers)} are bare numbers, and public datasets number their "
+            "classes in different orders. Look up which number is entailment, neutral or contradiction in this set, "
+            f"and add `labels: {{{mapping}}}` under `{key}:` ({option})."
         )
 
 
 class UniqueIds:
-    """Predictions are joined by id, so the second pair with id 7 becomes `7#2`, unless another pair has that id.
+    """Renames repeated ids, because predictions are joined by id.
 
-    `every_pair` is called at the first repeat, so a file without one is read only once.
+    The second pair with id 7 becomes `7#2`, or `7#3` if another pair already has the id `7#2`.
+
+    Args:
+        every_pair: Returns all pairs of the set. It is called only at the first repeated id, so a file without one
+            is not read again.
     """
 
     def __init__(self, every_pair: Callable[[], Iterable[Pair]]) -> None:
-        self._every_pair, self._times, self._taken, self._repeats = every_pair, Counter[str](), set[str](), 0
+        self._every_pair = every_pair
+        self._occurrences: Counter[str] = Counter()
+        self._taken: set[str] = set()
+        self._n_renamed = 0
 
     def renamed(self, pair: Pair) -> Pair:
-        self._times[pair.id] += 1
-        if self._times[pair.id] == 1:
+        """Return the pair, with a suffix on its id if an earlier pair had the same id."""
+        self._occurrences[pair.id] += 1
+        if self._occurrences[pair.id] == 1:
             return pair
-        if not self._repeats:
-            self._taken = {each.id for each in self._every_pair() if "#" in each.id}
-        self._repeats += 1
-        while (new := f"{pair.id}#{self._times[pair.id]}") in self._taken:
-            self._times[pair.id] += 1
-        return pair._replace(id=new)
+        if not self._n_renamed:
+            self._taken = {other.id for other in self._every_pair() if "#" in other.id}
+        self._n_renamed += 1
+        while (new_id := f"{pair.id}#{self._occurrences[pair.id]}") in self._taken:
+            self._occurrences[pair.id] += 1
+        return pair._replace(id=new_id)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return (f"{self._repeats} ids repeat, and get a suffix such as #2",) * bool(self._repeats)
+        """Return a note that says how many ids were renamed, or an empty tuple if none was."""
+        note = f"{self._n_renamed} ids repeat an earlier id, so each gets a suffix such as #2"
+        return (note,) if self._n_renamed else ()
 
 
 def with_unique_ids(pairs: PairSet) -> PairSet:
+    """Return the set with a suffix such as `#2` on each repeated id, and with a note if there were any."""
     unique = UniqueIds(lambda: pairs.pairs)
     renamed = list(map(unique.renamed, pairs.pairs))
     return replace(pairs, pairs=renamed, notes=(*pairs.notes, *unique.notes)) if unique.notes else pairs

@@ -1,4 +1,4 @@
-"""Columns that say which rows count: those of `where:`, and a `split` column."""
+"""Selection of rows by the user's `where:`, and the warning for a table that mixes several splits."""
 
 import re
 import shlex
@@ -8,87 +8,97 @@ from functools import lru_cache
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.cells import Cell, shown
-from nlichain.trainables.data.formats.locations import Place, line_in
+from nlichain.trainables.data.formats.locations import Location, line_in
 from nlichain.trainables.data.labels import label_name
-from nlichain.trainables.data.reading.columns import Layout, listing, plain
+from nlichain.trainables.data.reading.columns import Layout, found_names, plain
 
-SPLIT_VALUE = re.compile(r"(?<![a-z])(?:train(?:ing)?|dev(?:elopment)?|val(?:id|idation)?|test(?:ing)?|trial)(?![a-z])")
-_MAY_BE_SPLIT = re.compile(r".*(split|set)|partition|phase|fold")  # if its values say so
-MOST_VALUES = 20  # to count in a column
+SPLIT_NAME = re.compile(r"(?<![a-z])(?:train(?:ing)?|dev(?:elopment)?|val(?:id|idation)?|test(?:ing)?|trial)(?![a-z])")
+# A column with such a name counts as a split column only if its values are names of splits.
+_POSSIBLE_SPLIT_COLUMN = re.compile(r".*(split|set)|partition|phase|fold")
+MAX_COUNTED_VALUES = 20  # distinct values in one column
 
 Cells = Sequence[Cell]
-_name = lru_cache(1024)(label_name)
+_normalise = lru_cache(1024)(label_name)
 
 
-def value_at(cells: Cells, at: int) -> str:
-    return _name(shown(cells[at])) if at < len(cells) else ""
+def normalised_value(cells: Cells, index: int) -> str:
+    """Return a row's cell as a lower-case string for comparison, or "" if the row ends before `index`."""
+    return _normalise(shown(cells[index])) if index < len(cells) else ""
 
 
-class Picker:
-    """Picks the rows of one set, and notices where they are of several splits."""
+class RowFilter:
+    """Selects the rows of one set that match `where:`, and counts the values in columns that may name a split."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout = layout
-        self._watched = set(map(plain, layout.watch)) | {"split"}
-        self._values: dict[str, Counter[str]] = defaultdict(Counter)  # by column
+        self._where = layout.where
+        self._split_columns = set(map(plain, layout.watch)) | {"split"}
+        self._counts_by_column: dict[str, Counter[str]] = defaultdict(Counter)
 
     def for_header(
-        self, header: Sequence[str], used: Collection[int], path: Place, line: int
+        self, header: Sequence[str], role_columns: Collection[int], path: Location, line: int
     ) -> Callable[[Cells], bool] | None:
-        """What tells whether a row under this header is picked; None if there is nothing to look at."""
-        names, wanted = [plain(name) for name in header], dict[int, set[str]]()
-        for column, values in self._layout.where.items():
+        """Return a function that says whether a row with this header is selected, and that counts the row's values.
+
+        Return None if the header has no column to filter or count. The `role_columns` are never counted.
+        """
+        names = [plain(name) for name in header]
+        accepted: dict[int, set[str]] = {}
+        for column, values in self._where.items():
             if plain(column) not in names:
                 raise InputError(
-                    f"{line_in(path, line)}: no column '{column}' to pick rows by{listing(header)}. "
+                    f"{line_in(path, line)}: there is no column '{column}' to pick rows by{found_names(header)}. "
                     "Correct `where:` (on the command line, --where)."
                 )
-            wanted[names.index(plain(column))] = set(map(label_name, values))
+            accepted[names.index(plain(column))] = set(map(label_name, values))
         counted = [
-            at
-            for at, name in enumerate(names)
-            if at not in wanted and at not in used and (name in self._watched or _MAY_BE_SPLIT.fullmatch(name))
+            index
+            for index, name in enumerate(names)
+            if index not in accepted
+            and index not in role_columns
+            and (name in self._split_columns or _POSSIBLE_SPLIT_COLUMN.fullmatch(name))
         ]
 
-        def picks(cells: Cells) -> bool:
-            if sum(self._count(header[at], value_at(cells, at)) not in values for at, values in wanted.items()):
+        def count(cells: Cells, index: int) -> str:
+            value = normalised_value(cells, index)
+            counts = self._counts_by_column[header[index].strip()]
+            if value in counts or len(counts) < MAX_COUNTED_VALUES:
+                counts[value] += 1
+            return value
+
+        def is_selected(cells: Cells) -> bool:
+            matches = [count(cells, index) in values for index, values in accepted.items()]  # counts every column
+            if not all(matches):
                 return False
-            for at in counted:
-                self._count(header[at], value_at(cells, at))
+            for index in counted:
+                count(cells, index)
             return True
 
-        return picks if wanted or counted else None
+        return is_selected if accepted or counted else None
 
-    def _count(self, column: str, value: str) -> str:
-        counts = self._values[column.strip()]
-        if value in counts or len(counts) < MOST_VALUES:
-            counts[value] += 1
-        return value
-
-    def none_picked(self) -> str:
-        """For a set without pairs."""
-        wanted = {plain(column): values for column, values in self._layout.where.items()}
+    def describe_conditions(self) -> str:
+        """Describe each `where:` condition and the values found in its column, to explain why no row was selected."""
+        accepted = {plain(column): " or ".join(values) for column, values in self._where.items()}
         return "; ".join(
-            f"`where:` asks for {' or '.join(wanted[plain(column)])} in the column '{column}'{listing(list(counts))}"
-            for column, counts in self._values.items()
-            if plain(column) in wanted
+            f"`where:` asks for {accepted[plain(column)]} in the column '{column}'{found_names(list(counts))}"
+            for column, counts in self._counts_by_column.items()
+            if plain(column) in accepted
         )
 
     def warnings(self) -> Iterator[str]:
-        picked = set(map(plain, self._layout.where))
-        for column, counts in self._values.items():
-            splits = [value for value in counts if SPLIT_VALUE.search(value)]
-            if plain(column) not in picked and len(counts if plain(column) in self._watched else splits) > 1:
-                # Only a split's name is quoted: this goes into the report.
-                said = ", ".join(f"{SPLIT_VALUE.findall(value)[0]} {counts[value]:,}" for value in splits)
-                whole = [value for value in splits if SPLIT_VALUE.fullmatch(value)]
-                train, other = (
-                    next((value for value in whole if value.startswith("train") == trains), "VALUE")
-                    for trains in (True, False)
-                )
-                yield (
-                    f"the column '{column}' puts its rows in several splits{f' ({said})' * bool(said)}, and all were "
-                    f"read as one. Pick train's with `where: {{{column}: {train}}}` (on the command line, --where "
-                    f"{shlex.quote(f'{column}={train}')}), and give dev or test as "
-                    f"`{{file: FILE, where: {{{column}: {other}}}}}`"
-                )
+        """Yield a warning for each column that assigns the selected rows to several splits and is not in `where:`."""
+        for column, counts in self._counts_by_column.items():
+            splits = [value for value in counts if SPLIT_NAME.search(value)]
+            n_splits = len(counts if plain(column) in self._split_columns else splits)
+            if n_splits < 2 or plain(column) in map(plain, self._where):
+                continue
+            # This warning goes into the report, so it quotes only names of splits and no other cell content.
+            sizes = ", ".join(f"{SPLIT_NAME.findall(value)[0]} {counts[value]:,}" for value in splits)
+            exact = [value for value in splits if SPLIT_NAME.fullmatch(value)]
+            train = next((value for value in exact if value.startswith("train")), "VALUE")
+            other = next((value for value in exact if not value.startswith("train")), "VALUE")
+            yield (
+                f"the column '{column}' assigns the rows to several splits{f' ({sizes})' if sizes else ''}, but all "
+                f"rows were read as one set. Select the training rows with `where: {{{column}: {train}}}` (on the "
+                f"command line, --where {shlex.quote(f'{column}={train}')}), and give dev or test as "
+                f"`{{file: FILE, where: {{{column}: {other}}}}}`"
+            )
