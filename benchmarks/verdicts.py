@@ -1,4 +1,4 @@
-"""Whether findings and intervals keep their word, in simulation. It needs no data."""
+"""Measures, in simulations, the tests' false positive rates and power, and the coverage of the intervals."""
 
 import sys
 from itertools import product
@@ -7,112 +7,154 @@ import numpy as np
 from harness import table
 
 from nlichain.ensembling.evaluation.predictions import Pool
-from nlichain.ensembling.evaluation.seeds import Matched, mean_gain
-from nlichain.ensembling.evaluation.significance import METRICS, Comparison, Difference, Scored, compare
-from nlichain.trainables.common.metrics import score
+from nlichain.ensembling.evaluation.scores import Scored
+from nlichain.ensembling.evaluation.seeds import MatchedRuns, mean_gain
+from nlichain.ensembling.evaluation.significance import METRICS, Comparison, Difference, compare
 
 
 def simulated(
-    draw: np.random.Generator, shares: np.ndarray, sizes: np.ndarray, skills: list[np.ndarray], spread: float
+    rng: np.random.Generator, shares: np.ndarray, sizes: np.ndarray, recalls: list[np.ndarray], spread: float
 ) -> Comparison:
-    """Two models with a chance of being right for each label. `spread` moves each one's logit in each group."""
-    groups, labels = np.repeat(np.arange(len(sizes)), sizes), len(shares)
-    gold, predictions = draw.choice(labels, len(groups), p=shares), []
-    for skill in skills:
-        logits = np.log(skill / (1 - skill))[gold] + spread * draw.normal(size=len(sizes))[groups]
-        wrong = (gold + draw.integers(1, labels, len(gold))) % labels
-        predictions.append(np.where(draw.logistic(size=len(gold)) < logits, gold, wrong))
-    return compare(Pool([], tuple(map(str, range(labels))), gold, groups, {}), *predictions)
+    """Simulate two models' predictions on the same pairs.
+
+    Args:
+        rng: The source of randomness.
+        shares: Each label's share of the pairs.
+        sizes: Each group's number of pairs.
+        recalls: For each of the two models, the probability that it predicts each label correctly.
+        spread: The standard deviation of a random shift in those probabilities' logits, for each model and group.
+    """
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    n_labels = len(shares)
+    gold = rng.choice(n_labels, len(groups), p=shares)
+    predictions = []
+    for recall in recalls:
+        logits = np.log(recall / (1 - recall))[gold] + spread * rng.normal(size=len(sizes))[groups]
+        wrong = (gold + rng.integers(1, n_labels, len(gold))) % n_labels
+        predictions.append(np.where(rng.logistic(size=len(gold)) < logits, gold, wrong))
+    return compare(Pool([], tuple(map(str, range(n_labels))), gold, groups, {}), *predictions)
 
 
-def uneven(draw: np.random.Generator, pairs: int, groups: int) -> np.ndarray:
-    return 1 + draw.multinomial(pairs - groups, draw.dirichlet(np.ones(groups) * 2))
+def group_sizes(rng: np.random.Generator, pairs: int, groups: int) -> np.ndarray:
+    """Return random, unequal group sizes that sum to `pairs`."""
+    return 1 + rng.multinomial(pairs - groups, rng.dirichlet(np.ones(groups) * 2))
+
+
+def share_with_finding(comparisons: list[Comparison], *findings: str) -> list[float]:
+    """Return, for each metric, the share of the comparisons that have one of these findings."""
+    return [float(np.mean([pair.gain(metric).finding in findings for pair in comparisons])) for metric in METRICS]
 
 
 def false_findings(groups: int, draws: int) -> list[float]:
-    """For each metric: two equally good models, each with its own luck in each group."""
-    draw, shares, skill = np.random.default_rng(groups), np.array([0.6, 0.3, 0.1]), np.array([0.85, 0.75, 0.6])
-    found = [simulated(draw, shares, uneven(draw, 400, groups), [skill, skill], 0.5) for _ in range(draws)]
-    return [float(np.mean([each.gain(metric).finding in ("gain", "loss") for each in found])) for metric in METRICS]
+    """Return, for each metric, how often two equally good models are found to differ on 400 pairs."""
+    rng = np.random.default_rng(groups)
+    shares = np.array([0.6, 0.3, 0.1])
+    recall = np.array([0.85, 0.75, 0.6])
+    comparisons = [simulated(rng, shares, group_sizes(rng, 400, groups), [recall, recall], 0.5) for _ in range(draws)]
+    return share_with_finding(comparisons, "gain", "loss")
 
 
 def power(draws: int) -> list[float]:
-    """For each metric: 1,000 independent pairs, of which 12.5% are right only in B and 7.5% only in A."""
-    draw, found = np.random.default_rng(0), []
+    """Return, for each metric, how often a true gain of 5 points is detected on 1,000 independent pairs."""
+    rng = np.random.default_rng(0)
+    comparisons = []
     for _ in range(draws):
-        gold, case = draw.integers(0, 3, 1000), draw.choice(4, 1000, p=[0.675, 0.075, 0.125, 0.125])
-        wrong, pool = (gold + draw.integers(1, 3, 1000)) % 3, Pool([], ("a", "b", "c"), gold, np.arange(1000), {})
-        found.append(compare(pool, *(np.where((case == 0) | (case == own), gold, wrong) for own in (1, 2))))
-    return [float(np.mean([each.gain(metric).finding == "gain" for each in found])) for metric in METRICS]
+        gold = rng.integers(0, 3, 1000)
+        case = rng.choice(4, 1000, p=[0.675, 0.075, 0.125, 0.125])  # both are right, only A, only B, or neither
+        wrong = (gold + rng.integers(1, 3, 1000)) % 3
+        pool = Pool([], ("a", "b", "c"), gold, np.arange(1000), {})
+        comparisons.append(compare(pool, *(np.where((case == 0) | (case == only), gold, wrong) for only in (1, 2))))
+    return share_with_finding(comparisons, "gain")
 
 
 def false_transfers(settings: int, seeds: int, prefixes: int, draws: int) -> float:
-    """A chain that is no better than direct training, on 1,800 pairs. Seeds have a spread of 3 points."""
-    draw, found = np.random.default_rng(0), 0
+    """Return how often a chain that is no better than direct training is found to differ from it.
+
+    There are 1,800 pairs, and accuracy has a standard deviation of 3 points over seeds.
+    """
+    rng = np.random.default_rng(0)
     pool = Pool([], ("a", "b"), np.zeros(1800, int), np.arange(1800) // 10, {})
+    prefix_of_run = np.arange(settings * seeds).reshape(settings, seeds) % prefixes
+    n_findings = 0
     for _ in range(draws):
-        hardness, starts = draw.random(1800), np.arange(settings * seeds).reshape(settings, seeds) % prefixes
-        skills = draw.normal(0.7, 0.03, (2, settings, seeds))
-        skills[1] += draw.normal(0, 0.03, prefixes)[starts] * (prefixes > 1)  # one prefix's luck is part of the answer
-        runs = [[[Scored(pool, 1 * (hardness > skill)) for skill in own] for own in side] for side in skills]
-        found += mean_gain([*map(Matched, *runs, starts.tolist())], "accuracy").finding != "none"
-    return found / draws
+        difficulty = rng.random(1800)
+        accuracies = rng.normal(0.7, 0.03, (2, settings, seeds))
+        prefix_effects = rng.normal(0, 0.03, prefixes)
+        if prefixes > 1:  # with one prefix, the finding is about that prefix, so its effect would be a true one
+            accuracies[1] += prefix_effects[prefix_of_run]
+        runs = [
+            [[Scored(pool, (difficulty > accuracy).astype(int)) for accuracy in setting] for setting in method]
+            for method in accuracies
+        ]
+        n_findings += mean_gain(list(map(MatchedRuns, *runs, prefix_of_run.tolist())), "accuracy").finding != "none"
+    return n_findings / draws
 
 
 def promised_power(pairs: int, groups: int, disagreement: float, draws: int) -> float:
-    """How often the difference that two equal models' comparison calls detectable is found, once it is true."""
-    draw, pool = np.random.default_rng(0), Pool([], ("a", "b"), np.zeros(pairs, int), np.arange(pairs) % groups, {})
+    """Return how often a true difference is detected if it has the size for which `compare` promises 80% power."""
+    rng = np.random.default_rng(0)
+    pool = Pool([], ("a", "b"), np.zeros(pairs, int), np.arange(pairs) % groups, {})
 
-    def compared(gain: float) -> Difference:
-        luck = draw.random(pairs)  # wrong only in B, then wrong only in A
-        wrong = (luck >= disagreement / 2) & (luck < disagreement + gain), luck < disagreement / 2
-        return compare(pool, *(1 * each for each in wrong)).gain("accuracy")
+    def measure(true_gain: float) -> Difference:
+        chance = rng.random(pairs)
+        first_is_wrong = (chance >= disagreement / 2) & (chance < disagreement + true_gain)
+        second_is_wrong = chance < disagreement / 2
+        return compare(pool, first_is_wrong.astype(int), second_is_wrong.astype(int)).gain("accuracy")
 
-    return float(np.mean([compared(compared(0).detectable or 0).finding == "gain" for _ in range(draws)]))
+    return float(np.mean([measure(measure(0).detectable or 0).finding == "gain" for _ in range(draws)]))
 
 
-def coverage(labels: int, skewed: bool, pairs: int, groups: int, skill: float, draws: int, gains: bool = True) -> dict:
-    """For each figure, the intervals that were given and those that held the truth. Skewed, rare labels are harder."""
-    draw, ranks = np.random.default_rng([labels, pairs, groups]), np.arange(1, labels + 1.0)
+def coverage(
+    labels: int, skewed: bool, pairs: int, groups: int, recall: float, draws: int, gains: bool = True
+) -> dict[str, tuple[int, int]]:
+    """Return, for each score and gain, how many intervals were given and how many contained the true value.
+
+    With `skewed`, the labels have unequal shares, and the rarer ones have a lower recall.
+    """
+    rng = np.random.default_rng([labels, pairs, groups])
+    ranks = np.arange(1, labels + 1.0)
     shares = ranks ** (-(1 + 7 / labels) if skewed else 0)
-    skills = [each * (1 - 0.5 * skewed * (ranks - 1) / (labels - 1)) for each in (skill, 0.9 * skill + 0.099)]
-    shares, spread = shares / shares.sum(), 0.5 * (groups < pairs)
-    world = simulated(draw, shares, np.ones(300_000, int), skills, spread)
-    truth = {
-        m: [score(m, world.first.pool.gold, own.predictions) for own in (world.first, world.second)] for m in METRICS
-    }
-    found: dict[str, list[bool]] = {f"{metric}{what}": [] for what in ("", " gain")[: 1 + gains] for metric in METRICS}
+    shares /= shares.sum()
+    decline = 0.5 if skewed else 0.0
+    recalls = [highest * (1 - decline * (ranks - 1) / (labels - 1)) for highest in (recall, 0.9 * recall + 0.099)]
+    spread = 0.5 if groups < pairs else 0.0
+    population = simulated(rng, shares, np.ones(300_000, int), recalls, spread)
+    truth = {metric: (population.first.score(metric), population.second.score(metric)) for metric in METRICS}
+    covered: dict[str, list[bool]] = {metric: [] for metric in METRICS}
+    if gains:
+        covered |= {f"{metric} gain": [] for metric in METRICS}
     for _ in range(draws):
-        each = simulated(draw, shares, uneven(draw, pairs, groups), skills, spread)
+        sample = simulated(rng, shares, group_sizes(rng, pairs, groups), recalls, spread)
         for metric, (first, second) in truth.items():
-            if interval := each.first.estimate(metric).interval:
-                found[metric].append(interval[0] <= first <= interval[1])
-            if gains and (interval := each.gain(metric).interval):
-                found[f"{metric} gain"].append(interval[0] <= second - first <= interval[1])
-    return {name: (len(held), sum(held)) for name, held in found.items()}
+            if interval := sample.first.estimate(metric).interval:
+                covered[metric].append(interval[0] <= first <= interval[1])
+            if gains and (interval := sample.gain(metric).interval):
+                covered[f"{metric} gain"].append(interval[0] <= second - first <= interval[1])
+    return {name: (len(results), sum(results)) for name, results in covered.items()}
 
 
 def main(draws: int) -> None:
     rows = [[groups, *(f"{s:.1%}" for s in false_findings(groups, 4 * draws))] for groups in (2, 5, 6, 10, 30, 200)]
-    table(f"Findings between equal models, in {4 * draws} draws", ["Groups", *METRICS], rows)
-    table(f"A true gain of 5 points is found, in {draws} draws", METRICS, [[f"{s:.1%}" for s in power(draws)]])
+    table(f"False positives between equally good models, in {4 * draws} draws", ["Groups", *METRICS], rows)
+    table(f"Power for a true gain of 5 points, in {draws} draws", METRICS, [[f"{s:.1%}" for s in power(draws)]])
     cases = ((2, 1, 1), (4, 1, 1), (1, 2, 1), (1, 3, 1), (1, 4, 2))
     rows = [[*case, f"{false_transfers(*case, draws):.1%}"] for case in cases]
-    table(f"Findings about a useless chain, in {draws} draws", ["Settings", "Seeds", "Prefixes", "Findings"], rows)
+    header = ["Settings", "Seeds", "Prefixes", "False positives"]
+    table(f"False positives for a chain with no effect, in {draws} draws", header, rows)
     cases = ((1000, 1000, 0), (300, 300, 0.01), (300, 300, 0.2), (300, 6, 0.2))
     rows = [[*case, f"{promised_power(*case, draws):.0%}"] for case in cases]
-    table("The difference that `compare` calls detectable is found", ["Pairs", "Groups", "Disagreement", "Found"], rows)
+    table("Power where `compare` promises 80%", ["Pairs", "Groups", "Disagreement", "Power"], rows)
     rows = []
     for labels in (2, 3, 10, 40):
         cases = product((False, True), ((60, 60), (300, 300), (300, 10), (1000, 50)), (0.6, 0.95))
-        found = [coverage(labels, skewed, *size, skill, draws) for skewed, size, skill in cases]
+        results = [coverage(labels, skewed, *size, recall, draws) for skewed, size, recall in cases]
         rows.append([labels])
-        for name in found[0]:
-            given, held = np.array([each[name] for each in found]).T
-            worst = (held / np.maximum(given, 1))[given >= draws / 5].min()
-            rows[-1].append(f"{held.sum() / given.sum():.0%}, {worst:.0%}, {1 - given.mean() / draws:.0%}")
-    title = f"Intervals that hold the truth, over 16 cases of {draws} draws and in the worst; and the share withheld"
-    table(title, ["Labels", *found[0]], rows)
+        for name in results[0]:
+            given, covered = np.array([result[name] for result in results]).T
+            worst = (covered / np.maximum(given, 1))[given >= draws / 5].min()
+            rows[-1].append(f"{covered.sum() / given.sum():.0%}, {worst:.0%}, {1 - given.mean() / draws:.0%}")
+    title = f"Coverage over 16 cases of {draws} draws, coverage in the worst case, and the share without an interval"
+    table(title, ["Labels", *results[0]], rows)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Scores predictions: metrics with intervals, and significance tests."""
+"""Reads predictions and scores them: metrics with confidence intervals, and significance tests."""

@@ -1,11 +1,15 @@
-"""95% intervals, from leaving out each group in turn. Counts are [groups, (correct, predicted, actual), labels].
+"""Computes 95% confidence intervals with a jackknife that leaves out one group of pairs at a time.
 
-A percentile bootstrap is too narrow for few groups, and has no width where nothing was wrong. For macro F1 it also adds
-the bias of a small sample a second time. benchmarks/verdicts.py measures how often these hold the truth.
+Throughout this module, `counts` is an array [groups, 3, labels]. Its middle axis holds the number of correct
+predictions of a label, the number of predictions of it, and the number of pairs that truly have it.
+
+A percentile bootstrap is not used. It is too narrow for few groups, it has zero width if a model made no error, and for
+macro F1 it doubles the small-sample bias. benchmarks/verdicts.py measures the coverage of these intervals.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -13,85 +17,110 @@ from scipy.special import ndtri, stdtrit
 from nlichain.trainables.common.metrics import Metric, from_counts
 
 ALPHA = 0.05
-FEWEST_GROUPS = 6  # five can be swapped in only 32 ways, so their smallest p is 0.0625
-FEWEST_OF_A_LABEL = 3  # pairs, for an interval on macro F1
+MIN_GROUPS = 6  # five groups have only 32 permutations, so their smallest two-sided p-value is 0.0625
+MIN_GROUPS_PER_LABEL = 3  # for an interval on macro F1
+CORRECT, PREDICTED, ACTUAL = range(3)  # the middle axis of `counts`
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A score with its 95% confidence interval. The interval is None if there is too little data for one."""
+
     value: float
     interval: tuple[float, float] | None
 
 
 @dataclass(frozen=True)
 class Jackknife:
+    """A statistic with the jackknife estimates of its bias and variance."""
+
     value: float
     bias: float
     variance: float
 
     @classmethod
-    def of(cls, scores: np.ndarray) -> "Jackknife":
-        """From `left_out_scores`, or any linear combination of several."""
-        value, rest = float(scores[0]), scores[1:]
-        return cls(value, (len(rest) - 1) * (float(rest.mean()) - value), (len(rest) - 1) * float(rest.var()))
+    def of(cls, scores: np.ndarray) -> Self:
+        """Compute the estimates from the result of `leave_one_out_scores`, or from a linear combination of several."""
+        value = float(scores[0])
+        left_out = scores[1:]
+        factor = len(left_out) - 1
+        return cls(value, factor * (float(left_out.mean()) - value), factor * float(left_out.var()))
 
 
-def score_of(metric: Metric, counts: np.ndarray) -> np.ndarray:
-    """From [..., (correct, predicted, actual), labels]."""
+def score_from_counts(metric: Metric, counts: np.ndarray) -> np.ndarray:
+    """Return the metric for counts of the shape [..., 3, labels], as an array of the shape [...]."""
     return from_counts(metric, *np.moveaxis(counts, -2, 0))
 
 
-def left_out_scores(metric: Metric, counts: np.ndarray) -> np.ndarray:
-    """The score on all groups, and then without each. A lone group has nothing to leave out."""
+def leave_one_out_scores(metric: Metric, counts: np.ndarray) -> np.ndarray:
+    """Return the score on all groups, followed by the score without each group, as an array [1 + groups].
+
+    If there is only one group, it is not left out, and both scores are the same.
+    """
     total = counts.sum(0, keepdims=True)
-    return score_of(metric, np.concatenate([total, total - counts * (len(counts) > 1)]))
+    without_each = total - counts if len(counts) > 1 else total
+    return score_from_counts(metric, np.concatenate([total, without_each]))
 
 
-def quantile(freedom: float, level: float = 1 - ALPHA / 2) -> float:
-    return float(stdtrit(freedom, level))
+def t_quantile(degrees_of_freedom: float, level: float = 1 - ALPHA / 2) -> float:
+    """Return a quantile of Student's t distribution. The default is the one for a two-sided 95% interval."""
+    return float(stdtrit(degrees_of_freedom, level))
 
 
-def why_withheld(metric: Metric, counts: np.ndarray, labels: Sequence[str]) -> str | None:
-    """The reason that no interval can be trusted on these pairs, if there is one."""
-    if len(counts) < FEWEST_GROUPS:
+def why_no_interval(metric: Metric, counts: np.ndarray, labels: Sequence[str]) -> str | None:
+    """Return the reason why these pairs are too few for a confidence interval, or None if they are enough."""
+    if len(counts) < MIN_GROUPS:
         groups = "one group" if len(counts) == 1 else f"{len(counts)} groups"
-        return f"the pairs are in {groups}, and it takes {FEWEST_GROUPS}"
+        return f"the pairs are in {groups}, and at least {MIN_GROUPS} groups are needed"
     if metric == "macro_f1":
-        having = np.count_nonzero(counts[:, 2], axis=0)
-        if rare := [label for label, groups in zip(labels, having, strict=True) if groups < FEWEST_OF_A_LABEL]:
-            which = f"the label '{rare[0]}' is" if len(rare) == 1 else f"{len(rare)} labels, such as '{rare[0]}', are"
-            return f"{which} in fewer than {FEWEST_OF_A_LABEL} groups, too few to measure"
+        groups_per_label = np.count_nonzero(counts[:, ACTUAL], axis=0)
+        rare = [label for label, count in zip(labels, groups_per_label, strict=True) if count < MIN_GROUPS_PER_LABEL]
+        if rare:
+            subject = f"the label '{rare[0]}' is" if len(rare) == 1 else f"{len(rare)} labels, such as '{rare[0]}', are"
+            return f"{subject} in fewer than {MIN_GROUPS_PER_LABEL} groups of pairs"
     return None
 
 
 def score_interval(metric: Metric, counts: np.ndarray) -> tuple[float, float]:
-    found, (correct, predicted, actual) = Jackknife.of(left_out_scores(metric, counts)), counts.sum(0)
-    value, t = found.value, quantile(len(counts) - 1)
-    if metric == "accuracy":  # Wilson's, on as many independent pairs as would give this variance
-        pairs = min(actual.sum(), value * (1 - value) / found.variance) if found.variance > 1e-15 else len(counts)
-        low, high = _wilson(np.array(value), pairs, t)
+    """Return the lower and upper end of the 95% confidence interval of one model's score."""
+    jackknife = Jackknife.of(leave_one_out_scores(metric, counts))
+    correct, predicted, actual = counts.sum(0)
+    value = jackknife.value
+    t = t_quantile(len(counts) - 1)
+    if metric == "accuracy":
+        # This is Wilson's interval, for the number of independent pairs that would give the jackknife's variance.
+        n_pairs = len(counts)
+        if jackknife.variance > 1e-15:
+            n_pairs = min(actual.sum(), value * (1 - value) / jackknife.variance)
+        low, high = _wilson(np.array(value), n_pairs, t)
         return float(low), float(high)
-    # A rare label that is always missed, or never, looks certain to the jackknife. So each label also gets an interval
-    # of its own, through its Jaccard index, and each side of the whole takes the wider reckoning.
+    # The jackknife sees no variance in a rare label that is always or never missed. So each label's F1 also gets a
+    # Wilson interval, through its Jaccard index, and each side of the result takes the wider of the two margins.
     union = predicted + actual - correct
-    own, low, high = (
-        2 * j / (1 + j) for j in (correct / union, *_wilson(correct / union, union, ndtri(1 - ALPHA / 2)))
-    )
-    below, above = (max(t * found.variance**0.5, np.linalg.norm(end - own) / len(own)) for end in (low, high))
-    return max(0.0, value - float(below) - max(found.bias, 0)), min(1.0, value + float(above) - min(found.bias, 0))
+    jaccard = correct / union
+    f1, low, high = (2 * index / (1 + index) for index in (jaccard, *_wilson(jaccard, union, ndtri(1 - ALPHA / 2))))
+    below, above = (max(t * jackknife.variance**0.5, float(np.linalg.norm(end - f1)) / len(f1)) for end in (low, high))
+    return max(0.0, value - below - max(jackknife.bias, 0)), min(1.0, value + above - min(jackknife.bias, 0))
 
 
-def difference_variance(found: Jackknife, metric: Metric, counts: np.ndarray) -> float:
-    """With that of two more pairs on which the models differ, one each way: seeing none is no certainty."""
-    return found.variance + 2 * one_pair(metric, counts) ** 2
+def difference_variance(difference: Jackknife, metric: Metric, counts: np.ndarray) -> float:
+    """Return the variance of the difference between two models' scores.
+
+    It includes two imaginary pairs on which the models disagree, one in favour of each. Otherwise two models that
+    happen to agree on every pair would get an interval of zero width.
+    """
+    return difference.variance + 2 * effect_of_one_pair(metric, counts) ** 2
 
 
-def one_pair(metric: Metric, counts: np.ndarray) -> float:
-    """About the most that one pair moves the score."""
-    actual = counts[:, 2].sum(0)
+def effect_of_one_pair(metric: Metric, counts: np.ndarray) -> float:
+    """Return roughly the largest change in the score that changing one prediction can cause."""
+    actual = counts[:, ACTUAL].sum(0)
     return 1 / float(actual.sum() if metric == "accuracy" else actual[actual > 0].min() * np.count_nonzero(actual))
 
 
-def _wilson(share: np.ndarray, pairs: np.ndarray | float, z: float) -> tuple[np.ndarray, np.ndarray]:
-    centre, half = share * pairs + z**2 / 2, z * np.sqrt(share * (1 - share) * pairs + z**2 / 4)
-    return np.clip((centre - half) / (pairs + z**2), 0, share), np.clip((centre + half) / (pairs + z**2), share, 1)
+def _wilson(share: np.ndarray, n_pairs: np.ndarray | float, z: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ends of Wilson's score interval for a proportion, with `z` as the critical value."""
+    centre = share * n_pairs + z**2 / 2
+    margin = z * np.sqrt(share * (1 - share) * n_pairs + z**2 / 4)
+    total = n_pairs + z**2
+    return np.clip((centre - margin) / total, 0, share), np.clip((centre + margin) / total, share, 1)

@@ -1,7 +1,7 @@
-"""The two sides of `compare`: the labels that each predicted, brought onto the same pairs or refused."""
+"""Reads the two models that `nlichain compare` is given, and aligns their predictions on the same pairs."""
 
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -10,8 +10,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from nlichain.ensembling.evaluation.predictions import Pool, as_text, read_predicted
-from nlichain.ensembling.evaluation.significance import NONE, Comparison, compare
+from nlichain.ensembling.evaluation.predictions import Pool, as_text, number_groups, read_predicted
+from nlichain.ensembling.evaluation.scores import NONE
+from nlichain.ensembling.evaluation.significance import Comparison, compare
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.votes import Count
 from nlichain.trainables.data.labels import label_name, meaning_of
@@ -22,124 +23,184 @@ from nlichain.trainables.data.reading.reader import first_pair, is_pairs_file, r
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two models in a comparison.
+
+    Attributes:
+        name: Its name in messages.
+        pool: The pairs that it predicted, with their true labels.
+        predictions: Indices into the pool's labels, as an array [pairs] or [repeats, pairs].
+        warnings: The warnings that reading its predictions produced.
+    """
+
     name: str
-    pool: Pool  # its pairs and their labels
-    predictions: np.ndarray  # of the pool's labels, [pairs] or [repeats, pairs]
+    pool: Pool
+    predictions: np.ndarray
     warnings: tuple[str, ...] = ()
 
 
 def read_truth(path: Path, layout: Layout) -> Pool:
-    """From a table of ids and labels, or from the labelled pairs themselves."""
+    """Read true labels and groups from a file of labelled pairs, or from a table of ids and labels.
+
+    Returns:
+        A pool without probabilities. It has a warning if a column looks like a patient id but is not used as the group.
+    """
     if is_pairs_file(path, layout):
         pairs = with_unique_ids(read_pairs(path, layout))
-        header, group_column = (stream := first_pair(path, layout)).header, stream.roles.get("group")
         if not pairs.labelled:
-            raise InputError(f"{path}: has no labels. Name their column with --column label=NAME.")
+            raise InputError(f"{path}: the file has no labels. Name their column with --column label=NAME.")
+        stream = first_pair(path, layout)
+        header = stream.header
+        group_column = stream.roles.get("group")
         rows = {pair.id: (pairs.names[pair.label or ""], pair.group) for pair in pairs.pairs}
     else:
-        rows, file = _read_labels(path, layout)
-        header, group_column = file.header, file.group_column
+        file = read_labels(path, layout)
+        header = file.header
+        group_column = file.group_column
+        rows = _labels_and_groups(path, file)
     labels, gold = np.unique([label for label, _ in rows.values()], return_inverse=True)
-    numbers: dict[object, int] = {}
-    groups = [numbers.setdefault(group or row, len(numbers)) for row, (_, group) in enumerate(rows.values())]
     warnings = tuple(
-        f"{path}: the column '{name}' looks like a patient id. Taking a patient's pairs for independent makes chance "
-        f"look like a finding: add --column {shlex.quote(f'group={name}')}"
+        f"{path}: the column '{name}' looks like a patient id. Treating one patient's pairs as independent makes "
+        f"p-values too small. To group the pairs by it: add --column {shlex.quote(f'group={name}')}"
         for name in header
         if looks_like_patient(name) and name.strip() != group_column
     )
-    return Pool(list(rows), tuple(labels.tolist()), gold, np.array(groups), {}, warnings)
+    groups = number_groups(group for _, group in rows.values())
+    return Pool(list(rows), tuple(labels.tolist()), gold, groups, {}, warnings)
 
 
-def _read_labels(path: Path, layout: Layout) -> tuple[dict[str, tuple[str, str]], LabelFile]:
-    """From a table without text: each id's label, and its group or nothing."""
-    file, found = read_labels(path, layout), {}
+def _labels_and_groups(path: Path, file: LabelFile) -> dict[str, tuple[str, str]]:
+    """Return each id's label and group, from a table without text. The group is empty if the table gives none."""
     if not file.ballots:
-        raise InputError(f"{path}: has no rows. Add one for each pair.")
-    count, names = Count(), file.naming.names
-    for key, ballots in file.ballots.items():
-        if (label := count.decide(ballots)) is None:
+        raise InputError(f"{path}: the file has no rows. Add one row for each pair.")
+    count = Count()
+    names = file.naming.names
+    rows = {}
+    for pair_id, ballots in file.ballots.items():
+        label = count.decide(ballots)
+        if label is None:
             why = "".join(f" ({reason})" for reason in count.undecided)
-            raise InputError(f"{path}: id {key} has no label{why}. Add it, or remove the pair from every file.")
-        found[key] = names[label], file.groups[key]
-    return found, file
+            raise InputError(f"{path}: id {pair_id} has no label{why}. Add one, or remove the pair from every file.")
+        rows[pair_id] = names[label], file.groups[pair_id]
+    return rows
 
 
 def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
-    """`source` names where `truth` is from."""
-    mapping = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
-    meaning = cache(lambda label: meaning_of(label, mapping))
-    known = {meaning(label): label for label in truth.labels}
-    index = {own: at for at, own in enumerate(known)}
-    gold = np.array([index[meaning(label)] for label in truth.labels])[truth.gold]
-    unmarked = {str(as_text(key)): key for key in truth.ids}  # `predict` marks an id that looks like a formula
-    true = dict(zip(truth.ids, gold.tolist(), strict=True))
+    """Read a predictions file as one side of a comparison. Labels with the same meaning are treated as one label.
 
-    def are_true(rows: Iterable[tuple[str, str]]) -> bool:
-        return all(true.get(unmarked.get(key, key), NONE) == index.get(meaning(label)) for key, label in rows)
+    Args:
+        path: The predictions file.
+        truth: The pairs' ids, true labels and groups.
+        source: Where `truth` comes from, as messages should name it.
+        layout: Holds the label meanings that the user gave with --label.
 
-    ids, labels, values = read_predicted(path, are_true)
-    rows = {unmarked.get(key, key): row for row, key in enumerate(ids)}
-    _require_same_ids(str(path), rows, source, truth.ids)
-    offered = {meaning(label): label for label in labels}
-    # A model may know a label that these pairs lack, or lack one of theirs. Both at once are other names.
-    if offered.keys() - known.keys() and known.keys() - offered.keys():
+    Raises:
+        InputError: If the file's ids or label names do not match those of `truth`.
+    """
+    user_meanings = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
+    meaning = cache(lambda label: meaning_of(label, user_meanings))
+    true_names = {meaning(label): label for label in truth.labels}  # by meaning
+    index_of = {key: index for index, key in enumerate(true_names)}
+    gold = np.array([index_of[meaning(label)] for label in truth.labels])[truth.gold]
+    gold_by_id = dict(zip(truth.ids, gold.tolist(), strict=True))
+    # `predict` puts a quote before an id that looks like a spreadsheet formula.
+    unquoted = {str(as_text(pair_id)): pair_id for pair_id in truth.ids}
+
+    def are_true_labels(rows: Iterable[tuple[str, str]]) -> bool:
+        return all(gold_by_id.get(unquoted.get(key, key), NONE) == index_of.get(meaning(label)) for key, label in rows)
+
+    ids, labels, probabilities = read_predicted(path, are_true_labels)
+    row_of_id = {unquoted.get(pair_id, pair_id): row for row, pair_id in enumerate(ids)}
+    _require_same_ids(str(path), row_of_id, source, truth.ids)
+    file_names = {meaning(label): label for label in labels}  # by meaning
+    missing = [label for key, label in true_names.items() if key not in file_names]
+    # A model may have an extra label or lack one. If both are the case, its labels are probably named differently.
+    if missing and file_names.keys() - true_names.keys():
         raise InputError(
-            f"{path}: has the labels {_some(offered.values())}, but {source} has {_some(known.values())}. "
-            "Use the same names, or say what one means with --label NAME=MEANING."
+            f"{path}: the file has the labels {_first_few(file_names.values())}, but {source} has "
+            f"{_first_few(true_names.values())}. Use the same names, or map a name with --label NAME=MEANING."
         )
-    merged = values @ np.array([[meaning(label) == own for own in offered] for label in labels])
-    said = merged.argmax(1)[[rows[key] for key in truth.ids]]
-    predictions, warnings = np.array([index.get(own, NONE) for own in offered])[said], []
-    if len(stray := said[predictions == NONE]):
-        names = _some([[*offered.values()][at] for at in np.unique(stray)])
-        warnings.append(f"{path}: {len(stray):,} predictions count as wrong, since {source} has no such label: {names}")
-    if lacking := [label for own, label in known.items() if own not in offered]:
-        warnings.append(f"{path}: lacks a label of {source}, whose pairs therefore count as wrong: {_some(lacking)}")
+    merged = probabilities @ np.array([[meaning(label) == key for key in file_names] for label in labels])
+    columns = merged.argmax(1)[[row_of_id[pair_id] for pair_id in truth.ids]]
+    predictions = np.array([index_of.get(key, NONE) for key in file_names])[columns]
+
+    warnings = []
+    unknown = columns[predictions == NONE]
+    if len(unknown):
+        names = _first_few([list(file_names.values())[column] for column in np.unique(unknown)])
+        warnings.append(
+            f"{path}: {len(unknown):,} predictions count as wrong, because {source} has no such label: {names}"
+        )
+    if missing:
+        warnings.append(
+            f"{path}: the file never predicts some labels of {source}. All pairs with these labels count as wrong: "
+            f"{_first_few(missing)}"
+        )
     if (predictions == gold).all():
-        warnings.append(f"{path}: has every label right. Check that it holds predictions, and not the true labels")
-    return Side(str(path), replace(truth, labels=tuple(known.values()), gold=gold), predictions, tuple(warnings))
+        warnings.append(
+            f"{path}: every prediction is correct. Check that the file holds predictions, and not the true labels."
+        )
+    return Side(str(path), replace(truth, labels=tuple(true_names.values()), gold=gold), predictions, tuple(warnings))
 
 
 def paired(first: Side, second: Side) -> Comparison:
-    """On the first's order of pairs. Pairs that share a group on either side stay together."""
-    ids, theirs = first.pool.ids, {key: row for row, key in enumerate(second.pool.ids)}
-    _require_same_ids(first.name, ids, second.name, theirs)
-    rows, names = np.array([theirs[key] for key in ids]), dict[str, str]()
+    """Align two sides by pair id, in the first side's order, and return their comparison.
+
+    Pairs that share a group on either side are put in one group.
+
+    Raises:
+        InputError: If the two sides have different ids, or different true labels.
+    """
+    ids = first.pool.ids
+    second_row_of_id = {pair_id: row for row, pair_id in enumerate(second.pool.ids)}
+    _require_same_ids(first.name, ids, second.name, second_row_of_id)
+    second_rows = np.array([second_row_of_id[pair_id] for pair_id in ids])
+    names: dict[str, str] = {}  # by meaning
     for label in (*first.pool.labels, *second.pool.labels):
         names.setdefault(meaning_of(label, {}), label)
-    own, other = (  # NONE indexes the last
-        np.array([*([*names].index(meaning_of(n, {})) for n in side.pool.labels), NONE]) for side in (first, second)
-    )
-    labels, gold, other_gold = tuple(names.values()), own[first.pool.gold], other[second.pool.gold[rows]]
-    if len(unlike := np.flatnonzero(gold != other_gold)):
-        row = unlike[0]
+    labels = tuple(names.values())
+
+    def in_shared_labels(side: Side, indices: np.ndarray) -> np.ndarray:
+        shared = [list(names).index(meaning_of(label, {})) for label in side.pool.labels]
+        return np.array([*shared, NONE])[indices]  # NONE is -1, so it indexes the last element and stays NONE
+
+    gold = in_shared_labels(first, first.pool.gold)
+    second_gold = in_shared_labels(second, second.pool.gold[second_rows])
+    differing = np.flatnonzero(gold != second_gold)
+    if len(differing):
+        row = differing[0]
         raise InputError(
-            f"{first.name} and {second.name} have different labels for {len(unlike):,} of their {len(ids):,} pairs: id "
-            f"{ids[row]} is '{labels[gold[row]]}' in the first, and '{labels[other_gold[row]]}' in the second. Score "
-            "both on the same labels, for instance by `nlichain predict` on one file and `compare` with --labels."
+            f"{first.name} and {second.name} have different labels for {len(differing):,} of their {len(ids):,} pairs. "
+            f"For example, id {ids[row]} is '{labels[gold[row]]}' in the first, and '{labels[second_gold[row]]}' in "
+            "the second. Run `nlichain predict` with both on one file, then `nlichain compare` with --labels."
         )
-    ours = first.pool.groups
-    links = (ours, ours.max() + 1 + second.pool.groups[rows])
-    joined = connected_components(
-        coo_array((np.ones(len(ids)), links), shape=(links[1].max() + 1,) * 2), directed=False
-    )
-    pool = Pool(ids, labels, gold, np.unique(joined[1][ours], return_inverse=True)[1], {})
-    return compare(pool, own[first.predictions], other[second.predictions[..., rows]])
+    pool = Pool(ids, labels, gold, _merge_groups(first.pool.groups, second.pool.groups[second_rows]), {})
+    second_predictions = second.predictions[..., second_rows]
+    return compare(pool, in_shared_labels(first, first.predictions), in_shared_labels(second, second_predictions))
 
 
-def _require_same_ids(first: str, ids: Collection[str], second: str, others: Collection[str]) -> None:
-    def only(name: str, own: Collection[str], rest: set[str]) -> list[str]:
-        lone = [key for key in own if key not in rest]
-        return [f"{len(lone):,} only in {name} (id {_some(lone)})"] * bool(lone)
+def _merge_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return group numbers in which two pairs share a group if they do so in either of the two given groupings."""
+    second = second + first.max() + 1
+    n_groups = second.max() + 1
+    links = coo_array((np.ones(len(first)), (first, second)), shape=(n_groups, n_groups))
+    _, components = connected_components(links, directed=False)
+    return np.unique(components[first], return_inverse=True)[1]
 
-    if lone := only(first, ids, set(others)) + only(second, others, set(ids)):
+
+def _require_same_ids(first: str, first_ids: Collection[str], second: str, second_ids: Collection[str]) -> None:
+    shared = set(first_ids) & set(second_ids)
+    differences = []
+    for name, ids in ((first, first_ids), (second, second_ids)):
+        if extra := [pair_id for pair_id in ids if pair_id not in shared]:
+            differences.append(f"{len(extra):,} only in {name} (id {_first_few(extra)})")
+    if differences:
         raise InputError(
-            f"{first} and {second} are not of the same pairs: {len(set(ids) & set(others)):,} ids are in both, and "
-            f"{' and '.join(lone)}. Score both on the same pairs, for instance by `nlichain predict` on one file."
+            f"{first} and {second} cover different pairs: {len(shared):,} ids are in both, and "
+            f"{' and '.join(differences)}. Run `nlichain predict` with both models on one file."
         )
 
 
-def _some(names: Collection[str]) -> str:
-    first: Sequence[str] = [name[:40] for name in list(names)[:4]]
-    return ", ".join(first) + ", …" * (len(names) > len(first))
+def _first_few(names: Collection[str]) -> str:
+    """Return the first four names as text, with an ellipsis if there are more."""
+    text = ", ".join(name[:40] for name in list(names)[:4])
+    return f"{text}, …" if len(names) > 4 else text

@@ -1,197 +1,205 @@
-"""Two models on the same pairs: the difference, the test that swaps whole groups, and the finding."""
+"""Compares two models on the same pairs, with a paired confidence interval and a permutation test by group."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from scipy.special import bdtr
 
 from nlichain.ensembling.evaluation.intervals import (
     ALPHA,
-    FEWEST_GROUPS,
+    MIN_GROUPS,
     Estimate,
     Jackknife,
     difference_variance,
-    left_out_scores,
-    one_pair,
-    quantile,
-    score_interval,
-    score_of,
-    why_withheld,
+    effect_of_one_pair,
+    leave_one_out_scores,
+    score_from_counts,
+    t_quantile,
 )
 from nlichain.ensembling.evaluation.predictions import Pool
-from nlichain.trainables.common.metrics import Metric, majority_score
+from nlichain.ensembling.evaluation.scores import NONE as NONE
+from nlichain.ensembling.evaluation.scores import Scored as Scored
+from nlichain.trainables.common.metrics import Metric
 
 METRICS: tuple[Metric, ...] = ("accuracy", "macro_f1")
-EXACT_GROUPS, SWAPS = 13, 9999  # up to so many groups every swap is tried, and beyond them this many at random
+MAX_EXACT_GROUPS = 13  # up to this many groups, the test tries every permutation
+N_PERMUTATIONS = 9999  # with more groups, it draws this many at random
 POWER = 0.8
-NONE = -1  # a prediction of none of the pool's labels
 Finding = Literal["gain", "loss", "none", "unknown"]
 
 
 @dataclass(frozen=True)
-class Scored:
-    """One model on a pool's pairs. Predictions are [pairs], or [repeats, pairs] and then averaged."""
-
-    pool: Pool
-    predictions: np.ndarray
-
-    @cached_property
-    def counts(self) -> np.ndarray:
-        """[groups, (correct, predicted, actual), labels]"""
-        pool, repeats = self.pool, np.atleast_2d(self.predictions)
-        counts = np.zeros((pool.groups.max() + 1, 3, len(pool.labels) + 1))  # the last takes NONE
-        for prediction in repeats:
-            np.add.at(counts[:, 0], (pool.groups, prediction), prediction == pool.gold)
-            np.add.at(counts[:, 1], (pool.groups, prediction), 1)
-            np.add.at(counts[:, 2], (pool.groups, pool.gold), 1)
-        return counts[..., :NONE] / len(repeats)
-
-    def withheld(self, metric: Metric) -> str | None:
-        return why_withheld(metric, self.counts, self.pool.labels)
-
-    def estimate(self, metric: Metric) -> Estimate:
-        value = float(score_of(metric, self.counts.sum(0)))
-        return Estimate(value, None if self.withheld(metric) else score_interval(metric, self.counts))
-
-    def majority(self, metric: Metric) -> float:
-        return majority_score(metric, self.counts[:, 2].sum(0))
-
-    def per_class(self) -> dict[str, dict[str, Any]]:
-        """A share of no pairs is None."""
-        return {
-            label: {
-                "precision": correct / predicted if predicted else None,
-                "recall": correct / actual if actual else None,
-                "f1": 2 * correct / (predicted + actual) if actual else None,
-                "support": round(actual),
-            }
-            for label, (correct, predicted, actual) in zip(self.pool.labels, self.counts.sum(0).T.tolist(), strict=True)
-        }
-
-
-@dataclass(frozen=True)
 class Difference(Estimate):
-    p: float | None  # None where no test is possible
-    detectable: float | None  # a true difference that these pairs would show four times in five
-    withheld: str | None  # why there is no interval
+    """The difference between two scores, with its 95% confidence interval and its p-value.
+
+    Attributes:
+        p: The two-sided p-value, or None if no test is possible.
+        detectable: The true difference that the test would detect on these pairs with 80% power.
+        withheld: The reason why there is no interval, or None if there is one.
+    """
+
+    p: float | None
+    detectable: float | None
+    withheld: str | None
 
     @property
     def finding(self) -> Finding:
+        """Whether the test shows a gain, a loss or neither. It is `unknown` if no test is possible."""
         return finding_of(self.value, self.p)
 
-    def evidence(self, of_size: bool = False) -> str:
-        """With `of_size`, a loss is told as a positive number, and so is its interval."""
-        ends = sorted((-100 if of_size and self.value < 0 else 100) * end + 0.0 for end in self.interval or ())
-        interval = self.interval and "95% interval {:+.1f} to {:+.1f}".format(*ends)
-        return ", ".join(filter(None, [interval, None if self.p is None else p_text(self.p)]))
+    def evidence(self, absolute: bool = False) -> str:
+        """Return the interval, in percentage points, and the p-value as text.
+
+        With `absolute`, the interval of a loss is negated, to suit a sentence that gives the loss as a positive number.
+        """
+        parts = []
+        if self.interval:
+            scale = -100 if absolute and self.value < 0 else 100
+            low, high = sorted(scale * end + 0.0 for end in self.interval)  # adding 0.0 turns -0.0 into 0.0
+            parts.append(f"95% interval {low:+.1f} to {high:+.1f}")
+        if self.p is not None:
+            parts.append(format_p(self.p))
+        return ", ".join(parts)
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """Two models that are scored on the same pairs."""
+
     first: Scored
     second: Scored
+    _gains: dict[Metric, Difference] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def gain(self, metric: Metric) -> Difference:
-        """The second's score less the first's."""
-        return self._gains.get(metric) or self._gains.setdefault(metric, self._gain(metric))
+        """Return the second model's score minus the first model's, with its interval and p-value."""
+        if metric not in self._gains:
+            self._gains[metric] = self._compute_gain(metric)
+        return self._gains[metric]
 
-    @cached_property
-    def _gains(self) -> dict[Metric, Difference]:
-        return {}
+    def _compute_gain(self, metric: Metric) -> Difference:
+        first, second = self.first.counts, self.second.counts
+        n_groups = len(first)
+        gain = Jackknife.of(leave_one_out_scores(metric, second) - leave_one_out_scores(metric, first))
+        p = permutation_p(metric, first, second) if n_groups >= MIN_GROUPS else None
+        if withheld := self.first.withheld(metric):
+            return Difference(gain.value, None, p, None, withheld)
 
-    def _gain(self, metric: Metric) -> Difference:
-        first, second, withheld = self.first.counts, self.second.counts, self.first.withheld(metric)
-        found = Jackknife.of(left_out_scores(metric, second) - left_out_scores(metric, first))
-        p = permutation_p(metric, first, second) if len(first) >= FEWEST_GROUPS else None
-        if withheld or p is None:
-            return Difference(found.value, None, p, None, withheld)
-        error, t = difference_variance(found, metric, first) ** 0.5, quantile(len(first) - 1)
-        low, high = max(-1.0, found.value - t * error), min(1.0, found.value + t * error)
-        # The test is exact and the interval is not, so where they part ways about zero, the test has its way.
-        low, high = {"gain": (max(low, 0.0), high), "loss": (low, min(high, 0.0))}.get(
-            finding_of(found.value, p), (min(low, 0.0), max(high, 0.0))
-        )
-        # A true difference brings discordant pairs of its own, and their variance: d = k * sqrt(error² + d * one pair).
-        freedom = len(first) - 4  # among few groups, swaps have about the power of a t-test with three fewer
-        k = quantile(freedom) + quantile(freedom, POWER)
-        half = k**2 * one_pair(metric, first) / 2
-        return Difference(found.value, (low, high), p, half + (half**2 + (k * error) ** 2) ** 0.5, None)
+        error = difference_variance(gain, metric, first) ** 0.5
+        margin = t_quantile(n_groups - 1) * error
+        low, high = max(-1.0, gain.value - margin), min(1.0, gain.value + margin)
+        # The test is exact and the interval is approximate. If they disagree about zero, the interval is adjusted.
+        finding = finding_of(gain.value, p)
+        low = max(low, 0.0) if finding == "gain" else min(low, 0.0)
+        high = min(high, 0.0) if finding == "loss" else max(high, 0.0)
+
+        # With few groups, a permutation test has about the power of a t-test with three groups fewer.
+        k = t_quantile(n_groups - 4) + t_quantile(n_groups - 4, POWER)
+        # A true difference d adds discordant pairs and their variance, so d solves d = k * sqrt(error² + d * effect).
+        half = k**2 * effect_of_one_pair(metric, first) / 2
+        detectable = half + (half**2 + (k * error) ** 2) ** 0.5
+        return Difference(gain.value, (low, high), p, detectable, None)
 
     @cached_property
     def discordant(self) -> tuple[int, int]:
-        """The pairs that only the first has right, and only the second.
+        """The number of pairs that only the first model predicts correctly, and the number that only the second does.
 
-        Repeats see the same pairs, so their counts are averaged: adding them would fake a larger sample.
+        The counts are averaged over repeats. Repeats score the same pairs, so a sum would overstate the sample size.
         """
-        first, second = (np.atleast_2d(each.predictions) == each.pool.gold for each in (self.first, self.second))
-        return round((first & ~second).sum(1).mean()), round((second & ~first).sum(1).mean())
+        first, second = self.first.wrong, self.second.wrong
+        return round((~first & second).sum(1).mean()), round((~second & first).sum(1).mean())
 
     @property
     def mcnemar_p(self) -> float:
+        """The p-value of McNemar's exact test, which treats all pairs as independent."""
         return min(1.0, 2 * float(bdtr(min(self.discordant), sum(self.discordant), 0.5)))
 
 
 def compare(pool: Pool, first: np.ndarray, second: np.ndarray) -> Comparison:
+    """Compare two models, given their predicted label indices on a pool as arrays [pairs] or [repeats, pairs]."""
     return Comparison(Scored(pool, first), Scored(pool, second))
 
 
 def permutation_p(metric: Metric, first: np.ndarray, second: np.ndarray) -> float:
-    """Two-sided. If the models are equally good, it is chance which of the two made a group's predictions."""
-    moves = second - first
-    if metric == "accuracy":  # only the number right counts, whatever the label
-        first, second, moves = (each.sum(-1, keepdims=True) for each in (first, second, moves))
-    moves, totals = moves[np.abs(moves).max((1, 2)) > 1e-9], (first.sum(0), second.sum(0))
+    """Return the two-sided p-value of a paired permutation test, which exchanges the models' predictions by group.
 
-    def gaps(swaps: np.ndarray) -> np.ndarray:
-        moved = np.tensordot(swaps, moves, 1)
-        return np.abs(score_of(metric, totals[1] - moved) - score_of(metric, totals[0] + moved))
+    Args:
+        metric: The score whose difference is tested.
+        first: The first model's `Scored.counts`, an array [groups, 3, labels].
+        second: The same for the second model.
+    """
+    changes = second - first
+    if metric == "accuracy":  # accuracy ignores which label was right, so the labels can be summed
+        first, second, changes = (counts.sum(-1, keepdims=True) for counts in (first, second, changes))
+    changes = changes[np.abs(changes).max((1, 2)) > 1e-9]  # exchanging a group with equal counts changes nothing
+    first_total, second_total = first.sum(0), second.sum(0)
 
-    seen = gaps(np.zeros((1, len(moves)))) - 1e-9
-    return float(np.concatenate([gaps(swaps) >= seen for swaps in _swaps(len(moves))]).mean())
+    def differences(exchanged: np.ndarray) -> np.ndarray:
+        moved = np.tensordot(exchanged, changes, 1)
+        return np.abs(score_from_counts(metric, second_total - moved) - score_from_counts(metric, first_total + moved))
+
+    observed = differences(np.zeros((1, len(changes)))) - 1e-9
+    return float(np.concatenate([differences(batch) >= observed for batch in _permutations(len(changes))]).mean())
 
 
-def _swaps(groups: int) -> Iterator[np.ndarray]:
-    """Rows of zeros and ones, the one that swaps nothing among them."""
-    if groups <= EXACT_GROUPS:
-        yield (np.arange(2**groups)[:, None] >> np.arange(groups)) & 1
+def _permutations(n_groups: int) -> Iterator[np.ndarray]:
+    """Yield batches [permutations, groups] in which a 1 marks an exchanged group. The identity is always included."""
+    if n_groups <= MAX_EXACT_GROUPS:
+        yield (np.arange(2**n_groups)[:, None] >> np.arange(n_groups)) & 1
         return
-    yield np.zeros((1, groups))
-    draw, most = np.random.default_rng(0), max(1, 2**20 // groups)
-    for start in range(0, SWAPS, most):
-        yield draw.integers(0, 2, (min(most, SWAPS - start), groups), bool)
+    yield np.zeros((1, n_groups))
+    rng = np.random.default_rng(0)
+    batch_size = max(1, 2**20 // n_groups)
+    for start in range(0, N_PERMUTATIONS, batch_size):
+        yield rng.integers(0, 2, (min(batch_size, N_PERMUTATIONS - start), n_groups), bool)
 
 
 def finding_of(difference: float, p: float | None) -> Finding:
+    """Return `gain` or `loss` if the difference is significant, `none` if it is not, and `unknown` if `p` is None."""
     if p is None:
         return "unknown"
-    return "none" if p >= ALPHA else "gain" if difference > 0 else "loss"
+    if p >= ALPHA:
+        return "none"
+    return "gain" if difference > 0 else "loss"
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Adjusted so that the chance of any false finding among them stays at the level of one test."""
-    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
+    """Return the p-values adjusted for multiple comparisons by Holm's method, in the order given."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(p_values))
     adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
     return np.minimum(adjusted, 1).tolist()
 
 
-def p_text(p: float) -> str:
+def format_p(p: float) -> str:
+    """Return a p-value as text, such as `p = 0.012` or `p < 0.001`."""
     return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def points(difference: float, metric: Metric, form: str = ".1f") -> str:
-    return f"{100 * difference:{form}} points" + " of macro F1" * (metric == "macro_f1")
+    """Return a difference between scores as text in percentage points: 0.012 becomes `1.2 points`."""
+    unit = "points of macro F1" if metric == "macro_f1" else "points"
+    return f"{100 * difference:{form}} {unit}"
 
 
 def verdict(gain: Difference, metric: Metric, where: str, first: str, second: str) -> str:
-    """The finding as a sentence."""
-    size, signed = f"{points(abs(gain.value), metric)} ({gain.evidence(True)})", points(gain.value, metric, "+.1f")
+    """Return a sentence that says whether the second model is significantly better or worse than the first.
+
+    Args:
+        gain: The second model's score minus the first model's.
+        metric: The metric of those scores.
+        where: A phrase that names the pairs, such as `on the test split`.
+        first: The first model's name in the sentence.
+        second: The second model's name in the sentence.
+    """
+    size = f"{points(abs(gain.value), metric)} ({gain.evidence(absolute=True)})"
     if gain.finding == "gain":
-        return f"The gain holds: {where} {second} beats {first} by {size}."
+        return f"The gain is significant: {where}, {second} beats {first} by {size}."
     if gain.finding == "loss":
-        return f"{second[0].upper()}{second[1:]} is worse: {where} it trails {first} by {size}."
+        return f"{second[0].upper()}{second[1:]} is worse: {where}, it trails {first} by {size}."
+    difference = f"{where}, {second} differs from {first} by {points(gain.value, metric, '+.1f')}"
     if gain.finding == "unknown":
-        return f"No test is possible: {where} {second} differs from {first} by {signed}, but {gain.withheld}."
-    return f"There is no evidence of a gain: {where} {second} differs from {first} by {signed} ({gain.evidence()})."
+        return f"No test is possible: {difference}, but {gain.withheld}."
+    return f"There is no evidence of a gain: {difference} ({gain.evidence()})."

@@ -1,4 +1,4 @@
-"""One temperature, so that combined scores can be read as confidences. It never changes a label."""
+"""Calibrates an ensemble's confidences by temperature scaling, which never changes a predicted label."""
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -7,7 +7,15 @@ from nlichain.ensembling.selection.operators import Operator, log_probabilities
 
 
 def fit_temperature(operator: Operator, scores: np.ndarray, gold: np.ndarray) -> float:
-    """The temperature with the lowest log-loss. The lower bound keeps a faultless dev set from giving certainty."""
+    """Return the temperature between 0.1 and 1,000 that minimises the log-loss.
+
+    The lower bound keeps the confidences from all becoming 1 when the ensemble makes no error on these pairs.
+
+    Args:
+        operator: The operator that combined the members.
+        scores: The result of `Ensemble.scores`, an array [pairs, labels].
+        gold: The index of each pair's true label.
+    """
 
     def loss(log_temperature: float) -> float:
         return -log_probabilities(operator, scores, np.exp(log_temperature))[np.arange(len(gold)), gold].mean()

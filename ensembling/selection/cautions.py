@@ -1,40 +1,57 @@
-"""What makes a selection's figures mean less than they seem to. These become its warnings."""
+"""Produces the warnings that say when a selection's scores or confidences are unreliable."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from nlichain.ensembling.evaluation.significance import Scored
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 
-FEWEST_TO_SELECT = 100  # pairs: below it, a standard error is 4 points or more at an accuracy of 0.8
-FEWEST_TO_CALIBRATE = 10  # errors: the usual least for each parameter of a logistic fit
+MIN_PAIRS_TO_SELECT = 100  # with fewer, the standard error of an accuracy of 0.8 is 4 points or more
+MIN_ERRORS_TO_CALIBRATE = 10  # the usual minimum for each parameter of a logistic regression
 
 
 def about_size(dev: Scored) -> Iterator[str]:
-    pairs, errors = len(dev.pool.gold), int((dev.predictions != dev.pool.gold).sum())
-    if pairs < FEWEST_TO_SELECT and len(dev.pool.probabilities) > 1:
+    """Yield a warning if the dev split is too small to select models on, and one if it is too small to calibrate on."""
+    n_pairs = len(dev.pool.gold)
+    n_errors = int(dev.wrong.sum())
+    if n_pairs < MIN_PAIRS_TO_SELECT and len(dev.pool.probabilities) > 1:
         yield (
-            f"dev is too small to select on: among {pairs} pairs, luck moves a score by several points. Label more. "
-            "If dev is a hold-out, `target.folds` would score every pair outside test"
+            f"The selection is unreliable, because dev is too small: with {n_pairs} pairs, a score varies by several "
+            "points by chance. Label more pairs. If dev is a hold-out, set `target.folds` to score every pair outside "
+            "the test split."
         )
-    if min(errors, pairs - errors) < FEWEST_TO_CALIBRATE:
+    if min(n_errors, n_pairs - n_errors) < MIN_ERRORS_TO_CALIBRATE:
         yield (
-            f"dev is too small to calibrate on: the selection gets {errors} of its {pairs:,} pairs wrong, and it takes "
-            f"{FEWEST_TO_CALIBRATE} wrong and {FEWEST_TO_CALIBRATE} right. Do not rely on the confidences"
+            "Do not rely on the confidences, because dev is too small to calibrate them. The selected ensemble gets "
+            f"{n_errors} of {n_pairs:,} dev pairs wrong, and calibration needs at least {MIN_ERRORS_TO_CALIBRATE} "
+            f"wrong and {MIN_ERRORS_TO_CALIBRATE} correct predictions."
         )
 
 
-def about_split(split: str, scored: Scored, metric: Metric, model: str = "the selection") -> Iterator[str]:
-    labels, (_, predicted, actual) = scored.pool.labels, scored.counts.sum(0)
-    if lacking := [f"'{label}'" for label, count in zip(labels, actual, strict=True) if not count]:
-        named = ", ".join(lacking[:5]) + f" and {len(lacking) - 5} more" * (len(lacking) > 5)
-        yield f"{split} lacks the label{'s' * (len(lacking) > 1)} {named}: macro F1 averages over those that it holds"
-    value, majority = scored.estimate(metric).value, scored.majority(metric)
-    scores = f"its {METRIC_NAMES[metric]} is {value:.3f}, and the majority baseline's {majority:.3f}"
-    if np.count_nonzero(predicted) == 1 < len(scored.pool.gold):
-        yield f"{model} predicts one label, '{labels[predicted.argmax()]}', for every {split} pair: {scores}"
-    elif value <= majority:
-        yield f"on {split}, {model} does no better than always saying the commonest label: {scores}"
+def about_split(split: str, scored: Scored, metric: Metric, model: str = "the selected ensemble") -> Iterator[str]:
+    """Yield warnings about labels that a split lacks, a model no better than the majority baseline, and no interval.
+
+    Args:
+        split: The split's name.
+        scored: The model's predictions on that split.
+        metric: The metric that is reported.
+        model: The model's name in the warnings.
+    """
+    labels = scored.pool.labels
+    _, predicted, actual = scored.counts.sum(0)
+    if missing := [f"'{label}'" for label, count in zip(labels, actual, strict=True) if not count]:
+        names = ", ".join(missing[:5])
+        if len(missing) > 5:
+            names += f" and {len(missing) - 5} more"
+        noun = "labels" if len(missing) > 1 else "label"
+        yield f"The {split} split lacks the {noun} {names}, so macro F1 is averaged over the other labels."
+    score = scored.score(metric)
+    majority = scored.majority(metric)
+    scores = f"Its {METRIC_NAMES[metric]} is {score:.3f}, and the majority baseline's is {majority:.3f}."
+    if np.count_nonzero(predicted) == 1 and len(scored.pool.gold) > 1:
+        yield f"On {split}, {model} predicts one label, '{labels[predicted.argmax()]}', for every pair. {scores}"
+    elif score <= majority:
+        yield f"On {split}, {model} does no better than always predicting the most frequent label. {scores}"
     if reason := scored.withheld(metric):
-        yield f"intervals on {split} {METRIC_NAMES[metric]} are withheld: {reason}"
+        yield f"No confidence interval is given for {split} {METRIC_NAMES[metric]}, because {reason}."

@@ -15,14 +15,14 @@ from nlichain.ensembling.selection.selector import Options, scored_on, select_on
 
 
 def noise(seed, models, pairs):
-    draw = np.random.default_rng(seed)
-    return pool_of(draw.dirichlet(np.ones(3), (models, pairs)), draw.integers(0, 3, pairs))
+    rng = np.random.default_rng(seed)
+    return pool_of(rng.dirichlet(np.ones(3), (models, pairs)), rng.integers(0, 3, pairs))
 
 
-def test_on_pure_noise_cross_validation_gives_a_third_while_dev_flatters():
-    found = [select_on(noise(seed, 30, 300), Options()).summary()["ensemble"] for seed in range(10)]
-    assert np.mean([each["cv_accuracy"] for each in found]) == pytest.approx(1 / 3, abs=0.025)
-    assert np.mean([each["dev_accuracy"] for each in found]) > 0.42
+def test_on_pure_noise_cross_validation_gives_a_third_while_dev_is_optimistically_biased():
+    result = [select_on(noise(seed, 30, 300), Options()).summary()["ensemble"] for seed in range(10)]
+    assert np.mean([ensemble["cv_accuracy"] for ensemble in result]) == pytest.approx(1 / 3, abs=0.025)
+    assert np.mean([ensemble["dev_accuracy"] for ensemble in result]) > 0.42
 
 
 def test_with_no_true_gain_the_verdict_seldom_claims_one():
@@ -37,9 +37,9 @@ def test_with_no_true_gain_the_verdict_seldom_claims_one():
 
 
 def test_a_real_gain_is_found_and_dev_alone_gives_no_verdict():
-    draw = np.random.default_rng(0)
-    gold = draw.integers(0, 3, 400)
-    pool = pool_of(special.softmax(0.7 * np.eye(3)[gold] + draw.normal(size=(8, 400, 3)), -1), gold)
+    rng = np.random.default_rng(0)
+    gold = rng.integers(0, 3, 400)
+    pool = pool_of(special.softmax(0.7 * np.eye(3)[gold] + rng.normal(size=(8, 400, 3)), -1), gold)
     assert select_on(pool, Options()).verdict[0] == "gain"
     assert select_on(pool, Options(cv=False)).verdict[0] == "unknown"
     assert select_on(pool, Options(members=("m01", "m02"))).verdict[0] == "unknown"
@@ -52,28 +52,28 @@ def test_a_group_lies_in_one_fold_and_each_row_is_held_out_once():
     assert not any(set(groups[held]) & set(groups[~held]) for held in masks)
 
 
-def predictors(pool, draw, shares):
-    return [np.where(draw.random(len(pool.gold)) < share, pool.gold, (pool.gold + 1) % 3) for share in shares]
+def predictors(pool, rng, shares):
+    return [np.where(rng.random(len(pool.gold)) < share, pool.gold, (pool.gold + 1) % 3) for share in shares]
 
 
 def test_intervals_and_mcnemar_match_statsmodels_and_scipy():
     pool = noise(0, 1, 2000)
     single, ensemble = predictors(pool, np.random.default_rng(1), (0.78, 0.81))
-    found, right = compare(pool, single, ensemble), [single == pool.gold, ensemble == pool.gold]
-    assert found.mcnemar_p == pytest.approx(mcnemar(stats.contingency.crosstab(*right).count, exact=True).pvalue)
-    assert found.first.estimate("accuracy").interval == pytest.approx(
+    result, right = compare(pool, single, ensemble), [single == pool.gold, ensemble == pool.gold]
+    assert result.mcnemar_p == pytest.approx(mcnemar(stats.contingency.crosstab(*right).count, exact=True).pvalue)
+    assert result.first.estimate("accuracy").interval == pytest.approx(
         proportion_confint(right[0].sum(), 2000, method="wilson"), abs=1e-4
     )
     paired = stats.ttest_rel(right[1] * 1.0, right[0] * 1.0).confidence_interval()
-    assert found.gain("accuracy").interval == pytest.approx(tuple(paired), abs=1e-4)
-    assert found.gain("accuracy").p == pytest.approx(found.mcnemar_p, abs=0.005)
-    assert found.second.estimate("macro_f1").value == pytest.approx(f1_score(pool.gold, ensemble, average="macro"))
+    assert result.gain("accuracy").interval == pytest.approx(tuple(paired), abs=1e-4)
+    assert result.gain("accuracy").p == pytest.approx(result.mcnemar_p, abs=0.005)
+    assert result.second.estimate("macro_f1").value == pytest.approx(f1_score(pool.gold, ensemble, average="macro"))
 
 
 def test_intervals_resample_whole_groups():
-    groups, draw = np.repeat(np.arange(200), 10), np.random.default_rng(0)
-    pool = pool_of(np.ones((1, 2000, 3)) / 3, draw.integers(0, 3, 2000), groups)
-    (prediction,) = predictors(pool, draw, [draw.choice([0.3, 1.0], 200)[groups]])
+    groups, rng = np.repeat(np.arange(200), 10), np.random.default_rng(0)
+    pool = pool_of(np.ones((1, 2000, 3)) / 3, rng.integers(0, 3, 2000), groups)
+    (prediction,) = predictors(pool, rng, [rng.choice([0.3, 1.0], 200)[groups]])
     clustered = OLS((prediction == pool.gold) * 1.0, np.ones(2000)).fit(cov_type="cluster", cov_kwds={"groups": groups})
     assert compare(pool, prediction, prediction).first.estimate("accuracy").interval == pytest.approx(
         clustered.conf_int()[0], abs=0.006
@@ -81,8 +81,8 @@ def test_intervals_resample_whole_groups():
 
 
 def test_the_temperature_undoes_overconfidence():
-    draw = np.random.default_rng(0)
-    true = draw.dirichlet(np.ones(3), 20_000)
-    gold = (draw.random((20_000, 1)) > true.cumsum(1)).sum(1)
+    rng = np.random.default_rng(0)
+    true = rng.dirichlet(np.ones(3), 20_000)
+    gold = (rng.random((20_000, 1)) > true.cumsum(1)).sum(1)
     assert fit_temperature("product", 7 * np.log(true), gold) == pytest.approx(7, rel=0.05)
     assert fit_temperature("max", true**0.5, gold) == pytest.approx(0.5, rel=0.05)

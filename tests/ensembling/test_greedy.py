@@ -11,7 +11,7 @@ from nlichain.ensembling.selection.operators import Ensemble
 
 
 def plain_rule(models, gold, metric, limit):
-    """The rule as docs/selection.md words it, in plain Python."""
+    """Select an ensemble by the rule that docs/selection.md states, in plain Python."""
 
     def judge(operator, picks):
         predictions, loss = [], 0.0
@@ -57,24 +57,26 @@ def plain_rule(models, gold, metric, limit):
     st.sampled_from(["accuracy", "macro_f1"]), st.sampled_from([None, 1, 2, 3]), st.booleans(),
 )  # fmt: skip
 def test_the_selector_follows_the_plain_rule(seed, models, pairs, labels, metric, limit, twin):
-    draw = np.random.default_rng(seed)
-    pool = {f"m{at}": draw.dirichlet(np.ones(labels), pairs) for at in range(models)}
+    rng = np.random.default_rng(seed)
+    pool = {f"m{index}": rng.dirichlet(np.ones(labels), pairs) for index in range(models)}
     pool |= {"a-twin": pool["m0"].copy()} if twin else {}
-    gold = draw.integers(0, labels, pairs)
-    found = winner(Greedy(pool, gold, metric).paths(max_members=limit))
+    gold = rng.integers(0, labels, pairs)
+    result = winner(Greedy(pool, gold, metric).paths(max_members=limit))
     lists = {name: values.tolist() for name, values in pool.items()}
-    assert (found.operator, found.picks) == plain_rule(lists, gold.tolist(), metric, limit)
+    assert (result.operator, result.picks) == plain_rule(lists, gold.tolist(), metric, limit)
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "macro_f1"])
 @pytest.mark.parametrize("labels", [2, 40, 127, 128, 300])
 def test_scores_are_right_for_many_labels_and_a_tie_goes_to_the_earlier_label(metric, labels):
-    draw = np.random.default_rng(0)
-    gold = draw.integers(0, labels, 60)
-    votes = {f"m{at}": draw.integers(1, 4, (60, labels)) + np.eye(labels)[gold] for at in range(3)}
-    pool = {name: own / own.sum(1, keepdims=True) for name, own in votes.items()}
+    rng = np.random.default_rng(0)
+    gold = rng.integers(0, labels, 60)
+    votes = {f"m{index}": rng.integers(1, 4, (60, labels)) + np.eye(labels)[gold] for index in range(3)}
+    pool = {name: counts / counts.sum(1, keepdims=True) for name, counts in votes.items()}
     for path in Greedy(pool, gold, metric).paths():
         for rounds in (1, len(path.picks)):
-            said = Ensemble(path.operator, path.picks[:rounds]).predict(pool)
-            f1 = f1_score(gold, said, labels=np.unique(gold), average="macro")
-            assert path.scores[rounds - 1] == pytest.approx(f1 if metric == "macro_f1" else accuracy_score(gold, said))
+            predicted = Ensemble(path.operator, path.picks[:rounds]).predict(pool)
+            f1 = f1_score(gold, predicted, labels=np.unique(gold), average="macro")
+            assert path.scores[rounds - 1] == pytest.approx(
+                f1 if metric == "macro_f1" else accuracy_score(gold, predicted)
+            )

@@ -26,35 +26,35 @@ def folder(tmp_path):
 def test_rows_join_by_id_and_columns_by_name(folder):
     spreadsheet = "\ufeff" + FILES["b"].replace(",", ";").replace(".", ",").replace("\n", "\r\n").upper()
     for changes in ({}, {"b": spreadsheet}):
-        found = select_ensemble(folder(**changes))["ensemble"]
-        assert (found["members"], found["dev_accuracy"], found["test_accuracy"]) == ({"a": 1, "b": 1}, 1, None)
+        result = select_ensemble(folder(**changes))["ensemble"]
+        assert (result["members"], result["dev_accuracy"], result["test_accuracy"]) == ({"a": 1, "b": 1}, 1, None)
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,yes,no\n007,1,0\n3,1,0\n", "c.csv: has no row for id =1+1"),
-        ('{"yes": 1, "no": 0}\n', "c.csv: needs the columns `id`"),
-        (FILES["a"] + "3,1,0\n", "c.csv, line 5: id 3 already stands on line 4"),
+        ("id,yes,no\n007,1,0\n3,1,0\n", "c.csv: the file has no row for id =1+1"),
+        ('{"yes": 1, "no": 0}\n', "c.csv: the file needs the columns `id`"),
+        (FILES["a"] + "3,1,0\n", "c.csv, line 5: id 3 is already used on line 4"),
         (FILES["a"] + "9,1,0\n", "c.csv, line 5: id 9 is not in labels.csv"),
-        (FILES["a"].replace("no", "maybe"), "c.csv, line 1: its label columns are maybe, yes"),
+        (FILES["a"].replace("no", "maybe"), "c.csv, line 1: the label columns are maybe, yes"),
         (FILES["a"].replace("0.6,0.4", "2.5,-1.5"), "c.csv, line 3: id =1+1 has"),
         (FILES["a"].replace("0.6,0.4", "0.6,0.6"), "not probabilities"),
         (FILES["a"].replace("0.6", "high"), "c.csv, line 3: id =1+1 has no number"),
     ],
 )
 def test_a_bad_file_is_refused_by_file_and_row(folder, cli, text, message):
-    status, _, said = cli("select", folder(c=text))
+    status, _, stderr = cli("select", folder(c=text))
     assert status == 2
-    assert message in said
+    assert message in stderr
 
 
 def test_a_model_that_is_not_finite_is_left_out_with_a_warning(folder, cli):
-    status, printed, said = cli("select", folder(c=FILES["a"].replace("0.9", "nan")), "--json")
-    assert (status, "c.csv" in said, set(json.loads(printed)["ensemble"]["members"])) == (0, True, {"a", "b"})
+    status, printed, stderr = cli("select", folder(c=FILES["a"].replace("0.9", "nan")), "--json")
+    assert (status, "c.csv" in stderr, set(json.loads(printed)["ensemble"]["members"])) == (0, True, {"a", "b"})
 
 
-def test_limits_and_fixed_members_are_kept_to(folder, cli):
+def test_limits_and_fixed_members_are_respected(folder, cli):
     assert len(select_ensemble(folder(), max_members=1)["ensemble"]["members"]) == 1
     assert json.loads(cli("select", folder(), "--json", "--members", "a,a", "b")[1])["ensemble"]["members"] == {
         "a": 2,
@@ -77,9 +77,9 @@ def test_users_names_stay_text_in_the_report_and_its_tables(folder, cli, tmp_pat
 
 
 def test_the_real_pool_gives_its_known_figures(data, cli, tmp_path):
-    found = json.loads(cli("select", data / "sick_pool", "--out", tmp_path, "--json")[1])
-    ensemble = found["ensemble"]
+    result = json.loads(cli("select", data / "sick_pool", "--out", tmp_path, "--json")[1])
+    ensemble = result["ensemble"]
     assert (ensemble["operator"], len(ensemble["members"]), sum(ensemble["members"].values())) == ("product", 11, 24)
     assert (ensemble["dev_accuracy"], round(ensemble["test_accuracy"], 4)) == (0.844, 0.8186)
-    assert (found["best_single"]["dev_accuracy"], found["verdict"]["finding"]) == (0.804, "gain")
+    assert (result["best_single"]["dev_accuracy"], result["verdict"]["finding"]) == (0.804, "gain")
     assert ensemble["cv_accuracy"] == pytest.approx(0.818, abs=0.01)

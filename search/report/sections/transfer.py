@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nlichain.ensembling.evaluation.seeds import ONE_SEED, Matched, mean_gain
-from nlichain.ensembling.evaluation.significance import Difference, Finding, Scored, finding_of, holm, p_text, points
+from nlichain.ensembling.evaluation.seeds import ONE_SEED, MatchedRuns, mean_gain
+from nlichain.ensembling.evaluation.significance import Difference, Finding, Scored, finding_of, format_p, holm, points
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.sections.advice import Advice, run_command
@@ -46,9 +46,8 @@ class Transfer:
         if self.holm_p is None:
             return f"Cannot tell for {name}: {size}, but {gain.withheld}."
         opening = {"gain": f"Yes, {name} helped", "loss": f"No, {name} hurt"}
-        said = (
-            f"{opening.get(self.finding, f'There is no evidence that {name} helped')}: {size} ({p_text(self.holm_p)})."
-        )
+        said = opening.get(self.finding, f"There is no evidence that {name} helped")
+        said += f": {size} ({format_p(self.holm_p)})."
         if self.finding == "none" and gain.detectable:
             size = f"below about {points(gain.detectable, findings.metric)}" if gain.detectable < 1 else "of any size"
             said += f" A gain {size} could have been missed."
@@ -77,7 +76,7 @@ def transfers(findings: Findings) -> list[Transfer]:
         direct, own = grouped(cells[encoder, ()], _settings), grouped(cells[encoder, chain], _settings)
         shared = [setting for setting in own if setting in direct]
         matched = [
-            Matched([runs[t.id] for t in direct[s]], [runs[t.id] for t in own[s]], [t.prefix_seed for t in own[s]])
+            MatchedRuns([runs[t.id] for t in direct[s]], [runs[t.id] for t in own[s]], [t.prefix_seed for t in own[s]])
             for s in shared
         ]
         trials, rivals = ([trial for setting in shared for trial in side[setting]] for side in (own, direct))

@@ -104,7 +104,7 @@ def test_true_labels_beside_the_predictions_are_never_scored_as_a_model(compare,
 
     for header, rest in {"id,label,y_pred": "no", "id,label,Predicted label": "no", "id,label,no,yes": ".6,.4"}.items():
         found = side(header, rest)
-        assert (found["b"]["score"], "y.csv: has every label right" in found["warnings"][0]) == (0.5, True)
+        assert (found["b"]["score"], "y.csv: every prediction is correct" in found["warnings"][0]) == (0.5, True)
     assert side("id,label,pred", "no")["warnings"][1].endswith("count as wrong: yes")
     assert "Name their column `predicted`" in side("id,label,guess", "no")[1]
     assert "both 'pred' and 'prediction'" in side("id,label,pred,prediction", "no,no")[1]

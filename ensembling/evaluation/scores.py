@@ -1,0 +1,93 @@
+"""Scores one model's predicted labels against the true labels. Every score in a summary or a report comes from here."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from nlichain.ensembling.evaluation.intervals import (
+    ACTUAL,
+    CORRECT,
+    PREDICTED,
+    Estimate,
+    score_from_counts,
+    score_interval,
+    why_no_interval,
+)
+from nlichain.ensembling.evaluation.predictions import Pool
+from nlichain.trainables.common.metrics import Metric, confusion, majority_score
+
+NONE = -1  # the prediction of a model that gave none of the pool's labels; it always counts as wrong
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One model's predicted labels on a pool's pairs, from which its scores are computed.
+
+    Attributes:
+        pool: The pairs' true labels and groups.
+        predictions: Indices into the pool's labels, as an array [pairs] or [repeats, pairs]. Counts are averaged over
+            the repeats.
+    """
+
+    pool: Pool
+    predictions: np.ndarray
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """The numbers of correct predictions, predictions and true labels, as an array [groups, 3, labels]."""
+        pool = self.pool
+        repeats = np.atleast_2d(self.predictions)
+        counts = np.zeros((pool.groups.max() + 1, 3, len(pool.labels) + 1))  # the extra label collects NONE
+        for prediction in repeats:
+            np.add.at(counts[:, CORRECT], (pool.groups, prediction), prediction == pool.gold)
+            np.add.at(counts[:, PREDICTED], (pool.groups, prediction), 1)
+            np.add.at(counts[:, ACTUAL], (pool.groups, pool.gold), 1)
+        return counts[..., :NONE] / len(repeats)
+
+    @property
+    def wrong(self) -> np.ndarray:
+        """Whether each prediction is wrong, as an array [repeats, pairs]."""
+        return np.atleast_2d(self.predictions) != self.pool.gold
+
+    @property
+    def repeats(self) -> list[Self]:
+        """The repeats, each scored separately."""
+        return [type(self)(self.pool, prediction) for prediction in np.atleast_2d(self.predictions)]
+
+    def on_rows(self, rows: np.ndarray) -> Self:
+        """Return the same model scored only on the pairs with these row numbers."""
+        return type(self)(self.pool.take(rows), self.predictions[..., rows])
+
+    def score(self, metric: Metric) -> float:
+        """Return the score without an interval."""
+        return float(score_from_counts(metric, self.counts.sum(0)))
+
+    def estimate(self, metric: Metric) -> Estimate:
+        """Return the score with its 95% confidence interval."""
+        return Estimate(self.score(metric), None if self.withheld(metric) else score_interval(metric, self.counts))
+
+    def withheld(self, metric: Metric) -> str | None:
+        """Return the reason why the score has no confidence interval, or None if it has one."""
+        return why_no_interval(metric, self.counts, self.pool.labels)
+
+    def majority(self, metric: Metric) -> float:
+        """Return the score of a baseline that always predicts the most frequent true label."""
+        return majority_score(metric, self.counts[:, ACTUAL].sum(0))
+
+    def confusion(self) -> np.ndarray:
+        """Return the confusion matrix [true label, predicted label]. It needs one repeat, and no `NONE`."""
+        return confusion(self.pool.gold, self.predictions.ravel(), len(self.pool.labels))
+
+    def per_class(self) -> dict[str, dict[str, Any]]:
+        """Return each label's precision, recall, F1 and support. A ratio that is undefined is None."""
+        return {
+            label: {
+                "precision": correct / predicted if predicted else None,
+                "recall": correct / actual if actual else None,
+                "f1": 2 * correct / (predicted + actual) if actual else None,
+                "support": round(actual),
+            }
+            for label, (correct, predicted, actual) in zip(self.pool.labels, self.counts.sum(0).T.tolist(), strict=True)
+        }
