@@ -219,8 +219,8 @@ def rewrite(path, change):
     path.write_text("".join(json.dumps(change(json.loads(line))) + "\n" for line in path.read_text().splitlines()))
 
 
-def new_schedule(file, out, plan=None):
-    """A schedule as `run` makes it, for encoders that need not exist."""
+def new_schedule(file, out, plan_class=None):
+    """Return a schedule like the one that `run` makes. The study's encoders need not exist."""
     from nlichain.search.config.loader import read_study
     from nlichain.search.study.data.corpus import read_corpus
     from nlichain.search.study.directory import StudyDirectory
@@ -229,11 +229,13 @@ def new_schedule(file, out, plan=None):
     from nlichain.search.tuning.schedule import Schedule
     from nlichain.trainables.stage import Encoder
 
-    study, directory = read_study(file).study, StudyDirectory(out)
+    study = read_study(file).study
+    directory = StudyDirectory(out)
     encoders = {e.name: Encoder(e.name, e.name, None, "", "bert", True, True, 1, 64, None) for e in study.encoders}
-    made, trials = (plan or Plan)(study, read_corpus(study), encoders), directory.trials()
-    sampler = SearchSampler(made, study.search.trials, trials)
-    return Schedule(made, directory, directory.store, sampler, trials, lambda _: None, lambda _: None)
+    plan = (plan_class or Plan)(study, read_corpus(study), encoders)
+    trials = directory.trials()
+    sampler = SearchSampler(plan, study.search.trials, trials)
+    return Schedule(plan, directory, directory.store, sampler, trials, lambda _: None, lambda _: None)
 
 
 def scored(*scores, done=True):
@@ -243,11 +245,11 @@ def scored(*scores, done=True):
 
 
 def simulate(schedule, result_of, slots=2, seed=0, whole=True):
-    """Runs a schedule with no training: stages end in a random order, as `result_of(stage, record)` says.
+    """Run a schedule without training, and return the stages that ran.
 
-    Returns the stages that ran.
+    Stages end in a random order, with the result of `result_of(stage, record)`. With `whole`, every trial must run.
     """
-    from nlichain.search.tuning.schedule import ResourceAllocation
+    from nlichain.search.tuning.allocation import ResourceAllocation
 
     draw, ran = np.random.default_rng(seed), []
     while True:
@@ -258,5 +260,4 @@ def simulate(schedule, result_of, slots=2, seed=0, whole=True):
             return ran
         schedule.started |= schedule.in_flight.keys()
         key = str(draw.choice(list(schedule.in_flight)))
-        item = schedule.trials.owner(key) or schedule.graph.prefixes.get(key)
-        schedule.on_result(key, result_of(schedule.in_flight[key].stage, item))
+        schedule.on_result(key, result_of(schedule.in_flight[key].stage, schedule.record_of(key)))

@@ -1,15 +1,15 @@
-"""`check`: everything that can be known before training, and the size of the job."""
+"""`nlichain check`: validates a study without training it, and describes the work that `run` would do."""
 
 import shutil
 import time
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from nlichain.search.commands.prompt import describe_prompting
 from nlichain.search.commands.steps.downloads import gathered_corpus
+from nlichain.search.commands.steps.preparation import prepare
 from nlichain.search.commands.steps.source import study_from
-from nlichain.search.commands.steps.timing import remaining, timed_estimate
+from nlichain.search.commands.steps.timing import estimate_time
 from nlichain.search.config.draft import PairsOptions
 from nlichain.search.config.loader import Given, StudyFile
 from nlichain.search.config.presets import preset
@@ -19,40 +19,42 @@ from nlichain.search.execution.ray import cluster
 from nlichain.search.report.sections.data import data_tables
 from nlichain.search.study.caches import cache_for
 from nlichain.search.study.data.check import check_data
-from nlichain.search.study.data.grouping import patient_warnings
 from nlichain.search.study.directory import Location, StudyDirectory
-from nlichain.search.study.identity import different_study, reconcile, require_free
-from nlichain.search.tuning.artifacts import ArtifactCache, left_out_warnings, none_available
+from nlichain.search.study.identity import reconcile, require_free
+from nlichain.search.tuning.allocation import ResourceAllocation
+from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.estimate import Estimate
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.progress import WARNING, Progress, duration
-from nlichain.search.tuning.schedule import ResourceAllocation
-from nlichain.search.tuning.seen import seen_warnings
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, RunError, first_line
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.labels import CONTRADICTION, ENTAILMENT, NEUTRAL, match_head
 from nlichain.trainables.models.hub import download_size
-from nlichain.trainables.models.provenance import listed_sets
 
-SNAPSHOT_COPIES = 8  # weights, best weights and two moments; twice while a snapshot replaces the last
+# A checkpoint holds the latest weights, the best weights and two optimizer moments. Two exist while one is replaced.
+WEIGHT_COPIES_PER_RUNNING_STAGE = 8
 
 
 class Checked(NamedTuple):
+    """The result of `check`: the study's name, the lines to print, and the estimated duration if there is one."""
+
     name: str
     lines: list[str]
     estimate: Estimate | None
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `nlichain check --json` prints."""
+        estimate = self.estimate
         return {
             "name": self.name,
             "warnings": [line.removeprefix(WARNING) for line in self.lines if line.startswith(WARNING)],
-            "estimated_seconds": self.estimate and round(self.estimate.seconds, 1),
-            "estimated_seconds_interval": self.estimate and [round(each, 1) for each in self.estimate.interval],
+            "estimated_seconds": round(estimate.seconds, 1) if estimate else None,
+            "estimated_seconds_interval": [round(bound, 1) for bound in estimate.interval] if estimate else None,
         }
 
 
-class _Lines(Progress):
+class _CollectedMessages(Progress):
     def __init__(self) -> None:
         self.lines: list[str] = []
 
@@ -68,165 +70,168 @@ def check(
     options: PairsOptions | None = None,
     time_limit: float | None = None,
 ) -> Checked:
-    said, began = _Lines(), time.process_time()  # not the clock: a run will not wait for the downloads again
+    """Validate a study as `run` would, and describe its data, encoders, trials, disk space and duration.
+
+    Nothing is trained, and no study is written. A preset's encoders are not downloaded; any other encoder is.
+
+    Args:
+        location: A study file, or a file of labelled pairs.
+        out: The study folder that `run` would use. Work that it already holds is not counted in the estimate.
+        cache: The cache of encoders and intermediate stages that `run` would use.
+        address: The address of a Ray cluster, or None for this machine.
+        options: The flags that go with a file of pairs.
+        time_limit: The limit that `run` would get, in seconds.
+
+    Raises:
+        InputError: If `run` would refuse the study.
+    """
+    start = time.process_time()  # CPU time, because a run will not wait for the same downloads again
+    messages = _CollectedMessages()
     cache = cache_for(out, cache)
-    given, directory = Given(time_limit, Downloads.of(cache or out)), None if out is None else StudyDirectory(out)
-    file = study_from(location, out, address, options or PairsOptions(), given, said)
-    resumes = directory is not None and directory.is_study  # and `run` does that without the prompted models
-    corpus = gathered_corpus(file, directory, said, prompts=not resumes)
-    stores = {flag: Store(place) for flag, place in (("--out", out), ("--cache", cache)) if place is not None}
+    directory = None if out is None else StudyDirectory(out)
+    given = Given(time_limit, Downloads.of(cache or out))
+    file = study_from(location, out, address, options or PairsOptions(), given, messages)
+    # `run` can resume a study without the models that only `prompt` uses, so those are required only for a new study.
+    corpus = gathered_corpus(file, directory, messages, prompts=directory is None or not directory.is_study)
+    stores = {flag: Store(path) for flag, path in (("--out", out), ("--cache", cache)) if path is not None}
     for flag, store in stores.items():
         store.require_writable(flag)
-    held = None
+    stored = None
     if directory:
         require_free(directory)
-        held = reconcile(directory, file, corpus)
-    with cluster.allocated(file.study, address, list(stores.values()), said.say) as allocation:
+        stored = reconcile(directory, file, corpus)
+    with cluster.allocated(file.study, address, list(stores.values()), messages.say) as allocation:
         pass
-    known = held.manifest.encoders if held else {}
-    downloads, left_out = _downloads(file, known)
-    study = file.study.without(left_out)
-    # A preset's encoders are only named. Any other is downloaded and loaded, which proves it.
-    later = [each.name for each in study.encoders if each.optional and each.name in downloads]
-    artifacts = ArtifactCache(replace(file, study=study.without(later)))
-    encoders = artifacts.encoders(known)
-    study, left_out = study.without(artifacts.left_out), left_out | artifacts.left_out
-    if not study.encoders:
-        raise none_available(left_out)
-    plan = Plan(study.without(later), corpus, encoders)
-    if directory and held and (changes := plan.changes_under(held.trials)):
-        raise different_study(directory, ", ".join(changes))
-    data = artifacts.with_cuts(check_data(corpus), plan, directory)
-    seen = {name: each.trained_on for name, each in encoders.items()} | {name: listed_sets(name) for name in later}
-    warnings = [
-        *patient_warnings(study.target),
-        *corpus.warnings,
-        *data.warnings(),
-        *left_out_warnings(left_out),
-        *seen_warnings(study, seen),
-    ]
-    described = [
-        *_describe_encoders(plan, downloads, later, allocation.gpus > 0),
-        *_describe_search(study, plan, allocation),
-    ]
-    described += [] if later else _describe_size(plan, allocation, stores.get("--out"))
-    described += describe_prompting(file, corpus) if study.prompting else []
-    shared = stores.get("--cache") or stores.get("--out")
-    found, timing = None, "No estimate of the time: "
+    stored_encoders = stored.manifest.encoders if stored else {}
+    stored_trials = stored.trials if stored else []
+    artifacts = ArtifactCache(file)
+    download_sizes, artifacts.skipped = _download_sizes(file, stored_encoders)
+    postponed = [choice.name for choice in file.study.encoders if choice.optional and choice.name in download_sizes]
+    plan, data, warnings = prepare(
+        artifacts, corpus, directory, stored_encoders, stored_trials, lambda: check_data(corpus), postponed=postponed
+    )
+    study = file.study.without(artifacts.skipped)
+    lines = [f"Study {study.name}: ready to run", *messages.lines, ""]
+    lines += [table.text() for table in data_tables(data)]
+    lines += [WARNING + warning for warning in (*warnings, *data.warnings())]
+    lines += _describe_encoders(plan, download_sizes, postponed, allocation.gpus > 0)
+    lines += _describe_search(study, plan, allocation)
+    if not postponed:
+        lines += _describe_size(plan, allocation, stores.get("--out"))
+    if study.prompting:
+        lines += describe_prompting(file, corpus)
+
+    estimate = None
     if address is not None:
-        timing += "the workers' device is on the cluster"
-    elif later:
-        timing += "an encoder is timed only once it is downloaded"
+        lines.append("The time is not estimated, because `check` cannot time the cluster's workers")
+    elif postponed:
+        lines.append("The time is not estimated, because an encoder has not been downloaded yet")
     else:
-        left = remaining(plan, directory, held, shared)
+        cache_store = stores.get("--cache") or stores.get("--out")
         try:
-            if directory and (left.open or left.unasked):
-                artifacts.load_vocabularies(encoders.values(), directory)
-            found = timed_estimate(plan, allocation, artifacts, left, shared, time.process_time() - began)
-            timing = _describe_time(found, bool(held and held.trials))
+            seconds = time.process_time() - start
+            estimate = estimate_time(plan, allocation, artifacts, directory, stored, cache_store, seconds)
+            lines.append(_describe_time(estimate, is_resumed=bool(stored_trials)))
         except (InputError, RunError, RuntimeError, MemoryError, OSError) as error:
-            timing += first_line(error)  # `run` may do without what a timing needs
-    lines = [
-        *(f"Study {study.name}: ready to run", *said.lines, ""),
-        *(table.text() for table in data_tables(data)),
-        *(f"Warning: {warning}" for warning in warnings),
-        *described,
-        timing,
-    ]
-    if not study.preset and (missing := list(_missing(plan))):
-        lines += [
-            "\nWhat `preset: fast` would add (each of these needs a new --out)",
-            *(f"  {line}" for line in missing),
-        ]
-    return Checked(study.name, lines, found)
+            # `run` may still succeed, for example if it needs none of the encoders that could not be timed.
+            lines.append(f"The time is not estimated, because timing an encoder failed: {first_line(error)}")
+    return Checked(study.name, lines, estimate)
 
 
-def _describe_time(found: Estimate, begun: bool) -> str:
-    (low, high), what = map(duration, found.interval), "for what is left" if begun else "on this machine"
-    return f"About {duration(found.seconds)} {what} ({low} to {high}), start-up included"
-
-
-def _downloads(file: StudyFile, known: Collection[str]) -> tuple[dict[str, int | None], dict[str, str]]:
-    """The bytes of each encoder that is not here yet, and why any optional one cannot be had."""
-    sizes, left_out = {}, {}
+def _download_sizes(file: StudyFile, stored: Collection[str]) -> tuple[dict[str, int | None], dict[str, str]]:
+    """Return the bytes to download for each missing encoder, and the reason for each optional one that is not found."""
+    sizes = {}
+    unavailable = {}
     for choice in file.study.encoders:
+        if choice.name in stored:
+            continue
         try:
-            if choice.name not in known and (size := download_size(file.locate(choice.name), file.downloads)) != 0:
-                sizes[choice.name] = size
+            size = download_size(file.locate(choice.name), file.downloads)  # None if the hub does not report it
         except InputError as error:
             if not choice.optional:
                 raise
-            left_out[choice.name] = str(error)
-    return sizes, left_out
-
-
-def disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
-    """At most: every trial finishes, on the largest encoder."""
-    size = {name: 4 * encoder.parameters for name, encoder in plan.encoders.items()}
-    trials, largest = plan.study.search.trials * (plan.study.target.folds or 1), max(size.values())
-    weights = sum(size.values()) + sum(size[node.config.encoder] for node in plan.all_prefixes().values())
-    scored = sum(len(pairs) for pairs in plan.corpus.scored.values()) * (20 + 16 * len(plan.corpus.labels))
-    return (
-        weights
-        + (trials + len(plan.zero_shot_encoders)) * (largest + scored)
-        + min(allocation.slots, trials) * SNAPSHOT_COPIES * largest
-    )
+            unavailable[choice.name] = str(error)
+            continue
+        if size != 0:
+            sizes[choice.name] = size
+    return sizes, unavailable
 
 
 def _describe_encoders(
-    plan: Plan, downloads: Mapping[str, int | None], later: Collection[str], on_gpu: bool
+    plan: Plan, download_sizes: Mapping[str, int | None], postponed: Collection[str], on_gpu: bool
 ) -> Iterator[str]:
-    yield "\nEncoders" + (f", for the preset {plan.study.preset}" if plan.study.preset else "")
+    yield f"\nEncoders, for the preset {plan.study.preset}" if plan.study.preset else "\nEncoders"
     yield from (f"  {line}" for line in plan.describe_encoders(on_gpu))
-    for name, size in downloads.items():
+    for name, size in download_sizes.items():
         amount = "size unknown" if size is None else f"{size / 1e6:,.0f} MB"
-        yield f"  {name}: {'will be downloaded' if name in later else 'was downloaded'}, {amount}"
-    if not downloads:
+        yield f"  {name}: {'will be downloaded' if name in postponed else 'was downloaded'}, {amount}"
+    if not download_sizes:
         yield "  Nothing is left to download"
     if plan.zero_shot_encoders:
-        yield f"  Also scored untouched: {', '.join(plan.zero_shot_encoders)}"
+        yield f"  These are also scored zero-shot: {', '.join(plan.zero_shot_encoders)}"
+    if not plan.study.preset and _lacks_nli_encoder(plan):
+        suggested = preset("fast")["encoders"][0]["name"]
+        yield f"  No encoder has an NLI head. One that has usually scores higher: add {suggested} to `encoders`"
+
+
+def _lacks_nli_encoder(plan: Plan) -> bool:
+    """Return whether the target has NLI labels, and no encoder is known to have a head for them."""
+    if not plan.encoders or match_head((ENTAILMENT, NEUTRAL, CONTRADICTION), plan.corpus.labels) is None:
+        return False
+    return all(encoder.head is not None and not plan.head_fits(name) for name, encoder in plan.encoders.items())
 
 
 def _describe_search(study: Study, plan: Plan, allocation: ResourceAllocation) -> Iterator[str]:
-    """`plan` lacks those of the study's encoders that are not downloaded yet."""
+    """Describe the chains and trials. `study` includes the encoders that are not downloaded yet; `plan` does not."""
     space = SearchSpace.of(study)
     prefixes = plan.all_prefixes()
     yield f"\nChains: {', '.join(map(chain_name, study.all_chains))}"
     if plan.encoders:
         yield f"{len(prefixes)} intermediate stages, each trained once"
-    for node in prefixes.values():
-        stops = "target dev" if plan.stops_on_target(node.config.chain[-1]) else "a part of its own set"
-        epochs = node.stage.settings.max_epochs
-        yield f"  {node.config}: {len(node.train):,} pairs, up to {epochs} epochs, stops on {stops}"
-    each = f", in {study.target.folds} folds each" * bool(study.target.folds)
-    yield f"{study.search.trials} trials of up to {space.most_epochs} epochs{each}, {allocation.describe()}"
+    for prefix in prefixes.values():
+        stops_on_target = plan.stops_on_target(prefix.config.chain[-1])
+        validation = "the target's dev split" if stops_on_target else "a held-out part of its own set"
+        epochs = prefix.stage.settings.max_epochs
+        yield f"  {prefix.config}: {len(prefix.train):,} pairs, up to {epochs} epochs, validated on {validation}"
+    folds = f", in {study.target.folds} folds each" if study.target.folds else ""
+    yield f"{study.search.trials} trials of up to {space.most_epochs} epochs{folds}, {allocation.describe()}"
     yield f"  {space.describe()}"
     if study.time_limit:
-        yield f"  as many of them as fit in {study.time_limit / 60:.3g} minutes, scoring included"
+        yield f"  Only as many trials run as fit in {study.time_limit / 60:.3g} minutes, including the time to score"
     if study.search.trials < len(space.configs):
-        yield f"Warning: {len(space.configs)} combinations of encoder and chain need a trial each; raise search.trials"
+        yield (
+            f"{WARNING}there are {len(space.configs)} combinations of encoder and chain, and only "
+            f"{study.search.trials} trials. Raise `search.trials`, so that each combination gets a trial"
+        )
 
 
-def _describe_size(plan: Plan, allocation: ResourceAllocation, store: Store | None) -> Iterator[str]:
-    pairs = sum(len(node.train) * node.stage.settings.max_epochs for node in plan.all_prefixes().values())
-    pairs += plan.study.search.trials * plan.pairs_an_epoch * plan.space.most_epochs
-    needed = disk_bytes(plan, allocation)
-    yield f"At most {pairs:,} training pairs, and {needed / 1e9:.2f} GB of disk space"
-    if store is not None and store.local and (free := shutil.disk_usage(store.nearest_folder).free) < needed:
-        yield f"Warning: only {free / 1e9:.2f} GB are free at {store.url}"
+def _describe_size(plan: Plan, allocation: ResourceAllocation, out: Store | None) -> Iterator[str]:
+    prefix_pairs = sum(len(prefix.train) * prefix.stage.settings.max_epochs for prefix in plan.all_prefixes().values())
+    pairs_per_epoch = sum(len(part.train) for part in plan.corpus.by_fold or [plan.corpus])
+    pairs = prefix_pairs + plan.study.search.trials * plan.space.most_epochs * pairs_per_epoch
+    needed = _max_disk_bytes(plan, allocation)
+    yield f"The study trains on at most {pairs:,} pairs over all epochs, and needs up to {needed / 1e9:.2f} GB of disk"
+    if out is not None and out.local:
+        free = shutil.disk_usage(out.nearest_folder).free
+        if free < needed:
+            yield f"{WARNING}only {free / 1e9:.2f} GB are free at {out.url}. Free some space, or choose another --out"
 
 
-def _missing(plan: Plan) -> Iterator[str]:
-    study, target = plan.study, plan.study.target
-    knowing = [name for name in plan.encoders if plan.head_fits(name)]
-    recorded = all(encoder.head is not None for encoder in plan.encoders.values())
-    if recorded and not knowing and match_head((ENTAILMENT, NEUTRAL, CONTRADICTION), plan.corpus.labels):
-        suggested = preset("fast")["encoders"][0]["name"]
-        yield f"An encoder that already knows NLI, which no search makes up for: add {suggested} to `encoders`"
-    for name in knowing:
-        if not study.keep_heads[name]:
-            yield f"{name} has a head for these labels: `keep_head: true` starts from it, and scores it untouched"
-    if study.training.recipe == "classic":
-        yield "A short schedule that anneals, in place of one that is cut off early: `training.recipe: anneal`"
-    if not target.stratify and target.fractions:
-        yield "Splits that keep each label's share: `target.stratify: true`"
+def _max_disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
+    """Return the disk space that the study needs if every trial uses the largest encoder and finishes."""
+    weight_bytes = {name: 4 * encoder.parameters for name, encoder in plan.encoders.items()}
+    largest = max(weight_bytes.values())
+    n_stages = plan.study.search.trials * (plan.study.target.folds or 1)
+    n_scored_pairs = sum(len(pairs) for pairs in plan.corpus.scored.values())
+    prediction_bytes = n_scored_pairs * (20 + 16 * len(plan.corpus.labels))  # an id, and a probability for each label
+    encoders = sum(weight_bytes.values())
+    prefixes = sum(weight_bytes[prefix.config.encoder] for prefix in plan.all_prefixes().values())
+    models = (n_stages + len(plan.zero_shot_encoders)) * (largest + prediction_bytes)
+    checkpoints = min(allocation.slots, n_stages) * WEIGHT_COPIES_PER_RUNNING_STAGE * largest
+    return encoders + prefixes + models + checkpoints
+
+
+def _describe_time(estimate: Estimate, is_resumed: bool) -> str:
+    shortest, longest = map(duration, estimate.interval)
+    scope = "for what is left" if is_resumed else "on this machine"
+    return f"The run will take about {duration(estimate.seconds)} {scope} ({shortest} to {longest}), including start-up"

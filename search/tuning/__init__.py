@@ -1,1 +1,4 @@
-"""What to train next: the plan, the graph of stages, the life of a trial, samplers and pruning. Knows no Ray."""
+"""Decides what to train next: the plan of stages, the schedule, samplers, pruning and the cost model.
+
+Nothing in this package imports Ray.
+"""

@@ -1,8 +1,8 @@
-"""Encoders and tokens: what the driver prepares, so that workers need neither the hub nor the user's disk."""
+"""Loads encoders and tokenises data in the driver, so that workers need neither the hub nor the user's files."""
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -19,135 +19,169 @@ from nlichain.trainables.common.store import Damaged, Store
 from nlichain.trainables.data.audit import named_sets
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.models.hub import find_folder
-from nlichain.trainables.models.loader import Files, Loader
-from nlichain.trainables.models.tokens import Tokens
+from nlichain.trainables.models.tokens import Tokens, tokenize
 from nlichain.trainables.stage import Encoder, encoder_entry
 from nlichain.trainables.training.batches import gold_key, tokens_key
 
-
-def none_available(left_out: Mapping[str, str]) -> InputError:
-    return InputError(
-        f"No encoder can be had. {next(iter(left_out.values()))} For an encoder of your own, write a study file with "
-        "`preset: fast`, `encoders: [FOLDER]` and `target: {train: FILE, dev: 0.15, test: 0.2}`."
-    )
-
-
-def left_out_warnings(left_out: Mapping[str, str]) -> list[str]:
-    return [f"{name} is left out: {why}" for name, why in left_out.items()]
+Files = dict[str, bytes]  # contents by file name
 
 
 class ArtifactCache:
-    """Only the two `store_` methods write, so a study can be checked, or refused, and leave nothing behind."""
+    """Holds a study's tokenizers and tokens in memory, and the weights of the encoder that it loaded last.
+
+    Only `store_tokenizers` and `store_weights` write to disk, so checking or refusing a study leaves no files behind.
+    torch and Transformers are imported only when an encoder or a tokenizer has to be loaded.
+
+    Attributes:
+        file: The study file that names the encoders.
+        skipped: The reason why each optional encoder could not be used, by its name.
+    """
 
     def __init__(self, file: StudyFile) -> None:
-        self.on_found: Callable[[], object] = lambda: None  # an encoder's files are here, and are about to be loaded
-        self._file, self._choices = file, {choice.name: choice for choice in file.study.encoders}
-        self._vocabularies: dict[str, Files] = {}  # by the tokenizer's hash
+        self.file = file
+        self.skipped: dict[str, str] = {}
+        self._choices = {choice.name: choice for choice in file.study.encoders}
+        self._tokenizer_files: dict[str, Files] = {}  # by the tokenizer's hash
+        self._tokenizers: dict[str, Any] = {}
         self._tokens: dict[tuple[object, ...], Tokens] = {}
-        self._loader = Loader()
-        self._last: Encoder | None = None  # whose weights the loader holds
-        self.left_out: dict[str, str] = {}  # encoder -> why
+        self._weights: dict[str, Files] = {}  # by the encoder's key; weights are large, so there is at most one entry
 
-    def encoders(self, known: dict[str, Encoder], ends: float = math.inf) -> dict[str, Encoder]:
-        """Each encoder at the revision that the study first saw. New ones are loaded, which proves them.
+    def load_encoders(
+        self, stored: dict[str, Encoder], deadline: float = math.inf, postponed: Collection[str] = ()
+    ) -> dict[str, Encoder]:
+        """Return the study's encoders by name, loading each new one to verify that it works.
 
-        An optional one goes to `left_out` if it cannot be had, or once a third of the time until `ends` is gone.
+        An optional encoder is added to `skipped` if it cannot be loaded, or if another encoder is available and
+        loading has already used a third of the time until the deadline.
+
+        Args:
+            stored: The encoders that the study folder has recorded. They keep their revision, and are not loaded.
+            deadline: The `time.monotonic()` at which the whole command must end.
+            postponed: The names of encoders to omit without loading them.
         """
-        found, enough = dict[str, Encoder](), time.monotonic() + (ends - time.monotonic()) / 3
+        encoders: dict[str, Encoder] = {}
+        loading_deadline = time.monotonic() + (deadline - time.monotonic()) / 3
         for name, choice in self._choices.items():
-            if choice.optional and found and name not in known and time.monotonic() > enough:
-                self.left_out[name] = "the time limit leaves no room to load it"
+            if name in postponed or name in self.skipped:
+                continue
+            if choice.optional and encoders and name not in stored and time.monotonic() > loading_deadline:
+                self.skipped[name] = "The time limit is too short to load it. Raise the limit to include it."
                 continue
             try:
-                found[name] = known.get(name) or self._import(name)
+                encoders[name] = stored.get(name) or self._load(name)
             except InputError as error:
                 if not choice.optional:
                     raise
-                self.left_out[name] = str(error)
-        return found
+                self.skipped[name] = str(error)
+        return encoders
 
-    def _import(self, name: str, commit: str | None = None, version: int | None = None) -> Encoder:
-        folder, commit = find_folder(self._file.locate(name), commit, downloads=self._file.downloads)
-        self.on_found()
-        self._last, lowercase, with_head = None, self._choices[name].lowercase, self._file.study.wants_head(name)
-        encoder, vocabulary = self._loader.load(name, folder, commit, lowercase, with_head, version)
-        self._vocabularies[encoder.tokenizer], self._last = vocabulary, encoder
+    def _load(self, name: str, commit: str | None = None, version: int | None = None) -> Encoder:
+        folder, commit = find_folder(self.file.locate(name), commit, downloads=self.file.downloads)
+        # This import takes seconds, so it comes after the lookup that reports a wrong name.
+        from nlichain.trainables.models.encoders import import_encoder
+
+        self.release_weights()
+        lowercase = self._choices[name].lowercase
+        with_head = self.file.study.wants_head(name)
+        encoder, weights, tokenizer_files = import_encoder(name, folder, commit, lowercase, with_head, version)
+        self._weights[encoder.key] = weights
+        self._tokenizer_files[encoder.tokenizer] = tokenizer_files
         return encoder
 
-    def _import_again(self, encoder: Encoder, directory: StudyDirectory) -> Files:
-        """Returns its vocabulary. The loader then holds its weights."""
-        found = encoder if self._last == encoder else self._import(encoder.name, encoder.commit, encoder.version)
-        if found.key != encoder.key:
+    def _reload(self, encoder: Encoder, directory: StudyDirectory) -> Files:
+        """Load a recorded encoder unless it is in memory, and return its tokenizer's files. Refuse a changed one."""
+        if encoder.key in self._weights and encoder.tokenizer in self._tokenizer_files:
+            return self._tokenizer_files[encoder.tokenizer]
+        loaded = self._load(encoder.name, encoder.commit, encoder.version)
+        if loaded.key != encoder.key:
             raise different_study(directory, f"the encoder {encoder.name}")
-        return self._vocabularies[found.tokenizer]
+        return self._tokenizer_files[loaded.tokenizer]
 
-    def load_vocabularies(self, encoders: Iterable[Encoder], directory: StudyDirectory) -> None:
+    def load_tokenizers(self, encoders: Iterable[Encoder], directory: StudyDirectory) -> None:
+        """Read each tokenizer's files from the study folder, or from the original encoder if they are not there."""
         for encoder in encoders:
-            if encoder.tokenizer not in self._vocabularies:
+            if encoder.tokenizer not in self._tokenizer_files:
                 try:
-                    vocabulary = directory.store.load(encoder_entry(encoder.key, "tokenizer"))
+                    files = directory.store.load(encoder_entry(encoder.key, "tokenizer"))
                 except Damaged:
-                    vocabulary = self._import_again(encoder, directory)
-                self._vocabularies[encoder.tokenizer] = vocabulary
+                    files = self._reload(encoder, directory)
+                self._tokenizer_files[encoder.tokenizer] = files
 
     def store_tokenizers(self, encoders: Iterable[Encoder], directory: StudyDirectory) -> None:
+        """Write each encoder's tokenizer to the study folder, unless an intact copy is already there."""
         for encoder in encoders:
             entry = encoder_entry(encoder.key, "tokenizer")
             try:
-                self._vocabularies[encoder.tokenizer] = directory.store.load(entry)
+                self._tokenizer_files[encoder.tokenizer] = directory.store.load(entry)
             except Damaged:
-                self.load_vocabularies([encoder], directory)
-                directory.store.replace(entry, self._vocabularies[encoder.tokenizer])
+                self.load_tokenizers([encoder], directory)
+                directory.store.replace(entry, self._tokenizer_files[encoder.tokenizer])
 
     def store_weights(self, encoder: Encoder, directory: StudyDirectory, cache: Store) -> None:
-        """For a new encoder, and after `clean` or damage."""
-        self._import_again(encoder, directory)
-        self._loader.store_weights(cache.url, encoder_entry(encoder.key, "weights"))
+        """Write an encoder's weights to `cache`, replacing any that are there, and free their memory."""
+        self._reload(encoder, directory)
+        cache.replace(encoder_entry(encoder.key, "weights"), self._weights.pop(encoder.key))
 
     def weights(self, encoder: Encoder, cache: Store | None) -> Files:
-        """For a timing."""
-        if self._last != encoder:
+        """Return an encoder's weights from memory, or else from `cache`, or else from the original encoder."""
+        if encoder.key in self._weights:
+            return self._weights[encoder.key]
+        if cache is not None:
             with suppress(Damaged):
-                if cache is not None:
-                    return cache.load(encoder_entry(encoder.key, "weights"))
-            self._import(encoder.name, encoder.commit, encoder.version)
-        return self._loader.weights
+                return cache.load(encoder_entry(encoder.key, "weights"))
+        return self._weights.pop(self._load(encoder.name, encoder.commit, encoder.version).key)
 
-    def new_loader(self, loader: Loader | None = None) -> None:
-        """What the one before held is freed."""
-        self._loader, self._last = loader or Loader(), None
+    def release_weights(self) -> None:
+        self._weights.clear()
 
-    def tokens(self, plan: Plan, name: str, pairs: PairSet) -> Tokens:
-        """Each text is tokenised once for each tokenizer."""
-        tokenizer, length = plan.encoders[name].tokenizer, plan.max_length(name)
-        key = tokens_key(tokenizer, length, pairs.text_digest)
+    def tokens(self, plan: Plan, encoder: str, pairs: PairSet) -> Tokens:
+        """Return the pairs tokenised for the named encoder. Encoders with the same tokenizer share the result."""
+        tokenizer = plan.encoders[encoder].tokenizer
+        max_length = plan.max_length(encoder)
+        key = tokens_key(tokenizer, max_length, pairs.text_digest)
         if key not in self._tokens:
+            from nlichain.trainables.models.encoders import load_tokenizer
+
+            if tokenizer not in self._tokenizers:
+                self._tokenizers[tokenizer] = load_tokenizer(self._tokenizer_files[tokenizer])
             texts = [(pair.premise, pair.hypothesis) for pair in pairs.pairs]
-            self._tokens[key] = self._loader.tokenize(tokenizer, self._vocabularies[tokenizer], texts, length)
+            self._tokens[key] = tokenize(self._tokenizers[tokenizer], texts, max_length)
         return self._tokens[key]
 
-    def arrays(self, plan: Plan, nodes: Iterable[PlannedStage]) -> dict[tuple[object, ...], Any]:
-        """What the workers of these stages will ask for. The labels of the sets that they predict are not among it."""
+    def count_tokens(self, plan: Plan, encoder: str, pairs: PairSet) -> int:
+        return int(self.tokens(plan, encoder, pairs).lengths.sum())
+
+    def worker_arrays(self, plan: Plan, stages: Iterable[PlannedStage]) -> dict[tuple[object, ...], Any]:
+        """Return the tokens and label indices that these stages need, by `tokens_key` and `gold_key`.
+
+        The labels of the splits that a stage only predicts, such as test, are not included.
+        """
         arrays: dict[tuple[object, ...], Any] = {}
-        for node in nodes:
-            stage, name = node.stage, node.config.encoder
-            tokenizer, length = plan.encoders[name].tokenizer, stage.settings.max_length
-            for pairs, labels in ((node.train, stage.labels), (node.validation, stage.validation_labels)):
-                arrays[tokens_key(tokenizer, length, pairs.digest)] = self.tokens(plan, name, pairs)
-                if (key := gold_key(pairs.digest, labels)) not in arrays:
+        for planned in stages:
+            stage = planned.stage
+            encoder = planned.config.encoder
+            tokenizer = plan.encoders[encoder].tokenizer
+            max_length = stage.settings.max_length
+            for pairs, labels in ((planned.train, stage.labels), (planned.validation, stage.validation_labels)):
+                arrays[tokens_key(tokenizer, max_length, pairs.digest)] = self.tokens(plan, encoder, pairs)
+                key = gold_key(pairs.digest, labels)
+                if key not in arrays:
                     arrays[key] = np.array([labels.index(pair.label or "") for pair in pairs.pairs])
-            for pairs in node.predict.values():
-                arrays[tokens_key(tokenizer, length, pairs.text_digest)] = self.tokens(plan, name, pairs)
+            for pairs in planned.predict.values():
+                arrays[tokens_key(tokenizer, max_length, pairs.text_digest)] = self.tokens(plan, encoder, pairs)
         return arrays
 
-    def with_cuts(self, check: DataCheck, plan: Plan, directory: StudyDirectory | None) -> DataCheck:
-        """The check, with the pairs of each set that lose tokens to `max_length` under each encoder."""
+    def with_truncation_counts(self, check: DataCheck, plan: Plan, directory: StudyDirectory | None) -> DataCheck:
+        """Return the data check with the number of pairs that `max_length` truncates, for each encoder and set."""
         corpus = plan.cleaned(all(plan.study.target.strip_deid))
         sets = named_sets(corpus.distinct_splits, corpus.intermediates)
         limits = {name: (encoder.tokenizer, plan.max_length(name)) for name, encoder in plan.encoders.items()}
-        if (key := digest([limits, {name: pairs.text_digest for name, pairs in sets.items()}])) == check.cuts_key:
+        key = digest([limits, {name: pairs.text_digest for name, pairs in sets.items()}])
+        if key == check.cuts_key:
             return check
         if directory is not None:
-            self.load_vocabularies(plan.encoders.values(), directory)
-        cuts = {name: {part: self.tokens(plan, name, pairs).cut for part, pairs in sets.items()} for name in limits}
-        return check.model_copy(update={"cuts": cuts, "cuts_key": key})
+            self.load_tokenizers(plan.encoders.values(), directory)
+        counts = {
+            encoder: {name: self.tokens(plan, encoder, pairs).cut for name, pairs in sets.items()} for encoder in limits
+        }
+        return check.model_copy(update={"cuts": counts, "cuts_key": key})

@@ -1,4 +1,7 @@
-"""Whether a file of pairs gets folds or a hold-out. docs/performance.md has the measurements behind this."""
+"""Chooses between cross-validation folds and a hold-out dev split for `nlichain run FILE`.
+
+docs/performance.md has the measurements behind this choice.
+"""
 
 import math
 from collections.abc import Callable
@@ -6,33 +9,42 @@ from collections.abc import Callable
 from nlichain.search.config.schema import Study
 from nlichain.search.config.space import SearchSpace
 from nlichain.search.study.data.corpus import read_target
+from nlichain.search.tuning.cost import Rate, StageSize, stage_seconds
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.pairs import PairSet
 
 FOLDS = 5
-MOST_PAIRS = 1000  # outside the test split
-# The choice comes before any encoder is here to be timed. These are for the presets' first, on one AVX2 core.
-SCORED_A_SECOND, TRAINING_COST, CHARACTERS_A_TOKEN = 3000, 3.5, 4  # characters; times scoring
-OVERHEAD_SECONDS = 120  # to download, start, select and report
+MOST_PAIRS = 1000  # outside the test split; a larger set gets a hold-out
+# No encoder has been downloaded when the choice is made. This is the rate of the presets' MiniLM on one AVX2 core.
+ASSUMED_RATE = Rate.from_scoring(1 / 750)
+CHARACTERS_PER_TOKEN = 4
+OVERHEAD_SECONDS = 120  # to download the encoder, start Ray, select an ensemble, and write the report
 
 
 def suits_folds(study: Study, workers: Callable[[], tuple[int, float]]) -> bool:
-    """`study` has folds. `workers` gives their number, and the speed of each in cores."""
+    """Return whether the data is small enough for folds, and one trial per configuration fits the time limit.
+
+    Args:
+        study: The study as it would be with `FOLDS` folds.
+        workers: Returns the number of workers, and the speed of one worker as a multiple of one CPU core.
+    """
     try:
         corpus = read_target(study)
-    except InputError:  # too few groups; any other fault is met again without folds
+    except InputError:  # There are too few groups for folds. Any other error is raised again with the hold-out.
         return False
     if len(corpus.train) > MOST_PAIRS:
         return False
     if study.time_limit is None:
         return True
 
-    def characters(pairs: PairSet | None) -> int:
-        most = CHARACTERS_A_TOKEN * study.training.max_length
-        return sum(min(most, len(pair.premise) + len(pair.hypothesis)) for pair in pairs.pairs) if pairs else 0
+    def tokens(pairs: PairSet) -> float:
+        lengths = (len(pair.premise + pair.hypothesis) / CHARACTERS_PER_TOKEN for pair in pairs.pairs)
+        return sum(min(length, study.training.max_length) for length in lengths)
 
-    space, train, test = SearchSpace.of(study), characters(corpus.train), characters(corpus.test)
-    stage = space.most_epochs * train * (TRAINING_COST * (FOLDS - 1) + 1) / FOLDS + test
-    count, speed = workers()
-    rounds = math.ceil((FOLDS + 1) * len(space.configs) / count)  # each start's first trial, and an untouched model
-    return OVERHEAD_SECONDS + rounds * stage / (SCORED_A_SECOND * speed) <= study.time_limit
+    fold_tokens = tokens(corpus.train) / FOLDS
+    size = StageSize((FOLDS - 1) * fold_tokens, fold_tokens, tokens(corpus.test) if corpus.test else 0)
+    space = SearchSpace.of(study)
+    n_workers, speed_up = workers()
+    n_stages = (FOLDS + 1) * len(space.configs)  # one trial in folds, and one zero-shot model
+    seconds = math.ceil(n_stages / n_workers) * stage_seconds(size, ASSUMED_RATE, space.most_epochs, speed_up)
+    return OVERHEAD_SECONDS + seconds <= study.time_limit

@@ -1,94 +1,197 @@
-"""How long a study will take, before it runs: from a timing of each encoder, and from what its folder lacks."""
+"""Estimates how long the rest of a study takes: before a run for `check`, and during a run for the progress display."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, NamedTuple
+import heapq
+import time
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import cycle, islice, product
+from statistics import fmean
+from typing import NamedTuple
 
-from nlichain.search.study.records import PrefixRecord, Trial
-from nlichain.search.tuning.plan import PlannedStage
-from nlichain.search.tuning.pruning import AFTER_TRIALS, FROM_EPOCH, FROM_FOLD
-from nlichain.search.tuning.workload import CLOSING_SECONDS, LIKELY_BEST_EPOCH, Task, Workload
-from nlichain.trainables.stage import Speed
+from nlichain.search.study.records import Trial
+from nlichain.search.tuning.cost import TRAINING_COST, CostModel, Rate
+from nlichain.search.tuning.plan import Plan, PlannedStage
+from nlichain.search.tuning.progress import ProgressState
+from nlichain.search.tuning.pruning import STARTUP_TRIALS, WARMUP_EPOCHS
+from nlichain.search.tuning.schedule import Schedule
+from nlichain.trainables.stage import Outcome
 
-STARTING_SECONDS = 5  # of Ray and MLflow, beyond the reading and loading that `check` itself does
-HANDOVER_SECONDS = 0.05  # for each result to pass through Tune
-CROWDING = 1.05  # stages share their cores with the driver, Ray and MLflow, and a timing has one to itself
-MARGINS = {"least": 0.7, "likely": 1.0, "most": 1.4}  # a timing of a few steps is no closer than this
-Outlook = Literal["least", "likely", "most"]
+STARTING_SECONDS = 10  # to start Ray, its workers and MLflow
+CLOSING_SECONDS = 4  # to stop Ray, select an ensemble, and write the report
+MAX_SIMULATED_TRIALS = 200  # any further trials are assumed to take the average time of these
+
+
+class Scenario(NamedTuple):
+    """Assumptions about how long trials train."""
+
+    best_epoch: float  # after which the validation score stops improving
+    pruned_share: float  # of the trials that the pruner may stop
+    timing_error: float  # a factor, because the rate comes from timing one batch
+    limit_share: float  # the most of a time limit that is used; a trial starts only if it can finish in time
+
+
+SHORTEST = Scenario(best_epoch=1, pruned_share=1, timing_error=0.7, limit_share=0.5)
+LIKELY = Scenario(best_epoch=4, pruned_share=0.5, timing_error=1, limit_share=0.9)
+LONGEST = Scenario(best_epoch=float("inf"), pruned_share=0, timing_error=1.4, limit_share=1.1)
 
 
 class Estimate(NamedTuple):
+    """The likely duration of a run, and the shortest and longest that are plausible, in seconds."""
+
     seconds: float
     interval: tuple[float, float]
 
 
-class Remaining(NamedTuple):
-    """What a run would find to do."""
+class RemainingWork(NamedTuple):
+    """The stages that a study still has to run."""
 
-    trials: Sequence[Trial]  # all that are on record; the open ones run
-    unasked: int
-    prefixes: Sequence[PrefixRecord]
-    is_trained: Callable[[str], bool]  # of a prefix
-
-    @property
-    def open(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial.status == "running"]
+    stages: Sequence[PlannedStage]  # untrained prefixes in chain order, then the unfinished stages of existing trials
+    epochs_done: Mapping[str, float]  # by stage key, for those stages that have started
+    n_existing_trials: int  # fine-tuning trials, in any state
+    n_future_trials: int  # that the sampler has not created yet
 
 
-def estimate(work: Workload, left: Remaining, speeds: Mapping[str, Speed], preparing: float) -> Estimate:
-    """`preparing` is the seconds that it takes to read the data and load the encoders."""
-    study = work.plan.study
-    starting = preparing + STARTING_SECONDS + max((speed.warm_up for speed in speeds.values()), default=0)
-
-    def seconds(outlook: Outlook) -> float:
-        if not (left.open or left.unasked):
-            return MARGINS[outlook] * (preparing + CLOSING_SECONDS)
-        training = MARGINS[outlook] * CROWDING * _training_seconds(work, left, speeds, outlook)
-        around = MARGINS[outlook] * (starting + CLOSING_SECONDS)
-        total = around + training
-        if not study.time_limit:
-            return total
-        # A trial starts only if it can end in time, so as much as half of a limit may go unused.
-        return min(total, study.time_limit * {"least": 0.5, "likely": 0.9, "most": 1.1}[outlook])
-
-    return Estimate(seconds("likely"), (seconds("least"), seconds("most")))
+def completed_epochs(planned: PlannedStage, outcome: Outcome) -> int:
+    """Return how many epochs of a stage need no more training. That is all of them, if it has stopped early."""
+    return max(planned.stage.settings.max_epochs, 1) if outcome.done else len(outcome.epochs)
 
 
-def _training_seconds(work: Workload, left: Remaining, speeds: Mapping[str, Speed], outlook: Outlook) -> float:
-    plan = work.plan
-    begun = {stage.key: stage.outcome for item in (*left.prefixes, *left.open) for stage in item.stages}
+def estimate_run(costs: CostModel, work: RemainingWork, preparation_seconds: float) -> Estimate:
+    """Estimate the duration of `nlichain run` from the probed rates.
 
-    def task(node: PlannedStage, pruned: bool = False) -> Task:
-        speed, outcome, epochs = speeds[node.config.encoder], begun.get(node.stage.key), _epochs(node, outlook)
-        ends = not pruned or node.fold is not None or epochs <= FROM_EPOCH
-        epochs = epochs if ends else FROM_EPOCH
-        if outcome and outcome.epochs and not (outcome.done and work.is_prefix(node)):
-            epochs = 0 if outcome.done else max(epochs - len(outcome.epochs), 1)
-        return work.task(node, work.seconds(node, speed, epochs, ends) + (epochs + 2) * HANDOVER_SECONDS)
+    `preparation_seconds` is the time that it takes to read the data and load the encoders.
+    """
+    limit = costs.plan.study.time_limit
 
-    searched = [trial for trial in left.trials if not trial.is_zero_shot]
-    upcoming = work.upcoming(left.unasked, (trial.config for trial in searched))
-    covered = max(len(plan.configs) - len(searched), 0)
-    # The sampler may come to favour the quickest start, or the slowest.
-    if upcoming[covered:] and outlook != "likely" and plan.space.grid is None:
-        every = [nodes for config in plan.configs for nodes in work.examples(config)]
-        extreme = (min if outlook == "least" else max)(every, key=lambda own: sum(task(n).seconds for n in own))
-        upcoming[covered:] = [extreme] * len(upcoming[covered:])
-    later = []
-    for at, nodes in enumerate(upcoming):
-        exposed = plan.study.search.prune and at >= covered and len(searched) + at >= AFTER_TRIALS
-        # The median rule drops every other trial. In folds a trial must be clearly worse, which few are.
-        pruned = exposed and (outlook == "least" or (outlook == "likely" and at % 2 == 1 and len(nodes) == 1))
-        later += [task(node, pruned) for node in (nodes[:FROM_FOLD] if pruned else nodes)]
-    now = [node for trial in left.open for node in plan.nodes(trial)]
-    prefixes: dict[str, PlannedStage] = {}
-    for config in dict.fromkeys(node.config for nodes in (now, *upcoming) for node in nodes):
-        needed = plan.untrained(config, lambda node: left.is_trained(node.stage.key))
-        prefixes |= {node.stage.key: node for node in needed}
-    tasks = [task(node) for node in (*prefixes.values(), *now)]
-    return work.makespan(tasks, later, left.unasked / max(len(upcoming), 1))
+    def total(scenario: Scenario) -> float:
+        seconds = preparation_seconds + CLOSING_SECONDS
+        if work.stages or work.n_future_trials:
+            seconds += STARTING_SECONDS + training_seconds(costs, costs.probed_rates, work, scenario)
+        seconds *= scenario.timing_error
+        return min(seconds, scenario.limit_share * limit) if limit else seconds
+
+    return Estimate(total(LIKELY), (total(SHORTEST), total(LONGEST)))
 
 
-def _epochs(node: PlannedStage, outlook: Outlook) -> int:
-    settings = node.stage.settings
-    before_patience = {"least": 1, "likely": LIKELY_BEST_EPOCH, "most": settings.max_epochs}[outlook]
-    return max(1, min(settings.max_epochs, before_patience + settings.patience))
+def training_seconds(costs: CostModel, rates: Mapping[str, Rate], work: RemainingWork, scenario: Scenario) -> float:
+    """Return the wall-clock time of the remaining stages, by simulating their assignment to workers."""
+    plan = costs.plan
+
+    def duration(planned: PlannedStage, pruned_share: float = 0) -> float:
+        settings = planned.stage.settings
+        done = work.epochs_done.get(planned.stage.key, 0)
+        expected = max(scenario.best_epoch + settings.patience, int(done) + 1)
+        epochs = min(expected, max(settings.max_epochs, 1))  # a zero-shot stage scores the validation set once
+        epochs -= pruned_share * max(epochs - WARMUP_EPOCHS, 0)
+        return costs.seconds(planned, rates[planned.config.encoder], max(epochs - done, 0))
+
+    jobs = [(planned, duration(planned)) for planned in work.stages]
+    future = _typical_trials(plan, work.n_existing_trials, min(work.n_future_trials, MAX_SIMULATED_TRIALS))
+    uses_median_rule = plan.study.search.prune and not plan.corpus.folds  # few trials in folds are pruned
+    future_seconds = 0.0
+    for number, stages in enumerate(future, work.n_existing_trials):
+        may_be_pruned = uses_median_rule and number >= max(STARTUP_TRIALS, len(plan.configs))
+        for planned in stages:
+            seconds = duration(planned, scenario.pruned_share if may_be_pruned else 0)
+            jobs.append((planned, seconds))
+            future_seconds += seconds
+    unsimulated_seconds = future_seconds * (work.n_future_trials - len(future)) / max(len(future), 1)
+    return _makespan(costs, jobs) + unsimulated_seconds / costs.allocation.concurrent_trial_stages
+
+
+def _typical_trials(plan: Plan, first: int, count: int) -> list[tuple[PlannedStage, ...]]:
+    """Return the stages of `count` future trials, spread evenly over the configurations and the searched epochs."""
+    space = plan.space
+    params = [space.typical]
+    if "max_epochs" in space.dimensions:
+        params = [space.typical | {"max_epochs": epochs} for epochs in space.spread("max_epochs")]
+    combinations = islice(cycle(product(params, plan.configs)), first, first + count)
+    return [plan.target_stages(config, values, seed=0) for values, config in combinations]
+
+
+def _makespan(costs: CostModel, jobs: Sequence[tuple[PlannedStage, float]]) -> float:
+    """Return when the last stage ends, if each starts as soon as its parent has ended and enough workers are free."""
+    free_at = [0.0] * costs.allocation.slots  # a heap of the times at which each worker becomes free
+    ends: dict[str | None, float] = {}
+
+    def run(planned: PlannedStage, seconds: float) -> None:
+        workers = [heapq.heappop(free_at) for _ in range(costs.allocation.workers(planned))]
+        ends[planned.stage.key] = max(*workers, ends.get(planned.stage.parent, 0)) + seconds
+        for _ in workers:
+            heapq.heappush(free_at, ends[planned.stage.key])
+
+    prefixes = [job for job in jobs if job[0].is_prefix]
+    for job in sorted(prefixes, key=lambda job: len(job[0].config.chain)):
+        run(*job)
+    trial_stages = [job for job in jobs if not job[0].is_prefix]
+    for job in sorted(trial_stages, key=lambda job: ends.get(job[0].stage.parent, 0)):
+        run(*job)
+    return max(free_at)
+
+
+class ProgressTracker:
+    """Builds the state that the progress display shows, including the time left."""
+
+    def __init__(self, schedule: Schedule, costs: CostModel) -> None:
+        self._schedule = schedule
+        self._costs = costs
+        self._first_seen: dict[str, tuple[float, float]] = {}  # stage key -> a time, and its epochs done at that time
+        self._heartbeat_rates: dict[str, Rate] = {}
+
+    def state(self, epoch_fractions: Mapping[str, float]) -> ProgressState:
+        """Return the study's state, given the completed fraction of each running stage's epoch, by stage key."""
+        schedule = self._schedule
+        trials = list(schedule.trials.by_id.values())
+        open_trials = schedule.trials.open
+        prefixes = schedule.graph.untrained(*(trial.config for trial in open_trials))
+        stages = [*prefixes, *(planned for trial in open_trials for planned in schedule.trials.pending(trial))]
+        epochs_done: dict[str, float] = {}
+        running = []
+        for planned in stages:
+            key = planned.stage.key
+            record = schedule.record_of(key)
+            if record is None or record.status != "running":
+                continue
+            outcome = record.outcome_of(key)
+            epochs_done[key] = completed_epochs(planned, outcome) + epoch_fractions.get(key, 0)
+            if key in epoch_fractions and key in schedule.in_flight:
+                running.append((record.title_of(key), len(outcome.epochs) + 1, epoch_fractions[key]))
+                if 0 < epoch_fractions[key] < 1:
+                    self._measure_rate(planned, epochs_done[key])
+        searched = [trial for trial in trials if not trial.is_zero_shot]
+        work = RemainingWork(stages, epochs_done, len(searched), schedule.trials.source.left)
+        n_trained = sum(prefix.status == "finished" for prefix in schedule.graph.prefixes.values())
+        finished = [trial for trial in trials if trial.status == "finished"]
+        return ProgressState(
+            stages=(n_trained, n_trained + len(prefixes)),
+            trials=(sum(trial.status != "running" for trial in searched), schedule.n_trials),
+            endings=Counter(trial.status for trial in trials if trial.status != "running"),
+            best=max(finished, key=lambda trial: trial.outcome.best.score, default=None),
+            running=running,
+            seconds_left=self._seconds_left(work, searched),
+        )
+
+    def _measure_rate(self, planned: PlannedStage, epochs_done: float) -> None:
+        """Derive a rate from a stage's progress, so that the display has an estimate before any trial ends an epoch."""
+        now = time.monotonic()
+        since, epochs_then = self._first_seen.setdefault(planned.stage.key, (now, epochs_done))
+        if epochs_done > epochs_then:
+            size = self._costs.size(planned)
+            scored_tokens = (epochs_done - epochs_then) * (TRAINING_COST * size.train_tokens + size.validation_tokens)
+            seconds = (now - since) * self._costs.speed_up(planned)
+            self._heartbeat_rates[planned.config.encoder] = Rate.from_scoring(seconds / scored_tokens)
+
+    def _seconds_left(self, work: RemainingWork, searched: Sequence[Trial]) -> float | None:
+        encoders = self._costs.plan.encoders
+        rates = self._heartbeat_rates | self._costs.rates(searched)
+        if not rates:
+            return None
+        # An encoder that has not run yet is assumed to take the same time per parameter as the others.
+        per_parameter = fmean(rate.scoring / encoders[name].parameters for name, rate in rates.items())
+        assumed = {name: Rate.from_scoring(per_parameter * encoder.parameters) for name, encoder in encoders.items()}
+        best_epochs = [trial.outcome.best_index + 1 for trial in searched if trial.status == "finished"]
+        scenario = LIKELY._replace(best_epoch=fmean(best_epochs)) if best_epochs else LIKELY
+        seconds = training_seconds(self._costs, assumed | rates, work, scenario)
+        if self._schedule.budget is not None:
+            seconds = min(seconds, max(self._schedule.budget.seconds_left, 0))
+        return seconds + CLOSING_SECONDS

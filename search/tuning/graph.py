@@ -1,6 +1,6 @@
-"""The graph of intermediate stages: which are trained, which have failed, and which a chain still waits for."""
+"""Tracks which intermediate stages (prefixes) are trained, which have failed, and which a chain still needs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from nlichain.search.config.space import Configuration
 from nlichain.search.study.directory import StudyDirectory
@@ -11,63 +11,77 @@ from nlichain.trainables.stage import Outcome, forget, is_trained, load_outcome
 
 
 class StageGraph:
+    """The state of a study's intermediate stages. Every change is saved, and then passed to `on_change`."""
+
     def __init__(
         self, plan: Plan, directory: StudyDirectory, cache: Store, on_change: Callable[[PrefixRecord], None]
     ) -> None:
-        self._plan, self._directory, self.cache, self._on_change = plan, directory, cache, on_change
+        self._plan = plan
+        self._directory = directory
+        self._on_change = on_change
+        self.cache = cache
         self.prefixes = {prefix.key: prefix for prefix in directory.prefixes()}
-        self._ready: dict[str, bool] = {}
+        self._trained: dict[str, bool] = {}
         self._failed = {key for key, prefix in self.prefixes.items() if prefix.status == "failed" and not prefix.retry}
 
-    def untrained(self, config: Configuration) -> Sequence[PlannedStage]:
-        """The prefixes that must still train before this chain's trials can. Those in the cache get a record."""
-        return self._plan.untrained(config, self._is_ready)
+    def untrained(self, *configs: Configuration) -> list[PlannedStage]:
+        """Return the intermediate stages that must be trained before trials of these configurations can start.
+
+        A stage that is found in the cache gets a record in the study folder, if it has none.
+        """
+        return self._plan.untrained_prefixes(configs, self._is_trained)
 
     def failed_prefix(self, config: Configuration) -> PrefixRecord | None:
-        needed = (node.stage.key for node in self.untrained(config)) if self._failed else ()
+        """Return the failed intermediate stage that this configuration needs, or None if there is none."""
+        if not self._failed:
+            return None
+        needed = (planned.stage.key for planned in self.untrained(config))
         return next((self.prefixes[key] for key in needed if key in self._failed), None)
 
     def blocked(self) -> set[Configuration]:
-        """The chains that can have no trial, because a prefix of theirs has failed."""
+        """Return the configurations that cannot train, because one of their intermediate stages has failed."""
         return set(filter(self.failed_prefix, self._plan.configs))
 
-    def start(self, node: PlannedStage) -> None:
-        prefix = self.prefixes.get(node.stage.key) or self._record(node)
+    def start(self, planned: PlannedStage) -> None:
+        prefix = self.prefixes.get(planned.stage.key) or self._new_record(planned)
         self._save(prefix.replace(status="running", reason=None, retry=False))
 
     def on_epoch(self, key: str, outcome: Outcome) -> bool:
-        """Returns whether the stage goes on."""
+        """Record an epoch of the stage with this key, and return whether the stage should continue training."""
         prefix = self.prefixes[key].with_outcome(key, outcome)
         if outcome.done:
-            self._ready[key] = True
+            self._trained[key] = True
             prefix = prefix.replace(status="finished", times_trained=prefix.times_trained + 1)
         self._save(prefix)
         return not outcome.done
 
     def fail(self, key: str, reason: str, retry: bool) -> None:
+        """Record that a stage has failed. With `retry`, the next run of the study tries it again."""
         self._failed.add(key)
         self._save(self.prefixes[key].replace(status="failed", reason=reason, retry=retry))
 
-    def forget(self, key: str) -> None:
-        """A damaged prefix, which is then trained again."""
+    def discard(self, key: str) -> None:
+        """Remove a damaged intermediate stage from the cache, so that it is trained again."""
         forget(self.cache, key)
-        self._ready[key] = False
+        self._trained[key] = False
 
-    def _is_ready(self, node: PlannedStage) -> bool:
-        key = node.stage.key
-        if key not in self._ready:
-            self._ready[key], known = is_trained(self.cache, key), self.prefixes.get(key)
-            if self._ready[key] and (known is None or known.status != "finished"):
-                # A prefix that is recorded as running was trained here, by a driver that died before it heard so.
-                times = known.times_trained + (known.status == "running") if known else 0
-                prefix = self._record(node).with_outcome(key, load_outcome(self.cache, key))
-                self._save(prefix.replace(status="finished", times_trained=times))
-        return self._ready[key]
+    def _is_trained(self, planned: PlannedStage) -> bool:
+        key = planned.stage.key
+        if key not in self._trained:
+            self._trained[key] = is_trained(self.cache, key)
+            stored = self.prefixes.get(key)
+            if self._trained[key] and (stored is None or stored.status != "finished"):
+                times_trained = stored.times_trained if stored else 0
+                if stored and stored.status == "running":  # an earlier run trained it, and died before recording that
+                    times_trained += 1
+                prefix = self._new_record(planned).with_outcome(key, load_outcome(self.cache, key))
+                self._save(prefix.replace(status="finished", times_trained=times_trained))
+        return self._trained[key]
 
-    def _record(self, node: PlannedStage) -> PrefixRecord:
-        stage = node.stage
+    def _new_record(self, planned: PlannedStage) -> PrefixRecord:
+        stage = planned.stage
         return PrefixRecord(
-            **node.config._asdict(),
+            **planned.config._asdict(),
             params={name: getattr(stage.settings, name) for name in self._plan.space.dimensions},
             seed=stage.settings.seed,
             stages=(StageRecord(key=stage.key),),

@@ -1,4 +1,4 @@
-"""The life of a trial: asked for, then finished, pruned, failed or withdrawn. Each step is recorded first."""
+"""Tracks each trial from its creation until it finishes, is pruned or fails."""
 
 from collections.abc import Callable, Sequence, Set
 from typing import Protocol
@@ -12,18 +12,28 @@ from nlichain.trainables.stage import Outcome, stage_entry
 
 
 class TrialSource(Protocol):
-    """Where trials come from. `blocked` chains have a failed prefix; `within` are those in time, best first."""
+    """Creates trials and decides which to prune. `blocked` are the configurations with a failed intermediate stage."""
 
     @property
-    def left(self) -> int: ...
-    def urgent(self, blocked: Set[Configuration]) -> bool: ...
-    def ask(self, blocked: Set[Configuration], within: Sequence[Configuration]) -> Trial | None: ...
-    def tell(self, trial: Trial) -> None: ...
-    def should_prune(self, trial: Trial) -> bool: ...
-    def withdraws(self, trial: Trial, blocked: Set[Configuration]) -> bool: ...
+    def left(self) -> int:
+        """The number of trials that this source has not created yet."""
+
+    def should_ask_now(self, blocked: Set[Configuration]) -> bool:
+        """Return whether the next trial should be created now, even if no worker is free to run it."""
+
+    def ask(self, blocked: Set[Configuration], candidates: Sequence[Configuration]) -> Trial | None:
+        """Return a new trial, or None. `candidates` are the configurations that fit the time limit, the best first."""
+
+    def tell(self, trial: Trial) -> None:
+        """Take note of a trial's new state. This is called after every change to a trial."""
+
+    def should_prune(self, trial: Trial) -> bool:
+        """Return whether a running trial should be stopped, judging by its scores so far."""
 
 
 class Trials:
+    """The trials of a study. Every change is saved first, and then passed to the source and to `on_change`."""
+
     def __init__(
         self,
         plan: Plan,
@@ -32,74 +42,78 @@ class Trials:
         recorded: Sequence[Trial],
         on_change: Callable[[Trial], None],
     ) -> None:
-        self._plan, self._directory, self.source, self._on_change = plan, directory, source, on_change
+        self._plan = plan
+        self._directory = directory
+        self._on_change = on_change
+        self.source = source
         self.by_id = {trial.id: trial for trial in recorded}
-        self._owners = {key: trial.id for trial in recorded for key in trial.keys}
-        self._done: set[str] = set()  # stages. One that is done on record may still lack predictions
-        self._abandoned: list[str] = []
+        self._id_by_stage_key = {key: trial.id for trial in recorded for key in trial.keys}
+        # A stage that an earlier run finished may still have a split to predict, so only this run's stages count.
+        self._finished_stage_keys: set[str] = set()
+        self._abandoned_stage_keys: list[str] = []
         for trial in self.open:
-            if not plan.matches(trial):  # no result would ever come under the keys that it has
+            if not plan.matches(trial):  # no worker would ever report a result under its recorded stage keys
                 remove_predictions(directory, [trial.id])
                 self._save(plan.with_stages(trial))
 
     @property
     def open(self) -> list[Trial]:
+        """The trials that are running or waiting to run."""
         return [trial for trial in self.by_id.values() if trial.status == "running"]
 
     def owner(self, key: str) -> Trial | None:
-        return self.by_id[self._owners[key]] if key in self._owners else None
+        """Return the trial that the stage with this key belongs to, or None for an intermediate stage."""
+        return self.by_id[self._id_by_stage_key[key]] if key in self._id_by_stage_key else None
 
     def pending(self, trial: Trial) -> list[PlannedStage]:
-        return [node for node in self._plan.nodes(trial) if node.stage.key not in self._done]
+        """Return the stages of a trial that have not finished in this run."""
+        stages = self._plan.stages_of(trial)
+        return [planned for planned in stages if planned.stage.key not in self._finished_stage_keys]
 
     def add(self, trial: Trial) -> None:
         self._save(self._plan.with_stages(trial))
 
     def on_epoch(self, key: str, outcome: Outcome) -> bool:
-        """Returns whether the stage goes on."""
-        trial = self.by_id[self._owners[key]].with_outcome(key, outcome)
+        """Record an epoch of the stage with this key, and return whether the stage should continue training."""
+        trial = self.by_id[self._id_by_stage_key[key]].with_outcome(key, outcome)
         if outcome.done:
-            self._done.add(key)
-        self._save(trial if self.pending(trial) else trial.replace(status="finished"))
-        # A fold is judged once it is done, and any other stage while it runs.
-        if outcome.done == bool(outcome.tally) and self.pending(trial) and self.source.should_prune(trial):
-            self._abandoned += trial.keys
+            self._finished_stage_keys.add(key)
+        if not self.pending(trial):
+            self._save(trial.replace(status="finished"))
+            return False
+        self._save(trial)
+        # A trial in folds can be pruned when a fold finishes. Any other trial can be pruned between two epochs.
+        is_fold = outcome.tally is not None
+        can_prune_now = outcome.done if is_fold else not outcome.done
+        if can_prune_now and self.source.should_prune(trial):
+            self._abandoned_stage_keys += trial.keys
             self._save(trial.replace(status="pruned"))
             return False
         return not outcome.done
 
     def fail(self, trial: Trial, reason: str, retry: bool) -> None:
-        retry = retry or trial.finished_before  # so that its stages are kept
-        self._abandoned += () if retry else trial.keys
+        """Record that a trial has failed. With `retry`, its stages are kept and the next run tries it again."""
+        retry = retry or trial.finished_before  # a trial that once had a result must not lose its weights
+        if not retry:
+            self._abandoned_stage_keys += trial.keys
         self._save(trial.replace(status="failed", reason=reason, retry=retry))
 
-    def withdraw(self, trial: Trial, blocked: Set[Configuration]) -> bool:
-        """Take back a trial that could only repeat a known failure, if the source says so. Another gets its id."""
-        if trial.finished_before or not self.source.withdraws(trial, blocked):
-            return False
-        self._directory.remove(trial)
-        del self.by_id[trial.id]
-        self._done -= set(trial.keys)
-        for key in trial.keys:
-            del self._owners[key]
-        return True
+    def remove_abandoned_checkpoints(self) -> None:
+        """Delete the checkpoints of pruned and failed stages, except the latest: its worker may still be writing."""
+        while len(self._abandoned_stage_keys) > 1:
+            self._directory.store.remove(stage_entry(self._abandoned_stage_keys.pop(0), "snapshots"))
 
-    def sweep(self) -> None:
-        """Drop abandoned snapshots. The newest wait a turn, since their worker may still be writing one."""
-        while len(self._abandoned) > 1:
-            self._directory.store.remove(stage_entry(self._abandoned.pop(0), "snapshots"))
-
-    def tidy(self) -> None:
-        """Once no worker is left: drop every snapshot that nothing will resume from."""
-        stages = set(self._directory.store.names("stages"))
+    def remove_abandoned_stages(self) -> None:
+        """Delete the files of pruned and failed trials that will not be retried. No worker may be running."""
+        stored_keys = set(self._directory.store.names("stages"))
         for trial in self.by_id.values():
             if trial.status in ("pruned", "failed") and not trial.retry:
-                for key in stages.intersection(trial.keys):
+                for key in stored_keys.intersection(trial.keys):
                     self._directory.store.remove(f"stages/{key}")
 
     def _save(self, trial: Trial) -> None:
         self._directory.save(trial)
         self.by_id[trial.id] = trial
-        self._owners |= dict.fromkeys(trial.keys, trial.id)
+        self._id_by_stage_key |= dict.fromkeys(trial.keys, trial.id)
         self.source.tell(trial)
         self._on_change(trial)

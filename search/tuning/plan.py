@@ -1,6 +1,6 @@
-"""The tree of stages that a study file stands for."""
+"""Turns a study into stages: the intermediate stages of each chain, and the target stages of each trial."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from itertools import count
@@ -18,49 +18,73 @@ from nlichain.trainables.data.splitting import nested_order, split_off
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
 from nlichain.trainables.stage import Encoder, Stage
 
-OWN_VALIDATION_SHARE, OWN_VALIDATION_MOST = 0.1, 5000
-AUTO_KEEPS_HEAD_FROM = 64  # training pairs: a few steps do not move a confident head (docs/performance.md)
-_HYPERPARAMETERS = {each.name for each in fields(Hyperparameters)}
+# An intermediate stage that cannot validate on the target's dev split holds out part of its own set.
+INTERMEDIATE_VALIDATION_SHARE = 0.1
+MAX_INTERMEDIATE_VALIDATION_PAIRS = 5000
+# With fewer training pairs, `keep_head: auto` starts a new head, which scores better (docs/performance.md).
+MIN_PAIRS_TO_KEEP_HEAD = 64
+_HYPERPARAMETER_NAMES = {setting.name for setting in fields(Hyperparameters)}
 
 
 @dataclass(frozen=True)
 class PlannedStage:
-    """A stage, with the pairs that its hashes stand for."""
+    """A `Stage`, which holds only hashes of its data, together with the data itself."""
 
     config: Configuration
     stage: Stage
     train: PairSet
     validation: PairSet
-    predict: Mapping[str, PairSet] = field(default_factory=dict)  # by name; their labels never reach the stage
-    fold: int | None = None  # the one that it holds out
+    predict: Mapping[str, PairSet] = field(default_factory=dict)  # by split; their labels are never sent to a worker
+    fold: int | None = None  # the fold that this stage validates on
+    is_prefix: bool = False  # whether it is an intermediate stage, which trials share
 
 
 def curve_order(train: PairSet, study_seed: int) -> list[int]:
-    """Train's rows in the order in which curves and few-shot prompts take them."""
+    """Return the row numbers of `train` in the order in which learning curves and few-shot prompts take them."""
     return nested_order([pair.label for pair in train.pairs], derive_seed(study_seed, "curve"))
 
 
-def _for_scoring(settings: Hyperparameters) -> Hyperparameters:
-    """Without what only training reads, so that no change to the search has an untouched model scored again."""
-    return Hyperparameters(0, 1, 0, 0, settings.max_length, 0, settings.metric, settings.precision, settings.step)
+def _scoring_settings(settings: Hyperparameters) -> Hyperparameters:
+    """Reset the settings that only affect training, so that changing them does not score a zero-shot model again."""
+    return Hyperparameters(
+        learning_rate=0,
+        batch_size=1,
+        max_epochs=0,
+        patience=0,
+        max_length=settings.max_length,
+        seed=0,
+        metric=settings.metric,
+        precision=settings.precision,
+        step=settings.step,
+    )
 
 
 class Plan:
+    """Builds the stages of a study from its settings, its data and its encoders, which are given by name.
+
+    A prefix is an intermediate stage: an encoder fine-tuned on the first sets of a chain. It is trained once, and all
+    trials with that encoder and chain start from it.
+
+    Raises:
+        InputError: If an encoder has `keep_head: true` and its head does not match the target's labels.
+    """
+
     def __init__(self, study: Study, corpus: Corpus, encoders: dict[str, Encoder]) -> None:
-        self.study, self.corpus, self.encoders = study, corpus, encoders
+        self.study = study
+        self.corpus = corpus
+        self.encoders = encoders
         self.space = SearchSpace.of(study)
         self.configs = self.space.configs
-        self.cleaned: Callable[[bool], Corpus] = cache(
-            lambda strip_deid: corpus.preprocessed(replace(study.preprocessing, strip_deid=strip_deid))
-        )
-        self.prefixes: Callable[[Configuration], tuple[PlannedStage, ...]] = cache(self._prefixes)
-        self._own_split = cache(self._split)
-        self._first = cache(self._take_first)
-        self._targets = cache(lambda config, params, seed, size: self.targets(config, dict(params), seed, size))
-        self._untouched = cache(self._as_it_comes)
-        for name, keeps in study.keep_heads.items():
-            if keeps is True and not self.head_fits(name):
-                raise self._unfit_head(name)
+        # These caches belong to the instance, so that they are freed with it.
+        self.cleaned: Callable[[bool], Corpus] = cache(self._preprocess)
+        self.prefixes: Callable[[Configuration], tuple[PlannedStage, ...]] = cache(self._build_prefixes)
+        self._intermediate_split = cache(self._split_intermediate)
+        self._curve_sample = cache(self._take_curve_sample)
+        self._target_stages = cache(self._build_target_stages)
+        self._zero_shot_stage = cache(self._build_zero_shot_stage)
+        for name, keep_head in study.keep_heads.items():
+            if keep_head is True and not self.head_fits(name):
+                raise self._head_mismatch_error(name)
 
     def for_seed(self, configuration: Configuration) -> Configuration:
         """Return the configuration that a trial's seed is derived from: it names the encoder by its `seed_name`.
@@ -71,166 +95,239 @@ class Plan:
         return configuration._replace(encoder=encoder.seed_name or encoder.name)
 
     def head_fits(self, encoder: str) -> bool:
+        """Return whether the encoder has a classification head whose labels match the target's labels."""
         return match_head(self.encoders[encoder].head or (), self.corpus.labels) is not None
 
     def keeps_head(self, encoder: str) -> bool:
-        wish = self.study.keep_heads[encoder]
-        wanted = len(self.corpus.train) >= AUTO_KEEPS_HEAD_FROM if wish == "auto" else bool(wish)
-        return wanted and self.head_fits(encoder)
+        """Return whether training starts from the encoder's classification head instead of a new one."""
+        keep_head = self.study.keep_heads[encoder]
+        if keep_head == "auto":
+            keep_head = len(self.corpus.train) >= MIN_PAIRS_TO_KEEP_HEAD
+        return bool(keep_head) and self.head_fits(encoder)
 
-    def _unfit_head(self, encoder: str) -> InputError:
-        head = self.encoders[encoder].head
-        fault = (
-            f"its labels ({', '.join(head)}) do not match the target's ({', '.join(self.corpus.label_names)}) by name. "
-            "Say what yours mean with `target.labels:`"
-            if head
-            else "it has no head whose labels have names, and the order of LABEL_0 and its like cannot be guessed. "
-            "Name them under `id2label` in a copy's config.json"
-        )
-        return InputError(f"`encoders`: {encoder} has `keep_head: true`, but {fault}, or remove `keep_head`.")
+    def _head_mismatch_error(self, encoder: str) -> InputError:
+        if head := self.encoders[encoder].head:
+            problem = (
+                f"the labels of its head ({', '.join(head)}) do not match the target's "
+                f"({', '.join(self.corpus.label_names)}). Map your labels to the head's with `target.labels:`"
+            )
+        else:
+            problem = (
+                "it has no classification head with named labels, and names such as LABEL_0 do not say which class "
+                "is which. Copy the model and name its labels under `id2label` in config.json"
+            )
+        return InputError(f"`encoders`: {encoder} has `keep_head: true`, but {problem}, or remove `keep_head`.")
 
     @property
     def patience(self) -> int | None:
-        """Of a trial. A fold has none: to stop by its held-out pairs would flatter their score."""
+        """The early-stopping patience of a trial in epochs, or None if trials run all their epochs.
+
+        Folds never stop early, because that would optimistically bias their out-of-fold score.
+        """
         return None if self.corpus.folds else self.study.training.patience
 
-    @property
-    def pairs_an_epoch(self) -> int:
-        """That a trial trains on, over all of its stages."""
-        return sum(len(part.train) for part in self.corpus.by_fold or [self.corpus])
-
     def max_length(self, encoder: str) -> int:
+        """Return the number of tokens to which a pair is truncated for this encoder."""
         return self.study.preprocessing.for_encoder(self.encoders[encoder].positions).max_length
 
-    def step(self, name: str, on_gpu: bool) -> Step:
-        """The one that runs."""
-        packed_on_cpu = self.encoders[name].packed_on_cpu and not on_gpu
-        return self.study.training.step if packed_on_cpu else self._keyed_step(name)
+    def step(self, encoder: str, on_gpu: bool) -> Step:
+        """Return the training step that runs for this encoder: the padding-free one (`tuned`) or the `stock` one."""
+        if self.encoders[encoder].packed_on_cpu and not on_gpu:
+            return self.study.training.step
+        return self._step_in_stage_key(encoder)
 
-    def _keyed_step(self, encoder: str) -> Step:
+    def _step_in_stage_key(self, encoder: str) -> Step:
         return self.study.training.step if self.encoders[encoder].tunable else "stock"
 
-    def _settings(self, encoder: str, seed: int, own: Mapping[str, Any]) -> Hyperparameters:
-        """The study's `training:`, under what the encoder allows and what this stage has of its own."""
-        shared = self.study.training.model_dump(include=_HYPERPARAMETERS)
-        shared |= {"metric": self.study.metric, "max_length": self.max_length(encoder)}
-        chosen = shared | {"step": self._keyed_step(encoder)} | dict(own)
-        return Hyperparameters(**chosen | {"patience": chosen["patience"] or chosen["max_epochs"]}, seed=seed)
+    def _settings(self, encoder: str, seed: int, overrides: Mapping[str, Any]) -> Hyperparameters:
+        """Return the study's `training:` settings, adapted to the encoder and with `overrides` applied."""
+        values = self.study.training.model_dump(include=_HYPERPARAMETER_NAMES)
+        values["metric"] = self.study.metric
+        values["max_length"] = self.max_length(encoder)
+        values["step"] = self._step_in_stage_key(encoder)
+        values.update(overrides)
+        values["patience"] = values["patience"] or values["max_epochs"]
+        return Hyperparameters(**values, seed=seed)
 
-    def stops_on_target(self, name: str) -> bool:
-        corresponds = project(self.corpus.intermediates[name].labels, self.corpus.labels) is not None
-        return corresponds and not self.corpus.folds and self.study.training.intermediate.stop_on == "target"
+    def stops_on_target(self, intermediate: str) -> bool:
+        """Return whether the stage on this intermediate set uses the target's dev split for early stopping."""
+        labels_correspond = project(self.corpus.intermediates[intermediate].labels, self.corpus.labels) is not None
+        return labels_correspond and not self.corpus.folds and self.study.training.intermediate.stop_on == "target"
 
-    def _split(self, name: str, strip: bool) -> tuple[PairSet, PairSet]:
-        pairs = self.cleaned(strip).intermediates[name]
-        size = min(OWN_VALIDATION_MOST, max(1, round(OWN_VALIDATION_SHARE * len(pairs))))
+    def _preprocess(self, strip_deid: bool) -> Corpus:
+        return self.corpus.preprocessed(replace(self.study.preprocessing, strip_deid=strip_deid))
+
+    def _split_intermediate(self, name: str, strip_deid: bool) -> tuple[PairSet, PairSet]:
+        pairs = self.cleaned(strip_deid).intermediates[name]
+        size = min(MAX_INTERMEDIATE_VALIDATION_PAIRS, max(1, round(INTERMEDIATE_VALIDATION_SHARE * len(pairs))))
         return split_off(pairs, size, self.study.seed)
 
-    def _prefixes(self, config: Configuration) -> tuple[PlannedStage, ...]:
-        """The intermediate stages of a chain, in order."""
+    def _build_prefixes(self, config: Configuration) -> tuple[PlannedStage, ...]:
+        """Return the intermediate stages of a configuration, in the order of its chain."""
         if not config.chain:
             return ()
-        before, name = self.prefixes(config._replace(chain=config.chain[:-1])), config.chain[-1]
+        earlier = self.prefixes(config._replace(chain=config.chain[:-1]))
+        name = config.chain[-1]
         corpus = self.cleaned(config.strip_deid)
         labels = corpus.intermediates[name].labels
         if self.stops_on_target(name):
-            train, validation, validation_labels = corpus.intermediates[name], corpus.dev, corpus.labels
+            train = corpus.intermediates[name]
+            validation = corpus.dev
+            validation_labels = corpus.labels
         else:
-            (train, validation), validation_labels = self._own_split(name, config.strip_deid), labels
-        own = self.study.training.intermediate.model_dump(include=_HYPERPARAMETERS, exclude_none=True)
-        settings = self._settings(config.encoder, self.study.seed + config.prefix_seed, own)
-        encoder, parent = self.encoders[config.encoder].key, before[-1].stage.key if before else None
-        keeps = self.keeps_head(config.encoder)
-        stage = Stage(encoder, parent, train.digest, validation.digest, labels, validation_labels, settings, keeps)
-        return (*before, PlannedStage(config, stage, train, validation))
+            train, validation = self._intermediate_split(name, config.strip_deid)
+            validation_labels = labels
+        overrides = self.study.training.intermediate.model_dump(include=_HYPERPARAMETER_NAMES, exclude_none=True)
+        stage = Stage(
+            encoder=self.encoders[config.encoder].key,
+            parent=earlier[-1].stage.key if earlier else None,
+            train=train.digest,
+            validation=validation.digest,
+            labels=labels,
+            validation_labels=validation_labels,
+            settings=self._settings(config.encoder, self.study.seed + config.prefix_seed, overrides),
+            keep_head=self.keeps_head(config.encoder),
+        )
+        return (*earlier, PlannedStage(config, stage, train, validation, is_prefix=True))
 
-    def untrained(self, config: Configuration, is_ready: Callable[[PlannedStage], bool]) -> tuple[PlannedStage, ...]:
-        """A chain's prefixes after the last one that is ready."""
-        nodes = self.prefixes(config)
-        ready = [at for at, node in enumerate(nodes) if is_ready(node)]
-        return nodes[ready[-1] + 1 :] if ready else nodes
+    def all_prefixes(self) -> dict[str, PlannedStage]:
+        """Return every intermediate stage of the study, by stage key."""
+        return {prefix.stage.key: prefix for config in self.configs for prefix in self.prefixes(config)}
 
-    def _take_first(self, size: int, strip: bool) -> PairSet:
-        return self.cleaned(strip).hold_out.train.take(curve_order(self.corpus.hold_out.train, self.study.seed)[:size])
+    def untrained_prefixes(
+        self, configs: Iterable[Configuration], is_trained: Callable[[PlannedStage], bool]
+    ) -> list[PlannedStage]:
+        """Return the intermediate stages that these configurations still need, once each and in chain order.
 
-    def targets(
+        A stage is not needed if a later stage of the same chain is already trained.
+        """
+        needed = {}
+        for config in dict.fromkeys(configs):
+            prefixes = self.prefixes(config)
+            trained = [position for position, prefix in enumerate(prefixes, 1) if is_trained(prefix)]
+            for prefix in prefixes[max(trained, default=0) :]:
+                needed[prefix.stage.key] = prefix
+        return list(needed.values())
+
+    def is_needed_by_every_trial(self, prefix: PlannedStage) -> bool:
+        """Return whether every configuration's chain passes through this intermediate stage."""
+        chains = (self.prefixes(config) for config in self.configs)
+        return all(prefix.stage.key in {planned.stage.key for planned in chain} for chain in chains)
+
+    def _take_curve_sample(self, size: int, strip_deid: bool) -> PairSet:
+        rows = curve_order(self.corpus.hold_out.train, self.study.seed)[:size]
+        return self.cleaned(strip_deid).hold_out.train.take(rows)
+
+    def target_stages(
         self, config: Configuration, params: Params, seed: int, size: int | None = None
     ) -> tuple[PlannedStage, ...]:
-        """A trial's own stages, which all start from its prefix. A curve's trial trains on the first `size` pairs."""
+        """Return the stages that fine-tune on the target data with these hyperparameters: one, or one for each fold.
+
+        `size` is the number of training pairs for a point of a learning curve. Such a trial has one stage.
+        """
+        return self._target_stages(config, tuple(params.items()), seed, size)
+
+    def _build_target_stages(
+        self, config: Configuration, param_items: tuple[tuple[str, Any], ...], seed: int, size: int | None
+    ) -> tuple[PlannedStage, ...]:
+        params = dict(param_items)
         corpus = self.cleaned(config.strip_deid)
         if size is not None:
-            own, train = params | {"min_steps": self.study.curve.min_steps}, self._first(size, config.strip_deid)
-            return (self._target(config, own, seed, replace(corpus.hold_out, train=train)),)
+            params["min_steps"] = self.study.curve.min_steps
+            sample = replace(corpus.hold_out, train=self._curve_sample(size, config.strip_deid))
+            return (self._target_stage(config, params, seed, sample),)
         if not corpus.folds:
-            return (self._target(config, params, seed, corpus),)
-        # The folds share the seed, and with it a fresh head's start: that is what lets their weights be averaged.
-        own = params | {"patience": self.patience}
-        return tuple(self._target(config, own, seed, part, fold) for fold, part in enumerate(corpus.by_fold))
+            return (self._target_stage(config, params, seed, corpus),)
+        # All folds get the same seed, so a new head starts from the same weights and the folds can be averaged.
+        params["patience"] = self.patience
+        return tuple(self._target_stage(config, params, seed, part, fold) for fold, part in enumerate(corpus.by_fold))
 
-    def _target(
-        self, config: Configuration, own: Params, seed: int, corpus: Corpus, fold: int | None = None
+    def _target_stage(
+        self, config: Configuration, params: Params, seed: int, corpus: Corpus, fold: int | None = None
     ) -> PlannedStage:
-        before, train, dev, labels = self.prefixes(config), corpus.train, corpus.dev, self.corpus.labels
-        encoder, parent = self.encoders[config.encoder].key, before[-1].stage.key if before else None
-        settings, keeps = self._settings(config.encoder, seed, own), self.keeps_head(config.encoder)
-        stage = Stage(encoder, parent, train.digest, dev.digest, labels, labels, settings, keeps, fold is not None)
-        return PlannedStage(config, stage, train, dev, {"test": corpus.test} if corpus.test else {}, fold)
+        prefixes = self.prefixes(config)
+        stage = Stage(
+            encoder=self.encoders[config.encoder].key,
+            parent=prefixes[-1].stage.key if prefixes else None,
+            train=corpus.train.digest,
+            validation=corpus.dev.digest,
+            labels=self.corpus.labels,
+            validation_labels=self.corpus.labels,
+            settings=self._settings(config.encoder, seed, params),
+            keep_head=self.keeps_head(config.encoder),
+            keep_last=fold is not None,
+        )
+        return PlannedStage(config, stage, corpus.train, corpus.dev, {"test": corpus.test} if corpus.test else {}, fold)
 
-    def _as_it_comes(self, config: Configuration) -> tuple[PlannedStage, ...]:
-        """One stage even with folds: a model that trains on nothing can be scored on every pair."""
-        node = self._target(config, self.space.lowest, 0, self.cleaned(config.strip_deid))
-        return (replace(node, stage=replace(node.stage, settings=_for_scoring(node.stage.settings), keep_head=True)),)
+    def _build_zero_shot_stage(self, config: Configuration) -> PlannedStage:
+        """Return the stage that scores an encoder zero-shot. It needs no folds, because it trains on no pair."""
+        planned = self._target_stage(config, self.space.lowest, 0, self.cleaned(config.strip_deid))
+        stage = replace(planned.stage, settings=_scoring_settings(planned.stage.settings), keep_head=True)
+        return replace(planned, stage=stage)
 
-    def nodes(self, trial: Trial) -> tuple[PlannedStage, ...]:
+    def stages_of(self, trial: Trial) -> tuple[PlannedStage, ...]:
+        """Return a trial's own stages, without the intermediate stages that it starts from."""
         if trial.is_zero_shot:
-            return self._untouched(trial.config)
-        params = trial.params | ({"max_epochs": trial.cut_to} if trial.cut_to else {})
-        return self._targets(trial.config, tuple(params.items()), trial.seed, trial.size)
+            return (self._zero_shot_stage(trial.config),)
+        params = trial.params | {"max_epochs": trial.cut_to} if trial.cut_to else trial.params
+        return self.target_stages(trial.config, params, trial.seed, trial.size)
 
     @property
     def zero_shot_encoders(self) -> list[str]:
-        """The encoders that are also scored as they come."""
+        """The names of the encoders that are also scored without fine-tuning."""
         return [name for name in self.encoders if self.study.wants_head(name) and self.head_fits(name)]
 
     def new_zero_shot_trials(self, trials: Sequence[Trial]) -> list[Trial]:
-        """For each of those that has none among `trials`."""
-        known = {trial.encoder: trial.id for trial in trials if trial.is_zero_shot}
-        free = (name for number in count() if (name := f"z{number:03d}") not in known.values())
-        fixed: dict[str, Any] = {"chain": (), "strip_deid": self.study.target.strip_deid[0], "params": {}, "seed": 0}
-        lacking = [name for name in self.zero_shot_encoders if name not in known]
-        return [self.with_stages(Trial(id=next(free), kind="zero_shot", encoder=name, **fixed)) for name in lacking]
+        """Return a new zero-shot trial for each encoder that should have one and has none in `trials`."""
+        existing = {trial.encoder: trial.id for trial in trials if trial.is_zero_shot}
+        ids = (f"z{number:03d}" for number in count())
+        unused_ids = (trial_id for trial_id in ids if trial_id not in existing.values())
+        common: dict[str, Any] = {"chain": (), "strip_deid": self.study.target.strip_deid[0], "params": {}, "seed": 0}
+        return [
+            self.with_stages(Trial(id=next(unused_ids), kind="zero_shot", encoder=name, **common))
+            for name in self.zero_shot_encoders
+            if name not in existing
+        ]
 
     def matches(self, trial: Trial) -> bool:
-        """Whether the stages that a trial has on record are those that its settings stand for today."""
-        return trial.keys == tuple(node.stage.key for node in self.nodes(trial))
+        """Return whether a trial's recorded stage keys are the keys that this plan gives it."""
+        return trial.keys == tuple(planned.stage.key for planned in self.stages_of(trial))
 
     def with_stages(self, trial: Trial) -> Trial:
-        """The trial at the start of its stages."""
-        nodes = self.nodes(trial)
-        stages = tuple(StageRecord(key=node.stage.key) for node in nodes)
-        return trial.replace(stages=stages, parent=nodes[0].stage.parent)
+        """Return the trial with a new, empty record for each of its stages."""
+        stages = self.stages_of(trial)
+        records = tuple(StageRecord(key=planned.stage.key) for planned in stages)
+        return trial.replace(stages=records, parent=stages[0].stage.parent)
 
-    def changes_under(self, trials: Sequence[Trial]) -> list[str]:
-        """What gives other stages than these trials have, although every setting and every set's hash is as it was."""
-        binding = [trial for trial in trials if trial.fixes_settings]
-        unmatched = {trial.config for trial in binding} - {trial.config for trial in binding if self.matches(trial)}
+    def describe_changes(self, trials: Sequence[Trial]) -> list[str]:
+        """Name what has changed if these stored trials no longer get their recorded stage keys. Otherwise return [].
+
+        This finds the changes that a comparison of settings and data hashes misses.
+        """
+        kept = [trial for trial in trials if trial.fixes_settings]
+        changed_configs = {trial.config for trial in kept} - {trial.config for trial in kept if self.matches(trial)}
         causes = [
-            f"intermediates.{name}.columns.group (it decides which pairs stop that stage)"
-            for config in sorted(unmatched)
+            f"intermediates.{name}.columns.group (which decides the pairs that are held out for early stopping)"
+            for config in sorted(changed_configs)
             for name in config.chain
             if not self.stops_on_target(name)
         ]
-        if unmatched and (not causes or any(not config.chain for config in unmatched)):
+        if changed_configs and (not causes or any(not config.chain for config in changed_configs)):
             return ["its data, encoders or settings"]
         return list(dict.fromkeys(causes))
 
-    def all_prefixes(self) -> dict[str, PlannedStage]:
-        return {node.stage.key: node for config in self.configs for node in self.prefixes(config)}
-
     def describe_encoders(self, on_gpu: bool) -> list[str]:
-        return [
-            f"{name}: {encoder.family}, {encoder.parameters:,} parameters, "
-            f"{'lower-cased' if encoder.lowercase else 'cased'}, up to {self.max_length(name)} tokens, "
-            f"{self.step(name, on_gpu)} step{', keeps its head' * self.keeps_head(name)}"
-            for name, encoder in self.encoders.items()
-        ]
+        """Return one line of text for each encoder, with its size and how it is trained."""
+        lines = []
+        for name, encoder in self.encoders.items():
+            facts = [
+                encoder.family,
+                f"{encoder.parameters:,} parameters",
+                "lower-cased" if encoder.lowercase else "cased",
+                f"up to {self.max_length(name)} tokens",
+                "padding-free step" if self.step(name, on_gpu) == "tuned" else "stock step",
+            ]
+            if self.keeps_head(name):
+                facts.append("keeps its head")
+            lines.append(f"{name}: {', '.join(facts)}")
+        return lines

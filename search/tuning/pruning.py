@@ -1,4 +1,4 @@
-"""Which trials stop early: by Optuna's median rule over epochs, or with folds, by their first folds."""
+"""Decides which trials are pruned: by Optuna's median rule over epochs, or with folds by their first folds."""
 
 import math
 from collections import Counter
@@ -10,53 +10,56 @@ from optuna.trial import TrialState
 from nlichain.search.study.records import Trial
 from nlichain.trainables.stage import Tally
 
-AFTER_TRIALS, FROM_EPOCH = 4, 2  # the first epoch is mostly warm-up
-FROM_FOLD, HOPELESS_BY = 2, 1.645  # standard errors: one-sided, at 5%
+STARTUP_TRIALS = 4  # that must finish before the median rule prunes any trial
+WARMUP_EPOCHS = 2  # the first epoch is mostly learning-rate warm-up, so its score says little
+MIN_FOLDS = 2  # that a trial must finish before it can be pruned
+Z_THRESHOLD = 1.645  # standard errors, for a one-sided test at the 5% level
 
 
-def is_hopeless(trial: Trial, others: Iterable[Trial]) -> bool:
-    """Whether a finished trial is clearly better on the folds that this one has done.
+def is_significantly_worse(trial: Trial, others: Iterable[Trial]) -> bool:
+    """Return whether some finished trial scores significantly higher on the folds that `trial` has finished.
 
-    A median rule would drop half of all trials for their luck on those pairs, and so flatter the rest there in a way
-    that cross-validating the selection cannot see.
+    A median rule would prune half of all trials by their luck on those folds. The scores of the remaining trials would
+    then be optimistically biased, in a way that cross-validating the selection cannot detect.
     """
-    done = [at for at, stage in enumerate(trial.stages) if stage.outcome.done]
-    if len(done) < min(FROM_FOLD, len(trial.stages) - 1):
+    folds = [fold for fold, stage in enumerate(trial.stages) if stage.outcome.done]
+    if len(folds) < min(MIN_FOLDS, len(trial.stages) - 1):
         return False
 
-    def on_those(each: Trial) -> Tally:
-        return Tally.total([tally for at in done if (tally := each.stages[at].outcome.tally)])
+    def counts_on_folds(scored: Trial) -> Tally:
+        return Tally.total([tally for fold in folds if (tally := scored.stages[fold].outcome.tally)])
 
-    own = on_those(trial)
-    score, best = own.score(), max((on_those(each).score() for each in others if each.status == "finished"), default=0)
-    return best - score > HOPELESS_BY * math.sqrt((best * (1 - best) + score * (1 - score)) / own.pairs)
+    counts = counts_on_folds(trial)
+    score = counts.score()
+    best = max((counts_on_folds(other).score() for other in others if other.status == "finished"), default=0)
+    standard_error = math.sqrt((best * (1 - best) + score * (1 - score)) / counts.pairs)
+    return best - score > Z_THRESHOLD * standard_error
 
 
-class Pruner:
-    """The median rule, on each trial's best epoch so far.
+class MedianPruner:
+    """Applies Optuna's median rule to the best score that each trial has reached so far.
 
-    It has an Optuna study of its own, so that failed trials, which count for the sampler, stay out of the median.
+    It uses a separate Optuna study, because the sampler's study counts failed trials and the median must not.
     """
 
     def __init__(self) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        rule = optuna.pruners.MedianPruner(AFTER_TRIALS, FROM_EPOCH)
+        rule = optuna.pruners.MedianPruner(STARTUP_TRIALS, WARMUP_EPOCHS)
         self._study = optuna.create_study(direction="maximize", pruner=rule)
-        self._asked: dict[str, optuna.Trial] = {}
-        self._reported: Counter[str] = Counter()  # epochs
+        self._optuna_trials: dict[str, optuna.Trial] = {}
+        self._reported_epochs: Counter[str] = Counter()
 
     def tell(self, trial: Trial) -> None:
-        if trial.id not in self._asked:
-            self._asked[trial.id] = self._study.ask()
-        asked, scores = self._asked[trial.id], [epoch.score for epoch in trial.outcome.epochs]
-        for number in range(self._reported[trial.id] + 1, len(scores) + 1):
-            self._reported[trial.id] = number
-            asked.report(max(scores[:number]), number)
+        """Report a trial's new epochs to Optuna, and its final score if it has finished."""
+        if trial.id not in self._optuna_trials:
+            self._optuna_trials[trial.id] = self._study.ask()
+        optuna_trial = self._optuna_trials[trial.id]
+        scores = [epoch.score for epoch in trial.outcome.epochs]
+        for epoch in range(self._reported_epochs[trial.id] + 1, len(scores) + 1):
+            self._reported_epochs[trial.id] = epoch
+            optuna_trial.report(max(scores[:epoch]), epoch)
         if trial.status == "finished":
-            self._study.tell(asked, max(scores), TrialState.COMPLETE, skip_if_finished=True)
+            self._study.tell(optuna_trial, max(scores), TrialState.COMPLETE, skip_if_finished=True)
 
     def should_prune(self, trial: Trial) -> bool:
-        return self._asked[trial.id].should_prune()
-
-    def forget(self, trial: Trial) -> None:
-        del self._asked[trial.id], self._reported[trial.id]
+        return self._optuna_trials[trial.id].should_prune()

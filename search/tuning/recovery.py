@@ -1,4 +1,4 @@
-"""Brings a folder's trials in line with its stages: after an interruption, a new test split, `clean` or damage."""
+"""Reads and writes trials' predictions, and repairs them after an interruption, `clean`, damage or a new test split."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,68 +14,87 @@ from nlichain.trainables.stage import forget, is_trained, load_probabilities, pr
 
 
 def probabilities(plan: Plan, directory: StudyDirectory, trial: Trial, split: str) -> np.ndarray:
-    """A finished trial's: the mean over its stages, or on dev each fold's own. Raises Damaged where one lacks them."""
-    text = plan.cleaned(trial.strip_deid).splits[split].text_digest
-    part = "result" if split == "dev" else predictions_part(split, text)
-    found = [load_probabilities(directory.store, key, part) for key in trial.keys]
-    if split != "dev" or plan.nodes(trial)[0].fold is None:
-        return np.mean(found, axis=0)
-    by_fold = np.argsort(plan.corpus.folds, kind="stable")
-    return np.concatenate(found)[np.argsort(by_fold)]
+    """Return a finished trial's probabilities on a split, with shape (n_pairs, n_labels).
+
+    With folds, each dev pair gets the probabilities of the fold that held it out, and each test pair gets the mean
+    over all folds.
+
+    Raises:
+        Damaged: If the stored probabilities of one of the trial's stages are missing or damaged.
+    """
+    text_digest = plan.cleaned(trial.strip_deid).splits[split].text_digest
+    part = "result" if split == "dev" else predictions_part(split, text_digest)
+    by_stage = [load_probabilities(directory.store, key, part) for key in trial.keys]
+    if split != "dev" or plan.stages_of(trial)[0].fold is None:
+        return np.mean(by_stage, axis=0)
+    rows_in_fold_order = np.argsort(plan.corpus.folds, kind="stable")
+    return np.concatenate(by_stage)[np.argsort(rows_in_fold_order)]
 
 
-def predictions_csv(plan: Plan, directory: StudyDirectory, trial: Trial, split: str) -> bytes:
+def _predictions_csv(plan: Plan, directory: StudyDirectory, trial: Trial, split: str) -> bytes:
     ids = [pair.id for pair in plan.corpus.splits[split].pairs]
     return probabilities_csv(ids, plan.corpus.label_names, probabilities(plan, directory, trial, split))
 
 
 def write_predictions(plan: Plan, directory: StudyDirectory, trial: Trial) -> None:
-    for split in reversed(plan.corpus.scored):  # dev last: with that file the trial can be selected
-        directory.store.write(predictions_file(split, trial.id), predictions_csv(plan, directory, trial, split))
+    """Write a finished trial's predictions file for each scored split."""
+    for split in reversed(plan.corpus.scored):  # dev is written last, because that file makes the trial selectable
+        directory.store.write(predictions_file(split, trial.id), _predictions_csv(plan, directory, trial, split))
 
 
 def resumed(plan: Plan, directory: StudyDirectory, trials: Sequence[Trial], say: Callable[[str], None]) -> list[Trial]:
-    """Mend each finished trial's predictions. Reopen it where that fails, and any trial that is due a retry."""
+    """Return the stored trials ready for a new run, with the predictions files of the finished ones repaired.
 
-    def runs_again(trial: Trial) -> bool:
+    A trial is reopened if its predictions cannot be restored from its stages, or if it failed and is marked for a
+    retry. `say` gets a message for each file that had to be replaced.
+    """
+
+    def must_run_again(trial: Trial) -> bool:
         if trial.status != "finished":
             return trial.retry
-        lacking = [split for split in plan.corpus.scored if not _mend(plan, directory, trial, split, say)]
-        # A new test split is worth predicting, but not worth training a cleaned trial again.
-        return "dev" in lacking or (bool(lacking) and _is_whole(directory, trial))
+        missing = [
+            split for split in plan.corpus.scored if not _restore_predictions(plan, directory, trial, split, say)
+        ]
+        # Missing test predictions are worth computing from stored weights, but not worth training the trial again.
+        return "dev" in missing or (bool(missing) and _all_stages_stored(directory, trial))
 
-    return [reopened(plan, directory, trial) if runs_again(trial) else trial for trial in trials]
+    return [reopened(plan, directory, trial) if must_run_again(trial) else trial for trial in trials]
 
 
-def _mend(plan: Plan, directory: StudyDirectory, trial: Trial, split: str, say: Callable[[str], None]) -> bool:
-    """Returns whether the trial now has whole predictions on this split."""
-    name, store = predictions_file(split, trial.id), directory.store
-    stored = store.read(name)
+def _restore_predictions(
+    plan: Plan, directory: StudyDirectory, trial: Trial, split: str, say: Callable[[str], None]
+) -> bool:
+    """Make a trial's predictions file match its stages, and return whether the trial now has a complete file."""
+    name = predictions_file(split, trial.id)
+    stored = directory.store.read(name)
     try:
-        expected = predictions_csv(plan, directory, trial, split)
-    except Damaged:
+        expected = _predictions_csv(plan, directory, trial, split)
+    except Damaged:  # The stages are gone, so the file is kept if it has a row for every pair.
         rows = whole_rows(stored or b"", ["id", *plan.corpus.label_names]) or []
         if [row[0] for row in rows] == [pair.id for pair in plan.corpus.splits[split].pairs]:
             return True
-        store.remove(name)
+        directory.store.remove(name)
         return False
     if stored != expected:
-        store.write(name, expected)
+        directory.store.write(name, expected)
         if stored is not None:
-            say(f"{name} was not as its stage holds it, and is written again")
+            say(f"{name} did not match the probabilities stored with the trial's model, so it was written again")
     return True
 
 
-def _is_whole(directory: StudyDirectory, trial: Trial) -> bool:
+def _all_stages_stored(directory: StudyDirectory, trial: Trial) -> bool:
     return all(is_trained(directory.store, key) for key in trial.keys)
 
 
 def reopened(plan: Plan, directory: StudyDirectory, trial: Trial) -> Trial:
-    """A trial to run again. If its stages are whole, that only adds the predictions that they lack."""
+    """Mark a trial as running again, save it, and return it.
+
+    If all its stages are still stored, running it only computes the missing predictions. Otherwise it trains again.
+    """
     if trial.status == "finished":
         trial = trial.replace(protected=True, finished_before=True)
     trial = trial.replace(status="running", reason=None, retry=False)
-    if not _is_whole(directory, trial):
+    if not _all_stages_stored(directory, trial):
         trial = plan.with_stages(trial)
         remove_predictions(directory, [trial.id])
     directory.save(trial)
@@ -83,14 +102,18 @@ def reopened(plan: Plan, directory: StudyDirectory, trial: Trial) -> Trial:
 
 
 def forget_if_lost(plan: Plan, directory: StudyDirectory, trial: Trial) -> bool:
-    """Remove a selected trial's stages that cannot be exported or scored on test. Returns whether any was."""
+    """Remove those stages of a selected trial that are too damaged to export it or to score it on the test split.
+
+    Returns:
+        Whether any stage was removed, in which case the trial must be trained again.
+    """
     store = directory.store
-    unscored = plan.corpus.test is not None and trial.id not in predicted(directory, "test")
-    lost = [
+    lacks_test_predictions = plan.corpus.test is not None and trial.id not in predicted(directory, "test")
+    unusable = [
         key
         for key in trial.keys
-        if not store.intact(stage_entry(key, "weights")) or (unscored and not is_trained(store, key))
+        if not store.intact(stage_entry(key, "weights")) or (lacks_test_predictions and not is_trained(store, key))
     ]
-    for key in lost:
+    for key in unusable:
         forget(store, key)
-    return bool(lost)
+    return bool(unusable)

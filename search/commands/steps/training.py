@@ -1,83 +1,168 @@
-"""Takes a session from its study file to trained stages: encoders, resources, tokens, Ray."""
+"""Trains the stages of a study: allocates resources, stores the encoders, tokenises the data, and runs Ray Tune."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import chain
+from typing import Any
 
+from nlichain.search.commands.steps.preparation import prepare
 from nlichain.search.commands.steps.session import Session
-from nlichain.search.study.data.grouping import patient_warnings
+from nlichain.search.commands.steps.timing import probe_rates
 from nlichain.search.study.directory import SHARED_MARK, Location
-from nlichain.search.study.identity import different_study
 from nlichain.search.study.records import PrefixRecord, Trial
-from nlichain.search.tuning.artifacts import ArtifactCache, left_out_warnings, none_available
+from nlichain.search.tuning.allocation import ResourceAllocation
+from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.budget import TimeBudget
-from nlichain.search.tuning.forecast import Forecast
+from nlichain.search.tuning.cost import CostModel
+from nlichain.search.tuning.estimate import ProgressTracker
 from nlichain.search.tuning.lifecycle import TrialSource
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.recovery import write_predictions
-from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
-from nlichain.search.tuning.seen import seen_warnings
-from nlichain.search.tuning.workload import Workload
-from nlichain.trainables.common.store import FORMAT, Damaged, Store
-from nlichain.trainables.data.pairs import PairSet
+from nlichain.search.tuning.schedule import Schedule
+from nlichain.trainables.common.store import FORMAT, Store
 from nlichain.trainables.stage import encoder_entry
 
 
 class StageRunner:
-    """Ray and torch are imported only once there is something to train."""
+    """Prepares a study with `begin`, and then trains its stages with `run`.
 
-    plan: Plan  # from `begin` on
+    Ray and torch are imported only when there is something to load or to train.
+
+    Args:
+        session: The opened study.
+        cache: Where encoders and intermediate stages are stored, or None for the study folder.
+        address: The address of a Ray cluster, or None for this machine.
+        stack: Closes the connection to the cluster when the command ends.
+        ends: The `time.monotonic()` at which the whole command must end.
+    """
+
+    plan: Plan  # set by `begin`
 
     def __init__(
         self, session: Session, cache: Location | None, address: str | None, stack: ExitStack, ends: float = math.inf
     ) -> None:
-        """`ends` is when the whole command should be over, on the monotonic clock."""
-        self._session, self._address, self._stack, self._ends = session, address, stack, ends
+        self._session = session
         self._cache = session.directory.store if cache is None else Store(cache)
+        self._address = address
+        self._stack = stack
+        self._deadline = ends
         self._allocation: ResourceAllocation | None = None
-        self._run_stages: Callable[..., None] | None = None  # while Ray is up
-        self._ray_stack = ExitStack()
         self.artifacts = ArtifactCache(session.file)
 
     def begin(self, will_train: bool) -> None:
-        """Refuse all that can be refused, and only then write the study down."""
-        session, directory = self._session, self._session.directory
-        if shared := self._cache.url != directory.store.url:
+        """Validate the study and build its plan, and only then write it to its folder.
+
+        With `will_train`, the resources are validated too, before any encoder is downloaded.
+        """
+        session = self._session
+        directory = session.directory
+        has_separate_cache = self._cache.url != directory.store.url
+        if has_separate_cache:
             self._cache.require_writable("--cache")
         if will_train:
-            self._allocate()  # before any encoder downloads
-            self.artifacts.on_found = self._start_ray
-        encoders = self.artifacts.encoders(session.manifest.encoders, self._ends)
-        self.artifacts.on_found = lambda: None
-        if not encoders:
-            raise none_available(self.artifacts.left_out)
-        if self.artifacts.left_out:
-            session.leave_out(self.artifacts.left_out)
-        self.plan = Plan(session.file.study, session.corpus, encoders)
-        if changes := self.plan.changes_under(session.trials):
-            raise different_study(directory, ", ".join(changes))
-        check = self.artifacts.with_cuts(session.check_data(), self.plan, directory)
-        if shared and self._cache.read(SHARED_MARK) is None:
+            self._allocate()
+        self.plan, check, warnings = prepare(
+            self.artifacts,
+            session.corpus,
+            directory,
+            session.manifest.encoders,
+            session.trials,
+            session.check_data,
+            deadline=self._deadline,
+        )
+        if self.artifacts.skipped:
+            session.leave_out(self.artifacts.skipped)
+        if has_separate_cache and self._cache.read(SHARED_MARK) is None:
             self._cache.write_json(SHARED_MARK, {"format": FORMAT})
-        planned = self.plan.all_prefixes()
+        planned_keys = self.plan.all_prefixes().keys()
         for prefix in directory.prefixes():
-            if prefix.status != "finished" and prefix.key not in planned:
+            if prefix.status != "finished" and prefix.key not in planned_keys:
                 directory.remove(prefix)
-        warnings = seen_warnings(self.plan.study, {name: each.trained_on for name, each in encoders.items()})
         session.manifest = session.manifest.replace(
-            encoders=session.manifest.encoders | encoders,
-            cache=self._cache.url if shared else None,
-            warnings=(
-                *warnings,
-                *patient_warnings(self.plan.study.target),
-                *session.corpus.warnings,
-                *left_out_warnings(self.artifacts.left_out),
-            ),
+            encoders=session.manifest.encoders | self.plan.encoders,
+            cache=self._cache.url if has_separate_cache else None,
+            warnings=warnings,
         )
         session.begin(check)
+
+    def run(self, source: TrialSource, trials: Sequence[Trial], sizes: Sequence[int | None] = (None,)) -> list[Trial]:
+        """Finish the unfinished `trials`, run the new trials from `source`, and return all trials in order.
+
+        `sizes` are the training-set sizes of a learning curve. None stands for the study's normal training set.
+        """
+        session = self._session
+        directory = session.directory
+
+        def on_change(record: Trial | PrefixRecord) -> None:
+            if isinstance(record, Trial) and record.status == "finished" and record.kind != "curve":
+                write_predictions(self.plan, directory, record)
+            session.mirror.changed(record)
+            session.progress.changed(record)
+
+        def restore_encoder(key: str) -> None:
+            encoder = next(encoder for encoder in self.plan.encoders.values() if encoder.key == key)
+            self.artifacts.store_weights(encoder, directory, self._cache)
+
+        schedule = Schedule(self.plan, directory, self._cache, source, trials, on_change, restore_encoder)
+        schedule.graph.untrained(*(trial.config for trial in trials))  # rewrites any missing record of a cached prefix
+        if schedule.trials_to_run:
+            self._train(schedule, sizes)
+        schedule.trials.remove_abandoned_stages()
+        return sorted(schedule.trials.by_id.values(), key=lambda trial: trial.order)
+
+    def _train(self, schedule: Schedule, sizes: Sequence[int | None]) -> None:
+        progress = self._session.progress
+        allocation = self._allocate()
+        with self._ray() as run_stages:  # Ray starts its worker processes while the driver prepares their inputs
+            arrays = self._prepare_inputs(schedule, sizes)
+            for line in self.plan.describe_encoders(allocation.gpus > 0):
+                progress.say(line)
+            costs = CostModel(self.plan, allocation, schedule.n_trials, partial(self.artifacts.count_tokens, self.plan))
+            if self._deadline < math.inf:
+                schedule.budget = TimeBudget(costs, self._deadline)
+                if not allocation.gpus:  # the driver must not occupy a GPU, so a GPU's rate comes from its first trial
+                    unmeasured = self.plan.encoders.keys() - costs.rates(schedule.trials.by_id.values()).keys()
+                    probe_rates(costs, self.artifacts, unmeasured, self._cache)
+            progress.say(self._describe_trials(schedule, is_curve=None not in sizes))
+            tracker = ProgressTracker(schedule, costs)
+            progress.start()
+            try:
+                run_stages(schedule, allocation, arrays, lambda fractions: progress.show(tracker.state(fractions)))
+            finally:
+                progress.show(None)
+        if schedule.budget and schedule.trials_to_run:
+            progress.say("No further trial fits in the time limit. Run the same command again to continue the search.")
+        elif schedule.budget:
+            progress.say("All trials ended within the time limit. Raise `search.trials` to use more of the time.")
+
+    def _prepare_inputs(self, schedule: Schedule, sizes: Sequence[int | None]) -> dict[tuple[object, ...], Any]:
+        """Store the encoders' weights and tokenizers, and return the tokens and labels that workers will request."""
+        plan = self.plan
+        directory = self._session.directory
+        for encoder in reversed(plan.encoders.values()):  # the last encoder's weights may still be in memory
+            if not self._cache.has(encoder_entry(encoder.key, "weights")):
+                self.artifacts.store_weights(encoder, directory, self._cache)
+        self.artifacts.store_tokenizers(plan.encoders.values(), directory)
+        self.artifacts.release_weights()
+        stages = list(plan.all_prefixes().values())
+        for config in plan.configs:
+            for size in sizes:  # all trials of a configuration use the same data, whatever their hyperparameters
+                stages += plan.target_stages(config, plan.space.typical, seed=0, size=size)
+        for trial in schedule.trials.open:
+            if trial.is_zero_shot:
+                stages += plan.stages_of(trial)
+        return self.artifacts.worker_arrays(plan, stages)
+
+    def _describe_trials(self, schedule: Schedule, is_curve: bool) -> str:
+        n_trials = schedule.trials_to_run - sum(trial.is_zero_shot for trial in schedule.trials.open)
+        trials = f"{n_trials} trials"
+        if self.plan.study.target.folds and not is_curve:
+            trials += f" of {self.plan.study.target.folds} folds each"
+        if schedule.budget:
+            trials = f"as many of {trials} as fit in the time limit"
+        return f"Running {trials}, {self._allocate().describe()}"
 
     def _allocate(self) -> ResourceAllocation:
         if self._allocation is None:
@@ -89,87 +174,9 @@ class StageRunner:
             self._allocation = self._stack.enter_context(allocated)
         return self._allocation
 
-    def _start_ray(self) -> Callable[..., None]:
-        """As early as may be: it starts while the driver prepares."""
-        if self._run_stages is None:
-            self._run_stages = self._stack.enter_context(self._ray_stack).enter_context(self._ray())
-        return self._run_stages
-
-    def run(self, source: TrialSource, trials: Sequence[Trial], sizes: Sequence[int | None] = (None,)) -> list[Trial]:
-        """Run these trials' open stages, and the source's new trials. Returns them all."""
-        session, directory, plan = self._session, self._session.directory, self.plan
-
-        def on_change(item: Trial | PrefixRecord) -> None:
-            if isinstance(item, Trial) and item.status == "finished" and item.size is None:
-                write_predictions(plan, directory, item)
-            session.mirror.changed(item)
-            session.progress.changed(item)
-
-        def restore_encoder(key: str) -> None:
-            encoder = next(encoder for encoder in plan.encoders.values() if encoder.key == key)
-            self.artifacts.store_weights(encoder, directory, self._cache)
-            self.artifacts.new_loader()
-
-        schedule = Schedule(plan, directory, self._cache, source, trials, on_change, restore_encoder)
-        for config in dict.fromkeys(trial.config for trial in trials):
-            schedule.graph.untrained(config)  # makes a lost record of a prefix again
-        if schedule.trials_to_run:
-            self._train(schedule, sizes)
-        schedule.trials.tidy()
-        return sorted(schedule.trials.by_id.values(), key=lambda trial: trial.order)
-
-    def _train(self, schedule: Schedule, sizes: Sequence[int | None]) -> None:
-        plan, directory, progress = self.plan, self._session.directory, self._session.progress
-        allocation, run_stages = self._allocate(), self._start_ray()
-        for encoder in reversed(plan.encoders.values()):  # the last one may still be in memory
-            if not self._cache.has(encoder_entry(encoder.key, "weights")):
-                self.artifacts.store_weights(encoder, directory, self._cache)
-        self.artifacts.store_tokenizers(plan.encoders.values(), directory)
-        targets = (plan.targets(config, plan.space.typical, 0, size) for config in plan.configs for size in sizes)
-        untouched = (plan.nodes(trial) for trial in schedule.trials.open if trial.is_zero_shot)
-        arrays = self.artifacts.arrays(plan, chain(plan.all_prefixes().values(), *targets, *untouched))
-        self.artifacts.new_loader()
-        for line in plan.describe_encoders(allocation.gpus > 0):
-            progress.say(line)
-        searched = schedule.trials_to_run - sum(trial.is_zero_shot for trial in schedule.trials.open)
-        each = f" in {folds} folds each" if (folds := plan.study.target.folds) and None in sizes else ""
-        if timed := self._ends < math.inf:
-            schedule.budget = self._budget(allocation)
-        progress.say(f"{'As time allows, up to ' * timed}{searched} trials to run{each}, {allocation.describe()}")
-        forecast = Forecast(schedule, Workload(plan, allocation, partial(self.artifacts.tokens, plan), sizes))
-        progress.start()
-        try:
-            with self._ray_stack:
-                run_stages(schedule, allocation, arrays, lambda shares: progress.show(forecast.state(shares)))
-        finally:
-            self._run_stages = None
-            progress.show(None)
-        if not timed:
-            return
-        if schedule.trials_to_run:
-            progress.say("The time limit leaves no room for more trials. With a longer one, the same command goes on.")
-        else:
-            progress.say("All of search.trials ran within the time limit. Raise that key to use more of it.")
-
-    def _budget(self, allocation: ResourceAllocation) -> TimeBudget:
-        """This CPU can be timed beforehand. A GPU's speed is known only from its first trial."""
-        from nlichain.trainables.training.speed import seconds_per_token
-
-        plan, guesses = self.plan, {}
-        for name, encoder in plan.encoders.items() if not allocation.gpus else ():
-            with suppress(Damaged):  # its first stage has it stored again
-                files = self._cache.load(encoder_entry(encoder.key, "weights"))
-                sample = self.artifacts.tokens(plan, name, plan.corpus.dev)
-                guesses[name] = seconds_per_token(files, plan.corpus.labels, sample, allocation.cpus)
-
-        def tokens(name: str, pairs: PairSet) -> int:
-            return int(self.artifacts.tokens(plan, name, pairs).lengths.sum())
-
-        slots = allocation.slots // allocation.trial_workers
-        return TimeBudget(plan, self._ends, tokens, guesses, slots, allocation.shared_cores > 0)
-
     @contextmanager
     def _ray(self) -> Iterator[Callable[..., None]]:
+        """Keep Ray running for the length of the block, and yield the function that runs a schedule on it."""
         from nlichain.search.execution.ray import cluster
 
         with cluster.running(self._allocate()):
@@ -179,7 +186,8 @@ class StageRunner:
 
 
 def why_none_finished(trials: list[Trial]) -> str:
+    """Return the error message for a run in which none of `trials` finished, with the most common causes."""
     if any(trial.status == "running" for trial in trials):
-        return "No trial finished within the time limit. Raise it, or run the same command again to go on."
+        return "No trial finished within the time limit. Raise the limit, or run the same command again to continue."
     causes = [f"  {count} × {reason}" for reason, count in Counter(trial.reason for trial in trials).most_common(10)]
-    return "\n".join(["Every trial failed:", *causes, "Mend the cause and run again. The same --out will do."])
+    return "\n".join(["Every trial failed:", *causes, "Fix this and run the same command again."])

@@ -1,1 +1,1 @@
-"""Which trial comes next. Each sampler is rebuilt from the record on every run."""
+"""Samplers choose the next trial. They store no state: each run rebuilds them from the recorded trials."""

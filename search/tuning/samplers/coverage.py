@@ -1,4 +1,4 @@
-"""Every encoder and chain is owed one trial that runs to its end, so that each has a result to compare."""
+"""Gives every configuration one trial that is never pruned, so that each has a result to compare."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -6,18 +6,22 @@ from collections.abc import Iterable, Sequence
 from nlichain.search.config.space import Configuration, SearchSpace
 from nlichain.search.study.records import Trial
 
-ATTEMPTS = 2  # where the first one fails; a grid has as many as it has combinations
+MAX_PROTECTED_TRIALS = 2  # per configuration, in case the first fails; a grid allows one for each combination
 
 
-def owed(space: SearchSpace, configs: Sequence[Configuration], trials: Sequence[Trial]) -> list[Configuration]:
-    """Those of `configs` that are still owed a trial that no pruner may stop, least tried first."""
-    covered = {t.config for t in trials if t.status == "finished" or (t.protected and t.status != "failed")}
-    tries, most = Counter(t.config for t in trials if t.protected), len(space.grid or ()) or ATTEMPTS
-    return sorted((each for each in configs if each not in covered and tries[each] < most), key=tries.__getitem__)
+def uncovered(space: SearchSpace, configs: Sequence[Configuration], trials: Sequence[Trial]) -> list[Configuration]:
+    """Return those of `configs` that still need a trial that is protected from pruning, the least tried first."""
+    protected = [trial for trial in trials if trial.protected]
+    covered = {trial.config for trial in trials if trial.status == "finished"}
+    covered |= {trial.config for trial in protected if trial.status != "failed"}
+    attempts = Counter(trial.config for trial in protected)
+    max_attempts = len(space.grid) if space.grid else MAX_PROTECTED_TRIALS
+    needing = [config for config in configs if config not in covered and attempts[config] < max_attempts]
+    return sorted(needing, key=lambda config: attempts[config])
 
 
 def may_prune(trial: Trial, trials: Iterable[Trial]) -> bool:
-    """Only where another trial of its encoder and chain has finished, or will."""
+    """Return whether a trial is unprotected, and another trial of its configuration has finished or will finish."""
     others = (other for other in trials if other.config == trial.config and other.id != trial.id)
     return not trial.protected and any(
         other.status == "finished" or (other.status == "running" and other.protected) for other in others

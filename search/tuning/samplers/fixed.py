@@ -1,4 +1,4 @@
-"""A list of trials that is known beforehand, as `curve` has. None is pruned or withdrawn."""
+"""The trial source for `nlichain curve`, whose trials are all known in advance."""
 
 from collections.abc import Sequence, Set
 
@@ -7,24 +7,23 @@ from nlichain.search.study.records import Trial
 
 
 class FixedSampler:
+    """A `TrialSource` that returns the given trials in order, and never prunes one."""
+
     def __init__(self, trials: Sequence[Trial]) -> None:
-        self._waiting = list(trials)
+        self._remaining = list(trials)
 
     @property
     def left(self) -> int:
-        return len(self._waiting)
+        return len(self._remaining)
 
-    def urgent(self, blocked: Set[Configuration]) -> bool:
-        return bool(self._waiting)
+    def should_ask_now(self, blocked: Set[Configuration]) -> bool:
+        return bool(self._remaining)
 
-    def ask(self, blocked: Set[Configuration], within: Sequence[Configuration]) -> Trial | None:
-        return self._waiting.pop(0) if self._waiting else None
+    def ask(self, blocked: Set[Configuration], candidates: Sequence[Configuration]) -> Trial | None:
+        return self._remaining.pop(0) if self._remaining else None
 
     def tell(self, trial: Trial) -> None:
-        pass
+        """Do nothing, because no result changes the list of trials."""
 
     def should_prune(self, trial: Trial) -> bool:
-        return False
-
-    def withdraws(self, trial: Trial, blocked: Set[Configuration]) -> bool:
         return False

@@ -1,4 +1,4 @@
-"""Where every dimension is a list: each combination runs once before any runs again with another seed."""
+"""Grid search, for a study in which every searched hyperparameter is a list of values."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,40 +11,32 @@ from nlichain.search.tuning.plan import Plan
 from nlichain.trainables.common.hashing import derive_seed
 
 
-class GridSampler:
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-        self._space = plan.space
-        self._trials: dict[str, Trial] = {}
+def propose_from_grid(
+    plan: Plan, configs: Sequence[Configuration], trials: Sequence[Trial]
+) -> tuple[Configuration, Params, int]:
+    """Return the configuration, hyperparameters and seed of the grid point that has run least often in `trials`.
 
-    def propose(
-        self, number: int, allowed: Sequence[Configuration], owed: Sequence[Configuration], params: Params | None = None
-    ) -> tuple[Configuration, Params, int]:
-        """The combination that has run least, on the chain that has run least, which serves the owed ones too.
+    Every point therefore runs once before any runs again with another seed. Ties go to the configuration with the
+    fewest trials. A point whose trials have all diverged or run out of memory comes last.
+    """
+    space = plan.space
 
-        One that has only ever diverged or run out of memory comes last.
-        """
-        trials = self._trials.values()
-        runs = Counter(self._combination(trial) for trial in trials if not trial.cut_to or trial.status == "failed")
-        failures = Counter(self._combination(trial) for trial in trials if trial.status == "failed" and not trial.retry)
-        by_config, seeds = Counter(trial.config for trial in trials), {trial.seed for trial in trials}
-        combinations = [
-            (config, *each.values()) for each in ([params] if params else self._space.grid or ()) for config in allowed
-        ]
-        config, *values = min(
-            combinations, key=lambda each: (0 < failures[each] == runs[each], runs[each], by_config[each[0]])
-        )
-        # The seed is the combination's own and its repeat's, so it does not depend on the order of the trials.
-        hashed = (self._plan.for_seed(config), *values)
-        candidates = (derive_seed(self._plan.study.seed, hashed, repeat) for repeat in count())
-        seed = next(seed for seed in candidates if seed not in seeds)
-        return config, dict(zip(self._space.dimensions, values, strict=True)), seed
+    def point_of(trial: Trial) -> tuple[Any, ...]:
+        return trial.config, *space.completed(trial.params).values()
 
-    def _combination(self, trial: Trial) -> tuple[Any, ...]:
-        return trial.config, *self._space.completed(trial.params).values()
+    # A trial that the time limit shortened does not count, so its point can still run in full.
+    runs = Counter(point_of(trial) for trial in trials if not trial.cut_to or trial.status == "failed")
+    failures = Counter(point_of(trial) for trial in trials if trial.status == "failed" and not trial.retry)
+    trials_by_config = Counter(trial.config for trial in trials)
 
-    def tell(self, trial: Trial) -> None:
-        self._trials[trial.id] = trial
+    def priority(point: tuple[Any, ...]) -> tuple[bool, int, int]:
+        always_fails = 0 < failures[point] == runs[point]
+        return always_fails, runs[point], trials_by_config[point[0]]
 
-    def forget(self, trial: Trial) -> None:
-        del self._trials[trial.id]
+    points = [(config, *params.values()) for params in space.grid or () for config in configs]
+    config, *values = min(points, key=priority)
+    # The seed depends only on the point and on how often it has run, and not on the order of the trials.
+    seeds = (derive_seed(plan.study.seed, (plan.for_seed(config), *values), repeat) for repeat in count())
+    used_seeds = {trial.seed for trial in trials}
+    seed = next(seed for seed in seeds if seed not in used_seeds)
+    return config, dict(zip(space.dimensions, values, strict=True)), seed

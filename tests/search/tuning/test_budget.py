@@ -1,4 +1,4 @@
-"""The limit on the whole command, against a clock that only simulated stages move."""
+"""The time limit, tested with a fake clock that only simulated stages advance."""
 
 import time
 from dataclasses import replace
@@ -8,6 +8,8 @@ import pytest
 from kit import new_schedule, simulate, summary_of, warnings_of
 
 from nlichain.search.tuning import budget
+from nlichain.search.tuning.allocation import ResourceAllocation
+from nlichain.search.tuning.cost import TRAINING_COST, CostModel, Rate
 from nlichain.search.tuning.plan import Plan
 from nlichain.trainables.stage import Epoch, Outcome
 
@@ -17,6 +19,13 @@ TOKENS = 10  # in a pair
 class Knowing(Plan):
     def head_fits(self, encoder):
         return encoder == "knows"
+
+
+def new_budget(schedule, deadline, slots, seconds_to_score_a_pair):
+    allocation = ResourceAllocation(1, 0, 1, 1, slots)
+    costs = CostModel(schedule.plan, allocation, schedule.n_trials, lambda _, pairs: TOKENS * len(pairs))
+    costs.probed_rates = dict.fromkeys(schedule.plan.encoders, Rate.from_scoring(seconds_to_score_a_pair / TOKENS))
+    return budget.TimeBudget(costs, deadline)
 
 
 @pytest.fixture
@@ -32,8 +41,7 @@ def timed(study, tmp_path, monkeypatch):
             "training": {"recipe": "anneal", "max_epochs": 4},
         }
         schedule = new_schedule(study(**base | changes), tmp_path / "out", Knowing)
-        guesses = dict.fromkeys(schedule.plan.encoders, guess / TOKENS / budget.TRAINING_COST)
-        schedule.budget = budget.TimeBudget(schedule.plan, limit, lambda _, pairs: TOKENS * len(pairs), guesses)
+        schedule.budget = new_budget(schedule, limit, 1, guess / TRAINING_COST)
 
         def result_of(stage, record):
             pairs, epochs = 48 if hasattr(record, "id") else 400, min(stage.settings.max_epochs, 9)
@@ -48,7 +56,7 @@ def timed(study, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("guess", [0.5, 1, 1.2])
-def test_the_search_fills_the_limit_from_the_most_promising_start(timed, guess):
+def test_the_search_fills_the_limit_from_the_most_promising_configuration(timed, guess):
     trials, seconds = timed(1100, guess)
     assert [(trial.encoder, trial.chain, trial.cut_to) for trial in trials[:2]] == [
         ("knows", (), None),
@@ -74,14 +82,21 @@ def test_a_short_limit_shortens_the_one_trial_that_must_run(timed, limit, epochs
     assert (trial.status, trial.cut_to, len(trial.outcome.epochs)) == ("finished", epochs, epochs)
 
 
-def test_a_limit_too_short_for_a_trial_gives_the_untouched_model_and_a_later_run_goes_on(
+@pytest.mark.parametrize(("slots", "epochs"), [(1, 1), (2, 2), (5, None)])
+def test_the_limit_counts_the_folds_that_run_at_once(study, tmp_path, slots, epochs):
+    schedule = new_schedule(study(target={"folds": 5}, chains=[[]]), tmp_path / "out")
+    trial = schedule.trials.source.ask(set(), schedule.plan.configs)
+    assert new_budget(schedule, time.monotonic() + 2000, slots, 1).shorten_to_fit(trial, [], []).cut_to == epochs
+
+
+def test_a_limit_too_short_for_a_trial_gives_the_zero_shot_model_and_a_later_run_goes_on(
     study, nli_encoder, here, cli, tmp_path
 ):
     file, out = study(encoders=[{"name": str(nli_encoder), "keep_head": True}], chains=[[]]), tmp_path / "out"
     status, _, said = cli("run", file, "--out", out, "--time-limit", "1s")
     summary = summary_of(out)
     assert (status, summary["trials"], summary["ensemble"]["members"]) == (0, [], {"z000": 1})
-    assert "the time limit is too short for one trial" in said
+    assert "time limit is too short" in said
     assert cli("run", file, "--out", out, "--time-limit", "10h")[0] == 0
     assert (len(summary_of(out)["trials"]), warnings_of(summary_of(out))) == (4, [])
 

@@ -1,106 +1,119 @@
-"""Estimates from given speeds and a pretend clock. benchmarks/overhead.py holds them against real runs."""
+"""Time estimates from given rates and a fake clock. benchmarks/overhead.py compares them with real runs."""
 
 import json
 from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
-from kit import new_schedule
+from kit import new_schedule, scored
 
-from nlichain.search.tuning import estimate as estimates
-from nlichain.search.tuning import pace, workload
-from nlichain.search.tuning.estimate import Remaining, estimate
-from nlichain.search.tuning.forecast import Forecast
-from nlichain.search.tuning.schedule import ResourceAllocation
-from nlichain.search.tuning.workload import Task, Workload
-from nlichain.trainables.stage import Epoch, Outcome, Speed, speed_up
+from nlichain.search.tuning import cost, estimate
+from nlichain.search.tuning.allocation import ResourceAllocation
+from nlichain.search.tuning.cost import CostModel, Rate
+from nlichain.search.tuning.estimate import ProgressTracker, RemainingWork, estimate_run
+from nlichain.trainables.stage import Epoch, Outcome
 
-TWO = ResourceAllocation(1, 0, 1, 1, 2)
-
-
-def work_of(schedule, allocation=TWO):
-    """Every pair has ten tokens."""
-    return Workload(schedule.plan, allocation, lambda _, pairs: SimpleNamespace(lengths=np.full(len(pairs), 10)))
+TWO_SLOTS = ResourceAllocation(1, 0, 1, 1, 2)
+ONE_SLOT = replace(TWO_SLOTS, slots=1)
+RATE = Rate(training=0.1, scoring=0.01)
+# In seconds at that rate: three epochs of training and validation, then the test split, and 2 s of overhead.
+TRIAL = 3 * (48 + 3) + 4 + 2
+PREFIX = 3 * (400 + 3) + 2
 
 
-@pytest.fixture
-def bare(monkeypatch):
-    """Without the allowances, so that the sums can be done by hand."""
-    for name, value in {"STARTING_SECONDS": 0, "CLOSING_SECONDS": 0, "HANDOVER_SECONDS": 0, "CROWDING": 1}.items():
-        monkeypatch.setattr(estimates, name, value)
+def costs_of(schedule, allocation):
+    """Return a cost model in which every pair has ten tokens."""
+    return CostModel(schedule.plan, allocation, schedule.n_trials, lambda _, pairs: 10 * len(pairs))
 
 
-def estimated(file, out, allocation=TWO, trained=False):
+@pytest.fixture(autouse=True)
+def simple_overheads(monkeypatch):
+    monkeypatch.setattr(estimate, "STARTING_SECONDS", 0)
+    monkeypatch.setattr(estimate, "CLOSING_SECONDS", 0)
+    monkeypatch.setattr(cost, "STAGE_OVERHEAD_SECONDS", 2)
+
+
+def estimated(file, out, allocation=TWO_SLOTS, cached=False):
     schedule = new_schedule(file, out)
-    speeds = dict.fromkeys(schedule.plan.encoders, Speed(training=0.1, scoring=0.01, stage=2))
-    left = Remaining([], schedule.plan.study.search.trials, [], lambda _: trained)
-    return estimate(work_of(schedule, allocation), left, speeds, 0)
-
-
-TRIAL, PREFIX = 3 * (48 + 3) + 4 + 2, 3 * (400 + 3) + 2  # epochs of train and dev, then test, and saving
+    plan = schedule.plan
+    costs = costs_of(schedule, allocation)
+    costs.probed_rates = dict.fromkeys(plan.encoders, RATE)
+    work = RemainingWork(plan.untrained_prefixes(plan.configs, lambda _: cached), {}, 0, schedule.n_trials)
+    return estimate_run(costs, work, 0)
 
 
 @pytest.mark.parametrize(
     ("slots", "cached", "seconds"),
     [(1, False, PREFIX + 4 * TRIAL), (2, False, PREFIX + TRIAL), (2, True, 2 * TRIAL), (8, True, TRIAL)],
 )
-def test_trials_wait_for_their_prefix_and_for_a_worker(study, tmp_path, bare, slots, cached, seconds):
-    found = estimated(study(), tmp_path / "out", replace(TWO, slots=slots), cached)
-    assert found.seconds == pytest.approx(seconds)
-    assert found.interval[0] < seconds < found.interval[1]
+def test_trials_wait_for_their_prefix_and_for_a_worker(study, tmp_path, slots, cached, seconds):
+    result = estimated(study(), tmp_path / "out", replace(TWO_SLOTS, slots=slots), cached)
+    assert result.seconds == pytest.approx(seconds)
+    assert result.interval[0] < seconds < result.interval[1]
 
 
-def test_trials_beyond_those_laid_out_count_too(study, tmp_path, bare):
-    found = estimated(study(chains=[[]], search={"trials": 5000}), tmp_path / "out")
-    assert found.seconds == pytest.approx(2500 * TRIAL)
+def test_a_prefix_on_two_workers_computes_twice_as_fast_and_occupies_both(study, tmp_path):
+    result = estimated(study(), tmp_path / "out", replace(TWO_SLOTS, prefix_workers=2))
+    assert result.seconds == pytest.approx((PREFIX - 2) / 2 + 2 + 2 * TRIAL)
 
 
-def test_the_interval_runs_from_the_earliest_stop_to_the_last_epoch(study, tmp_path, bare):
+def test_trials_beyond_the_simulated_ones_count_too(study, tmp_path):
+    result = estimated(study(chains=[[]], search={"trials": 5000}), tmp_path / "out")
+    assert result.seconds == pytest.approx(2500 * TRIAL)
+
+
+def test_the_interval_runs_from_the_earliest_stop_to_the_last_epoch(study, tmp_path):
     file = study(chains=[[]], search={"trials": 10, "prune": True}, training={"max_epochs": 50, "patience": 4})
-    low, high = estimated(file, tmp_path / "out", replace(TWO, slots=1)).interval
-    assert (low / 0.7, high / 1.4) == pytest.approx((4 * (5 * 51 + 6) + 6 * 2 * 51, 10 * (50 * 51 + 6)))
-
-
-def test_only_the_encoders_that_are_left_need_a_timing(study, tmp_path, bare):
-    search = {"trials": 2, "learning_rate": {"low": 1e-5, "high": 1e-4}}
-    schedule = new_schedule(study(encoders=["a", "b"], chains=[[]], search=search), tmp_path / "out")
-    schedule.next_job(TWO)
-    first, second = schedule.trials.open
-    left = Remaining([first.replace(status="finished"), second], 0, [], lambda _: False)
-    found = estimate(work_of(schedule), left, {second.encoder: Speed(training=0.1, scoring=0.01, stage=2)}, 0)
-    assert found.seconds == pytest.approx(TRIAL)
+    low, high = estimated(file, tmp_path / "out", ONE_SLOT).interval
+    assert (low / 0.7, high / 1.4) == pytest.approx((4 * (5 * 51 + 6) + 6 * (2 * 51 + 6), 10 * (50 * 51 + 6)))
 
 
 def test_a_time_limit_bounds_the_estimate(study, tmp_path):
-    found = estimated(study(time_limit="1m"), tmp_path / "out")
-    assert found.interval[0] < found.seconds <= 60 <= found.interval[1] < 70
+    result = estimated(study(time_limit="1m"), tmp_path / "out")
+    assert result.interval[0] < result.seconds <= 60 <= result.interval[1] < 70
 
 
-def test_a_stage_that_is_left_alone_goes_on_with_the_spare_cores(study, tmp_path):
-    work = work_of(new_schedule(study(), tmp_path / "out"), replace(TWO, shared_cores=2))
-    for borrows, rest in ((False, 20), (True, 20 / speed_up(2))):
-        assert work.makespan([Task("a", None, 10, 1, borrows), Task("b", None, 30, 1, borrows)]) == 10 + rest
+def test_a_real_epoch_replaces_the_probed_rate_of_its_encoder(study, tmp_path):
+    schedule = new_schedule(study(encoders=["a", "b"], chains=[[]]), tmp_path / "out")
+    costs = costs_of(schedule, ONE_SLOT)
+    costs.probed_rates = {"a": RATE, "b": RATE}
+    job = schedule.next_job(ONE_SLOT)
+    schedule.on_result(job.stage.key, Outcome((Epoch(1, 0.5, 0.5, seconds=96, pairs=48),), seconds_per_pair=0.5))
+    assert costs.rates(schedule.trials.by_id.values()) == {"a": pytest.approx((0.2, 0.05)), "b": RATE}
 
 
-def test_the_display_counts_queued_stages_and_scoring(study, tmp_path, monkeypatch):
-    """A stage here takes 1 s to train on a pair and 2 s to score one, so that scoring is most of the time."""
-    schedule, clock, said = new_schedule(study(search={"trials": 6}), tmp_path / "out"), [1.0], []
-    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    one = replace(TWO, slots=1)
-    forecast = Forecast(schedule, work_of(schedule, one))
-    while job := schedule.next_job(one):
-        pairs, key = 48 if job.predict else 400, job.stage.key
+@pytest.mark.parametrize("chains", [[[]], [[], ["first"]]])
+def test_the_time_left_counts_queued_stages_and_scoring(study, tmp_path, monkeypatch, chains):
+    """Here a pair takes 3.5 s to train on and 1 s to score. The first estimate comes within the first epoch."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(estimate, "time", clock)
+    schedule = new_schedule(study(chains=chains, search={"trials": 6}), tmp_path / "out")
+    tracker = ProgressTracker(schedule, costs_of(schedule, ONE_SLOT))
+    estimates = []
+    while job := schedule.next_job(ONE_SLOT):
+        pairs = 48 if job.predict else 400
         for epoch in (1, 2, 3):
-            forecast.state({key: 0.0})
-            clock[0] += pairs + 2 * 30 + 2 * 40 * (epoch == 3 and bool(job.predict))
-            said.append((clock[0], forecast.state({key: 1.0}).seconds_left))
-            epochs = (Epoch(1, 0.5, 0.5, pairs, pairs),) * epoch
-            schedule.on_result(key, Outcome(epochs, done=epoch == 3, seconds_per_pair=2))
-    assert said[0][1] is None
-    for when, left in said[1:]:
-        assert left == pytest.approx(clock[0] - when + workload.CLOSING_SECONDS, abs=1)
+            for fraction in (0.25, 0.5, 0.75):
+                clock.now += (3.5 * pairs + 30) / 4
+                estimates.append((clock.now, tracker.state({job.stage.key: fraction}).seconds_left))
+            clock.now += (3.5 * pairs + 30) / 4
+            epochs = (Epoch(1, 0.5, 0.5, 3.5 * pairs, pairs),) * epoch
+            schedule.on_result(job.stage.key, Outcome(epochs, done=epoch == 3, seconds_per_pair=1))
+        clock.now += 2 + (40 if job.predict else 0)
+    assert estimates[0][1] is None
+    for when, seconds_left in estimates[1:]:
+        assert seconds_left == pytest.approx(clock.now - when)
+
+
+def test_the_display_counts_stages_and_trials(study, tmp_path):
+    schedule = new_schedule(study(), tmp_path / "out")
+    prefix, trial = (schedule.next_job(TWO_SLOTS).stage.key for _ in range(2))
+    schedule.on_result(trial, scored(0.6))
+    schedule.on_result(prefix, scored(0.5, done=False))
+    state = ProgressTracker(schedule, costs_of(schedule, TWO_SLOTS)).state({prefix: 0.25})
+    assert (state.stages, state.trials, state.best.id) == ((0, 1), (1, 4), "t000")
+    assert state.running == [(schedule.record_of(prefix).title, 2, 0.25)]
 
 
 def test_check_estimates_what_is_left_and_nothing_for_a_cluster(finished, cli, monkeypatch):
@@ -114,13 +127,22 @@ def test_check_estimates_what_is_left_and_nothing_for_a_cluster(finished, cli, m
 
     seconds, (low, high) = checked()
     assert 0 < low < seconds < high
-    monkeypatch.setattr(speed, "time_stage", lambda *_: Speed(training=10))
-    whole, done = checked()[0], checked("--out", finished / "out")[0]
+    probed = []
+    monkeypatch.setattr(speed, "seconds_per_token", lambda job, *_: probed.append(job) or 10)
+    done = checked("--out", finished / "out")[0]
+    assert not probed
+    whole = checked()[0]
     study = json.loads((finished / "study.yaml").read_text())
     (finished / "study.yaml").write_text(json.dumps(study | {"search": study["search"] | {"trials": 5}}))
     one_more = checked("--out", finished / "out")[0]
-    assert done < 1000 < one_more == pytest.approx(estimates.CROWDING * 10 * 3 * 48 * 25, rel=0.5)
+    tokens_per_pair = 25
+    assert done < 1000 < one_more == pytest.approx(10 * tokens_per_pair * (3 * (3.5 * 48 + 30) + 40), rel=0.5)
     assert one_more < whole / 5
     assert "for what is left" in cli("check", finished / "study.yaml", "--out", finished / "out")[1]
-    monkeypatch.setattr(cluster, "allocated", lambda *_: nullcontext(TWO))
+    monkeypatch.setattr(cluster, "allocated", lambda *_: nullcontext(TWO_SLOTS))
     assert checked("--address", "auto") == [None, None]
+
+
+def test_check_suggests_an_nli_encoder_only_to_a_study_without_one(study, nli_encoder, cli):
+    assert "No encoder has an NLI head" in cli("check", study())[1]
+    assert "NLI head" not in cli("check", study(encoders=[str(nli_encoder)]))[1]

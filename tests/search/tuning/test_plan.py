@@ -1,7 +1,10 @@
-"""Where the recipe's settings go, and what each encoder and chain starts with."""
+"""Which stages get which settings, and which seeds and first hyperparameters trials get."""
 
 import pytest
 from kit import new_schedule, scored, simulate
+
+from nlichain import run_study
+from nlichain.trainables.common.hashing import derive_seed
 
 RANGE = {"trials": 8, "learning_rate": {"low": 1e-5, "high": 1e-3}, "batch_size": [8, 16]}
 
@@ -30,7 +33,7 @@ def test_searched_settings_leave_prefixes_shared_and_fixed_ones_reach_them(study
 
 
 @pytest.mark.parametrize("recipe", ["classic", "anneal"])
-def test_every_start_gets_the_same_first_settings(study, tmp_path, recipe):
+def test_every_configuration_gets_the_same_first_settings(study, tmp_path, recipe):
     _, trials, _ = stages(study(encoders=["a", "b"], search=RANGE, training={"recipe": recipe}), tmp_path / "out")
     assert len({trial.config for trial in trials[:4]}) == 4
     assert [trial.params == trials[0].params for trial in trials] == [True] * 4 + [False] * 4
@@ -40,3 +43,20 @@ def test_every_start_gets_the_same_first_settings(study, tmp_path, recipe):
 def test_annealing_runs_every_schedule_to_its_end(study, tmp_path):
     *_, ran = stages(study(chains=[[]], training={"recipe": "anneal", "max_epochs": 30}), tmp_path / "out")
     assert {(stage.settings.max_epochs, stage.settings.patience) for stage in ran} == {(30, 30)}
+
+
+def test_two_paths_to_one_encoder_give_the_same_seeds(study, encoder, here, tmp_path):
+    (tmp_path / "enc").symlink_to(encoder)
+    for out, path in (("relative", "./enc"), ("absolute", str(encoder))):
+        file = study(encoders=[path], chains=[[]], search={"trials": 2}, training={"max_epochs": 1})
+        run_study(file, tmp_path / out)
+    seeds = [job.stage.settings.seed for job in here]
+    assert seeds[:2] == seeds[2:]
+    assert len(set(seeds)) == 2
+
+
+def test_an_encoder_without_a_seed_name_is_seeded_by_its_name(study, tmp_path):
+    _, trials, _ = stages(study(encoders=["a"], chains=[[]], search={"trials": 3}), tmp_path / "out")
+    points = [(0.002, 0), (0.005, 0), (0.002, 1)]
+    expected = [derive_seed(0, [["a", [], True, 0], rate, 8], repeat) for rate, repeat in points]
+    assert [trial.seed for trial in trials] == expected

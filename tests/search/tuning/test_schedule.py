@@ -1,13 +1,14 @@
-"""The order of stages, and what losses mean, with no training."""
+"""The order of stages, their threads, and retries after a lost worker. Nothing is trained."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
 from kit import new_schedule, scored, simulate
 
 from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.plan import Plan
-from nlichain.search.tuning.schedule import ResourceAllocation
 from nlichain.trainables.stage import Failure
 
 
@@ -70,10 +71,10 @@ def test_an_open_trial_whose_keys_are_not_the_plans_starts_again(study, tmp_path
 
 
 class ThreeStages(Plan):
-    def targets(self, config, params, seed, size=None):
-        (node,) = super().targets(config, params, seed, size)
-        settings = [replace(node.stage.settings, seed=3 * seed + at) for at in range(3)]
-        return tuple(replace(node, stage=replace(node.stage, settings=each)) for each in settings)
+    def target_stages(self, config, params, seed, size=None):
+        (planned,) = super().target_stages(config, params, seed, size)
+        variants = [replace(planned.stage.settings, seed=3 * seed + index) for index in range(3)]
+        return tuple(replace(planned, stage=replace(planned.stage, settings=settings)) for settings in variants)
 
 
 def test_a_trials_stages_run_side_by_side_and_it_ends_with_the_last(study, tmp_path):
@@ -95,13 +96,38 @@ def test_one_failed_stage_fails_its_trial_and_stops_the_others(study, tmp_path):
     assert schedule.trials.owner(first).status == "failed"
 
 
-@pytest.mark.parametrize(
-    ("parameters", "shared", "each"), [(10**8, 8, [8, 4, 2]), (10**6, 8, [1] * 3), (10**8, 0, [1] * 3)]
-)
-def test_running_stages_divide_the_cores_if_they_are_large_enough_to_gain(study, tmp_path, parameters, shared, each):
-    schedule, allocation = new_schedule(study(chains=[[]]), tmp_path / "out"), ResourceAllocation(1, 0, 1, 1, 8, shared)
+def threads_by_chain(file, out, parameters=10**8, shared_cores=16):
+    """Run a study on 16 cores, and return the numbers of threads that its jobs got, by kind of stage and chain."""
+    schedule = new_schedule(file, out)
     for name, encoder in schedule.plan.encoders.items():
         schedule.plan.encoders[name] = replace(encoder, parameters=parameters)
-    for running, cores in enumerate(each, 1):
-        schedule.next_job(allocation)
-        assert list(schedule.cores(allocation).values()) == [cores] * running
+    threads = defaultdict(set)
+    while offered(schedule, ResourceAllocation(1, 0, 1, 1, 16, shared_cores)) or schedule.in_flight:
+        key, job = next(iter(schedule.in_flight.items()))
+        threads["trial" if schedule.trials.owner(key) else "prefix", *schedule.record_of(key).chain].add(job.threads)
+        schedule.on_result(key, scored(0.5))
+    return threads
+
+
+@pytest.mark.parametrize(
+    ("trials", "folds", "parameters", "shared_cores", "threads"),
+    [
+        (1, None, 10**8, 16, 16),
+        (3, None, 10**8, 16, 5),
+        (1, 3, 10**8, 16, 5),
+        (20, None, 10**8, 16, 1),  # also the last trial, which runs alone
+        (1, None, 10**6, 16, 1),
+        (1, None, 10**8, 0, 1),
+    ],
+)
+def test_large_encoders_divide_the_cores_by_the_most_stages_that_can_run_at_once(
+    study, tmp_path, trials, folds, parameters, shared_cores, threads
+):
+    file = study(chains=[[]], search={"trials": trials}, target={"folds": folds})
+    assert threads_by_chain(file, tmp_path / "out", parameters, shared_cores) == {("trial",): {threads}}
+
+
+def test_a_prefix_that_every_trial_waits_for_gets_all_cores(study, tmp_path):
+    threads = threads_by_chain(study(chains=[["first"], ["first", "second"]]), tmp_path / "out")
+    assert threads.pop(("prefix", "first")) == {16}
+    assert list(threads.values()) == [{4}] * 3

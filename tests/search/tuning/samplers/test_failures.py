@@ -22,34 +22,48 @@ def trials_after(file, out, result_of, slots=2, seed=0):
 @pytest.mark.parametrize("rates", [RANGE, [1e-3, 1e-4]])
 @pytest.mark.parametrize("chains", [[[]], CHAINS, CHAINS[1:]])
 @pytest.mark.parametrize("kind", ["diverged", "error", "lost", "in trials alone"])
-def test_an_encoder_that_always_fails_gets_at_most_four_trials(study, tmp_path, rates, chains, kind):
-    def result_of(stage, item):
-        if stage.encoder == "good" or (kind == "in trials alone" and isinstance(item, PrefixRecord)):
+def test_an_encoder_gets_no_new_trial_after_three_failures(study, tmp_path, rates, chains, kind):
+    def result_of(stage, record):
+        if stage.encoder == "good" or (kind == "in trials alone" and isinstance(record, PrefixRecord)):
             return scored(0.7)
         return Failure(kind.replace("in trials alone", "memory"), "broken")
 
     for seed, (encoders, slots) in enumerate([(["bad", "good"], 1), (["good", "bad"], 2), (["bad", "good"], 16)]):
         file = study(seed=seed, encoders=encoders, chains=chains, search={"trials": 24, "learning_rate": rates})
-        trials, _ = trials_after(file, tmp_path / str(seed), result_of, slots, seed)
-        bad = [trial for trial in trials if trial.encoder == "bad"]
-        assert [trial.number for trial in trials] == list(range(24))
-        assert (2 <= len(bad) <= 4, {trial.status for trial in bad}) == (True, {"failed"})
+        schedule = new_schedule(file, tmp_path / str(seed))
+        failures_at_creation = record_failures_at_creation(schedule, "bad")
+        simulate(schedule, result_of, slots, seed)
+        trials = schedule.trials.by_id.values()
+        assert len(trials) == 24
+        assert max(failures_at_creation) < 3
+        assert {trial.status for trial in trials if trial.encoder == "bad"} == {"failed"}
         assert {trial.chain for trial in trials if trial.status == "finished"} == set(map(tuple, chains))
 
 
-def test_an_encoder_that_only_needs_a_lower_rate_is_not_dropped(study, tmp_path):
-    def result_of(stage, item):
-        diverges = (
-            stage.encoder == "large" and stage.settings.learning_rate > 1e-4 and not isinstance(item, PrefixRecord)
-        )
+def record_failures_at_creation(schedule, encoder):
+    """Return a list that gets, for each new trial of this encoder, the number of trials that had failed by then."""
+    counts = []
+    add = schedule.trials.add
+
+    def recording_add(trial):
+        if trial.encoder == encoder:
+            counts.append(sum(other.status == "failed" for other in schedule.trials.by_id.values()))
+        add(trial)
+
+    schedule.trials.add = recording_add
+    return counts
+
+
+@pytest.mark.parametrize("encoders", [["large", "small"], ["large"]])
+def test_an_encoder_is_kept_if_it_has_worked_or_is_the_only_one(study, tmp_path, encoders):
+    def result_of(stage, record):
+        diverges = stage.encoder == "large" and stage.settings.learning_rate > 1e-4
         return Failure("diverged", "diverged") if diverges else scored(0.7)
 
-    for seed, slots in enumerate((1, 2, 8)):
-        search = {"trials": 20, "learning_rate": [1e-3, 1e-4]}
-        file = study(encoders=["large", "small"], chains=CHAINS, search=search)
-        trials, _ = trials_after(file, tmp_path / str(seed), result_of, slots, seed)
-        assert len({(trial.config, trial.params["learning_rate"]) for trial in trials}) == 20  # the whole grid
-        assert sum(trial.encoder == "large" and trial.status == "finished" for trial in trials) == 5
+    rates = [1e-4, 1e-3, 2e-3, 3e-3, 1e-5] if len(encoders) > 1 else [1e-3, 2e-3, 3e-3, 1e-4, 1e-5]
+    file = study(encoders=encoders, chains=[[]], search={"trials": 5 * len(encoders), "learning_rate": rates})
+    trials, _ = trials_after(file, tmp_path / "out", result_of, slots=1)
+    assert Counter(trial.status for trial in trials if trial.encoder == "large") == {"failed": 3, "finished": 2}
 
 
 def test_the_search_leaves_the_rates_that_diverge(study, tmp_path):
@@ -66,13 +80,22 @@ def test_the_search_leaves_the_rates_that_diverge(study, tmp_path):
 
 @pytest.mark.parametrize("rates", [RANGE, [1e-3, 1e-4]])
 @pytest.mark.parametrize("slots", [1, 2, 16])
-def test_a_failed_prefix_costs_one_trial(study, tmp_path, rates, slots):
-    def result_of(stage, item):
-        return Failure("diverged", "diverged") if isinstance(item, PrefixRecord) else scored(0.7)
+def test_a_chain_gets_no_new_trial_after_its_intermediate_stage_has_failed(study, tmp_path, rates, slots):
+    schedule = new_schedule(study(search={"trials": 24, "learning_rate": rates}), tmp_path / "out")
+    waiting = []
 
-    trials, ran = trials_after(study(search={"trials": 24, "learning_rate": rates}), tmp_path / "out", result_of, slots)
-    assert Counter((trial.chain, trial.status) for trial in trials) == {((), "finished"): 23, (("first",), "failed"): 1}
-    assert len(set(ran)) == len(ran) == 24
+    def result_of(stage, record):
+        if not isinstance(record, PrefixRecord):
+            return scored(0.7)
+        waiting.extend(trial.id for trial in schedule.trials.open if trial.chain)
+        return Failure("diverged", "diverged")
+
+    ran = simulate(schedule, result_of, slots)
+    trials = schedule.trials.by_id.values()
+    assert [trial.id for trial in trials if trial.chain] == waiting
+    statuses = Counter((trial.chain, trial.status) for trial in trials)
+    assert statuses == {((), "finished"): 24 - len(waiting), (("first",), "failed"): len(waiting)}
+    assert len(set(ran)) == len(ran) == 1 + 24 - len(waiting)
 
 
 @pytest.mark.parametrize("rates", [RANGE, [1e-3, 1e-4]])

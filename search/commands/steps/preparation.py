@@ -1,0 +1,75 @@
+"""The preparation that `check`, `run` and `curve` share: loading the encoders and building the plan."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from nlichain.search.study.data.check import DataCheck
+from nlichain.search.study.data.corpus import Corpus
+from nlichain.search.study.data.grouping import patient_warnings
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.identity import different_study
+from nlichain.search.study.records import Trial
+from nlichain.search.tuning.artifacts import ArtifactCache
+from nlichain.search.tuning.plan import Plan
+from nlichain.search.tuning.seen import seen_warnings
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.models.provenance import listed_sets
+from nlichain.trainables.stage import Encoder
+
+
+class Prepared(NamedTuple):
+    """A study that is ready to train."""
+
+    plan: Plan  # without the skipped and the postponed encoders
+    check: DataCheck  # including the numbers of truncated pairs
+    warnings: tuple[str, ...]  # about the encoders and the splits; `check` has further ones
+
+
+def prepare(
+    artifacts: ArtifactCache,
+    corpus: Corpus,
+    directory: StudyDirectory | None,
+    stored_encoders: dict[str, Encoder],
+    stored_trials: Sequence[Trial],
+    check_data: Callable[[], DataCheck],
+    *,
+    deadline: float = math.inf,
+    postponed: Collection[str] = (),
+) -> Prepared:
+    """Load a study's encoders, build its plan, check its data and collect its warnings. Nothing is written.
+
+    Args:
+        artifacts: Holds the study file. Afterwards its `skipped` names the optional encoders that were dropped.
+        corpus: The study's data.
+        directory: The study folder, or None for `check` without `--out`.
+        stored_encoders: The encoders that the folder has recorded, by name.
+        stored_trials: The trials that the folder has recorded.
+        check_data: Runs the data check. That can be slow, so it is called after everything that can be refused.
+        deadline: The `time.monotonic()` at which the whole command must end.
+        postponed: The names of encoders that `check` does not download.
+
+    Raises:
+        InputError: If a required encoder or every encoder fails to load, or if the folder holds a different study.
+    """
+    encoders = artifacts.load_encoders(stored_encoders, deadline, postponed)
+    if not encoders and not postponed:
+        raise InputError(
+            f"No encoder could be loaded: {next(iter(artifacts.skipped.values()))} To use your own encoder, write a "
+            "study file with `preset: fast`, `encoders: [FOLDER]` and `target: {train: FILE, dev: 0.15, test: 0.2}`."
+        )
+    study = artifacts.file.study.without(artifacts.skipped)
+    plan = Plan(study.without(postponed), corpus, encoders)
+    changes = plan.describe_changes([trial for trial in stored_trials if trial.encoder in encoders])
+    if directory and changes:
+        raise different_study(directory, ", ".join(changes))
+    check = artifacts.with_truncation_counts(check_data(), plan, directory)
+    trained_on = {name: encoder.trained_on for name, encoder in encoders.items()}
+    trained_on |= {name: listed_sets(name) for name in postponed}
+    warnings = (
+        *seen_warnings(study, trained_on),
+        *patient_warnings(study.target),
+        *corpus.warnings,
+        *(f"{name} is left out of the study: {reason}" for name, reason in artifacts.skipped.items()),
+    )
+    return Prepared(plan, check, warnings)
