@@ -1,6 +1,6 @@
-"""One GPU: is the packed step right, how fast is it beside a tuned Trainer, and how many trials should share it?
+"""Check the padding-free step on one GPU, time it against a tuned Trainer, and time several trials sharing the GPU.
 
-Needs only torch, Transformers and Accelerate, and downloads nothing: the models have real sizes and random weights.
+It needs only torch, Transformers and Accelerate, and downloads nothing: the models have real sizes and random weights.
 
     PYTHONPATH=.links python benchmarks/gpu.py
 """
@@ -30,7 +30,9 @@ from nlichain.trainables.hyperparameters import Hyperparameters
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.training.batches import Examples, StageData, epoch_batches
 
-RATE, MAX_LENGTH, LABELS = 2e-5, 256, ("contradiction", "entailment", "neutral")
+RATE = 2e-5
+MAX_LENGTH = 256
+LABELS = ("contradiction", "entailment", "neutral")
 MODELS: dict[str, dict[str, Any]] = {
     "bert-base": {"model_type": "bert"},
     "deberta-v3-base": {
@@ -50,12 +52,17 @@ MODELS: dict[str, dict[str, Any]] = {
         "intermediate_size": 32,
     },
 }  # fmt: skip
-TRAINER, STOCK, PACKED = "tuned Trainer", "stock step", "packed step"
-Span = tuple[float, float, float]  # start and end, on a clock that processes share, and the peak GiB on the GPU
+TRAINER = "tuned Trainer"
+STOCK = "stock step"
+PACKED = "padding-free step"
+# A measurement's start and end, on a clock that all processes share, and its peak GPU memory in GiB.
+Span = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
 class Case:
+    """One model to measure, with its device, its precision and the size of its random data."""
+
     model: str
     device: str
     precision: str
@@ -79,8 +86,9 @@ class Case:
             return hf.AutoModelForSequenceClassification.from_config(self.config(), dtype=torch.float32)
 
     def examples(self, batches: int, seed: int = 0) -> Examples:
-        """Log-normal lengths and Zipf's law of words, as text has them."""
-        draw, count = np.random.default_rng(seed), batches * self.batch
+        """Generate random pairs that resemble text: log-normal lengths, and word frequencies that follow Zipf's law."""
+        draw = np.random.default_rng(seed)
+        count = batches * self.batch
         lengths = draw.lognormal(np.log(self.tokens), 0.45, count).clip(8, MAX_LENGTH).astype(np.int64)
         ids = ((self.config().vocab_size - 5) ** draw.random(lengths.sum())).astype(np.int32) + 4
         return Examples(Tokens(ids, None, lengths, lengths.cumsum() - lengths, 0), draw.integers(0, 3, count))
@@ -90,21 +98,25 @@ class Case:
         return Hyperparameters(RATE, self.batch, epochs, epochs, MAX_LENGTH, 0, **chosen)
 
     def loops(self) -> list[str]:
-        """The last is the fastest that we have."""
+        """Return the names of the training loops that can run this model, with nlichain's fastest one last."""
         from nlichain.trainables.models.packed.families import is_packable
 
-        return [TRAINER, STOCK, *[PACKED] * is_packable(self.config())]
+        return [TRAINER, STOCK, PACKED] if is_packable(self.config()) else [TRAINER, STOCK]
 
 
 def errors(case: Case) -> list[list[float]]:
-    """The packed and the stock step's relative error in logits and in gradients, against the stock step in fp32."""
+    """Return the relative errors in logits and gradients of the padding-free step, and then those of the stock step.
+
+    Both run in mixed precision. The reference is the stock step in fp32.
+    """
     import torch
 
     from nlichain.trainables.models.packed.classifier import Packed
     from nlichain.trainables.models.step import without_cudnn_attention
     from nlichain.trainables.models.stock import Classifier
 
-    network, (tokens, gold) = case.network().train(), case.examples(1)
+    network = case.network().train()
+    tokens, gold = case.examples(1)
     for module in network.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0
@@ -117,11 +129,12 @@ def errors(case: Case) -> list[list[float]]:
         gradients = torch.autograd.grad(256 * loss, list(classifier.model.parameters()), materialize_grads=True)
         return [logits.detach(), torch.cat([gradient.ravel() for gradient in gradients])]
 
-    packed, exact = Packed(copy.deepcopy(network)), run(Classifier(network), None)
+    packed = Packed(copy.deepcopy(network))
+    exact = run(Classifier(network), None)
     low = torch.bfloat16 if case.precision == "bf16" else torch.float16
     return [
-        [float((found - true).norm() / true.norm()) for found, true in zip(run(each, low), exact, strict=True)]
-        for each in (packed, Classifier(network))
+        [float((value - true).norm() / true.norm()) for value, true in zip(run(classifier, low), exact, strict=True)]
+        for classifier in (packed, Classifier(network))
     ]
 
 
@@ -133,7 +146,7 @@ def run_trainer(
     events: Sequence[str] = ("on_epoch_begin", "on_epoch_end"),
     **options: Any,
 ) -> None:
-    """`tick` is called at each of the Trainer's `events`."""
+    """Train `network` with the Hugging Face Trainer, and call `tick` at each of the callback events in `events`."""
     import transformers as hf
 
     clock = hf.TrainerCallback()
@@ -150,13 +163,17 @@ def run_trainer(
 
 
 def _trainer_epochs(case: Case, tick: Callable[[], None]) -> None:
-    """All but compiled: batches sorted by length and padded beforehand, and no wait for the device."""
+    """Train two epochs with a Trainer that has every optimisation except compilation.
+
+    Its batches are sorted by length and padded in advance, and it does not wait for the GPU between steps.
+    """
     import torch
 
     from nlichain.trainables.models.step import without_cudnn_attention
     from nlichain.trainables.models.stock import Classifier
 
-    network, (tokens, gold) = case.network(), case.examples(case.batches)
+    network = case.network()
+    tokens, gold = case.examples(case.batches)
     data = [
         {name: tensor.cpu() for name, tensor in Classifier(network).batch(tokens, rows).items()}
         | {"labels": torch.from_numpy(gold[rows])}
@@ -170,12 +187,14 @@ def _trainer_epochs(case: Case, tick: Callable[[], None]) -> None:
         )  # fmt: skip
 
 
-def _our_epochs(case: Case, loop: str, tick: Callable[[], None]) -> None:
+def _nlichain_epochs(case: Case, loop: str, tick: Callable[[], None]) -> None:
+    from nlichain.trainables.models.step import choose_step
     from nlichain.trainables.training import devices, stepper
 
-    examples, settings = case.examples(case.batches), case.settings(loop, 2)
+    examples = case.examples(case.batches)
+    settings = case.settings(loop, 2)
     accelerator = devices.new_accelerator(case.precision, case.device == "cuda")
-    classifier, warnings = devices.choose_step(case.network(), settings.step, examples.tokens, examples.tokens)
+    classifier, warnings = choose_step(case.network(), settings.step, examples.tokens, examples.tokens)
     if warnings:
         raise RuntimeError(warnings[0])
     steps = stepper.Stepper(classifier, examples, accelerator, settings)
@@ -188,16 +207,21 @@ def _our_epochs(case: Case, loop: str, tick: Callable[[], None]) -> None:
 
 
 def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None]) -> Span:
-    """From the last but one time that `work` reads the clock, to the last. Processes start each span together."""
+    """Run `work`, and measure the time between its last two calls of the `tick` function that it is given.
+
+    If there is a `barrier`, all processes start each measurement together.
+    """
     import torch
 
+    from nlichain.trainables.models.memory import free_memory
     from nlichain.trainables.models.packed.families import ADAPTERS
-    from nlichain.trainables.training import devices
 
     clock: list[float] = []
     on_gpu = case.device == "cuda"
     if on_gpu:
-        for adapter in ADAPTERS.values():  # also those that studies keep off a GPU until these figures are in
+        for (
+            adapter
+        ) in ADAPTERS.values():  # This includes the families that studies do not yet run padding-free on a GPU.
             adapter.on_gpu = True
 
     def tick() -> None:
@@ -217,18 +241,18 @@ def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None])
             barrier.abort()
         raise
     finally:
-        devices.free_memory()
+        free_memory()
 
 
 def warm_epoch(case: Case, loop: str, barrier: Any = None) -> Span:
-    """An epoch's steps, on batches that the loop has seen once."""
+    """Time the training steps of a second epoch over the same batches as the first."""
     if loop == TRAINER:
         return _timed(case, barrier, lambda tick: _trainer_epochs(case, tick))
-    return _timed(case, barrier, lambda tick: _our_epochs(case, loop, tick))
+    return _timed(case, barrier, lambda tick: _nlichain_epochs(case, loop, tick))
 
 
 def whole_stage(case: Case, loop: str, cache: str, barrier: Any = None) -> Span:
-    """Three epochs as a worker runs them: loading, scoring, snapshots and saving included."""
+    """Time a stage of three epochs as a worker runs it, including loading, validation, snapshots and saving."""
     from nlichain.trainables.training.run_stage import run_stage
 
     data = StageData(case.examples(case.batches), case.examples(-(-case.batches // 4), 1))
@@ -253,60 +277,65 @@ def store_encoder(case: Case, cache: str) -> None:
 
 
 def check(cases: Sequence[Case]) -> bool:
-    """The packed step passes if its error is at most twice the stock step's."""
+    """Print the table of errors, and return whether the padding-free step's are at most twice the stock step's."""
     lines = []
     for case in cases:
         for precision in dict.fromkeys([case.precision, "fp16"] if case.device == "cuda" else ["bf16"]):
             if PACKED in case.loops():
                 packed, stock = errors(replace(case, precision=precision))
-                passed = all(ours <= 2 * theirs for ours, theirs in zip(packed, stock, strict=True))
-                cells = [f"{ours:.1e} ({theirs:.1e})" for ours, theirs in zip(packed, stock, strict=True)]
+                passed = all(error <= 2 * baseline for error, baseline in zip(packed, stock, strict=True))
+                cells = [f"{error:.1e} ({baseline:.1e})" for error, baseline in zip(packed, stock, strict=True)]
                 lines.append([case.model, precision, *cells, "yes" if passed else "NO"])
     header = ["Encoder", "Precision", "Logits", "Gradients", "Passes"]
-    table("Relative error of the packed step (and the stock step) against fp32", header, lines)
+    table("Relative error of the padding-free step (and the stock step) against fp32", header, lines)
     return all(line[-1] == "yes" for line in lines)
 
 
 def alone(case: Case, rounds: int, cache: str) -> None:
-    loops, pairs, lines = case.loops(), case.batch * case.batches, []
+    """Print the speed of each training loop when it has the device to itself."""
+    loops = case.loops()
+    pairs = case.batch * case.batches
+    lines = []
     epochs = [{loop: warm_epoch(case, loop) for loop in loops} for _ in range(rounds)]
-    seconds = {loop: [each[loop][1] - each[loop][0] for each in epochs] for loop in loops}
+    seconds = {loop: [spans[loop][1] - spans[loop][0] for spans in epochs] for loop in loops}
     for loop in loops:
         speed = (
             f"{pairs / median(seconds[loop]):.0f} ({pairs / max(seconds[loop]):.0f}–{pairs / min(seconds[loop]):.0f})"
         )
-        ratio = median(theirs / ours for theirs, ours in zip(seconds[TRAINER], seconds[loop], strict=True))
+        ratio = median(baseline / measured for baseline, measured in zip(seconds[TRAINER], seconds[loop], strict=True))
         whole = None if loop == TRAINER else whole_stage(case, loop, cache)
         took = f"{whole[1] - whole[0]:.1f}" if whole else ""
         lines.append([loop, speed, f"{ratio:.2f}", f"{epochs[-1][loop][2]:.1f}", took])
-    header = ["Loop", "Pairs/s (range)", "Times the Trainer", "GPU GiB", "Whole stage, s"]
+    header = ["Loop", "Pairs/s (range)", "Speed-up over the Trainer", "GPU GiB", "Whole stage, s"]
     table(f"{case.model} alone, median of {rounds}", header, lines)
 
 
 def _prepare(case: Case) -> None:
     from nlichain.trainables.training.devices import prepare_process
 
-    warm_epoch(replace(case, model="toy", batches=1), TRAINER)  # the imports, and CUDA's start
+    warm_epoch(replace(case, model="toy", batches=1), TRAINER)  # This imports the libraries and starts CUDA.
     prepare_process(1)
 
 
 def shared(case: Case, counts: Sequence[int], cache: str) -> None:
-    """The first model's loops in several processes at once, as `resources.gpus_per_trial` would place them."""
-    spawn, lines, loops = multiprocessing.get_context("spawn"), [], case.loops()
+    """Print each loop's total speed when several processes share the device, as under `resources.gpus_per_trial`."""
+    spawn = multiprocessing.get_context("spawn")
+    loops = case.loops()
+    lines = []
     pools = [ProcessPoolExecutor(1, spawn) for _ in range(max(counts))]
     with spawn.Manager() as manager:
 
-        def rate(count: int, each: float, job: Callable[..., Span], *arguments: str) -> str:
+        def rate(count: int, work_per_job: float, job: Callable[..., Span], *arguments: str) -> str:
             barrier = manager.Barrier(count)
             running = [pool.submit(job, case, *arguments, barrier) for pool in pools[:count]]
             if faults := [first_line(error) for future in running if (error := future.exception())]:
-                print(f"{count} trials, {arguments[0]}: {max(faults, key=len)}", file=sys.stderr)
+                print(f"The {arguments[0]} failed with {count} trials: {max(faults, key=len)}", file=sys.stderr)
                 return "failed"
             starts, ends, _ = zip(*(future.result() for future in running), strict=True)
-            return f"{count * each / (max(ends) - min(starts)):.1f}"
+            return f"{count * work_per_job / (max(ends) - min(starts)):.1f}"
 
         for future in [pool.submit(_prepare, case) for pool in pools]:
-            future.exception()  # what fails here fails again below, and is reported there
+            future.exception()  # Any error here happens again below, and is reported there.
         for count in counts:
             speeds = [rate(count, case.batch * case.batches, warm_epoch, loop) for loop in loops]
             lines.append([count, *speeds, rate(count, 60, whole_stage, loops[-1], cache)])
@@ -318,16 +347,20 @@ def shared(case: Case, counts: Sequence[int], cache: str) -> None:
 
 def main(given: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--models", nargs="+", default=list(MODELS)[:2], help=f"{', '.join(MODELS)}, or a checkpoint")
-    parser.add_argument("--batch", type=int, default=16)
-    parser.add_argument("--batches", type=int, default=40, help="in an epoch")
-    parser.add_argument("--tokens", type=int, default=32, help="in the median pair")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--trials", nargs="*", type=int, default=[1, 2, 4, 8], help="that share the device")
-    parser.add_argument("--cpu", action="store_true", help="to try the script, with --models toy")
+    parser.add_argument(
+        "--models", nargs="+", default=list(MODELS)[:2], help=f"Choose from {', '.join(MODELS)}, or give a checkpoint."
+    )
+    parser.add_argument("--batch", type=int, default=16, help="Put this many pairs in a batch.")
+    parser.add_argument("--batches", type=int, default=40, help="Run this many batches in an epoch.")
+    parser.add_argument("--tokens", type=int, default=32, help="Give the median pair this many tokens.")
+    parser.add_argument("--rounds", type=int, default=3, help="Repeat each measurement this many times.")
+    parser.add_argument(
+        "--trials", nargs="*", type=int, default=[1, 2, 4, 8], help="Measure these numbers of trials sharing the GPU."
+    )
+    parser.add_argument("--cpu", action="store_true", help="Try the script on a CPU. Use it with --models toy.")
     arguments = parser.parse_args(given)
     keep_private()
-    if not arguments.cpu:  # the Trainer would spread over them all
+    if not arguments.cpu:  # The Trainer would otherwise use every GPU.
         os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     import accelerate
     import torch
@@ -336,24 +369,26 @@ def main(given: Sequence[str] | None = None) -> None:
     from nlichain.trainables.training import devices, gpus
 
     if not arguments.cpu and ((fault := gpus.gpu_fault()) or not torch.cuda.is_available()):
-        sys.exit(fault or "There is no GPU. To try the script without one: --cpu --models toy")
-    device, precision = ("cpu", "bf16") if arguments.cpu else ("cuda", devices.choose_precision("auto", True, 0))
+        sys.exit(fault or "There is no GPU. To try the script without one, add --cpu --models toy.")
+    device = "cpu" if arguments.cpu else "cuda"
+    precision = "bf16" if arguments.cpu else devices.choose_precision("auto", True, 0)
     sizes = arguments.batch, arguments.batches, arguments.tokens
     cases = [Case(model, device, precision, *sizes) for model in arguments.models]
     print("No GPU" if arguments.cpu else torch.cuda.get_device_name(), hardware(), sep="; ")
-    print(", ".join(f"{each.__name__} {each.__version__}" for each in (torch, transformers, accelerate)))
+    print(", ".join(f"{library.__name__} {library.__version__}" for library in (torch, transformers, accelerate)))
     print("{}, batch {}, {} batches an epoch, {} tokens in the median pair".format(precision, *sizes), flush=True)
     passed = check(cases)
     if not arguments.cpu:
         _prepare(cases[0])
     with tempfile.TemporaryDirectory() as scratch:
-        for at, case in enumerate(cases):
-            store_encoder(case, cache := str(Path(scratch, str(at))))
+        for index, case in enumerate(cases):
+            cache = str(Path(scratch, str(index)))
+            store_encoder(case, cache)
             alone(case, arguments.rounds, cache)
         if arguments.trials:
             shared(cases[0], arguments.trials, str(Path(scratch, "0")))
     if not passed:
-        sys.exit("The packed step is wrong on this device. Set `training.step: stock`, and send us this output.")
+        sys.exit("The padding-free step is wrong on this device. Set `training.step: stock`, and send us this output.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
-"""Which recipe, and whose head: candidates on three sets and three seeds. No test split is read.
+"""Compare training recipes, and a kept head with a new one, on three datasets and three seeds. No test split is read.
 
-Each seed draws its own training pairs, 200 that stop training and pick the epoch, and 1,000 that score the result.
-It needs no Ray, so on a bare GPU machine: PYTHONPATH=.links python benchmarks/recipe.py small --gpu --processes 12
+Each seed draws its own training pairs, 200 pairs for early stopping, and 1,000 pairs that score the result.
+It needs no Ray. On a GPU machine, run: PYTHONPATH=.links python benchmarks/recipe.py small --gpu --processes 12
 """
 
 import argparse
@@ -23,14 +23,15 @@ from sets import FILES, drawn
 
 from nlichain.trainables.common.environment import keep_private
 
-SMALL, NLI = "google/bert_uncased_L-2_H-128_A-2", "cross-encoder/nli-MiniLM2-L6-H768"
+SMALL = "google/bert_uncased_L-2_H-128_A-2"
+NLI = "cross-encoder/nli-MiniLM2-L6-H768"
 CLASSIC = {"max_epochs": 80, "patience": 4}
 ANNEAL = {"recipe": "anneal", "max_epochs": 5, "dropout": 0.0}
 AVERAGED_OVER = 1.0  # epochs: the time constant of the moving average of the weights
 
 
 def grid(base: dict[str, Any], **values: list[Any]) -> list[dict[str, Any]]:
-    return [base | dict(zip(values, each, strict=True)) for each in product(*values.values())]
+    return [base | dict(zip(values, combination, strict=True)) for combination in product(*values.values())]
 
 
 PARTS = {
@@ -76,7 +77,7 @@ def examples(model: str, name: str, pairs: int, seed: int) -> tuple[tuple[str, .
     ]
 
 
-def start(model: str, labels: tuple[str, ...], settings: Any, keep_head: bool, train: Any, device: Any) -> Any:
+def starting_model(model: str, labels: tuple[str, ...], settings: Any, keep_head: bool, train: Any, device: Any) -> Any:
     import torch
 
     from nlichain.trainables.data.labels import match_head
@@ -86,73 +87,79 @@ def start(model: str, labels: tuple[str, ...], settings: Any, keep_head: bool, t
 
     files = checkpoint(model)[0]
     if keep_head:
-        network = copy.deepcopy(as_it_comes(model, device))
+        network = copy.deepcopy(pretrained_model(model, device))
         stage = Stage("", None, "", "", labels, labels, settings)
         adapt_head(network, match_head(stored_labels(files), labels), stage, train.tokens, lambda _: None)
         return network
     torch.manual_seed(settings.seed)
-    with device:  # drawing the weights that are then replaced is slow on a CPU
+    with device:  # Initialising weights that are then overwritten is slow on a CPU.
         return build_model(files, labels, fresh_head=True)
 
 
 @cache
-def as_it_comes(model: str, device: Any) -> Any:
+def pretrained_model(model: str, device: Any) -> Any:
     from nlichain.trainables.models.encoders import build_model
 
     return build_model(checkpoint(model)[0]).to(device)
 
 
 def fit(model: str, gpu: bool, name: str, seed: int, candidate: dict[str, Any]) -> dict[str, float]:
-    """The product's own step and schedule. Scores the picked epoch, the last one, and the average of the weights."""
+    """Train with nlichain's step and schedule, and score the best epoch, the last epoch and the averaged weights."""
     import torch
 
     from nlichain.trainables.hyperparameters import Hyperparameters
+    from nlichain.trainables.models.step import choose_step
     from nlichain.trainables.training import devices, loop
     from nlichain.trainables.training.batches import epoch_batches
     from nlichain.trainables.training.recipe import set_dropout
     from nlichain.trainables.training.stepper import Stepper
 
     devices.prepare_process(1)
-    own = {"batch_size": 16, "patience": 80, "max_length": 256, "seed": seed} | candidate
-    pairs, keep_head = own.pop("pairs", 600), own.pop("keep_head", False)
-    settings, (labels, (scored, dev, train)) = Hyperparameters(**own), examples(model, name, pairs, seed)
+    options = {"batch_size": 16, "patience": 80, "max_length": 256, "seed": seed} | candidate
+    pairs = options.pop("pairs", 600)
+    keep_head = options.pop("keep_head", False)
+    settings = Hyperparameters(**options)
+    labels, (scored, dev, train) = examples(model, name, pairs, seed)
     width = json.loads(checkpoint(model)[0]["config.json"])["hidden_size"]
     accelerator = devices.new_accelerator(devices.choose_precision("auto", gpu, width), gpu)
-    network = start(model, labels, settings, keep_head, train, accelerator.device)
+    network = starting_model(model, labels, settings, keep_head, train, accelerator.device)
     set_dropout(network, settings.dropout)
-    classifier, _ = devices.choose_step(network, "tuned", train.tokens, train.tokens)
-    stepper, tensors = Stepper(classifier, train, accelerator, settings), list(classifier.trained().values())
+    classifier, _ = choose_step(network, "tuned", train.tokens, train.tokens)
+    stepper = Stepper(classifier, train, accelerator, settings)
+    tensors = list(classifier.trained().values())
 
     def accuracy(part: Any) -> float:
-        found = loop.predict_together(classifier, part.tokens, accelerator, lambda _: None)
-        return float((found.argmax(1) == part.gold).mean())
+        probabilities = loop.predict_together(classifier, part.tokens, accelerator, lambda _: None)
+        return float((probabilities.argmax(1) == part.gold).mean())
 
-    cheap = gpu or width < 256  # elsewhere, scoring three times costs more than training
+    cheap = gpu or width < 256  # Otherwise, scoring three sets of weights costs more than training.
 
     def copied() -> list[torch.Tensor]:
         return [tensor.detach().clone() for tensor in tensors]
 
-    averaged, stops, kept = copied() if cheap else None, [], {}
+    averaged = copied() if cheap else None
+    dev_scores = []
+    kept = {}
     for epoch in range(settings.max_epochs):
         classifier.begin_epoch(seed * 100 + epoch)
         batches = epoch_batches(len(train.gold), settings, epoch)
-        for at, rows in enumerate(batches, epoch * len(batches)):
-            share = loop.schedule(at, len(batches), settings.max_epochs, settings.recipe)
+        for step, rows in enumerate(batches, epoch * len(batches)):
+            share = loop.schedule(step, len(batches), settings.max_epochs, settings.recipe)
             stepper.step(rows, settings.learning_rate * share)
             if averaged:
                 with torch.no_grad():
-                    torch._foreach_lerp_(averaged, tensors, max(1 / (at + 1), 1 / (AVERAGED_OVER * len(batches))))
-        stops.append(accuracy(dev))
-        if (best := stops.index(max(stops))) == epoch:
+                    torch._foreach_lerp_(averaged, tensors, max(1 / (step + 1), 1 / (AVERAGED_OVER * len(batches))))
+        dev_scores.append(accuracy(dev))
+        if (best := dev_scores.index(max(dev_scores))) == epoch:
             kept["best epoch"] = copied()
         if epoch - best >= settings.patience:
             break
-    found = {"epochs": len(stops)}
+    scores = {"epochs": len(dev_scores)}
     for name, weights in (kept | ({"last epoch": copied(), "averaged": averaged} if averaged else {})).items():
         with torch.no_grad():
             torch._foreach_copy_(tensors, weights)
-        found[name] = accuracy(scored)
-    return found
+        scores[name] = accuracy(scored)
+    return scores
 
 
 def with_error(scores: list[float]) -> str:
@@ -162,7 +169,9 @@ def with_error(scores: list[float]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=PARTS)
-    parser.add_argument("--folder", metavar="NAME=PATH", action="append", default=[], help="a copy of a checkpoint")
+    parser.add_argument(
+        "--folder", metavar="NAME=PATH", action="append", default=[], help="Read this checkpoint from a folder."
+    )
     parser.add_argument("--sets", nargs="+", choices=FILES, default=list(FILES))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--gpu", action="store_true")
@@ -170,8 +179,8 @@ def main() -> None:
     arguments = parser.parse_args()
     keep_private()
     require_data()
-    os.environ["OMP_NUM_THREADS"] = "1"  # as Ray sets it for a worker; NumPy's BLAS reads it too
-    folders = dict(each.split("=") for each in arguments.folder)
+    os.environ["OMP_NUM_THREADS"] = "1"  # Ray sets this for a worker, and NumPy's BLAS reads it too.
+    folders = dict(option.split("=") for option in arguments.folder)
     with ProcessPoolExecutor(arguments.processes, get_context("spawn")) as pool:
         runs = [
             (part, name, seed, candidate)
@@ -187,11 +196,13 @@ def main() -> None:
             title = ", ".join(f"{key} {value}" for key, value in run[3].items())
             results[run[0]][title].append(future.result() | {"set": run[1]})
     for part, candidates in results.items():
-        rows, names = [], list(dict.fromkeys(name for own, name, *_ in runs if own == part))
-        for title, found in candidates.items():
-            by_set = [[each["best epoch"] for each in found if each["set"] == name] for name in names]
+        names = list(dict.fromkeys(name for run_part, name, *_ in runs if run_part == part))
+        rows = []
+        for title, scores in candidates.items():
+            by_set = [[score["best epoch"] for score in scores if score["set"] == name] for name in names]
             means = [
-                mean(each.get(key, nan) for each in found) for key in ("best epoch", "last epoch", "averaged", "epochs")
+                mean(score.get(key, nan) for score in scores)
+                for key in ("best epoch", "last epoch", "averaged", "epochs")
             ]
             rows.append([title, *map(with_error, by_set), *(f"{m:.3f}" for m in means)])
         table(f"{part}: {PARTS[part][0]}", ["Candidate", *names, "Mean", "Last epoch", "Averaged", "Epochs"], rows)

@@ -1,4 +1,4 @@
-"""Time and memory as the input grows.
+"""Measure the time and memory of nlichain's commands as their input grows.
 
 Name parts to run only those: select, labels, read, limits, search, predict, premises, snapshots.
 """
@@ -39,12 +39,15 @@ MOST_WEIGHTS_ABOVE_TRAINING = 2
 
 
 def write_pool(root: Path, models: int, pairs: int, count: int) -> Path:
-    """A predictions folder with `count` labels."""
-    draw, ids = np.random.default_rng(0), [str(row) for row in range(pairs)]
-    labels = [f"label{at}" for at in range(count)]
+    """Write a folder of random dev and test predictions with `count` labels, and return its path."""
+    draw = np.random.default_rng(0)
+    ids = [str(row) for row in range(pairs)]
+    labels = [f"label{index}" for index in range(count)]
     for split in ("dev", "test"):
-        (folder := root / split).mkdir(parents=True)
-        gold, shared = draw.integers(0, count, pairs), draw.normal(size=(pairs, count))
+        folder = root / split
+        folder.mkdir(parents=True)
+        gold = draw.integers(0, count, pairs)
+        shared = draw.normal(size=(pairs, count))
         (folder / "labels.csv").write_bytes(csv_bytes(["id", "label"], zip(ids, np.array(labels)[gold], strict=True)))
         for model in range(models):
             scores = np.exp(2 * np.eye(count)[gold] + shared + draw.normal(size=shared.shape))
@@ -98,7 +101,7 @@ def limits(scratch: Path) -> Rows:
 
 
 def search(scratch: Path) -> Rows:
-    """The memory here is the driver's alone."""
+    """Time `run` for growing numbers of trials and pairs. The memory that is reported is only the driver's."""
     write_pairs(scratch / "dev.jsonl", generated_pairs(100, 1))
     for trials, pairs in ((12, 400), (120, 400), (12, 4000)):
         write_pairs(scratch / "train.jsonl", generated_pairs(pairs, 0))
@@ -109,7 +112,8 @@ def search(scratch: Path) -> Rows:
             "training": {"max_epochs": 2},
         }
         command = [*NLICHAIN, "run", write_study(scratch / "study.yaml", study), "--out", scratch / f"{trials}-{pairs}"]
-        began, peak = time.perf_counter(), 0
+        began = time.perf_counter()
+        peak = 0
         driver = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         while driver.poll() is None:
             peak = max(peak, driver.memory_info().rss)
@@ -128,32 +132,35 @@ def predict(scratch: Path) -> Rows:
 
 
 def premises(scratch: Path) -> Rows:
-    draw, pairs = np.random.default_rng(0), generated_pairs(2000, 0)
+    draw = np.random.default_rng(0)
+    pairs = generated_pairs(2000, 0)
     words = " ".join(pair["premise"] for pair in pairs).split()
     write_pairs(scratch / "dev.jsonl", generated_pairs(100, 1))
     study = {"target": {"train": "long.jsonl", "dev": "dev.jsonl"}, "encoders": [FIXTURE / "encoder"]}
     predict = [*NLICHAIN, "predict", FIXTURE / "export", scratch / "long.jsonl", "--out", scratch / "long.csv"]
-    with (scratch / "long.jsonl").open("w") as stream:  # a line at a time: a child's peak starts from its parent's
+    # Write one line at a time, because a child process's peak memory starts from that of its parent.
+    with (scratch / "long.jsonl").open("w") as stream:
         for pair in pairs:
-            premise = " ".join(words[at] for at in draw.integers(0, len(words), 5000).tolist())
+            premise = " ".join(words[index] for index in draw.integers(0, len(words), 5000).tolist())
             print(json.dumps(pair | {"premise": premise}), file=stream)
     yield "`predict` on 2,000 premises of 5,000 words", timed(predict)
     yield "`check` on the same", timed([*NLICHAIN, "check", write_study(scratch / "study.yaml", study)])
 
 
 def _model() -> Any:
-    """BERT-base, with a vocabulary so small that nearly every weight is trained."""
+    """Build a BERT-base with a vocabulary so small that nearly every weight is trained."""
     import transformers
 
     return transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=128, num_labels=len(LABELS)))
 
 
 def _examples() -> Any:
-    """Few and short, so that activations hide nothing."""
+    """Return a few short pairs, so that the memory of activations does not hide that of snapshots."""
     from nlichain.trainables.models.tokens import Tokens
     from nlichain.trainables.training.batches import Examples
 
-    draw, lengths = np.random.default_rng(0), np.full(8, SETTINGS.max_length)
+    draw = np.random.default_rng(0)
+    lengths = np.full(8, SETTINGS.max_length)
     ids = draw.integers(0, 128, lengths.sum(), np.int32)
     return Examples(Tokens(ids, None, lengths, lengths.cumsum() - lengths, 0), np.arange(8) % len(LABELS))
 
@@ -167,13 +174,15 @@ def _store_encoder(store: str) -> int:
 
 
 def _train_alone() -> None:
-    """The same steps and scoring, with no store and no copy of anything."""
+    """Train and validate as a stage does, but without a store and without copying any weights."""
+    from nlichain.trainables.models.step import choose_step
     from nlichain.trainables.training import batches, devices, loop, stepper
 
     devices.prepare_process(1)
-    model, examples = _model(), _examples()
+    model = _model()
+    examples = _examples()
     accelerator = devices.new_accelerator(devices.choose_precision("auto", False, model.config.hidden_size), False)
-    classifier, _ = devices.choose_step(model, SETTINGS.step, examples.tokens, examples.tokens)
+    classifier, _ = choose_step(model, SETTINGS.step, examples.tokens, examples.tokens)
     steps = stepper.Stepper(classifier, examples, accelerator, SETTINGS)
     for epoch in range(SETTINGS.max_epochs):
         classifier.begin_epoch(epoch)
@@ -183,33 +192,33 @@ def _train_alone() -> None:
 
 
 def _run_epochs(store: str, expected: list[int]) -> None:
-    """As a worker does. It stops after the last of the epochs that are expected of it."""
+    """Run or resume a stage as a worker does, and stop after the last of the epoch numbers in `expected`."""
     from nlichain.trainables.training import batches, checkpoints, devices, run_stage
 
     devices.prepare_process(1)
     job = Job(Stage("random", None, "", "", LABELS, LABELS, SETTINGS), store, store)
     epochs = run_stage.run_stage(job, batches.StageData(_examples(), _examples()), starts=checkpoints.KeptWeights())
-    found = [(len(outcome.epochs), outcome.best_index) for outcome in islice(epochs, len(expected))]
+    measured = [(len(outcome.epochs), outcome.best_index) for outcome in islice(epochs, len(expected))]
     epochs.close()
-    assert found == [(epoch, 0) for epoch in expected], found
+    assert measured == [(epoch, 0) for epoch in expected], measured
 
 
 def _with_peak(work: Callable[..., Any], *arguments: object) -> tuple[Any, int]:
-    from nlichain.trainables.training import run_stage  # noqa: F401 (the same libraries in every process)
+    from nlichain.trainables.training import run_stage  # noqa: F401 (Every process must load the same libraries.)
 
     result = work(*arguments)
     return result, 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
 
 
-def _apart(work: Callable[..., Any], *arguments: object) -> tuple[Any, int]:
-    """The result of a call in a new process, and the most bytes that this held."""
+def _in_new_process(work: Callable[..., Any], *arguments: object) -> tuple[Any, int]:
+    """Call `work` in a new process, and return its result and the process's peak memory in bytes."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_with_peak, work, *arguments).result()
 
 
 @contextmanager
 def _bucket() -> Iterator[str]:
-    """On an S3 server in another process, on loopback."""
+    """Start an S3 server on loopback in another process, and yield the URL of a store on it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     settings = {
@@ -233,16 +242,16 @@ def _bucket() -> Iterator[str]:
 
 
 def snapshots(scratch: Path) -> None:
-    """What saving and resuming add to the memory of a worker."""
+    """Measure how much memory saving and resuming snapshots add to a worker."""
     keep_private()
     os.environ.setdefault("OMP_NUM_THREADS", "1")
-    _, alone = _apart(_train_alone)
+    _, alone = _in_new_process(_train_alone)
     peaks = {}
     with _bucket() as bucket:
         for where, store in (("a folder", str(scratch)), ("S3", bucket)):
-            weights, _ = _apart(_store_encoder, store)
-            peaks[f"Three epochs, each saved to {where}"] = _apart(_run_epochs, store, [1, 2, 3])[1]
-            peaks[f"Resumed from {where}, to the end"] = _apart(_run_epochs, store, [4, 5])[1]
+            weights, _ = _in_new_process(_store_encoder, store)
+            peaks[f"Three epochs, each saved to {where}"] = _in_new_process(_run_epochs, store, [1, 2, 3])[1]
+            peaks[f"Resumed from {where}, to the end"] = _in_new_process(_run_epochs, store, [4, 5])[1]
     rows = [
         [name, f"{peak / 2**20:,.0f}", f"{(peak - alone) / weights:.1f}"]
         for name, peak in {"Training alone": alone, **peaks}.items()
@@ -250,7 +259,7 @@ def snapshots(scratch: Path) -> None:
     title = f"A stage with {weights / 2**20:,.0f} MB of weights, on {hardware()}"
     table(title, ["Worker", "Peak MB", "Above training, in weights"], rows)
     if max(peaks.values()) - alone > MOST_WEIGHTS_ABOVE_TRAINING * weights:
-        sys.exit(f"Saving or resuming took more than {MOST_WEIGHTS_ABOVE_TRAINING} times the weights.")
+        sys.exit(f"Saving or resuming added over {MOST_WEIGHTS_ABOVE_TRAINING} times the weights' size to peak memory.")
 
 
 def main() -> None:
@@ -262,7 +271,8 @@ def main() -> None:
         if part.__name__ in (chosen or [part.__name__]):
             with tempfile.TemporaryDirectory() as scratch:
                 rows += [
-                    [name, f"{found.seconds:.1f}", f"{found.megabytes:,.0f}"] for name, found in part(Path(scratch))
+                    [name, f"{measured.seconds:.1f}", f"{measured.megabytes:,.0f}"]
+                    for name, measured in part(Path(scratch))
                 ]
     if rows:
         table(f"Scale, on {hardware()}", ["Command", "Seconds", "Peak MB"], rows)

@@ -1,6 +1,6 @@
-"""Pairs a second on SICK: nlichain against the Hugging Face Trainer, on one core. --gpu runs gpu.py instead.
+"""Measure pairs per second on SICK for nlichain and the Hugging Face Trainer, on one core. --gpu runs gpu.py instead.
 
-Each loop has a process of its own, and they take turns step by step, so that a busy host slows all of them alike.
+Each loop runs in its own process, and they alternate step by step, so that a busy machine slows both equally.
 """
 
 import argparse
@@ -21,7 +21,9 @@ from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.models.tokens import length_batches, tokenize
 from nlichain.trainables.training.batches import Examples
 
-BATCH, WARM_UP, SCORED = 16, 5, 128
+BATCH = 16
+WARM_UP = 5  # steps that are not timed
+SCORED = 128  # pairs in the timing of prediction
 MODELS = (
     *("cross-encoder/nli-deberta-v3-xsmall", "cross-encoder/nli-deberta-v3-base"),
     *("answerdotai/ModernBERT-base", "google-bert/bert-base-uncased"),
@@ -52,19 +54,21 @@ class Case:
         return Examples(tokens, np.array([gpu.LABELS.index(row[4].lower()) for row in rows]))
 
     def batches(self, lengths: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """Grouped and random ones, whose rounds have about the same number of tokens.
+        """Return length-grouped batches for the Trainer and random ones for nlichain, with similar numbers of tokens.
 
-        A grouped round is evenly spaced batches of the order that the Trainer's length grouping gives the whole file.
-        Grouping a small sample by itself would pad more than a real epoch does, and so slow that baseline.
+        The Trainer's batches are picked evenly from those that its length grouping makes of the whole file. Grouping
+        only a small sample would pad more than a real epoch does, and would make the Trainer look slower than it is.
         """
         import torch
         from transformers.trainer_pt_utils import get_length_grouped_indices
 
-        draw, generator = np.random.default_rng(0), torch.Generator().manual_seed(0)
+        draw = np.random.default_rng(0)
+        generator = torch.Generator().manual_seed(0)
         order = np.array(get_length_grouped_indices(lengths.tolist(), BATCH, generator=generator))
         every = sorted(order[: len(order) // BATCH * BATCH].reshape(-1, BATCH), key=lambda rows: lengths[rows].max())
-        spaced = [every[int((at + 0.5) * len(every) / self.steps)] for at in reversed(range(self.steps))]
-        drawn, tokens = [], lengths[spaced].sum()
+        spaced = [every[int((step + 0.5) * len(every) / self.steps)] for step in reversed(range(self.steps))]
+        tokens = lengths[spaced].sum()
+        drawn = []
         for _ in range(self.rounds + 1):
             tries = (draw.choice(len(lengths), (self.steps, BATCH), replace=False) for _ in range(300))
             drawn += list(min(tries, key=lambda rows: abs(lengths[rows].sum() - tokens)))
@@ -72,7 +76,7 @@ class Case:
 
 
 def scoring(case: Case, classifier: Any, tick: Tick) -> None:
-    """Both sides sort by length."""
+    """Predict the first pairs in batches sorted by length, and call `tick` after each pass."""
     import torch
 
     from nlichain.trainables.models.prediction import SCORING_TOKENS
@@ -88,13 +92,14 @@ def scoring(case: Case, classifier: Any, tick: Tick) -> None:
 
 
 def trainer(case: Case, tick: Tick, allocator: bool) -> None:
-    """With its batches padded beforehand."""
+    """Train with the Hugging Face Trainer on batches that are padded in advance, and then predict."""
     import torch
 
     from nlichain.trainables.models.stock import Classifier
     from nlichain.trainables.training.devices import prepare_process
 
-    stock, (tokens, gold) = Classifier(case.network()), case.examples()
+    stock = Classifier(case.network())
+    tokens, gold = case.examples()
     if allocator:
         prepare_process(1)
     grouped, _ = case.batches(tokens.lengths)
@@ -106,14 +111,16 @@ def trainer(case: Case, tick: Tick, allocator: bool) -> None:
     scoring(case, stock, tick)
 
 
-def ours(case: Case, tick: Tick, _: bool) -> None:
-    """As a worker runs it."""
+def nlichain_loop(case: Case, tick: Tick, _: bool) -> None:
+    """Train with nlichain's step, set up as in a worker, and then predict."""
     from nlichain.trainables.hyperparameters import Hyperparameters
+    from nlichain.trainables.models.step import choose_step
     from nlichain.trainables.training import devices, stepper
 
     devices.prepare_process(1)
-    examples, accelerator = case.examples(), devices.new_accelerator(case.precision, False)
-    classifier = devices.choose_step(case.network(), "tuned", examples.tokens, examples.tokens)[0]
+    examples = case.examples()
+    accelerator = devices.new_accelerator(case.precision, False)
+    classifier = choose_step(case.network(), "tuned", examples.tokens, examples.tokens)[0]
     steps = stepper.Stepper(classifier, examples, accelerator, Hyperparameters(gpu.RATE, BATCH, 1, 1, 0, 0))
     classifier.begin_epoch(0)
     for rows in case.batches(examples.tokens.lengths)[1]:
@@ -132,9 +139,11 @@ def _serve(pipe: Any, loop: Callable[[Case, Tick, bool], None], case: Case, allo
 
 
 def turns(case: Case, allocator: bool) -> Iterator[list[float]]:
-    """The Trainer's seconds and ours, for each step and then for each pass of scoring."""
-    spawn, pipes, processes = multiprocessing.get_context("spawn"), [], []
-    for loop in (trainer, ours):
+    """Yield the Trainer's and nlichain's seconds for each training step, and then for each pass of prediction."""
+    spawn = multiprocessing.get_context("spawn")
+    pipes = []
+    processes = []
+    for loop in (trainer, nlichain_loop):
         near, far = spawn.Pipe()
         processes.append(spawn.Process(target=_serve, args=(far, loop, case, allocator), daemon=True))
         processes[-1].start()
@@ -154,11 +163,13 @@ def turns(case: Case, allocator: bool) -> Iterator[list[float]]:
 
 
 def matmul_rate(width: int, precision: str) -> float:
-    """The best FLOP/s of torch.mm on the feed-forward layer's shapes."""
+    """Return the highest FLOP/s of torch.mm on the feed-forward layer's shapes."""
     import torch
 
     dtype = torch.bfloat16 if precision == "bf16" else torch.float32
-    left, right, best = torch.randn(1280, width, dtype=dtype), torch.randn(width, 4 * width, dtype=dtype), float("inf")
+    left = torch.randn(1280, width, dtype=dtype)
+    right = torch.randn(width, 4 * width, dtype=dtype)
+    best = float("inf")
     for _ in range(16):
         began = time.perf_counter()
         torch.mm(left, right)
@@ -167,8 +178,12 @@ def matmul_rate(width: int, precision: str) -> float:
 
 
 def needed_flop(config: Any, tokens: int) -> float:
-    """What no step can avoid: real tokens through the dense layers, bar the last where only one token is read."""
-    width, inner = config.hidden_size, config.intermediate_size * (3 if config.model_type == "modernbert" else 2)
+    """Return the FLOPs that any training step needs to pass this many unpadded tokens through the linear layers.
+
+    The last layer is not counted if the head reads only the first token.
+    """
+    width = config.hidden_size
+    inner = config.intermediate_size * (3 if config.model_type == "modernbert" else 2)
     layers = config.num_hidden_layers - (getattr(config, "classifier_pooling", "cls") == "cls")
     return 6 * (4 * width + inner) * width * layers * tokens
 
@@ -176,18 +191,21 @@ def needed_flop(config: Any, tokens: int) -> float:
 def measure(case: Case, allocator: bool) -> list[str]:
     from transformers import AutoConfig
 
-    config, lengths, rates, seconds = AutoConfig.from_pretrained(case.model), case.examples().tokens.lengths, [], []
-    for at, both in enumerate(turns(case, allocator)):
+    config = AutoConfig.from_pretrained(case.model)
+    lengths = case.examples().tokens.lengths
+    rates = []
+    seconds = []
+    for index, both in enumerate(turns(case, allocator)):
         seconds.append(both)
-        if at % 5 == 0:
+        if index % 5 == 0:
             rates.append(matmul_rate(config.hidden_size, case.precision))
     trained = np.array(seconds[WARM_UP : -case.rounds - 1]).reshape(case.rounds, case.steps, 2).sum(1)
-    scored, ratios = np.array(seconds[-case.rounds :]), trained[:, 0] / trained[:, 1]
+    scored = np.array(seconds[-case.rounds :])
+    ratios = trained[:, 0] / trained[:, 1]
     flop = needed_flop(config, lengths[case.batches(lengths)[0][-case.steps :]].sum())
-    theirs, own = np.median(trained, 0)
     return [
         case.model.split("/")[-1],
-        *(f"{case.steps * BATCH / each:.1f} ({flop / each / median(rates):.0%})" for each in (theirs, own)),
+        *(f"{case.steps * BATCH / took:.1f} ({flop / took / median(rates):.0%})" for took in np.median(trained, 0)),
         f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})",
         f"{median(rates) / 1e9:.0f}",
         f"{SCORED / np.median(scored[:, 1]):.0f}",
@@ -196,7 +214,10 @@ def measure(case: Case, allocator: bool) -> list[str]:
 
 
 def errors(case: Case) -> list[str]:
-    """The packed step against the stock one on the real weights, in fp32, on pairs that pass every window."""
+    """Compare the padding-free step with the stock step on real weights in fp32, and return a row of the table.
+
+    The longest pairs exceed the windows of relative and of local attention.
+    """
     import torch
     from transformers import AutoTokenizer
 
@@ -204,19 +225,21 @@ def errors(case: Case) -> list[str]:
     from nlichain.trainables.models.stock import Classifier
 
     words = (DATA / "snli_cad/dev.tsv").read_text("utf-8").split()
-    texts = [(" ".join(words[at : 2 * at]), " ".join(words[: at // 8])) for at in (0, 1, 9, 30, 70, 120, 400)]
-    tokens, rows = tokenize(AutoTokenizer.from_pretrained(case.model), texts, 512), np.arange(len(texts))
-    network, found = case.network().eval(), []
+    texts = [(" ".join(words[size : 2 * size]), " ".join(words[: size // 8])) for size in (0, 1, 9, 30, 70, 120, 400)]
+    tokens = tokenize(AutoTokenizer.from_pretrained(case.model), texts, 512)
+    rows = np.arange(len(texts))
+    network = case.network().eval()
+    results = []
     for classifier in (Packed(network), Classifier(network)):
         logits = classifier.logits(tokens, rows)
         loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(rows % 3))
         gradients = torch.autograd.grad(loss, list(network.parameters()), materialize_grads=True)
-        found.append((logits.detach(), torch.cat([each.ravel() for each in gradients])))
-    relative = [float((own - stock).norm() / stock.norm()) for own, stock in zip(*found, strict=True)]
+        results.append((logits.detach(), torch.cat([gradient.ravel() for gradient in gradients])))
+    relative = [float((packed - stock).norm() / stock.norm()) for packed, stock in zip(*results, strict=True)]
     if not max(relative) < 1e-3:
-        sys.exit(f"The packed step is wrong on {case.model}: relative errors {relative}")
+        sys.exit(f"The padding-free step is wrong on {case.model}. Its relative errors are {relative}.")
     span = f"{tokens.lengths.min()} to {tokens.lengths.max()}"
-    return [case.model.split("/")[-1], span, *(f"{each:.0e}" for each in relative)]
+    return [case.model.split("/")[-1], span, *(f"{error:.0e}" for error in relative)]
 
 
 def main() -> None:
@@ -225,23 +248,26 @@ def main() -> None:
         return
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+")
-    parser.add_argument("--batches", type=int, default=10, help=f"in a round; at least {WARM_UP}")
+    parser.add_argument(
+        "--batches", type=int, default=10, help=f"Run this many batches in a round, at least {WARM_UP}."
+    )
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--precision", choices=("bf16", "fp32"), help="default: bf16 where the CPU has it")
-    parser.add_argument("--same-allocator", action="store_true", help="give the Trainer a worker's malloc settings")
-    parser.add_argument("--check", action="store_true", help="compare logits and gradients, and time nothing")
+    parser.add_argument("--precision", choices=("bf16", "fp32"), help="The default is bf16 if the CPU supports it.")
+    parser.add_argument("--same-allocator", action="store_true", help="Give the Trainer nlichain's malloc settings.")
+    parser.add_argument("--check", action="store_true", help="Compare logits and gradients, and time nothing.")
     arguments = parser.parse_args()
     keep_private()
     require_data()
     if arguments.check:
-        found = [errors(Case(model, "fp32", 0, 0)) for model in arguments.models or (*MODELS, XLM_R)]
-        table("Relative error of the packed step", ["Encoder", "Tokens", "Logits", "Gradients"], found)
+        results = [errors(Case(model, "fp32", 0, 0)) for model in arguments.models or (*MODELS, XLM_R)]
+        table("Relative error of the padding-free step", ["Encoder", "Tokens", "Logits", "Gradients"], results)
         return
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     os.environ["OMP_NUM_THREADS"] = "1"
     from nlichain.trainables.training.devices import cpu_has_bf16
 
-    precision, lines = arguments.precision or ("bf16" if cpu_has_bf16() else "fp32"), []
+    precision = arguments.precision or ("bf16" if cpu_has_bf16() else "fp32")
+    lines = []
     for model in arguments.models or MODELS:
         lines.append(measure(Case(model, precision, arguments.batches, arguments.rounds), arguments.same_allocator))
         print(*lines[-1], sep=" | ", file=sys.stderr)

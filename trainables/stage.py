@@ -1,4 +1,7 @@
-"""What a stage is, what names it, and what it leaves behind. Imports no torch."""
+"""Define a stage (one fine-tuning run), the key that identifies it, and the results that it keeps in the store.
+
+This module does not import torch.
+"""
 
 import io
 import json
@@ -15,95 +18,103 @@ from nlichain.trainables.common.metrics import Metric, from_counts
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
 
-# Raise this when a change to training gives other results from the same settings.
+# Increase this when a change to the training code gives different results from the same settings.
 TRAINING_VERSION = 1
-# Format 1's fields. Nothing is ever added here.
+# These fields are in every stage's key. Any other field is in it only when it differs from its default, so that adding
+# a field changes no existing key. For the same reason, never change this set.
 _ALWAYS_HASHED = {
     *("encoder", "parent", "train", "validation", "labels", "validation_labels", "settings"),
     *("learning_rate", "batch_size", "max_epochs", "patience", "max_length", "seed"),
     *("metric", "precision", "step", "min_steps"),
 }
+# The names that these fields have inside the key.
 _HASHED_AS = {"validation": "stop", "validation_labels": "stop_labels"}
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """A checkpoint at one revision, as the store holds it."""
+    """The description of one revision of a pretrained checkpoint that has been imported into the store."""
 
     name: str
     key: str  # a hash of its files, its casing and its version
-    commit: str | None  # on the hub
-    tokenizer: str  # a hash; encoders that share it share tokens
-    family: str
-    tunable: bool  # whether the padding-free step covers it on every device. If not, its stages' keys say `stock`
+    commit: str | None  # its commit on the Hugging Face Hub, or None for a local folder
+    tokenizer: str  # a hash of its tokenizer files. Encoders with the same hash share tokenized data.
+    family: str  # the `model_type` of its config
+    tunable: bool  # whether the padding-free step supports it on every device. If not, its stages' keys say `stock`.
     lowercase: bool
     parameters: int
-    positions: int  # the most tokens that it takes
+    positions: int  # the length in tokens of the longest input that it accepts
     licence: str | None
-    head: tuple[str, ...] | None = None  # what its classifier's outputs mean, if it names them; None if unrecorded
-    version: int = 1  # of the stored layout: 1 is the body alone, and 2 adds the pooler and a named head
-    trained_on: tuple[str, ...] = ()  # the labelled sets that it is known to have seen
-    packed_on_cpu: bool = False  # whether the padding-free step covers it on a CPU, even if not on a GPU
-    seed_name: str = ""  # what trials' seeds hash for it: its name on the hub, or for a folder its `key`
+    head: tuple[str, ...] | None = None  # its head's labels; empty if it has no head with named labels; None if unknown
+    version: int = 1  # which weights are stored: 1 is the base model, and 2 adds other pretrained layers and the head
+    trained_on: tuple[str, ...] = ()  # the NLI datasets that it is known to have been trained on
+    packed_on_cpu: bool = False  # whether the padding-free step supports it on a CPU, even if not on a GPU
+    seed_name: str = ""  # what trials' seeds are derived from: its name on the Hub, or its `key` for a local folder
 
 
 @dataclass(frozen=True)
 class Stage:
-    """Everything that determines one fine-tuning. A field added later needs the default that trains as before."""
+    """Everything that determines the result of one fine-tuning run.
 
-    encoder: str
-    parent: str | None
-    train: str  # hashes of the cleaned pairs
-    validation: str
+    A new field needs a default that leaves training unchanged, because the key omits it while it has that default.
+    """
+
+    encoder: str  # the encoder's key
+    parent: str | None  # the key of the stage whose weights it starts from, or None to start from the encoder
+    train: str  # a hash of the preprocessed training pairs
+    validation: str  # a hash of the preprocessed validation pairs
     labels: tuple[str, ...]
     validation_labels: tuple[str, ...]
     settings: Hyperparameters
-    keep_head: bool = False  # start from the encoder's or the parent's head, where its labels fit
-    keep_last: bool = False  # run every epoch and keep the last, so that the validation pairs choose nothing
+    keep_head: bool = False  # Start from the encoder's or the parent's head, if its labels map onto `labels`.
+    keep_last: bool = False  # Run every epoch and keep the last, so that validation scores influence nothing.
 
     @property
     def is_zero_shot(self) -> bool:
-        """Whether it trains nothing, and only scores the head that it finds."""
+        """Return whether the stage trains nothing, and only evaluates the checkpoint with its existing head."""
         return self.keep_head and self.settings.max_epochs == 0
 
     @cached_property
     def key(self) -> str:
+        """Return the hash that identifies this stage in the store."""
         return digest({"version": TRAINING_VERSION, **_hashed(self)})
 
 
 def _hashed(record: Any) -> dict[str, Any]:
-    """A field that came after format 1 is left out while it has its default, so that stored stages keep their keys."""
-    values = {each: getattr(record, each.name) for each in fields(record)}
+    """Return the fields of a dataclass that go into a stage's key: `_ALWAYS_HASHED`, and any not at its default."""
+    values = {spec: getattr(record, spec.name) for spec in fields(record)}
     return {
-        _HASHED_AS.get(each.name, each.name): _hashed(value) if is_dataclass(value) else value
-        for each, value in values.items()
-        if each.name in _ALWAYS_HASHED or value != each.default
+        _HASHED_AS.get(spec.name, spec.name): _hashed(value) if is_dataclass(value) else value
+        for spec, value in values.items()
+        if spec.name in _ALWAYS_HASHED or value != spec.default
     }
 
 
 @dataclass(frozen=True)
 class Job:
-    """A stage, and where and how it runs. Holds no text."""
+    """A request to run a stage: the stage, its stores and its resources. It contains none of the pairs' text."""
 
     stage: Stage
-    store: str  # for this stage
-    cache: str  # for its parent and its encoder
-    tokenizer: str = ""
-    predict: Mapping[str, str] = field(default_factory=dict)  # a set's name -> the hash of its text
-    cpus: float = 1
-    gpus: float = 0
+    store: str  # the URL of the store that this stage is written to
+    cache: str  # the URL of the store that holds its parent and its encoder
+    tokenizer: str = ""  # the encoder's `tokenizer` hash
+    predict: Mapping[str, str] = field(default_factory=dict)  # for each split to predict, its name and its text's hash
+    cpus: float = 1  # for each worker
+    gpus: float = 0  # for each worker
     workers: int = 1
-    threads: int = 1  # of each worker, fixed when the stage starts
-    step: Step | None = None  # the one to run, where that is not the one in the stage's key
+    threads: int = 1  # each worker's number of torch threads, for the whole stage
+    step: Step | None = None  # overrides `stage.settings.step` without changing the stage's key
 
 
 @dataclass(frozen=True)
 class Epoch:
-    loss: float
+    """The training loss, validation scores and cost of one epoch."""
+
+    loss: float  # the mean over the training pairs, or over the validation pairs in a zero-shot stage
     score: float  # the study's metric on the validation pairs
     accuracy: float
-    seconds: float  # training alone, without scoring and saving
-    pairs: int
+    seconds: float  # the training time, without validation and saving
+    pairs: int  # the number of pairs trained on, repeats included
 
 
 @dataclass(frozen=True)
@@ -121,58 +132,67 @@ class Speed:
 
 @dataclass(frozen=True)
 class Tally:
-    """A fold's score as counts. Folds add up to the score on all their pairs, which the mean of their F1s is not."""
+    """The counts of correct, predicted and actual pairs for each label, from which a fold's score is computed.
+
+    Summing the counts of several folds gives the score on all their pairs. Averaging their macro-F1 scores would not.
+    """
 
     metric: Metric
     counts: tuple[tuple[int, ...], ...]  # [(correct, predicted, actual), labels]
 
     @property
     def pairs(self) -> int:
+        """Return the number of pairs that were counted."""
         return sum(self.counts[2])
 
     def score(self, metric: Metric | None = None) -> float:
+        """Compute `metric` from the counts, or the tally's own metric if none is given."""
         return float(from_counts(metric or self.metric, *np.array(self.counts)))
 
     @classmethod
     def of(cls, metric: Metric, counts: np.ndarray) -> "Tally":
+        """Build a tally from a [3, labels] array of counts, as `label_counts` returns it."""
         return cls(metric, tuple(map(tuple, counts.tolist())))
 
     @classmethod
     def total(cls, tallies: Sequence["Tally"]) -> "Tally":
+        """Return the sum of the tallies of several folds."""
         return cls.of(tallies[0].metric, np.sum([tally.counts for tally in tallies], axis=0))
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A stage so far."""
+    """The results of a stage up to its latest epoch, and how it was run."""
 
     epochs: tuple[Epoch, ...] = ()
     done: bool = False
     precision: str = ""
     step: str = ""
     workers: int = 1
-    one_label: bool = False  # the best epoch predicts the same label for every pair
-    seconds_per_pair: float = 0.0  # at inference
+    one_label: bool = False  # whether the kept epoch predicts the same label for every validation pair
+    seconds_per_pair: float = 0.0  # the inference time on one worker
     warnings: tuple[str, ...] = ()
-    tally: Tally | None = None  # of the last epoch, in a stage that keeps that one
+    tally: Tally | None = None  # the last epoch's counts if the stage has `keep_last`, and otherwise None
 
     @property
     def best_index(self) -> int:
-        """Of the epoch that is kept."""
+        """Return the index of the epoch whose weights are kept: the last with `keep_last`, or else the best-scoring."""
         return len(self.epochs) - 1 if self.tally else self.peak_index
 
     @property
     def peak_index(self) -> int:
+        """Return the index of the first epoch with the highest validation score."""
         return max(range(len(self.epochs)), key=lambda index: self.epochs[index].score)
 
     @property
     def best(self) -> Epoch:
+        """Return the epoch whose weights are kept."""
         return self.epochs[self.best_index]
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Outcome":
         epochs = tuple(Epoch(**epoch) for epoch in value["epochs"])
-        tally = (own := value.get("tally")) and Tally.of(own["metric"], np.array(own["counts"]))
+        tally = Tally.of(value["tally"]["metric"], np.array(value["tally"]["counts"])) if value.get("tally") else None
         return replace(cls(**value), epochs=epochs, warnings=tuple(value["warnings"]), tally=tally)
 
     def to_json(self) -> dict[str, Any]:
@@ -180,32 +200,35 @@ class Outcome:
 
 
 def mean_outcome(outcomes: Sequence[Outcome]) -> Outcome:
-    """Stages that train side by side, as one: mean scores and summed costs, over the epochs that all have reached.
+    """Combine the outcomes of a trial's parallel stages, such as its folds, into one outcome.
 
-    Once they are done, folds are scored on their held-out pairs together.
+    For each epoch that all have reached, scores are averaged and costs are summed. Once all folds are done, the last
+    epoch's scores are computed on their held-out pairs pooled together.
     """
     if len(outcomes) <= 1:
         return outcomes[0] if outcomes else Outcome()
     epochs = [
         Epoch(
-            loss=fmean(epoch.loss for epoch in alike),
-            score=fmean(epoch.score for epoch in alike),
-            accuracy=fmean(epoch.accuracy for epoch in alike),
-            seconds=sum(epoch.seconds for epoch in alike),
-            pairs=sum(epoch.pairs for epoch in alike),
+            loss=fmean(epoch.loss for epoch in same_epoch),
+            score=fmean(epoch.score for epoch in same_epoch),
+            accuracy=fmean(epoch.accuracy for epoch in same_epoch),
+            seconds=sum(epoch.seconds for epoch in same_epoch),
+            pairs=sum(epoch.pairs for epoch in same_epoch),
         )
-        for alike in zip(*(outcome.epochs for outcome in outcomes), strict=False)
+        for same_epoch in zip(*(outcome.epochs for outcome in outcomes), strict=False)
     ]
-    done, tallies = all(outcome.done for outcome in outcomes), [each.tally for each in outcomes if each.tally]
+    done = all(outcome.done for outcome in outcomes)
+    tallies = [outcome.tally for outcome in outcomes if outcome.tally]
     tally = Tally.total(tallies) if tallies else None
     if tally and done:
         epochs[-1] = replace(epochs[-1], score=tally.score(), accuracy=tally.score("accuracy"))
+    one_label = [outcome.one_label for outcome in outcomes]
     return replace(
         outcomes[0],
         epochs=tuple(epochs),
         done=done,
         tally=tally,
-        one_label=(all if tally else any)(outcome.one_label for outcome in outcomes),
+        one_label=all(one_label) if tally else any(one_label),
         seconds_per_pair=sum(outcome.seconds_per_pair for outcome in outcomes),
         warnings=tuple(dict.fromkeys(warning for outcome in outcomes for warning in outcome.warnings)),
     )
@@ -213,51 +236,63 @@ def mean_outcome(outcomes: Sequence[Outcome]) -> Outcome:
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a stage stopped short.
+    """The reason why a stage stopped before it finished.
 
-    `diverged` and `memory` are the settings' fault, and `error` is not known to be. `lost` and `preempted` are
-    retried, and so is `damaged` once its entry is made again. `store` stops the run.
+    The kinds `diverged` and `memory` are caused by the stage's hyperparameters, and `error` has an unknown cause.
+    A stage that was `lost` or `preempted` is retried. One that found a `damaged` store entry is retried after the entry
+    is rebuilt. The kind `store` means that the store cannot be used, and it stops the whole run.
     """
 
     kind: Literal["diverged", "memory", "error", "lost", "preempted", "damaged", "store"]
     reason: str
-    entry: str | None = None  # of the store, where that is damaged
+    entry: str | None = None  # the damaged store entry, if the kind is `damaged`
 
 
 def stage_entry(key: str, part: str) -> str:
-    """`part` is `result`, `weights`, `snapshots/<epoch>` or a `predictions_part`."""
+    """Return the name of the store entry that holds one part of the stage with this key.
+
+    `part` is `result`, `weights`, `snapshots/<epoch>`, or a name that `predictions_part` returned.
+    """
     return f"stages/{key}/{part}"
 
 
 def predictions_part(name: str, text: str) -> str:
-    """Where a stage keeps its probabilities on the set with this name and this hash of its text."""
+    """Return the name under which a stage stores its probabilities for the split `name`, whose text has hash `text`."""
     return f"{name}-{text}"
 
 
 def encoder_entry(key: str, part: Literal["weights", "tokenizer"]) -> str:
+    """Return the name of the store entry that holds the weights or the tokenizer of the encoder with this key."""
     return f"encoders/{key}/{part}"
 
 
 def array_bytes(array: np.ndarray) -> bytes:
+    """Serialize an array in NumPy's .npy format."""
     stream = io.BytesIO()
     np.save(stream, array, allow_pickle=False)
     return stream.getvalue()
 
 
 def load_outcome(store: Store, key: str) -> Outcome:
+    """Read the outcome of the finished stage with this key from the store."""
     return Outcome.from_json(json.loads(store.load(stage_entry(key, "result"))["outcome.json"]))
 
 
 def load_probabilities(store: Store, key: str, part: str) -> np.ndarray:
+    """Read a stage's [pairs, labels] probabilities from the store.
+
+    `part` is `result` for the validation pairs, or a name that `predictions_part` returned for another split.
+    """
     return np.load(io.BytesIO(store.load(stage_entry(key, part))["probabilities.npy"]))
 
 
 def is_trained(store: Store, key: str) -> bool:
+    """Return whether the store has both an intact result and the weights of the stage with this key."""
     return store.intact(stage_entry(key, "result")) and store.has(stage_entry(key, "weights"))
 
 
 def forget(store: Store, key: str) -> None:
-    """Remove a stage, its result first, so that it no longer counts as trained."""
+    """Delete a stage from the store. Its result goes first, so that a half-deleted stage does not count as trained."""
     store.discard(stage_entry(key, "result"))
     store.discard(stage_entry(key, "weights"))
     store.remove(f"stages/{key}")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from nlichain.trainables.models import memory
 from nlichain.trainables.models.packed import kernels
 from nlichain.trainables.models.packed.families import post_norm
 from nlichain.trainables.training import devices
@@ -18,7 +19,7 @@ def script(monkeypatch):
     # A process of its own would spend ten seconds on imports.
     monkeypatch.setattr(module, "ProcessPoolExecutor", lambda count, _: ThreadPoolExecutor(count))
     monkeypatch.setattr(devices, "prepare_process", lambda _: None)
-    monkeypatch.setattr(devices, "free_memory", lambda: None)
+    monkeypatch.setattr(memory, "free_memory", lambda: None)
     return module
 
 
@@ -27,12 +28,12 @@ def test_it_fills_its_tables_at_toy_size(script, capsys):
     rows = {row[0]: row[1:] for row in (line[2:-2].split(" | ") for line in capsys.readouterr().out.splitlines())}
     assert rows["toy"][-1] == "yes"
     assert rows["tuned Trainer"][1] == "1.00"
-    assert float(rows["packed step"][1]) > 0
+    assert float(rows["padding-free step"][1]) > 0
     assert [float(cell) > 0 for cell in rows["1"]] == [True] * 4
 
 
 def test_it_fails_on_a_wrong_packed_step(script, monkeypatch):
     monkeypatch.setattr(post_norm, "linear", lambda *arguments: 1.5 * kernels.linear(*arguments))
     monkeypatch.setattr(script, "alone", lambda *_: None)
-    with pytest.raises(SystemExit, match="packed step is wrong"):
+    with pytest.raises(SystemExit, match="padding-free step is wrong"):
         script.main([*TOY, "--trials"])

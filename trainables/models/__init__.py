@@ -1,1 +1,1 @@
-"""Encoders: fetching, loading, tokenising and the forward pass."""
+"""This package downloads and loads encoders, tokenizes pairs, and runs the forward pass."""

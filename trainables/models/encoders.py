@@ -1,9 +1,13 @@
-"""Checkpoints in any layout become one layout in the store, and models are built from that."""
+"""Convert a checkpoint to the files that the store keeps, and build a model from those files.
+
+An encoder's `version` says which of the checkpoint's weights are stored. Version 1 holds only the base model. Version 2
+also holds the pretrained layers outside the base model, such as DeBERTa's pooler, and a head whose labels have names.
+"""
 
 import json
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +18,17 @@ from transformers.initialization import no_init_weights
 
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.hashing import digest
-from nlichain.trainables.models.heads import head_meanings, head_prefixes
+from nlichain.trainables.models.heads import head_meanings, head_prefixes, label_settings
 from nlichain.trainables.models.hub import encoder_key, stated_licence
 from nlichain.trainables.models.packed.families import is_packable
 from nlichain.trainables.models.provenance import training_sets
 from nlichain.trainables.stage import Encoder
 
-Files = dict[str, bytes]
+Files = dict[str, bytes]  # the content of each file, by its name
 Model = Any  # a Transformers model with a sequence-classification head
+
+# The keys of config.json that describe a model's labels, task and origin, and have no effect on the encoder itself.
+LABEL_SETTINGS = ("_name_or_path", "architectures", "id2label", "label2id", "problem_type")
 
 
 def import_encoder(
@@ -32,69 +39,92 @@ def import_encoder(
     with_head: bool = False,
     version: int | None = None,
 ) -> tuple[Encoder, Files, Files]:
-    """Load a checkpoint, prove that it is usable, and return it with its weight files and its tokenizer files.
+    """Load a checkpoint, check that it is usable, and convert it to the files that the store keeps.
 
-    With no `version` it gets the lowest that holds all that is wanted of it, so that cached stages keep their keys.
+    Args:
+        name: The encoder's name in the study.
+        folder: The local folder that holds the checkpoint.
+        commit: The checkpoint's commit on the Hugging Face Hub, or None if the user gave a folder.
+        lowercase: Whether the tokenizer must lower-case text. With None, the checkpoint's files decide.
+        with_head: Whether the study wants the checkpoint's classification head.
+        version: Which weights to store: 1 or 2. None chooses 1 unless something that is wanted needs 2. The version is
+            part of the encoder's key, so studies share cached stages only if they choose the same one.
+
+    Returns:
+        The encoder's record, its config and weight files, and its tokenizer files.
+
+    Raises:
+        InputError: The checkpoint is incomplete, or Transformers cannot load it.
     """
     transformers.logging.disable_progress_bar()
     try:
         config = _read_config(folder)
-        vars(config).pop("nlichain_version", None)  # a member of an export can be an encoder
+        vars(config).pop("nlichain_version", None)  # An exported model has this key, and can be used as an encoder.
         tokenizer = _read_tokenizer(folder, config, lowercase)
         model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
             folder, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
         )
-        body = f"{model.base_model_prefix}."
-        absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-        if lost := sorted(key for key in absent if key.startswith(body) and ".pooler." not in key):
-            raise ValueError(f"{len(lost)} of its weights are missing or have the wrong shape, such as {lost[0]}")
+        base_prefix = f"{model.base_model_prefix}."
+        not_loaded = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+        if missing := sorted(key for key in not_loaded if key.startswith(base_prefix) and ".pooler." not in key):
+            raise ValueError(f"{len(missing)} of its weights are missing or have the wrong shape, such as {missing[0]}")
         if len(tokenizer) > model.get_input_embeddings().num_embeddings:
-            raise ValueError("its tokenizer has more entries than its embedding table")
-        of_head = head_prefixes(model)
-    except Exception as error:  # Transformers raises nearly every kind for a broken checkpoint
+            raise ValueError("its tokenizer has more tokens than its embedding table has rows")
+        prefixes_of_head = head_prefixes(model)
+    except Exception as error:  # Transformers raises exceptions of nearly every type for a broken checkpoint.
         raise InputError(
-            f"Encoder {name}: cannot be loaded: {first_line(error)}. "
-            "Name a Hugging Face encoder with its config, weights and vocabulary."
+            f"The encoder {name} cannot be loaded: {first_line(error)}. "
+            "Give the name or folder of a Hugging Face encoder that has its config, weights and tokenizer files."
         ) from None
-    head = () if absent else head_meanings(config)
-    weights = {key: value for key, value in model.state_dict().items() if key not in absent}
+    head = () if not_loaded else head_meanings(config)
+    weights = {key: value for key, value in model.state_dict().items() if key not in not_loaded}
     if version is None:
-        beside_body = any(not key.startswith((body, *of_head)) for key in weights)
-        version = 2 if beside_body or (with_head and head) or config.model_type == "xlnet" else 1
+        has_other_layers = any(not key.startswith((base_prefix, *prefixes_of_head)) for key in weights)
+        version = 2 if has_other_layers or (with_head and head) or config.model_type == "xlnet" else 1
     if version == 1:
-        weights = {key: value for key, value in weights.items() if key.startswith(body)}
+        weights = {key: value for key, value in weights.items() if key.startswith(base_prefix)}
     else:
         config.nlichain_version = version
-        weights = {key: value for key, value in weights.items() if head or not key.startswith(of_head)}
-    if reads_as_xlnet(config) and not head:  # a trained head is read as its own tokenizer reads it
+        weights = {key: value for key, value in weights.items() if head or not key.startswith(prefixes_of_head)}
+    if uses_xlnet_inputs(config) and not head:  # A trained head keeps the inputs that its own tokenizer produces.
         tokenizer.init_kwargs["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
         tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"]
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer.save_pretrained(scratch)
-        vocabulary = {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
-    lowers = tokenizer.tokenize("The Patient") == tokenizer.tokenize("the patient")
-    embeddings = getattr(model.base_model, "embeddings", None)
-    reserved = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)  # RoBERTa starts at 2
-    key = encoder_key(folder, lowers, version)
+        tokenizer_files = {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
+    key = encoder_key(folder, _lowercases(tokenizer), version)
     encoder = Encoder(
         name=name,
         key=key,
         commit=commit,
-        tokenizer=digest({file: data.decode("latin-1") for file, data in vocabulary.items()}),
+        tokenizer=digest({file: data.decode("latin-1") for file, data in tokenizer_files.items()}),
         family=config.model_type,
         tunable=is_packable(config, on_gpu=True),
         packed_on_cpu=is_packable(config),
         seed_name=name if commit else key,
-        lowercase=lowers,
+        lowercase=_lowercases(tokenizer),
         parameters=model.num_parameters(),
-        positions=max(getattr(config, "max_position_embeddings", 0), 0) - (0 if reserved is None else reserved + 1)
-        or 512,
+        positions=_max_tokens(model),
         licence=stated_licence(folder),
         head=head,
         version=version,
         trained_on=training_sets(name, folder),
     )
-    return encoder, model_files(config, weights, head if version > 1 else ()), vocabulary
+    return encoder, model_files(config, weights, head if version > 1 else ()), tokenizer_files
+
+
+def _lowercases(tokenizer: Any) -> bool:
+    return tokenizer.tokenize("The Patient") == tokenizer.tokenize("the patient")
+
+
+def _max_tokens(model: Model) -> int:
+    """Return the length in tokens of the longest input that the model accepts, or 512 if its config sets no limit."""
+    positions = max(getattr(model.config, "max_position_embeddings", 0), 0)
+    embeddings = getattr(model.base_model, "embeddings", None)
+    padding_index = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
+    if padding_index is not None:  # RoBERTa's positions start after its padding index.
+        positions -= padding_index + 1
+    return positions or 512
 
 
 def _read_config(folder: Path) -> Any:
@@ -105,52 +135,51 @@ def _read_config(folder: Path) -> Any:
     if "model_type" in settings:
         return transformers.AutoConfig.from_pretrained(path)
     if not (folder / "vocab.txt").exists():
-        raise ValueError("its config.json has no model_type, and it has no vocab.txt as an early BERT would")
-    return transformers.BertConfig.from_dict(settings)  # BioBERT, SciBERT and ClinicalBERT predate model_type
+        raise ValueError("its config.json has no model_type, and there is no vocab.txt to show that it is a BERT model")
+    return transformers.BertConfig.from_dict(settings)  # BioBERT, SciBERT and ClinicalBERT have no model_type.
 
 
 def _read_tokenizer(folder: Path, config: Any, lowercase: bool | None) -> Any:
-    settings, pieces = folder / "tokenizer_config.json", folder / "vocab.txt"
-    declared = settings.exists() and "do_lower_case" in json.loads(settings.read_bytes())
-    if lowercase is None and not declared and pieces.exists():
-        # With no setting Transformers lower-cases, which ruins a cased vocabulary without a word.
-        words = [word for word in pieces.read_text(encoding="utf-8").split() if not word.startswith("[")]
+    """Load a checkpoint's tokenizer with the right casing, and ensure that it and `config` have a padding token."""
+    settings_file = folder / "tokenizer_config.json"
+    vocabulary_file = folder / "vocab.txt"
+    declares_casing = settings_file.exists() and "do_lower_case" in json.loads(settings_file.read_bytes())
+    if lowercase is None and not declares_casing and vocabulary_file.exists():
+        # Without this setting Transformers silently lower-cases the text, which is wrong for a cased vocabulary.
+        words = [word for word in vocabulary_file.read_text(encoding="utf-8").split() if not word.startswith("[")]
         lowercase = sum(word != word.lower() for word in words) < 0.02 * len(words)
     options = {} if lowercase is None else {"do_lower_case": lowercase}
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, **options)
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
-        raise ValueError("it has no vocabulary, so every word would read as unknown")
+        raise ValueError("it has no vocabulary, so every word would become the unknown token")
     if tokenizer.pad_token_id is None:
         if tokenizer.eos_token is None:
-            raise ValueError("its tokenizer has no padding token, and no end token to pad with")
-        tokenizer.pad_token = tokenizer.eos_token  # as decoders do
-    if lowercase and tokenizer.tokenize("The Patient") != tokenizer.tokenize("the patient"):
-        raise ValueError("its tokenizer cannot lower-case; remove `lowercase: true`")
+            raise ValueError("its tokenizer has no padding token, and no end-of-sequence token to use as one")
+        tokenizer.pad_token = tokenizer.eos_token  # This is the convention for decoder models.
+    if lowercase and not _lowercases(tokenizer):
+        raise ValueError("its tokenizer cannot lower-case text, so remove `lowercase: true` from the study file")
     if getattr(config, "pad_token_id", None) in (None, -1):
         config.pad_token_id = tokenizer.pad_token_id
     return tokenizer
 
 
-@contextmanager
-def unpacked(files: Mapping[str, bytes]) -> Iterator[str]:
+def load_tokenizer(files: Mapping[str, bytes]) -> Any:
+    """Build a Transformers tokenizer from the contents of its files."""
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in files.items():
             Path(scratch, name).write_bytes(data)
-        yield scratch
-
-
-def load_tokenizer(files: Mapping[str, bytes]) -> Any:
-    with unpacked(files) as folder:
-        return transformers.AutoTokenizer.from_pretrained(folder)
+        return transformers.AutoTokenizer.from_pretrained(scratch)
 
 
 def model_files(config: Any, weights: Mapping[str, torch.Tensor], labels: Sequence[str]) -> Files:
-    """A checkpoint in the standard layout. `labels` is empty for an encoder with no head."""
-    settings = config.to_dict() | {"dtype": "float32", "nlichain_labels": list(labels)}
-    for key in ("_name_or_path", "architectures", "id2label", "label2id", "problem_type"):
-        settings.pop(key, None)
+    """Serialize a model as the contents of config.json and model.safetensors.
+
+    `labels` names the outputs of the head in order. It is empty if `weights` holds no head.
+    """
+    settings = {name: value for name, value in config.to_dict().items() if name not in LABEL_SETTINGS}
+    settings |= {"dtype": "float32", "nlichain_labels": list(labels)}
     if labels:
-        settings |= {"id2label": dict(enumerate(labels)), "label2id": {name: at for at, name in enumerate(labels)}}
+        settings |= label_settings(labels)
     tensors = {key: value.detach().to("cpu", copy=True).contiguous() for key, value in weights.items()}
     return {
         "config.json": json.dumps(settings, indent=1).encode(),
@@ -159,37 +188,46 @@ def model_files(config: Any, weights: Mapping[str, torch.Tensor], labels: Sequen
 
 
 def stored_labels(files: Mapping[str, bytes]) -> tuple[str, ...]:
-    """What the outputs of the head in `files` mean. Empty where they hold none."""
+    """Return the label of each output of a stored model's head, or an empty tuple if the model has no head."""
     return tuple(json.loads(files["config.json"])["nlichain_labels"])
 
 
-def stored_version(config: Any) -> int:
-    """The `Encoder.version` that a model descends from."""
+def _encoder_version(config: Any) -> int:
+    """Return the `Encoder.version` of the encoder that a stored model was trained from."""
     return getattr(config, "nlichain_version", 1)
 
 
-def reads_as_xlnet(config: Any) -> bool:
-    """Padded on the left, and with segments. Models of version 1 were trained without either, and stay so."""
-    return config.model_type == "xlnet" and stored_version(config) > 1
+def uses_xlnet_inputs(config: Any) -> bool:
+    """Return whether the model is an XLNet that takes left padding and segment ids.
+
+    An XLNet stored as encoder version 1 takes right padding and no segment ids, because that is how it is trained.
+    """
+    return config.model_type == "xlnet" and _encoder_version(config) > 1
 
 
 def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None, fresh_head: bool = False) -> Model:
-    """The model in `files`. Its head starts from torch's seed if it has other labels, or if a fresh one is wanted."""
+    """Build an fp32 Transformers classifier on the CPU from stored files.
+
+    Args:
+        files: The contents of config.json and model.safetensors, as `model_files` returns them.
+        labels: The labels that the model must have, or None for the stored ones. If they differ from the stored ones,
+            the head is initialised from torch's global random state.
+        fresh_head: Whether to initialise a new head even if the stored head has these labels.
+    """
     settings = json.loads(files["config.json"])
-    own = settings.pop("nlichain_labels")
-    labels = list(own if labels is None else labels)
-    settings |= {"id2label": dict(enumerate(labels)), "label2id": {name: at for at, name in enumerate(labels)}}
-    config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings)
-    whole = own == labels and not fresh_head
-    # A fresh head follows the whole body's draws from the seed, so those can be skipped only where there is none.
-    with no_init_weights() if whole else nullcontext():
+    labels_in_files = settings.pop("nlichain_labels")
+    labels = list(labels_in_files if labels is None else labels)
+    config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings | label_settings(labels))
+    keeps_head = labels_in_files == labels and not fresh_head
+    # A new head is drawn after all other weights, so skipping their initialisation would change the head.
+    with no_init_weights() if keeps_head else nullcontext():
         model = transformers.AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
     model.tie_weights()
     weights = safetensors.torch.load(files["model.safetensors"])
-    if not whole and stored_version(config) == 1:
+    if not keeps_head and _encoder_version(config) == 1:
         weights = {key: value for key, value in weights.items() if key.startswith(f"{model.base_model_prefix}.")}
-    elif not whole:
-        of_head = head_prefixes(model)
-        weights = {key: value for key, value in weights.items() if not key.startswith(of_head)}
-    model.load_state_dict(weights, strict=whole)
+    elif not keeps_head:
+        prefixes_of_head = head_prefixes(model)
+        weights = {key: value for key, value in weights.items() if not key.startswith(prefixes_of_head)}
+    model.load_state_dict(weights, strict=keeps_head)
     return model

@@ -1,4 +1,4 @@
-"""A checkpoint's own classifier: which weights it is, what its outputs mean, and how it serves other labels."""
+"""Find a checkpoint's classification head, read its labels, and adapt it to another set of labels."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,13 +9,14 @@ from torch import Tensor, nn
 
 from nlichain.trainables.data.labels import LATER_NAMES, is_unnamed, label_name, meaning_of
 
-Match = Sequence[int | None]  # from `match_head`
+# For each output of a head, the index of the label that it counts as, or None if it is dropped. See `match_head`.
+Match = Sequence[int | None]
 HEAD_FIT_PAIRS = 512  # the largest number of training pairs that a merged output is fitted on
-RIDGE = 0.001  # times the features' total variance
+RIDGE = 0.001  # the ridge penalty, as a fraction of the features' total variance
 
 
 def output_layer(model: Any) -> str:
-    """The name of the layer that gives the logits."""
+    """Return the name of the linear layer that computes the logits."""
     return [
         name
         for name, module in model.named_modules()
@@ -24,62 +25,93 @@ def output_layer(model: Any) -> str:
 
 
 def head_prefixes(model: Any) -> tuple[str, ...]:
-    """How the names of the head's weights begin. A pooler beside the body, as DeBERTa's, is not among them."""
-    return output_layer(model).split(".")[0] + ".", "pre_classifier."  # DistilBERT keeps its head in two modules
+    """Return the prefixes of the names of the classification head's weights.
+
+    A pooler outside the base model, such as DeBERTa's, does not count as part of the head.
+    """
+    return output_layer(model).split(".")[0] + ".", "pre_classifier."  # DistilBERT keeps its head in two modules.
 
 
 def head_meanings(config: Any) -> tuple[str, ...]:
-    """What each output means, or nothing where the config does not name one class for each."""
-    names = [label_name(str(config.id2label.get(at, at))) for at in range(config.num_labels)]
+    """Return the standard label name, such as `entailment`, of each output of a checkpoint's head.
+
+    The result is empty unless the config describes a single-label classifier that names a different class for each
+    output. Placeholders such as `LABEL_0` do not count as names.
+    """
+    names = [label_name(str(config.id2label.get(index, index))) for index in range(config.num_labels)]
     meanings = tuple(meaning_of(name, {}, LATER_NAMES) for name in names)
     unnamed = any(map(is_unnamed, names))
-    classifies = getattr(config, "problem_type", None) in (None, "single_label_classification")
-    return meanings if classifies and not unnamed and len(set(meanings)) == len(names) > 1 else ()
+    single_label = getattr(config, "problem_type", None) in (None, "single_label_classification")
+    return meanings if single_label and not unnamed and len(set(meanings)) == len(names) > 1 else ()
+
+
+def label_settings(labels: Sequence[str]) -> dict[str, Any]:
+    """Return the `id2label` and `label2id` entries of a Transformers config for these labels."""
+    return {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
 
 
 def merge(probabilities: np.ndarray, match: Match) -> np.ndarray:
-    """From a head's outputs to the labels that they count as: summed, and renormalised where one is left out."""
-    merged = np.stack([probabilities[:, outputs].sum(1) for outputs in _groups(match)], 1)
+    """Convert probabilities of shape [pairs, head outputs] to probabilities of shape [pairs, labels].
+
+    Outputs that `match` assigns to the same label are summed. If it drops an output, the rest are renormalised.
+    """
+    merged = np.stack([probabilities[:, outputs].sum(1) for outputs in _outputs_by_label(match)], 1)
     if None not in match:
         return merged
-    merged += np.finfo(merged.dtype).tiny  # the output that is left out may have had it all
+    merged += np.finfo(merged.dtype).tiny  # The sum would be zero if the dropped output had all the probability.
     return merged / merged.sum(1, keepdims=True)
 
 
-def _groups(match: Match) -> list[list[int]]:
-    """Each label's outputs."""
-    return [[at for at, own in enumerate(match) if own == label] for label in range(len(set(match) - {None}))]
+def _outputs_by_label(match: Match) -> list[list[int]]:
+    labels = range(len(set(match) - {None}))
+    return [[output for output, matched in enumerate(match) if matched == label] for label in labels]
 
 
 @torch.no_grad()
 def relabel(model: Any, match: Match, labels: Sequence[str], sample_logits: Callable[[], Tensor]) -> None:
-    """Give `model` one output for each label: its own row, or one fitted to the log-sum-exp of several.
+    """Change the model's output layer in place, so that it has one output for each of `labels`.
 
-    `sample_logits` runs the model on some pairs, and is called only where a row must be fitted.
+    A label that matches one old output keeps that output's weights. A label that matches several gets weights that are
+    fitted to the log-sum-exp of their logits.
+
+    Args:
+        model: A Transformers classifier.
+        match: For each old output, the index of its new label, or None to drop it.
+        labels: The new labels.
+        sample_logits: A function that runs `model` on some pairs and returns its logits. It is called only if weights
+            must be fitted.
     """
     name = output_layer(model)
     layer = model.get_submodule(name)
-    biased = layer.bias is not None
-    old = torch.cat([layer.weight, layer.bias[:, None]], 1) if biased else layer.weight
-    model.set_submodule(name, nn.Identity())  # so that the model's "logits" are what this layer reads
-    new = torch.stack(
-        [old[group[0]] if len(group) == 1 else _fit(old[group], sample_logits(), biased) for group in _groups(match)]
+    has_bias = layer.bias is not None
+    old_rows = torch.cat([layer.weight, layer.bias[:, None]], 1) if has_bias else layer.weight
+    model.set_submodule(name, nn.Identity())  # `sample_logits` now returns the features that the output layer reads.
+    new_rows = torch.stack(
+        [
+            old_rows[outputs[0]] if len(outputs) == 1 else _fit_merged_row(old_rows[outputs], sample_logits(), has_bias)
+            for outputs in _outputs_by_label(match)
+        ]
     )
-    layer.weight, layer.out_features = nn.Parameter(new[:, : layer.in_features].clone()), len(labels)
-    if biased:
-        layer.bias = nn.Parameter(new[:, -1].clone())
+    layer.weight = nn.Parameter(new_rows[:, : layer.in_features].clone())
+    if has_bias:
+        layer.bias = nn.Parameter(new_rows[:, -1].clone())
+    layer.out_features = model.num_labels = len(labels)
     model.set_submodule(name, layer)
-    model.config.id2label, model.config.label2id = dict(enumerate(labels)), {own: at for at, own in enumerate(labels)}
-    model.num_labels = len(labels)
+    model.config.update(label_settings(labels))
 
 
-def _fit(rows: Tensor, features: Tensor, biased: bool) -> Tensor:
-    """Ridge regression that shrinks towards the rows' mean, since there may be far fewer pairs than features."""
-    inputs, own = features.cpu().double(), rows.cpu().double()
+def _fit_merged_row(rows: Tensor, features: Tensor, has_bias: bool) -> Tensor:
+    """Fit one row of weights whose logit approximates the log-sum-exp of the logits of several rows.
+
+    This is ridge regression that shrinks towards the mean of `rows`, since there may be far fewer pairs than features.
+    `rows` is [outputs, features], with the bias as one more column if `has_bias`. `features` is [pairs, features].
+    """
+    inputs = features.cpu().double()
+    weights = rows.cpu().double()
     penalty = RIDGE * inputs.var(0, correction=0).sum() + 1e-6
-    if biased:
+    if has_bias:
         inputs = nn.functional.pad(inputs, (0, 1), value=1.0)
-    logits = inputs @ own.T
-    missing = logits.logsumexp(1) - logits.mean(1)
-    correction = inputs.T @ torch.linalg.solve(inputs @ inputs.T + penalty * torch.eye(len(inputs)), missing)
-    return (own.mean(0) + correction).to(rows)
+    logits = inputs @ weights.T
+    residual = logits.logsumexp(1) - logits.mean(1)
+    correction = inputs.T @ torch.linalg.solve(inputs @ inputs.T + penalty * torch.eye(len(inputs)), residual)
+    return (weights.mean(0) + correction).to(rows)

@@ -1,4 +1,4 @@
-"""Where an encoder's files are, and which revision they are. Imports no torch."""
+"""Find or download a checkpoint's files, and hash them. This module does not import torch."""
 
 import hashlib
 import json
@@ -29,19 +29,33 @@ STANDARD_FILES = (
 def find_folder(
     source: str, commit: str | None = None, weights: bool = True, downloads: Downloads | None = None
 ) -> tuple[Path, str | None]:
-    """The folder of a checkpoint, downloaded if `source` is a hub name, and its commit there."""
+    """Return a checkpoint's local folder and its commit on the Hugging Face Hub, downloading it if necessary.
+
+    Args:
+        source: A local folder, or a model's name on the Hub. The commit of a local folder is None.
+        commit: The commit to download, or None for the latest.
+        weights: Whether to download the weights as well as the config and tokenizer files.
+        downloads: The study's cache. If `nlichain fetch` has filled it, the model must be in it, and no host is asked.
+
+    Raises:
+        Unreachable: The model is not on this machine, and the Hub cannot be reached or must not be asked.
+        InputError: There is no such folder or model.
+    """
     if Path(source).is_dir():
         return Path(source), None
     if downloads and downloads.fetched and is_hub_name(source):
-        if (item := downloads.find(_item(source))) is None:
-            raise Unreachable(f"Model {source}: is not in {downloads.folder}. `nlichain fetch` gets it.")
+        if (item := downloads.find(_cache_name(source))) is None:
+            raise Unreachable(
+                f"The model {source} is not in the cache {downloads.folder}. "
+                "Download it there with `nlichain fetch`, on a machine with network access."
+            )
         return item.folder, item.commit
-    with _from_hub(source):
+    with _explaining_hub_errors(source):
         patterns = WEIGHTS if weights else ("config.json",)
-        refusal = ask_hub(source, commit)
-        if refusal and is_outage(refusal):
-            folder = _cached_snapshot(source, commit, patterns, refusal)
-        elif refusal is None and _lists_files(source, commit):
+        hub_error = ask_hub(source, commit)
+        if hub_error and is_outage(hub_error):
+            folder = _cached_snapshot(source, commit, patterns, hub_error)
+        elif hub_error is None and _lists_files(source, commit):
             folder = _download_listed(source, commit, patterns)
         else:
             folder = _download_by_name(source, commit, patterns)
@@ -49,53 +63,57 @@ def find_folder(
 
 
 def is_hub_name(source: str) -> bool:
+    """Return whether `source` has the form of a model's name on the Hub, and is not an existing folder."""
     return not Path(source).is_dir() and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source) is not None
 
 
 def is_at_hand(source: str, downloads: Downloads) -> bool:
-    """Of a hub name. It asks no host."""
+    """Return whether the model with this Hub name is already on this machine, without contacting any host."""
     if downloads.fetched:
-        return downloads.find(_item(source)) is not None
+        return downloads.find(_cache_name(source)) is not None
     with suppress(OSError, ValueError):
         return bool(_cached_snapshot(source, None, WEIGHTS, FileNotFoundError()))
     return False
 
 
 def fetch_model(source: str, downloads: Downloads) -> list[Path]:
-    """Plain files, since the hub's own cache is made of links, which many ways of copying lose."""
-    if item := downloads.find(_item(source)):
+    """Download a model from the Hub into the cache for offline use, and return the paths of its files there.
+
+    The files are copied, because the Hub's own cache consists of symbolic links, which many copying tools lose.
+    """
+    if item := downloads.find(_cache_name(source)):
         return item.files
     folder, commit = find_folder(source)
     if not any(any(folder.glob(pattern)) for pattern in WEIGHTS):
-        raise InputError(f"Model {source}: has no weights that Transformers can load. Name another.")
+        raise InputError(f"The model {source} has no weights that Transformers can load. Choose another model.")
 
     def copy(into: Path) -> None:
-        for path in {*_deciding(folder), *folder.glob("README.md")}:
+        for path in {*_checkpoint_files(folder), *folder.glob("README.md")}:
             shutil.copyfile(path, into / path.name)
 
-    return downloads.add(_item(source), copy, commit).files
+    return downloads.add(_cache_name(source), copy, commit).files
 
 
-def _item(source: str) -> str:
+def _cache_name(source: str) -> str:
     return f"models/{source.replace('/', '--')}"
 
 
 def download_size(source: str, downloads: Downloads | None = None) -> int | None:
-    """The bytes that `find_folder` would still download, or None where the hub does not say."""
+    """Return how many bytes of a model remain to be downloaded, or None if the Hub does not report file sizes."""
     if Path(source).is_dir() or (downloads and downloads.fetched and find_folder(source, downloads=downloads)):
         return 0
     from huggingface_hub import snapshot_download
 
-    with _from_hub(source):
-        refusal = ask_hub(source, None)
-        if refusal and is_outage(refusal):
-            _cached_snapshot(source, None, WEIGHTS, refusal)
+    with _explaining_hub_errors(source):
+        hub_error = ask_hub(source, None)
+        if hub_error and is_outage(hub_error):
+            _cached_snapshot(source, None, WEIGHTS, hub_error)
             return 0
-        if refusal or not _lists_files(source, None):
-            _download_by_name(source, None, ("config.json",))  # refuses a wrong name
+        if hub_error or not _lists_files(source, None):
+            _download_by_name(source, None, ("config.json",))  # This raises if the name is wrong.
             return 0 if is_at_hand(source, Downloads.of()) else None
         for pattern in WEIGHTS:
-            files = snapshot_download(source, dry_run=True, **_wanted(pattern))
+            files = snapshot_download(source, dry_run=True, **_file_filter(pattern))
             if any(fnmatchcase(file.filename, pattern) for file in files):
                 break
     sizes = [file.file_size for file in files if file.will_download]
@@ -103,23 +121,31 @@ def download_size(source: str, downloads: Downloads | None = None) -> int | None
 
 
 @contextmanager
-def _from_hub(source: str) -> Iterator[None]:
+def _explaining_hub_errors(source: str) -> Iterator[None]:
+    """Check that `source` is a Hub name, and turn any error inside the block into a message for the user."""
     if not is_hub_name(source):
-        raise InputError(f"Model {source}: no such folder. Give a checkpoint's folder, or its name on the hub.")
+        raise InputError(
+            f"The model {source} was not found: there is no such folder. "
+            "Give a checkpoint's folder, or its name on the Hugging Face Hub."
+        )
     from huggingface_hub.utils import disable_progress_bars
 
     disable_progress_bars()
     try:
         yield
-    except Exception as error:  # the hub's client raises its own, its HTTP library's and the system's errors
-        failed = f"Model {source}: is no folder, and cannot be fetched from the hub ({first_line(error)})."
+    except Exception as error:  # The Hub's client raises its own errors, its HTTP library's and the system's.
+        problem = (
+            f"The model {source} is not a local folder, and could not be downloaded from the Hugging Face Hub "
+            f"({first_line(error)})."
+        )
         if is_outage(error):
-            raise Unreachable(f"{failed} Give its folder, or a --cache that `nlichain fetch` has filled.") from None
-        raise InputError(f"{failed} Check the name, or download it and give its folder.") from None
+            remedy = "Give the folder of a local copy, or use --cache with a folder that `nlichain fetch` has filled."
+            raise Unreachable(f"{problem} {remedy}") from None
+        raise InputError(f"{problem} Check the name, or download the model yourself and give its folder.") from None
 
 
 def _lists_files(source: str, commit: str | None) -> bool:
-    """Return whether the hub lists this model's files. Some mirrors only serve them."""
+    """Return whether the Hub lists this model's files. Some mirrors serve files but cannot list them."""
     from huggingface_hub import list_repo_tree
     from huggingface_hub.errors import HfHubHTTPError
 
@@ -130,20 +156,20 @@ def _lists_files(source: str, commit: str | None) -> bool:
 
 
 def _download_listed(source: str, commit: str | None, patterns: Sequence[str]) -> Path:
-    """Download the model's settings, and the files of the first of `patterns` that it has."""
+    """Download a model's config and tokenizer files, and the weights of the first of `patterns` that matches any."""
     from huggingface_hub import snapshot_download
 
     for pattern in patterns:
-        folder = Path(snapshot_download(source, revision=commit, **_wanted(pattern)))
+        folder = Path(snapshot_download(source, revision=commit, **_file_filter(pattern)))
         if any(folder.glob(pattern)):
             break
     return folder
 
 
 def _download_by_name(source: str, commit: str | None, patterns: Sequence[str]) -> Path:
-    """Do what `_download_listed` does by requesting each standard file name, as `from_pretrained` does.
+    """Download a model without a file listing, by requesting each standard file name as `from_pretrained` does.
 
-    The weights come last, so a folder that has them is complete.
+    The weights are those of the first of `patterns` that exists. They come last, so a folder that has them is complete.
     """
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
@@ -174,41 +200,45 @@ def _download_by_name(source: str, commit: str | None, patterns: Sequence[str]) 
     return folder
 
 
-def _cached_snapshot(source: str, commit: str | None, patterns: Sequence[str], refusal: Exception) -> Path:
-    """Return the model's folder in the hub's cache, or raise `refusal` if it has none of `patterns`."""
+def _cached_snapshot(source: str, commit: str | None, patterns: Sequence[str], hub_error: Exception) -> Path:
+    """Return the model's folder in the Hub's local cache, or raise `hub_error` if no file there matches `patterns`."""
     from huggingface_hub import snapshot_download
 
     for pattern in patterns:
         with suppress(OSError):
-            folder = Path(snapshot_download(source, revision=commit, local_files_only=True, **_wanted(pattern)))
+            folder = Path(snapshot_download(source, revision=commit, local_files_only=True, **_file_filter(pattern)))
             if any(folder.glob(pattern)):
                 return folder
-    raise refusal
+    raise hub_error
 
 
-def _wanted(pattern: str) -> dict[str, Any]:
+def _file_filter(pattern: str) -> dict[str, Any]:
     return {"allow_patterns": [*SETTINGS, "README.md", pattern], "ignore_patterns": "*/*"}
 
 
-def _deciding(folder: Path) -> set[Path]:
-    weights = next((files for pattern in WEIGHTS if (files := list(folder.glob(pattern)))), [])
+def _checkpoint_files(folder: Path) -> set[Path]:
+    """Return a checkpoint's config and tokenizer files, and its weight files in the preferred format."""
+    weights = next(filter(None, (list(folder.glob(pattern)) for pattern in WEIGHTS)), [])
     return {*weights, *(path for pattern in SETTINGS for path in folder.glob(pattern))}
 
 
 def revision(folder: Path) -> str:
-    """A hash of the files that decide what a checkpoint computes."""
+    """Return a hash of a checkpoint's config, tokenizer and weight files."""
     hashes = {}
-    for path in _deciding(folder):
+    for path in _checkpoint_files(folder):
         with path.open("rb") as stream:
             hashes[path.name] = hashlib.file_digest(stream, "sha256").hexdigest()
     return digest(hashes)
 
 
 def encoder_key(folder: Path, lowercase: bool, version: int = 1) -> str:
-    return digest([revision(folder), lowercase, *([version] if version > 1 else [])])
+    """Return the hash that identifies an encoder in the store: of its files, its casing and its `Encoder.version`."""
+    parts = [revision(folder), lowercase]
+    return digest([*parts, version] if version > 1 else parts)
 
 
 def stated_licence(folder: Path) -> str | None:
+    """Return the licence that a checkpoint's model card declares, or None if it declares none."""
     card = folder / "README.md"
-    found = re.search(r"^license: *([\w.-]+)", card.read_text(errors="replace"), re.M) if card.exists() else None
-    return found[1] if found else None
+    match = re.search(r"^license: *([\w.-]+)", card.read_text(errors="replace"), re.M) if card.exists() else None
+    return match[1] if match else None

@@ -1,4 +1,7 @@
-"""Which labelled pair sets a checkpoint has seen, and whether a user's set is one of them. Imports no torch."""
+"""Find the public NLI datasets that a checkpoint was trained on, and whether a user's dataset is one of them.
+
+This module does not import torch.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,7 +10,7 @@ from pathlib import Path
 
 import yaml
 
-# How each set is spelt, in lower case and with spaces between words.
+# A regular expression for the spellings of each dataset's name, in lower case and with spaces between words.
 SPELLINGS = {
     "SNLI": "e?snli|all ?nli",
     "MultiNLI": "mnli|multi ?nli|all ?nli",
@@ -27,14 +30,15 @@ SPELLINGS = {
     "HealthVer": "health ?ver",
     "COVID-Fact": "covid ?fact",
 }
-# These have other meanings, so they count only in a name that says nothing else.
+# These words have other meanings too. They name a dataset only if every other word is a dataset's name or in `FILLER`.
 AMBIGUOUS = {"sick", "fever", "vitaminc", "mli", "rte"}
+# Words that are common in file names and do not identify a dataset.
 FILLER = {
     *("train", "training", "dev", "val", "valid", "validation", "test", "trial", "annotated", "sample", "full"),
     *("data", "dataset", "raw", "pairs", "nli", "glue", "v", "r", "k"),
     *("csv", "tsv", "txt", "json", "jsonl", "parquet", "xlsx", "gz", "zip"),
 }
-# Checkpoints whose cards may not say, or not in their `datasets:`.
+# The training data of checkpoints whose model cards may not list it under `datasets:`.
 KNOWN = {
     "cross-encoder/nli-*": ("SNLI", "MultiNLI"),
     "cross-encoder/qnli-*": ("QNLI",),
@@ -50,21 +54,27 @@ KNOWN = {
 
 
 def listed_sets(name: str) -> tuple[str, ...]:
-    """From our own list alone, for a checkpoint that is not downloaded yet."""
-    return tuple(each for pattern, sets in KNOWN.items() if fnmatchcase(name.lower(), pattern) for each in sets)
+    """Return the datasets that the built-in table `KNOWN` lists for a checkpoint's name. Nothing is downloaded."""
+    matching = [datasets for pattern, datasets in KNOWN.items() if fnmatchcase(name.lower(), pattern)]
+    return tuple(dataset for datasets in matching for dataset in datasets)
 
 
 def training_sets(name: str, folder: Path) -> tuple[str, ...]:
-    """Those of `SPELLINGS` that the checkpoint's card or our own list names."""
+    """Return the known NLI datasets that a checkpoint was trained on, according to its model card and to `KNOWN`."""
     seen = set(listed_sets(name))
-    seen |= {each for dataset in _card_datasets(folder) for each in _named_by(dataset.split("/")[-1])}
-    return tuple(each for each in SPELLINGS if each in seen)
+    seen |= {dataset for entry in _card_datasets(folder) for dataset in _datasets_in_name(entry.split("/")[-1])}
+    return tuple(dataset for dataset in SPELLINGS if dataset in seen)
 
 
 def repeats(trained_on: Sequence[str], *names: str | Path) -> str | None:
-    """Which of `trained_on` a set seems to be, by its name in the study and the paths of its files."""
-    named = {each for name in names for each in _named_by_path(Path(name))}
-    return next((each for each in trained_on if each in named), None)
+    """Return the dataset in `trained_on` that a user's dataset appears to be, judging by names alone, or None.
+
+    Args:
+        trained_on: The datasets that a checkpoint was trained on, as `training_sets` returns them.
+        names: The name of the user's dataset in the study, and the paths of its files.
+    """
+    named = {dataset for name in names for dataset in _datasets_in_path(Path(name))}
+    return next((dataset for dataset in trained_on if dataset in named), None)
 
 
 def _card_datasets(folder: Path) -> list[str]:
@@ -74,20 +84,21 @@ def _card_datasets(folder: Path) -> list[str]:
         listed = (metadata_load(folder / "README.md") or {}).get("datasets")
     except (OSError, ValueError, yaml.YAMLError):
         return []
-    return [each for each in (listed if isinstance(listed, list) else [listed]) if isinstance(each, str)]
+    return [entry for entry in (listed if isinstance(listed, list) else [listed]) if isinstance(entry, str)]
 
 
-def _named_by_path(path: Path) -> set[str]:
-    """The file's own name decides, or else the nearest folder whose name says anything."""
+def _datasets_in_path(path: Path) -> set[str]:
+    """Return the datasets named by a file's name or, failing that, by its nearest folder whose name is not generic."""
     folder = next((part for part in reversed(path.parent.parts) if not FILLER.issuperset(_words(part))), "")
-    return _named_by(path.name) or _named_by(folder)
+    return _datasets_in_name(path.name) or _datasets_in_name(folder)
 
 
-def _named_by(name: str) -> set[str]:
+def _datasets_in_name(name: str) -> set[str]:
+    """Return the datasets of `SPELLINGS` that the name of a file, a folder or a Hub dataset mentions."""
     words = _words(name)
-    others = re.sub(rf"\b({'|'.join(SPELLINGS.values())})\b", "", " ".join(words)).split()
-    text = " ".join(word for word in words if word not in AMBIGUOUS or FILLER.issuperset(others))
-    return {each for each, spelling in SPELLINGS.items() if re.search(rf"\b({spelling})\b", text)}
+    other_words = re.sub(rf"\b({'|'.join(SPELLINGS.values())})\b", "", " ".join(words)).split()
+    text = " ".join(word for word in words if word not in AMBIGUOUS or FILLER.issuperset(other_words))
+    return {dataset for dataset, spelling in SPELLINGS.items() if re.search(rf"\b({spelling})\b", text)}
 
 
 def _words(name: str) -> list[str]:

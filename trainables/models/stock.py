@@ -1,4 +1,4 @@
-"""The stock path: any Transformers classifier on padded batches. The packed step has the same interface."""
+"""The stock step runs any Transformers classifier through its own forward pass, on padded batches."""
 
 from typing import Any
 
@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from nlichain.trainables.hyperparameters import Step
-from nlichain.trainables.models.encoders import Model, reads_as_xlnet
+from nlichain.trainables.models.encoders import Model, uses_xlnet_inputs
 from nlichain.trainables.models.packed.padding import to_device
 from nlichain.trainables.models.tokens import Tokens
 
 
 class Classifier:
+    """A wrapper that trains and runs a Transformers model with the stock step. Its subclass `Packed` avoids padding."""
+
     step: Step = "stock"
 
     def __init__(self, model: Model) -> None:
@@ -20,60 +22,67 @@ class Classifier:
         self.device: torch.device = model.device
 
     def logits(self, tokens: Tokens, rows: np.ndarray) -> Tensor:
-        if self.model.config.is_encoder_decoder and not self._end_alike(tokens, rows):
+        """Return the logits, of shape [len(rows), labels], of the pairs whose indices in `tokens` are `rows`."""
+        # BART and T5 refuse a batch whose pairs have different numbers of end tokens, as when a text contains "</s>".
+        if self.model.config.is_encoder_decoder and not self._have_equal_eos_counts(tokens, rows):
             return torch.cat([self.forward(self.batch(tokens, row)) for row in rows[:, None]])
         return self.forward(self.batch(tokens, rows))
 
-    def _end_alike(self, tokens: Tokens, rows: np.ndarray) -> bool:
-        """BART and T5 refuse a batch whose pairs have unequal numbers of end tokens, as where a text holds "</s>"."""
+    def _have_equal_eos_counts(self, tokens: Tokens, rows: np.ndarray) -> bool:
         spans = zip(tokens.starts[rows], tokens.lengths[rows], strict=True)
-        return len({(tokens.ids[at : at + size] == self.model.config.eos_token_id).sum() for at, size in spans}) == 1
+        eos = self.model.config.eos_token_id
+        return len({(tokens.ids[start : start + length] == eos).sum() for start, length in spans}) == 1
 
     def batch(self, tokens: Tokens, rows: np.ndarray) -> Any:
-        """All that `forward` needs of these pairs, on the device. It reads no weight."""
-        real = np.arange(tokens.lengths[rows].max()) < tokens.lengths[rows, None]
-        if reads_as_xlnet(self.model.config):  # it classifies from the last position
-            real = real[:, ::-1].copy()
+        """Build the input of `forward` for these pairs, on the model's device. It does not depend on the weights."""
+        is_token = np.arange(tokens.lengths[rows].max()) < tokens.lengths[rows, None]
+        if uses_xlnet_inputs(self.model.config):  # XLNet classifies from the last position, so it pads on the left.
+            is_token = is_token[:, ::-1].copy()
         index, _ = tokens.gather(rows)
-        inputs = {"attention_mask": real.astype(np.int64)}
-        inputs["input_ids"] = np.full(real.shape, self.model.config.pad_token_id or 0, np.int64)
-        inputs["input_ids"][real] = tokens.ids[index]
-        if (types := self._types(tokens, index)) is not None:
-            inputs["token_type_ids"] = np.zeros(real.shape, np.int64)
-            inputs["token_type_ids"][real] = types
+        inputs = {"attention_mask": is_token.astype(np.int64)}
+        inputs["input_ids"] = np.full(is_token.shape, self.model.config.pad_token_id or 0, np.int64)
+        inputs["input_ids"][is_token] = tokens.ids[index]
+        if (types := self._segment_ids(tokens, index)) is not None:
+            inputs["token_type_ids"] = np.zeros(is_token.shape, np.int64)
+            inputs["token_type_ids"][is_token] = types
         return {name: to_device(array, self.device) for name, array in inputs.items()}
 
-    def _types(self, tokens: Tokens, index: np.ndarray) -> np.ndarray | None:
-        """Each token's segment, where both the tokenizer and the model tell segments apart."""
+    def _segment_ids(self, tokens: Tokens, index: np.ndarray) -> np.ndarray | None:
+        """Return the token type ids at `index`, or None if the tokenizer or the model does not use them."""
         config = self.model.config
-        if tokens.types is None or not (getattr(config, "type_vocab_size", 0) > 1 or reads_as_xlnet(config)):
+        if tokens.types is None or not (getattr(config, "type_vocab_size", 0) > 1 or uses_xlnet_inputs(config)):
             return None
         return tokens.types[index]
 
     def forward(self, batch: Any) -> Tensor:
-        """Logits, in the order of the batch's rows."""
+        """Return the logits of a batch, with one row for each pair, in the order in which the pairs were requested."""
         return self.model(**batch).logits
 
     def trained(self) -> dict[str, Tensor]:
-        """The tensors that the optimizer updates."""
+        """Return the tensors that the optimizer updates, by name."""
         return {name: value for name, value in self.model.named_parameters() if value.requires_grad}
 
     def state(self) -> dict[str, Tensor]:
-        """A copy, on the host, of everything that training changes."""
+        """Return a CPU copy of every part of the model that training changes."""
         return {name: value.detach().to("cpu", copy=True) for name, value in self.trained().items()}
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:
+        """Load tensors that `state()` returned back into the model."""
         for name, value in self.trained().items():
             value.copy_(state[name])
 
     def begin_epoch(self, seed: int) -> None:
+        """Put the model in training mode, and seed its dropout."""
         self.model.train()
         torch.manual_seed(seed)
 
     def decay(self, factor: float) -> None:
-        """Hear of one step's weight decay, for weights that the optimizer does not hold."""
+        """Record one step's weight-decay factor for weights that the optimizer does not update.
+
+        The stock step has no such weights, so it does nothing.
+        """
 
     def finalize(self) -> None:
-        """Make `model` whole, and ready to predict or to be saved."""
+        """Prepare `model` for prediction or saving: bring all its weights up to date, and set evaluation mode."""
         self.model.eval()

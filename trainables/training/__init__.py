@@ -1,1 +1,1 @@
-"""One stage, in any process: the loop, its batches, checkpoints and devices."""
+"""This package trains one stage, with or without Ray: the training loop, its batches, checkpoints and devices."""

@@ -1,4 +1,4 @@
-"""A stage's pairs, and the order in which they are trained on and scored. Imports no torch."""
+"""Hold a stage's tokenized pairs, and draw its training batches. This module does not import torch."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -11,28 +11,37 @@ from nlichain.trainables.models.tokens import Tokens
 
 
 class Examples(NamedTuple):
+    """Tokenized pairs and their labels."""
+
     tokens: Tokens
-    gold: np.ndarray
+    gold: np.ndarray  # [pairs]: the index of each pair's label
 
 
 class StageData(NamedTuple):
+    """All the pairs that one stage reads."""
+
     train: Examples
     validation: Examples
-    unlabelled: Mapping[str, Tokens] = {}  # the sets to predict, by name
+    unlabelled: Mapping[str, Tokens] = {}  # the splits to predict, by name
 
 
 def tokens_key(tokenizer: str, max_length: int, pairs: str) -> tuple[object, ...]:
-    """How a worker asks for a set's tokens."""
+    """Return the key under which workers look up a split's tokens, from the hashes of the tokenizer and the pairs."""
     return tokenizer, max_length, pairs
 
 
 def gold_key(pairs: str, labels: tuple[str, ...]) -> tuple[object, ...]:
+    """Return the key under which workers look up a split's label indices, from the hash of its pairs."""
     return pairs, labels
 
 
 def epoch_batches(pairs: int, settings: Hyperparameters, epoch: int) -> list[np.ndarray]:
-    """One epoch's batches, drawn at random. Every worker draws the same ones."""
-    generator, size = np.random.default_rng(derive_seed(settings.seed, epoch, "order")), settings.batch_size
+    """Shuffle the indices of `pairs` training pairs into one epoch's batches. Every worker gets the same batches.
+
+    A small set is shuffled and repeated until there are at least `settings.min_steps` batches.
+    """
+    generator = np.random.default_rng(derive_seed(settings.seed, epoch, "order"))
+    size = settings.batch_size
     batches: list[np.ndarray] = []
     while len(batches) < max(settings.min_steps, 1):
         order = generator.permutation(pairs)
@@ -41,8 +50,12 @@ def epoch_batches(pairs: int, settings: Hyperparameters, epoch: int) -> list[np.
 
 
 def computed_tokens(lengths: np.ndarray, batch_size: int, step: Step) -> int:
-    """In one pass over pairs of these lengths. The stock step also computes a batch's padding."""
+    """Estimate how many tokens the model processes in one pass over pairs of these lengths, in random batches.
+
+    The count includes padding for the stock step, but not for the padding-free step.
+    """
     if step == "tuned" or batch_size == 1:
         return int(lengths.sum())
-    shuffled, starts = np.random.default_rng(0).permutation(lengths), np.arange(0, len(lengths), batch_size)
+    shuffled = np.random.default_rng(0).permutation(lengths)
+    starts = np.arange(0, len(lengths), batch_size)
     return int(np.maximum.reduceat(shuffled, starts) @ np.diff(starts, append=len(lengths)))

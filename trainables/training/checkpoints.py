@@ -1,4 +1,4 @@
-"""Snapshots and finished stages, as entries of the store."""
+"""Write a stage's snapshots, weights and results to the store, and read its snapshots back."""
 
 import json
 from collections.abc import Callable
@@ -17,28 +17,36 @@ from nlichain.trainables.training.tensor_files import StoredTensors, serialized
 
 
 class KeptWeights:
-    """The weights that a worker last fetched from S3, on its disk. Its next stage most often starts from them too."""
+    """A cache on a worker's disk of the starting weights that it last downloaded from a remote store, such as S3.
+
+    A worker's next stage usually starts from the same weights.
+    """
 
     def __init__(self) -> None:
         self._marker: bytes | None = None
         self._files: dict[str, IO[bytes]] = {}
-        self._held = ExitStack()
+        self._open_files = ExitStack()
 
     def load(self, store: Store, entry: str) -> dict[str, bytes]:
+        """Return the files of a store entry. A remote entry is downloaded only if it differs from the cached one."""
         if store.local:
             return store.load(entry)
-        marker = store.read(f"{entry}/{MARKER}")  # it holds the checksums
+        marker = store.read(f"{entry}/{MARKER}")  # The marker holds the files' checksums.
         if marker is None or marker != self._marker:
             self._marker = None
-            self._held.close()  # never two sets at once
-            self._marker, self._files = marker, self._held.enter_context(store.opened(entry))
+            self._open_files.close()  # Delete the old files first, so that the disk never holds both sets.
+            self._files = self._open_files.enter_context(store.opened(entry))
+            self._marker = marker
         for file in self._files.values():
             file.seek(0)
         return {name: file.read() for name, file in self._files.items()}
 
 
 def prepare_snapshot(store: Store, key: str, snapshot: Snapshot) -> Callable[[], None]:
-    """Put its tensors on disk. Training may then go on, beside the call that is returned and ends the saving."""
+    """Write a snapshot's tensors to local disk, and return a function that commits them to the store.
+
+    Training may continue while that function runs in another thread. It also deletes the stage's older snapshots.
+    """
     parts = {"latest": snapshot.latest, "optimizer": snapshot.optimizer}
     if snapshot.best is not snapshot.latest:
         parts["best"] = snapshot.best
@@ -48,7 +56,7 @@ def prepare_snapshot(store: Store, key: str, snapshot: Snapshot) -> Callable[[],
     commit = store.prepare(stage_entry(key, f"snapshots/{name}"), files | _outcome_file(snapshot.outcome))
 
     def finish() -> None:
-        commit()  # and only then remove the one before
+        commit()  # Commit first, so that there is always a complete snapshot to resume from.
         for older in store.names(stage_entry(key, "snapshots")):
             if older < name:
                 store.discard(stage_entry(key, f"snapshots/{older}"))
@@ -57,7 +65,10 @@ def prepare_snapshot(store: Store, key: str, snapshot: Snapshot) -> Callable[[],
 
 
 def load_snapshot(store: Store, key: str) -> Snapshot | None:
-    """The newest whole snapshot, if there is one. Its tensors stay on disk until they are asked for."""
+    """Return the newest intact snapshot of the stage with this key, or None. Damaged snapshots are deleted.
+
+    Its tensors stay on disk until they are used.
+    """
     for name in reversed(store.names(stage_entry(key, "snapshots"))):
         entry = stage_entry(key, f"snapshots/{name}")
         try:
@@ -67,25 +78,31 @@ def load_snapshot(store: Store, key: str) -> Snapshot | None:
         except Damaged:
             store.discard(entry)
             continue
-        best, probabilities = parts.get("best", parts["latest"]), parts["scores"]["probabilities"].numpy()
+        best = parts.get("best", parts["latest"])
+        probabilities = parts["scores"]["probabilities"].numpy()
         return Snapshot(replace(outcome, done=False), parts["latest"], parts["optimizer"], best, probabilities)
     return None
 
 
 def prepare_weights(store: Store, key: str, model: Model) -> Callable[[], object]:
-    """As `prepare_snapshot`, for the model that a stage ends with."""
-    store.discard(stage_entry(key, "result"))  # one whose weights were lost must not vouch for these
+    """Write a stage's final model to local disk, and return a function that commits it to the store."""
+    # A result may remain from an earlier run whose weights were lost. It does not describe the new weights.
+    store.discard(stage_entry(key, "result"))
     files: dict[str, Content] = {**model_files(model.config, {}, list(model.config.id2label.values()))}
     files["model.safetensors"] = serialized(model.state_dict(), {"format": "pt"})
     return store.prepare(stage_entry(key, "weights"), files, replace=True)
 
 
 def save_predictions(store: Store, key: str, part: str, probabilities: np.ndarray) -> None:
+    """Store a stage's [pairs, labels] probabilities for one split, under the name `part` from `predictions_part`."""
     store.replace(stage_entry(key, part), {"probabilities.npy": array_bytes(probabilities)})
 
 
 def save_result(store: Store, key: str, snapshot: Snapshot) -> None:
-    """The last write of a stage: with it, the stage counts as trained."""
+    """Store a finished stage's outcome and validation probabilities, and delete its snapshots.
+
+    This must be the stage's last write, because it makes the stage count as trained.
+    """
     files = _outcome_file(snapshot.outcome) | {"probabilities.npy": array_bytes(snapshot.probabilities)}
     store.replace(stage_entry(key, "result"), files)
     store.remove(stage_entry(key, "snapshots"))

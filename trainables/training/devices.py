@@ -1,4 +1,4 @@
-"""What the hardware decides: precision, threads, and which step runs."""
+"""Set up a process for training on its hardware: precision, Accelerate, threads and the memory allocator."""
 
 import ctypes
 import gc
@@ -12,41 +12,53 @@ from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.hyperparameters import Precision
 from nlichain.trainables.training.gpus import gpu_fault
 
-BF16_PAYS_FROM_WIDTH = 256  # on a CPU, narrower models lose more to the casts than their matmuls gain
+# On a CPU, a model with a smaller hidden size loses more time converting to bf16 than its matrix products gain.
+BF16_MIN_HIDDEN_SIZE = 256
+# The values for glibc's options M_TRIM_THRESHOLD (-1), M_TOP_PAD (-2) and M_MMAP_THRESHOLD (-3).
+_MALLOPT_BYTES = {-1: 2**30, -2: 2**26, -3: 2**25}
 
 
 def cpu_has_bf16() -> bool:
+    """Return whether the CPU has native bf16 instructions."""
     features = torch.cpu.get_capabilities()
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
 def choose_precision(asked: Precision, gpu: bool, width: int) -> str:
+    """Return the precision to train in: `asked`, or for `auto` the fastest for this device and hidden size `width`."""
     if asked != "auto":
         return asked
     if gpu:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if cpu_has_bf16() and width >= BF16_PAYS_FROM_WIDTH else "fp32"
+    return "bf16" if cpu_has_bf16() and width >= BF16_MIN_HIDDEN_SIZE else "fp32"
 
 
 def new_accelerator(precision: str, gpu: bool) -> Accelerator:
-    if gpu and (fault := gpu_fault()):  # Accelerate would take the CPU without a word
+    """Create an Accelerator with this precision, on a GPU or on the CPU, replacing any earlier one in this process.
+
+    Raises:
+        RunError: A GPU is wanted, but torch cannot use the one that is installed.
+    """
+    if gpu and (fault := gpu_fault()):  # Accelerate would silently fall back to the CPU.
         raise RunError(fault)
-    # Accelerate's state is global, and a reused worker that asks for another precision raises.
+    # Accelerate's state is global, and it raises an error if a reused worker asks for another precision.
     AcceleratorState._reset_state(reset_partial_state=True)
     GradientState._reset_state()
     return Accelerator(mixed_precision="no" if precision == "fp32" else precision, cpu=not gpu)
 
 
 def prepare_process(cpus: float) -> None:
-    """For a process that does nothing but train."""
+    """Set torch's thread count, the memory allocator and the garbage collector for a process that only trains."""
     torch.set_num_threads(max(1, int(cpus)))
     keep_freed_memory()
-    gc.freeze()  # full collections would walk the libraries' million objects again and again
+    gc.freeze()  # Otherwise every full collection would scan the million objects that the libraries created.
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel, and every step then pays to fault them in again."""
+    """Tell glibc's allocator to keep freed memory for reuse.
+
+    By default it returns large blocks to the kernel, and every training step then pays for page faults on them.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, value in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25)):
+        for option, value in _MALLOPT_BYTES.items():
             ctypes.CDLL(None).mallopt(option, value)

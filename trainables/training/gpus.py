@@ -1,4 +1,4 @@
-"""Why torch cannot use a GPU that is there, and what to install. It takes none of the GPU's memory."""
+"""Explain why torch cannot use an installed GPU, and what to install. This module allocates no GPU memory."""
 
 import os
 import re
@@ -10,62 +10,80 @@ import torch
 
 
 class Card(NamedTuple):
+    """An NVIDIA GPU. A number is 0 if it is unknown."""
+
     name: str
-    driver: int
-    capability: int  # 75 for 7.5; 0 where an old driver does not say
+    driver: int  # the driver's major version
+    capability: int  # the compute capability, as 75 for 7.5
 
 
 def gpu_fault() -> str | None:
-    """None where every visible GPU works, or there is none."""
+    """Return a message that says why torch cannot use this machine's GPU and what to install.
+
+    The result is None if every visible GPU works, or if there is no GPU.
+    """
     if torch.version.hip or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return None
-    with warnings.catch_warnings(action="ignore"):  # torch's own, which this replaces
-        usable = torch.cuda.is_available()
-        devices = range(torch.cuda.device_count() if usable else 0)
-        lacking = [at for at in devices if not _has_kernels(*torch.cuda.get_device_capability(at))]
-    if lacking:
-        major, minor = torch.cuda.get_device_capability(lacking[0])
-        card = Card(torch.cuda.get_device_name(lacking[0]), _card().driver, 10 * major + minor)
+    with warnings.catch_warnings(action="ignore"):  # The message that is returned replaces torch's own warnings.
+        cuda_starts = torch.cuda.is_available()
+        devices = range(torch.cuda.device_count() if cuda_starts else 0)
+        unsupported = [index for index in devices if not _has_kernels(*torch.cuda.get_device_capability(index))]
+    if cuda_starts and not unsupported:
+        return None
+    card = _first_card()
+    if unsupported:
+        major, minor = torch.cuda.get_device_capability(unsupported[0])
+        card = Card(torch.cuda.get_device_name(unsupported[0]), card.driver, 10 * major + minor)
         reason = f"has no kernels for compute capability {major}.{minor}"
-    elif usable or not ((card := _card()).driver or torch.cuda.device_count()):
+    elif not card.driver and not torch.cuda.device_count():
         return None
     elif torch.version.cuda is None:
         reason = "was built without CUDA"
     else:
-        reason = f"cannot start CUDA {torch.version.cuda}" + f" on driver {card.driver}" * bool(card.driver)
+        reason = f"cannot start CUDA {torch.version.cuda}" + (f" on driver {card.driver}" if card.driver else "")
     return f"The {card.name} cannot be used: torch {torch.__version__} {reason}. {_remedy(card)}"
 
 
 def _has_kernels(major: int, minor: int) -> bool:
-    """Machine code runs on its own generation, and PTX on later ones too."""
+    """Return whether this build of torch has kernels that run on a GPU of compute capability `major`.`minor`.
+
+    Machine code (`sm_`) runs only on its own generation of GPUs. PTX (`compute_`) also runs on later generations.
+    """
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     return not built or any(
-        (int(first), int(second)) <= (major, minor) and (kind == "compute" or int(first) == major)
-        for kind, first, second in built
+        (int(built_major), int(built_minor)) <= (major, minor) and (kind == "compute" or int(built_major) == major)
+        for kind, built_major, built_minor in built
     )
 
 
-def _card() -> Card:
-    """The first one, as its driver tells of it. A torch without CUDA sees none."""
-    for fields in ("name,driver_version,compute_cap", "name,driver_version"):
+def _first_card() -> Card:
+    """Describe the machine's first GPU by asking nvidia-smi, which works even if torch was built without CUDA."""
+    for fields in ("name,driver_version,compute_cap", "name,driver_version"):  # Old drivers lack `compute_cap`.
         command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
         try:
-            said = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
+            output = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
         except (OSError, subprocess.TimeoutExpired):
             break
-        if found := re.match(r"(.+?), (\d+)[.\d]*(?:, (\d+\.\d))?", said):
-            return Card(found[1], int(found[2]), int((found[3] or "0").replace(".", "")))
+        if match := re.match(r"(.+?), (\d+)[.\d]*(?:, (\d+\.\d))?", output):
+            return Card(match[1], int(match[2]), int((match[3] or "0").replace(".", "")))
     return Card("GPU", 0, 0)
 
 
 def _remedy(card: Card) -> str:
-    """The CUDA 12.6 wheel covers compute capabilities 5.0 to 9.0, and the CUDA 13.0 wheel 7.5 and later."""
+    """Return a sentence that says which driver and which torch wheel to install for this GPU.
+
+    The CUDA 12.6 wheel supports compute capabilities 5.0 to 9.0, and the CUDA 13.0 wheel supports 7.5 and later.
+    """
     if 0 < card.capability < 50:
-        return "No wheel of this torch covers it. Hide it with CUDA_VISIBLE_DEVICES."
-    older = card.capability < 100 and (card.driver < 580 or card.capability < 75)
-    cuda, driver = ("12.6", 525) if older else ("13.0", 580)
-    steps = [f"NVIDIA driver {driver} or later"] * (0 < card.driver < driver)
+        return "No wheel of this torch version supports such an old GPU. Hide the GPU with CUDA_VISIBLE_DEVICES."
+    needs_cuda_12 = card.capability < 100 and (card.driver < 580 or card.capability < 75)
+    cuda, min_driver = ("12.6", 525) if needs_cuda_12 else ("13.0", 580)
+    to_install = []
+    if 0 < card.driver < min_driver:
+        to_install.append(f"NVIDIA driver {min_driver} or later")
     if cuda != torch.version.cuda:
         wheel = f"torch=={torch.__version__.split('+')[0]}+cu{cuda.replace('.', '')}"
-        steps.append(f"the wheel {wheel}, from PyTorch's own index for CUDA {cuda}")
-    return f"Install {' and '.join(steps)}." if steps else "Check CUDA_VISIBLE_DEVICES, and the driver with nvidia-smi."
+        to_install.append(f"the wheel {wheel}, from PyTorch's own package index for CUDA {cuda}")
+    if not to_install:
+        return "Check the value of CUDA_VISIBLE_DEVICES, and run nvidia-smi to check the driver."
+    return f"Install {' and '.join(to_install)}."

@@ -1,4 +1,4 @@
-"""The training loop. It yields after every epoch; whoever consumes it saves, prunes and tracks."""
+"""Run the training loop. It yields after every epoch, and leaves saving, pruning and tracking to its caller."""
 
 import math
 import time
@@ -21,23 +21,26 @@ from nlichain.trainables.stage import Epoch, Outcome, Stage, Tally
 from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.stepper import Stepper
 
-ANNEALED_SHARE = 0.3  # of the steps
-DIVERGED_AT = 20  # times the loss of a uniform guess
+ANNEALED_SHARE = 0.3  # the fraction of all steps over which the `anneal` recipe decays the learning rate
+DIVERGED_AT = 20  # Training has diverged if its loss is this many times the loss of a uniform guess.
 
 
 class Diverged(Exception):
-    pass
+    """Training diverged: its loss became far too large, or its loss or probabilities are not finite."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Everything needed to go on after an epoch. Its tensors are training's own, and last until that goes on."""
+    """Everything that is needed to resume training after an epoch.
+
+    Its tensors are shared with the training loop, and are valid only until the next epoch starts.
+    """
 
     outcome: Outcome
-    latest: Mapping[str, Tensor]
+    latest: Mapping[str, Tensor]  # the weights after this epoch
     optimizer: Mapping[str, Tensor]
-    best: Mapping[str, Tensor]
-    probabilities: np.ndarray  # of the best epoch, on the validation pairs
+    best: Mapping[str, Tensor]  # the weights after the best epoch so far
+    probabilities: np.ndarray  # [validation pairs, labels], from the best epoch
 
 
 def train(
@@ -48,32 +51,48 @@ def train(
     start: Snapshot | None,
     heartbeat: Heartbeat,
 ) -> Iterator[Snapshot]:
-    """Train until patience or the epochs run out. By the last yield, `classifier` holds the epoch that is kept."""
-    settings, outcome, best = stage.settings, Outcome(), dict[str, Tensor]()
+    """Train until early stopping or the last epoch, and yield a snapshot after each epoch.
+
+    Training resumes from `start` if that is given. The last snapshot has `outcome.done` set and holds no weights,
+    because `classifier` then holds the weights of the epoch that is kept.
+
+    Raises:
+        Diverged: The loss became far too large, or the loss or the probabilities are not finite.
+    """
+    settings = stage.settings
+    outcome = Outcome()
+    best: dict[str, Tensor] = {}
     stepper = Stepper(classifier, data.train, accelerator, settings)
     if start is not None:
         classifier.restore(dict(start.latest))
         stepper.restore(start.optimizer)
-        outcome, best, best_probabilities = start.outcome, dict(start.best), start.probabilities
-    del start  # and with it its files
+        outcome = start.outcome
+        best = dict(start.best)
+        best_probabilities = start.probabilities
+    del start  # This closes the snapshot's files.
     while not outcome.done:
         number = len(outcome.epochs)
         batches = epoch_batches(len(data.train.gold), settings, number)
         classifier.begin_epoch(derive_seed(settings.seed, number, accelerator.process_index))
-        began, total = time.perf_counter(), torch.zeros((), device=classifier.device)
+        began = time.perf_counter()
+        total_loss = torch.zeros((), device=classifier.device)
         for index, rows in enumerate(batches):
-            share = schedule(number * len(batches) + index, len(batches), settings.max_epochs, settings.recipe)
-            rate = settings.learning_rate * share
-            total += stepper.step(rows, rate)
+            factor = schedule(number * len(batches) + index, len(batches), settings.max_epochs, settings.recipe)
+            total_loss += stepper.step(rows, settings.learning_rate * factor)
             heartbeat((index + 1) / len(batches))
         pairs = sum(map(len, batches))
-        loss = accelerator.reduce(total, "sum").item() / pairs  # the epoch's only wait for the device
+        loss = accelerator.reduce(total_loss, "sum").item() / pairs  # This is the epoch's only wait for the GPU.
         trained = time.perf_counter()
 
-        probabilities = _project(stage, predict_together(classifier, data.validation.tokens, accelerator, heartbeat))
+        probabilities = _to_validation_labels(
+            stage, predict_together(classifier, data.validation.tokens, accelerator, heartbeat)
+        )
         if not loss < DIVERGED_AT * math.log(len(stage.labels)) or not np.isfinite(probabilities).all():
-            raise Diverged(f"diverged in epoch {number + 1} (loss {loss:.3g})")
-        prediction, gold = probabilities.argmax(1), data.validation.gold
+            raise Diverged(
+                f"training diverged in epoch {number + 1}, with a loss of {loss:.3g}; lower the learning rate"
+            )
+        prediction = probabilities.argmax(1)
+        gold = data.validation.gold
         epoch = Epoch(
             loss, score(settings.metric, gold, prediction), score("accuracy", gold, prediction), trained - began, pairs
         )
@@ -86,24 +105,28 @@ def train(
         # Every worker holds the same probabilities, so all reach the same decision.
         done = number + 1 >= settings.max_epochs or number - outcome.best_index >= settings.patience
         outcome = replace(outcome, done=done, seconds_per_pair=min(cost, outcome.seconds_per_pair or cost))
-        if improved := outcome.best_index == number:
-            best.clear()  # before the next is copied
-            best, best_probabilities = classifier.state(), probabilities
+        improved = outcome.best_index == number
+        if improved:
+            best.clear()  # Free the old copy before the new one is made.
+            best = classifier.state()
+            best_probabilities = probabilities
             outcome = replace(outcome, one_label=len(set(prediction.tolist())) == 1)
         if not done:
             latest = best if improved else classifier.state()
             yield Snapshot(outcome, latest, stepper.state(), best, best_probabilities)
             if not improved:
-                latest.clear()  # whoever still holds the snapshot must not hold this through the next epoch
+                latest.clear()  # Free this copy for the next epoch, even if the caller still holds the snapshot.
     classifier.restore(best)
     classifier.finalize()
     yield Snapshot(outcome, {}, {}, {}, best_probabilities)
 
 
 def schedule(step: int, per_epoch: int, epochs: int, recipe: Recipe = "classic") -> float:
-    """Linear warm-up over a tenth of the steps or one epoch, whichever is shorter; then linear decay to zero.
+    """Return the learning-rate multiplier at `step`, counted from 0, in a run of `epochs` * `per_epoch` steps.
 
-    A short schedule cannot afford to decay from the start, so `anneal` holds the full rate until near its end.
+    It rises linearly over a tenth of the steps or over one epoch, whichever is shorter. With `classic` it then falls
+    linearly to zero. With `anneal` it stays at 1 and falls only over the last 30% of the steps, because a short run
+    learns too little if it decays from the start.
     """
     total = per_epoch * epochs
     warm_up = max(1, min(total // 10, per_epoch))
@@ -114,13 +137,13 @@ def schedule(step: int, per_epoch: int, epochs: int, recipe: Recipe = "classic")
 def predict_together(
     classifier: Classifier, tokens: Tokens, accelerator: Accelerator, heartbeat: Heartbeat
 ) -> np.ndarray:
-    """Probabilities in row order. Each row is scored by one worker, and every worker gets them all."""
+    """Predict these pairs with all workers, and return the complete [pairs, labels] probabilities on each worker."""
     with accelerator.autocast():
-        found = predict(classifier, tokens, heartbeat, accelerator.process_index, accelerator.num_processes)
-    return accelerator.reduce(found, "sum").cpu().numpy()
+        share = predict(classifier, tokens, heartbeat, accelerator.process_index, accelerator.num_processes)
+    return accelerator.reduce(share, "sum").cpu().numpy()
 
 
-def _project(stage: Stage, probabilities: np.ndarray) -> np.ndarray:
-    """From the stage's labels to those of its validation pairs."""
+def _to_validation_labels(stage: Stage, probabilities: np.ndarray) -> np.ndarray:
+    """Convert probabilities over the stage's labels to its validation labels, summing the labels that merge."""
     columns = project(stage.labels, stage.validation_labels)
     return probabilities @ np.eye(len(stage.validation_labels), dtype=np.float32)[list(columns or ())]

@@ -1,4 +1,4 @@
-"""Stages that keep the head that they find: to train on from it, or to score it untouched."""
+"""Use a checkpoint's existing classification head, either as the starting point of fine-tuning or zero-shot."""
 
 import time
 from collections.abc import Callable
@@ -24,17 +24,21 @@ FITTED_ON = HEAD_FIT_PAIRS
 
 
 def adapt_head(model: Model, match: Match, stage: Stage, train: Tokens, heartbeat: Heartbeat) -> None:
-    """Turn the model's head into one for the stage's labels, the same on every worker."""
+    """Change the model's existing head in place to output the stage's labels, with the same result on every worker.
+
+    Where `match` merges several outputs into one label, the merged output is fitted on a sample of `train`.
+    """
     rows = np.random.default_rng(derive_seed(stage.settings.seed, "fit")).permutation(len(train))[:HEAD_FIT_PAIRS]
     rows = rows[np.argsort(-train.lengths[rows], kind="stable")]
-    classifier, size = Classifier(model.eval()), min(stage.settings.batch_size, 16)
+    classifier = Classifier(model.eval())
+    size = min(stage.settings.batch_size, 16)
 
     def sample_logits() -> Tensor:
-        found = []
+        batches = []
         for start in range(0, len(rows), size):
-            found.append(classifier.logits(train, rows[start : start + size]))
+            batches.append(classifier.logits(train, rows[start : start + size]))
             heartbeat(0.0)
-        return broadcast(torch.cat(found))  # workers on unlike hardware round differently
+        return broadcast(torch.cat(batches))  # Workers on different hardware would round differently.
 
     relabel(model, match, stage.labels, sample_logits)
 
@@ -42,12 +46,17 @@ def adapt_head(model: Model, match: Match, stage: Stage, train: Tokens, heartbea
 def score_zero_shot(
     stage: Stage, validation: Examples, predict: Callable[[Tokens], np.ndarray], workers: int
 ) -> Snapshot:
-    """The whole of a stage that trains nothing: one epoch, of no pairs and no seconds."""
-    began, gold = time.perf_counter(), validation.gold
+    """Evaluate a zero-shot model on the validation pairs, and return the result as a finished stage's last snapshot.
+
+    The outcome has one epoch, with no training pairs and no training time. Its loss is the validation loss.
+    """
+    began = time.perf_counter()
+    gold = validation.gold
     probabilities = merge(predict(validation.tokens), project(stage.labels, stage.validation_labels) or ())
-    cost = (time.perf_counter() - began) * workers / len(gold)
+    seconds_per_pair = (time.perf_counter() - began) * workers / len(gold)
     prediction = probabilities.argmax(1)
     loss = float(-np.log(probabilities[np.arange(len(gold)), gold].clip(1e-30)).mean())
     epoch = Epoch(loss, score(stage.settings.metric, gold, prediction), score("accuracy", gold, prediction), 0.0, 0)
-    outcome = Outcome((epoch,), done=True, one_label=len(set(prediction.tolist())) == 1, seconds_per_pair=cost)
+    one_label = len(set(prediction.tolist())) == 1
+    outcome = Outcome((epoch,), done=True, one_label=one_label, seconds_per_pair=seconds_per_pair)
     return Snapshot(outcome, {}, {}, {}, probabilities)

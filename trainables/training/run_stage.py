@@ -1,4 +1,4 @@
-"""Runs one stage of a chain against the store, in any process: start or resume, save, finish."""
+"""Run one stage in the current process: start or resume it, and save its snapshots and results in the store."""
 
 import json
 from collections.abc import Generator, Iterator
@@ -36,16 +36,28 @@ from nlichain.trainables.training.recipe import freeze, set_dropout
 def run_stage(
     job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None, starts: checkpoints.KeptWeights | None = None
 ) -> Generator[Outcome, None, None]:
-    """Yields after each epoch. The last outcome is `done`, and comes once the stage is whole in the store.
+    """Train a stage, or resume it from its newest snapshot, and yield its outcome after each epoch.
 
-    A stage that is already trained only adds the predictions that it lacks. Raises Damaged, naming the entry,
-    where what it must start from is not whole.
+    The last outcome has `done` set, and is yielded once everything is in the store. If the stage is already trained,
+    only the missing predictions are computed.
+
+    Args:
+        job: The stage, its stores and its resources.
+        data: The tokenized pairs to train on, validate on and predict.
+        heartbeat: Called after each batch.
+        starts: The worker's cache of starting weights from a remote store.
+
+    Raises:
+        Damaged: The store entry with the starting weights is missing or corrupt. The error names the entry.
+        Diverged: Training diverged.
     """
-    stage, key, store = job.stage, job.stage.key, Store(job.store)
+    stage = job.stage
+    key = stage.key
+    store = Store(job.store)
     trained = is_trained(store, key)
     parts = {name: predictions_part(name, text) for name, text in job.predict.items()}
-    lacking = {name: part for name, part in parts.items() if not (trained and store.intact(stage_entry(key, part)))}
-    if trained and not lacking:
+    missing = {name: part for name, part in parts.items() if not (trained and store.intact(stage_entry(key, part)))}
+    if trained and not missing:
         yield load_outcome(store, key)
         return
     if trained:
@@ -56,12 +68,12 @@ def run_stage(
     config = json.loads(files["config.json"])
     match = match_head(stored_labels(files), stage.labels) if stage.keep_head else None
     if stage.is_zero_shot and match is None:
-        raise ValueError(f"the encoder has no head for the labels {', '.join(stage.labels)}")
+        raise ValueError(f"The encoder cannot run zero-shot: it has no head for the labels {', '.join(stage.labels)}.")
     asked = "fp32" if stage.is_zero_shot and stage.settings.precision == "auto" else stage.settings.precision
     precision = choose_precision(asked, job.gpus > 0, config.get("hidden_size", config.get("dim", 0)))
     accelerator = new_accelerator(precision, job.gpus > 0)
     torch.manual_seed(derive_seed(stage.settings.seed, "head"))
-    model = build_model(files) if match else build_model(files, stage.labels, not (trained or stage.parent))
+    model = build_model(files) if match else build_model(files, stage.labels, fresh_head=not (trained or stage.parent))
     del files
     model.to(accelerator.device)
     if match and not stage.is_zero_shot:
@@ -69,27 +81,28 @@ def run_stage(
     freeze(model, stage.settings.frozen_layers)
     set_dropout(model, stage.settings.dropout)
     start = None if trained or stage.is_zero_shot else checkpoints.load_snapshot(store, key)
-    # A snapshot fits only the step that wrote it, and the stock step can always go on from its own.
+    # Only the step that wrote a snapshot can resume from it. The stock step is always available, so a stage that began
+    # with it continues with it. A stage that began with the padding-free step starts again if that is now unavailable.
     step = "stock" if start and start.outcome.step == "stock" else job.step or stage.settings.step
-    classifier, warnings = choose_step(model, step, data.train.tokens, data.train.tokens)
+    classifier, warnings = choose_step(model, step, data.train.tokens, data.train.tokens, accelerator.num_processes)
     if start and start.outcome.step != classifier.step:
         start = None
         store.remove(stage_entry(key, "snapshots"))
-    facts = {"precision": precision, "step": classifier.step, "workers": accelerator.num_processes}
-    writes = accelerator.is_main_process
+    run_details = {"precision": precision, "step": classifier.step, "workers": accelerator.num_processes}
+    is_writer = accelerator.is_main_process
 
     def predict(tokens: Tokens) -> np.ndarray:
-        found = predict_together(classifier, tokens, accelerator, heartbeat)
-        return merge(found, match) if match and stage.is_zero_shot else found
+        probabilities = predict_together(classifier, tokens, accelerator, heartbeat)
+        return merge(probabilities, match) if match and stage.is_zero_shot else probabilities
 
-    def predict_sets() -> None:
-        for name, part in lacking.items():
+    def predict_missing_splits() -> None:
+        for name, part in missing.items():
             probabilities = predict(data.unlabelled[name])
-            if writes:
+            if is_writer:
                 checkpoints.save_predictions(store, key, part, probabilities)
 
     if trained:
-        predict_sets()
+        predict_missing_splits()
         yield load_outcome(store, key)
         return
 
@@ -99,25 +112,25 @@ def run_stage(
         )
     else:
         snapshots = train(stage, classifier, data, accelerator, start, heartbeat)
-    del start  # so that its files are closed once they are read
-    # One thread ends a write while the next epoch trains or the sets are predicted, and is never two writes behind.
+    del start  # The training loop can then close the snapshot's files once it has read them.
+    # One thread commits a write while the next epoch trains or the splits are predicted. At most one write is pending.
     with ThreadPoolExecutor(1) as writer:
         writing: Future[object] = writer.submit(lambda: None)
         for snapshot in snapshots:
-            snapshot = replace(snapshot, outcome=replace(snapshot.outcome, warnings=warnings, **facts))
+            snapshot = replace(snapshot, outcome=replace(snapshot.outcome, warnings=warnings, **run_details))
             writing.result()
             if snapshot.outcome.done:
                 break
-            if writes:
+            if is_writer:
                 writing = writer.submit(checkpoints.prepare_snapshot(store, key, snapshot))
             yield snapshot.outcome
-        del snapshots  # and with it the optimizer
-        if writes and is_trained(store, key):  # another study on the same cache was first
-            writes = False
-        if writes:
+        del snapshots  # This frees the optimizer's state.
+        if is_writer and is_trained(store, key):  # Another study that shares the cache finished this stage first.
+            is_writer = False
+        if is_writer:
             writing = writer.submit(checkpoints.prepare_weights(store, key, model))
-        predict_sets()
+        predict_missing_splits()
         writing.result()
-    if writes:
+    if is_writer:
         checkpoints.save_result(store, key, snapshot)
     yield snapshot.outcome

@@ -1,4 +1,4 @@
-"""Families that gained the packed step after their stages had been stored."""
+"""Families that use the padding-free step only on a CPU. Their stages' keys always say `stock`."""
 
 import pytest
 import transformers

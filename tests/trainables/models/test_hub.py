@@ -25,7 +25,7 @@ def test_the_size_is_that_of_the_files_still_to_come(answering, tmp_path):
     assert hub.download_size("our/model") == 100
     folder, commit = hub.find_folder("our/model")
     assert (hub.download_size("our/model"), hub.download_size(str(folder)), commit) == (0, 0, COMMIT)
-    with pytest.raises(InputError, match="cannot be fetched"):
+    with pytest.raises(InputError, match="could not be downloaded"):
         hub.download_size("our/typo")
 
 

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kit import hyperparameters, random_examples, tiny_model, without_dropout
 
-from nlichain.trainables.models.families import ADAPTERS, is_packable
 from nlichain.trainables.models.packed import classifier as packed
 from nlichain.trainables.models.packed import kernels
-from nlichain.trainables.models.packed.classifier import Packed, agrees_with_stock
-from nlichain.trainables.models.packed.families import post_norm
+from nlichain.trainables.models.packed.classifier import Packed
+from nlichain.trainables.models.packed.families import ADAPTERS, is_packable, post_norm
+from nlichain.trainables.models.step import agrees_with_stock, choose_step
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.training import devices
@@ -93,7 +93,7 @@ def test_dropout_falls_where_the_stock_model_has_it(family):
 @pytest.mark.parametrize("rate", [0.1, 0.3])
 def test_dropout_is_unbiased_at_its_rate(rate):
     dropout, ones = kernels.Dropout(0), torch.ones(1001, 999)
-    for dropped in (dropout(ones, rate), dropout(ones, rate, onto=ones) - 1):
+    for dropped in (dropout(ones, rate), dropout(ones, rate, residual=ones) - 1):
         assert (dropped == 0).float().mean() == pytest.approx(rate, abs=0.002)
         assert dropped.mean() == pytest.approx(1, abs=0.003)
     assert not torch.equal(dropout(ones, rate), dropout(ones, rate))
@@ -133,7 +133,7 @@ def test_the_self_check_notices_a_wrong_step(monkeypatch):
 
 def test_other_families_take_the_stock_path():
     tokens = random_examples(4).tokens
-    classifier, _ = devices.choose_step(tiny_model("mpnet"), "tuned", tokens, tokens)
+    classifier, _ = choose_step(tiny_model("mpnet"), "tuned", tokens, tokens)
     assert classifier.step == "stock"
     assert classifier.logits(tokens, np.arange(4)).shape == (4, 3)
 
@@ -150,7 +150,7 @@ def test_a_family_that_has_not_run_on_a_gpu_takes_the_stock_step_there():
 @pytest.mark.parametrize(
     ("hardware", "width", "chosen"), [(True, 768, "bf16"), (True, 128, "fp32"), (False, 768, "fp32")]
 )
-def test_a_cpu_uses_bf16_only_where_it_pays(hardware, width, chosen, monkeypatch):
+def test_a_cpu_uses_bf16_only_where_it_is_faster(hardware, width, chosen, monkeypatch):
     monkeypatch.setattr(devices, "cpu_has_bf16", lambda: hardware)
     assert devices.choose_precision("auto", False, width) == chosen
 

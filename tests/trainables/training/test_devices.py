@@ -52,7 +52,7 @@ def test_a_gpu_that_torch_cannot_use_is_named_with_what_to_install(machine, card
 
 
 @pytest.mark.parametrize("card", ["L4, 580.1, 8.9", "RTX 5090, 580.1, 12.0"])
-def test_kernels_for_an_earlier_gpu_will_do(machine, card):
+def test_kernels_for_an_earlier_gpu_are_accepted(machine, card):
     machine(card, "13.0")
     assert cluster.this_machine()[0].gpus == 1
 
@@ -73,28 +73,6 @@ def test_an_unusable_gpu_is_refused_if_asked_for_and_else_warned_of(machine, stu
         devices.new_accelerator("bf16", True)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert gpus.gpu_fault() is None
-
-
-@pytest.mark.parametrize(
-    ("message", "memory"),
-    [
-        ("CUDA error: out of memory", True),
-        ("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`", True),
-        ("The following operation failed in the TorchScript interpreter.\nRuntimeError: CUDA out of memory.", True),
-        ("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED", True),
-        ("CUDA error: an illegal memory access was encountered", False),
-    ],
-)
-def test_lack_of_memory_is_not_taken_for_a_wrong_packed_step(message, memory, monkeypatch):
-    def fail(*_):
-        raise RuntimeError(message)
-
-    monkeypatch.setattr(devices, "agrees_with_stock", fail)
-    if memory:
-        with pytest.raises(RuntimeError):
-            devices._packed_step_works(None, None)
-    else:
-        assert not devices._packed_step_works(None, None)
 
 
 def test_cudnn_attention_is_off_only_while_our_models_run():

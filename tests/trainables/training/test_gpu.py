@@ -9,8 +9,10 @@ import torch
 from kit import first_job, hyperparameters, random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.common.store import Store
+from nlichain.trainables.models import step
+from nlichain.trainables.models.memory import free_memory
 from nlichain.trainables.models.packed import classifier as packed
-from nlichain.trainables.models.packed.families import ADAPTERS
+from nlichain.trainables.models.packed.families import ADAPTERS, post_norm
 from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.stage import load_probabilities
@@ -64,20 +66,21 @@ def test_a_stage_learns_in_mixed_precision_and_an_abandoned_one_frees_the_device
     *_, outcome = run_stage(job, StageData(examples, examples))
     assert (outcome.step, outcome.precision in ("bf16", "fp16")) == ("tuned", True)
     assert outcome.epochs[-1].loss < outcome.epochs[0].loss
-    devices.free_memory()
+    free_memory()
     before = torch.cuda.memory_allocated()
     epochs = run_stage(replace(job, stage=replace(job.stage, train="other")), StageData(examples, examples))
     next(epochs)
     assert torch.cuda.memory_allocated() > before
     epochs.close()
-    devices.free_memory()
+    free_memory()
     assert torch.cuda.memory_allocated() <= before
 
 
 def test_a_wrong_packed_step_falls_back_with_a_warning(monkeypatch):
-    monkeypatch.setattr(packed, "linear", lambda rows, weight, bias: rows @ weight.T)
+    monkeypatch.setattr(step, "_comparisons", {})
+    monkeypatch.setattr(post_norm, "linear", lambda rows, *own: torch.cat([rows @ layer.weight.T for layer in own], 1))
     tokens = random_examples(8).tokens
-    classifier, warnings = devices.choose_step(tiny_model("bert").cuda(), "tuned", tokens, tokens)
+    classifier, warnings = step.choose_step(tiny_model("bert").cuda(), "tuned", tokens, tokens)
     assert (classifier.step, len(warnings)) == ("stock", 1)
 
 
@@ -87,13 +90,13 @@ def test_a_batch_that_really_does_not_fit_is_split():
     for stepper in (whole, split):
         stepper.classifier.begin_epoch(0)
     expected = [whole.step(rows[:size], 1e-5).item() for size in (2, 2, 64, 64)]
-    devices.free_memory()
+    free_memory()
     torch.cuda.set_per_process_memory_fraction((torch.cuda.memory_reserved() + 2**30) / torch.cuda.mem_get_info()[1])
     try:
         found = [split.step(rows[:size], 1e-5).item() for size in (2, 2, 64, 64)]
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
-    assert split.fits < 64
+    assert split.pairs_per_pass < 64
     assert found == pytest.approx(expected, rel=1e-3)
 
 

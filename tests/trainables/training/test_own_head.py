@@ -85,7 +85,7 @@ def test_a_head_is_matched_by_name(head, labels, match):
 
 @pytest.mark.parametrize("names", [LABELS, OTHER_ORDER])
 @pytest.mark.parametrize("labels", [LABELS, MERGED, LEFT_OUT])
-def test_the_untouched_model_scores_and_exports_as_plain_transformers(tmp_path, encoder, names, labels):
+def test_the_zero_shot_model_scores_and_exports_as_plain_transformers(tmp_path, encoder, names, labels):
     nli = Checkpoint(tmp_path, encoder, names, with_head=True)
     (key, found), expected = nli.run(labels, max_epochs=0), nli.plain(labels)
     nli.run(labels, max_epochs=0, predict=["later"])
@@ -104,9 +104,9 @@ def test_the_untouched_model_scores_and_exports_as_plain_transformers(tmp_path, 
     assert json.loads((tmp_path / "export/ensemble.json").read_text())["format"] == (1 if names == labels else 2)
 
 
-def test_the_untouched_model_is_scored_in_fp32_unless_the_study_says_otherwise(nli, monkeypatch):
+def test_the_zero_shot_model_is_scored_in_fp32_unless_the_study_says_otherwise(nli, monkeypatch):
     monkeypatch.setattr("nlichain.trainables.training.devices.cpu_has_bf16", lambda: True)
-    monkeypatch.setattr("nlichain.trainables.training.devices.BF16_PAYS_FROM_WIDTH", 1)
+    monkeypatch.setattr("nlichain.trainables.training.devices.BF16_MIN_HIDDEN_SIZE", 1)
     keys = [nli.run(LABELS, max_epochs=0, precision=asked)[0] for asked in ("auto", "bf16")]
     assert [load_outcome(nli.store, key).precision for key in keys] == ["fp32", "bf16"]
 
@@ -120,7 +120,7 @@ def test_training_starts_from_the_head_of_the_checkpoint_or_of_the_parent(nli, l
 
 def test_a_head_that_is_not_kept_or_does_not_fit_is_as_fresh_as_in_version_1(tmp_path, encoder):
     old, new = (Checkpoint(tmp_path / str(version), encoder, LABELS, version=version) for version in (1, 2))
-    assert old.encoder == replace(new.encoder, key=old.encoder.key, version=1) != new.encoder
+    assert old.encoder == replace(new.encoder, key=old.encoder.key, seed_name=old.encoder.key, version=1) != new.encoder
     assert (old.encoder.head, old.encoder.key == new.encoder.key) == (LABELS, False)
     fresh = old.run(LABELS, keep_head=False)[1]
     assert np.abs(fresh - old.plain(LABELS)).max() > 0.1

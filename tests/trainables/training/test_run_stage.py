@@ -83,7 +83,7 @@ def test_a_stage_goes_on_from_its_last_epoch_and_an_abandoned_one_frees_its_mode
     models = []
     monkeypatch.setattr(
         "nlichain.trainables.training.run_stage.build_model",
-        lambda *a: models.append(weakref.ref(m := build_model(*a))) or m,
+        lambda *a, **k: models.append(weakref.ref(m := build_model(*a, **k))) or m,
     )
     job = first_job(Store(tmp_path), tiny_model("bert"), max_epochs=5, patience=5)
     epochs = run_stage(job, DATA)
@@ -141,7 +141,7 @@ def test_the_head_carries_over_only_between_the_same_labels(tmp_path):
 
 def test_three_labels_stop_on_two_by_adding_neutral_and_contradiction():
     stage = Stage("", None, "", "", LABELS, ("entailment", "not_entailment"), Hyperparameters(1, 1, 1, 1, 8, 0))
-    np.testing.assert_allclose(loop._project(stage, np.array([[0.3, 0.4, 0.3]])), [[0.4, 0.6]])
+    np.testing.assert_allclose(loop._to_validation_labels(stage, np.array([[0.3, 0.4, 0.3]])), [[0.4, 0.6]])
 
 
 def test_a_batch_that_does_not_fit_is_split_and_keeps_its_meaning():

@@ -1,10 +1,10 @@
-"""The packed step: the stock model's own weights and mathematics, without the work that changes nothing.
+"""The padding-free step computes what the stock model does, with the same weights, and skips work that has no effect.
 
-- All tokens of a batch form one flat matrix. Only attention sees padding, in a few groups of similar length.
-- Where the classifier reads the first token alone, the last layer computes that token alone.
-- On a CPU, dropout masks are cut from 64-bit random words, 16 bits an element.
-- The optimizer holds only the embedding rows that the training set uses. The others would get a zero gradient at
-  every step, so AdamW would only decay them, and that is done once, by the product of the factors.
+- All tokens of a batch form one flat matrix. Only attention uses padding, in a few groups of pairs of similar length.
+- If the head reads only the first token, the last layer computes only that token.
+- On a CPU, each 64-bit random number provides the dropout mask of four elements.
+- The optimizer updates only the word embeddings that the training set uses. The others would get a zero gradient at
+  every step, so AdamW would only decay them. That decay is applied once, as the product of all the steps' factors.
 """
 
 import numpy as np
@@ -21,65 +21,75 @@ from nlichain.trainables.models.packed.padding import Padding, group_bounds, to_
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 
-# Attention cells that cost about as much as the calls for one more group.
+# The overhead of one more attention group, as the number of attention scores that take as long to compute.
 GROUP_COST = {"cpu": 20_000, "cuda": 4_000_000}
 
 
 class Packed(Classifier):
+    """A classifier that runs a Transformers model with the padding-free step.
+
+    If it is given the training pairs, it trains a separate copy of the word embeddings that they use. The model's own
+    embedding table is then out of date until `finalize` is called.
+    """
+
     step: Step = "tuned"
 
     def __init__(self, model: Model, train: Tokens | None = None) -> None:
         super().__init__(model)
         self.adapter = ADAPTERS[model.config.model_type](model)
-        self.table = model.get_input_embeddings()
+        self.embeddings = model.get_input_embeddings()
         self.heads: int = model.config.num_attention_heads
-        self.fused_attention = self.device.type != "cpu"  # the CPU's fused kernel has no dropout
+        self.fused_attention = self.device.type != "cpu"  # The CPU's fused kernel does not support dropout.
         self.dropout = Dropout()
-        self.words: Tensor | None = None
-        self._decay = 1.0
-        if train is not None and self.table.weight.requires_grad:
-            self._hold_used_rows(train)
+        self.used_words: Tensor | None = None
+        self._unused_decay = 1.0
+        if train is not None and self.embeddings.weight.requires_grad:
+            self._train_only_used_words(train)
 
-    def _hold_used_rows(self, train: Tokens) -> None:
-        table = self.table.weight.requires_grad_(False)
-        used = np.flatnonzero(np.bincount(train.ids, minlength=len(table)))
-        row_of = np.full(len(table), -1)
-        row_of[used] = np.arange(len(used))
-        self._row_of = to_device(row_of, self.device)
-        self._padding_row = int(row_of[self.table.padding_idx]) if self.table.padding_idx in used else None
-        self._used, self._start = to_device(used, self.device), table.clone()
-        self.words = nn.Parameter(table[self._used])
+    def _train_only_used_words(self, train: Tokens) -> None:
+        """Freeze the embedding table, and copy the rows of the tokens in `train` into a smaller trainable table."""
+        table = self.embeddings.weight.requires_grad_(False)
+        used_ids = np.flatnonzero(np.bincount(train.ids, minlength=len(table)))
+        row_of_id = np.full(len(table), -1)
+        row_of_id[used_ids] = np.arange(len(used_ids))
+        self._row_of_id = to_device(row_of_id, self.device)
+        padding_id = self.embeddings.padding_idx
+        self._padding_row = int(row_of_id[padding_id]) if padding_id in used_ids else None
+        self._used_ids = to_device(used_ids, self.device)
+        self._initial_table = table.clone()
+        self.used_words = nn.Parameter(table[self._used_ids])
 
     def trained(self) -> dict[str, Tensor]:
-        return super().trained() | ({} if self.words is None else {"used_words": self.words})
+        return super().trained() | ({} if self.used_words is None else {"used_words": self.used_words})
 
     def state(self) -> dict[str, Tensor]:
-        return super().state() | {"unused_decay": torch.tensor(self._decay, dtype=torch.float64)}
+        return super().state() | {"unused_decay": torch.tensor(self._unused_decay, dtype=torch.float64)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         super().restore(state)
-        self._decay = float(state["unused_decay"])
+        self._unused_decay = float(state["unused_decay"])
 
     def begin_epoch(self, seed: int) -> None:
         super().begin_epoch(seed)
         self.dropout = Dropout(seed)
 
     def decay(self, factor: float) -> None:
-        self._decay *= factor
+        self._unused_decay *= factor
 
     @torch.no_grad()
     def finalize(self) -> None:
         super().finalize()
-        if self.words is not None:
-            table = self.table.weight
-            torch.mul(self._start, self._decay, out=table)
-            table[self._used] = self.words
+        if self.used_words is not None:
+            table = self.embeddings.weight
+            torch.mul(self._initial_table, self._unused_decay, out=table)
+            table[self._used_ids] = self.used_words
 
     def batch(self, tokens: Tokens, rows: np.ndarray) -> PackedBatch:
-        order, device = np.argsort(-tokens.lengths[rows], kind="stable"), self.device
+        device = self.device
+        order = np.argsort(-tokens.lengths[rows], kind="stable")
         lengths = tokens.lengths[rows[order]]
         index, positions = tokens.gather(rows[order])
-        types = self._types(tokens, index)
+        types = self._segment_ids(tokens, index)
         bounds = group_bounds(lengths, GROUP_COST.get(device.type, np.inf) / self.heads)
         return PackedBatch(
             ids=to_device(tokens.ids[index].astype(np.int64), device),
@@ -93,18 +103,9 @@ class Packed(Classifier):
         )
 
     def forward(self, batch: PackedBatch) -> Tensor:
-        if self.words is not None and self.model.training:
-            words = F.embedding(self._row_of.index_select(0, batch.ids), self.words, self._padding_row)
+        if self.used_words is not None and self.model.training:
+            words = F.embedding(self._row_of_id.index_select(0, batch.ids), self.used_words, self._padding_row)
         else:
-            words = self.table(batch.ids)
+            words = self.embeddings(batch.ids)
         run = ForwardPass(batch, self.heads, self.dropout if self.model.training else None, self.fused_attention)
         return self.adapter.logits(words, run).index_select(0, batch.unsort)
-
-
-@torch.no_grad()
-def agrees_with_stock(model: Model, tokens: Tokens) -> bool:
-    """Whether the packed step gives this model's logits on this device, on one batch."""
-    model.eval()
-    rows = np.arange(min(len(tokens), 8))
-    found = Packed(model).logits(tokens, rows)
-    return torch.allclose(found, Classifier(model).logits(tokens, rows), atol=2e-3, rtol=1e-3)

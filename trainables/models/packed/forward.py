@@ -1,4 +1,4 @@
-"""What the families' packed forward passes share: the batch, dropout, and attention within each pair."""
+"""This module holds the parts of the padding-free forward pass that all families share: batch, dropout, attention."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,49 +11,63 @@ from torch import Tensor
 from nlichain.trainables.models.packed.kernels import Dropout
 from nlichain.trainables.models.packed.padding import Padding
 
-# From a group's padding mask, queries and keys, to what is added to its scaled scores.
+# Takes a group's padding mask, queries and keys, and returns what to add to the scaled attention scores.
 Bias = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 class PackedBatch(NamedTuple):
-    """Pairs end to end, longest first."""
+    """A batch whose pairs are concatenated without padding, longest pair first."""
 
-    ids: Tensor
-    positions: Tensor
-    types: Tensor
-    into_groups: Padding  # of queries, keys and values
-    out_of_groups: Padding
-    into_pairs: Padding  # for the last layer
-    first: Tensor  # where each pair begins
-    unsort: Tensor  # back to the order of the rows that were asked for
+    ids: Tensor  # [tokens]
+    positions: Tensor  # [tokens]: each token's position in its pair
+    types: Tensor  # [tokens]: the token type ids
+    into_groups: Padding  # pads queries, keys and values for attention
+    out_of_groups: Padding  # removes the padding from attention's output
+    into_pairs: Padding  # pads all pairs to one length, for the last layer
+    first: Tensor  # [pairs]: the index of each pair's first token
+    unsort: Tensor  # [pairs]: the indices that restore the order in which the pairs were requested
 
 
 @dataclass(frozen=True)
 class ForwardPass:
+    """One forward pass over a padding-free batch. It gives a family's adapter dropout and attention."""
+
     batch: PackedBatch
     heads: int
-    dropout: Dropout | None  # None outside training
+    dropout: Dropout | None  # None in evaluation mode
     fused_attention: bool
 
-    def drop(self, values: Tensor, rate: float, onto: Tensor | None = None) -> Tensor:
-        """Dropout of `values`, added to `onto` if that is given."""
+    def drop(self, values: Tensor, rate: float, residual: Tensor | None = None) -> Tensor:
+        """Apply dropout to `values` if the model is training, and add `residual` if it is given."""
         if self.dropout is None:
-            return values if onto is None else onto + values
-        return self.dropout(values, rate, onto)
+            return values if residual is None else residual + values
+        return self.dropout(values, rate, residual)
 
-    def attend(self, joined: Tensor, rate: float, bias: Bias | None = None, terms: int = 1) -> Tensor:
-        """From each token's query, key and value, side by side. A score that sums more `terms` is scaled down more."""
-        into, size = self.batch.into_groups, joined.shape[1] // (3 * self.heads)
-        cells = [group.pairs * self.heads * group.width for group in into.groups for _ in range(3)]
-        blocks, scale, attended = into.pad(joined.view(-1, size)).split(cells), (size * terms) ** -0.5, []
-        for at, group in enumerate(into.groups):
-            query, key, value = (block.view(group.pairs, self.heads, -1, size) for block in blocks[3 * at : 3 * at + 3])
+    def attend(self, qkv: Tensor, rate: float, bias: Bias | None = None, terms: int = 1) -> Tensor:
+        """Compute multi-head self-attention within each pair, and return it as [tokens, hidden].
+
+        Args:
+            qkv: Each token's query, key and value, concatenated, as [tokens, 3 * hidden].
+            rate: The dropout rate of the attention weights.
+            bias: Computes what to add to the scores, in place of the plain padding mask.
+            terms: The number of dot products that a score sums. Scores are divided by sqrt(head size * terms).
+        """
+        padding = self.batch.into_groups
+        head_size = qkv.shape[1] // (3 * self.heads)
+        scale = (head_size * terms) ** -0.5
+        block_rows = [group.pairs * self.heads * group.width for group in padding.groups for _ in range(3)]
+        blocks = iter(padding.pad(qkv.view(-1, head_size)).split(block_rows))
+        outputs = []
+        for group in padding.groups:
+            query, key, value = (next(blocks).view(group.pairs, self.heads, -1, head_size) for _ in range(3))
             mask = group.mask.to(query.dtype)
-            mask = mask if bias is None else bias(mask, query, key)
+            if bias is not None:
+                mask = bias(mask, query, key)
             if self.fused_attention:
-                found = F.scaled_dot_product_attention(query, key, value, mask, rate * bool(self.dropout), scale=scale)
+                dropout_p = rate if self.dropout else 0.0
+                output = F.scaled_dot_product_attention(query, key, value, mask, dropout_p, scale=scale)
             else:
-                found = self.drop(torch.add(mask, query @ key.mT, alpha=scale).softmax(-1), rate) @ value
-            attended.append(found.reshape(-1, size))
-        whole = torch.cat(attended) if len(attended) > 1 else attended[0]
-        return self.batch.out_of_groups.unpad(whole).view(len(joined), -1)
+                output = self.drop(torch.add(mask, query @ key.mT, alpha=scale).softmax(-1), rate) @ value
+            outputs.append(output.reshape(-1, head_size))
+        padded = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
+        return self.batch.out_of_groups.unpad(padded).view(len(qkv), -1)

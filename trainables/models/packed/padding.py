@@ -1,5 +1,6 @@
-"""Index arithmetic for the padding-free step: where each token of a flat batch goes while attention runs."""
+"""Compute the indices that pad a flat batch of tokens for attention, and that remove the padding afterwards."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,66 +9,94 @@ from torch import Tensor
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """A copy that does not make the host wait for the GPU."""
+    """Convert an array to a tensor on `device`, without making the CPU wait for the GPU."""
     tensor = torch.from_numpy(array)
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
-class _Move(torch.autograd.Function):
-    """A gather whose gradient is a gather too. Autograd's own scatters and adds, which is several times slower."""
+class _Gather(torch.autograd.Function):
+    """A selection of rows whose backward pass also selects rows, by the inverse index.
+
+    Autograd's own backward pass for `index_select` is a scatter-add, which is several times slower.
+    """
 
     @staticmethod
-    def forward(ctx: Any, rows: Tensor, there: Tensor, back: Tensor, real: Tensor | None) -> Tensor:
-        ctx.back, ctx.real = back, real
-        return rows.index_select(0, there)
+    def forward(ctx: Any, rows: Tensor, index: Tensor, inverse: Tensor, gradient_mask: Tensor | None) -> Tensor:
+        ctx.inverse = inverse
+        ctx.gradient_mask = gradient_mask
+        return rows.index_select(0, index)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
-        moved = gradients[0].index_select(0, ctx.back)
-        return moved if ctx.real is None else moved.mul_(ctx.real), None, None, None
+        gradient = gradients[0].index_select(0, ctx.inverse)
+        return gradient if ctx.gradient_mask is None else gradient.mul_(ctx.gradient_mask), None, None, None
 
 
 class Group(NamedTuple):
+    """Pairs of similar length that are padded to one width for attention."""
+
     pairs: int
-    width: int
+    width: int  # the number of tokens in the longest pair
     mask: Tensor  # [pairs, 1, 1, width]: 0 on tokens, minus infinity on padding
 
 
 class Padding:
-    """Pads a flat [tokens, parts, heads, size] tensor into one [parts, pairs, heads, width, size] block a group."""
+    """A mapping between a flat [tokens, parts, heads, size] tensor and one padded block for each group of pairs.
+
+    A block is [parts, pairs, heads, width, size]. Both forms are passed as matrices with `size` columns.
+
+    Args:
+        lengths: Each pair's number of tokens, in descending order.
+        bounds: The index of each group's first pair, followed by the number of pairs.
+        parts: The number of vectors for each token and head: 3 for query, key and value, and otherwise 1.
+        heads: The number of attention heads.
+        device: The device of the tensors that will be padded.
+    """
 
     def __init__(self, lengths: np.ndarray, bounds: list[int], parts: int, heads: int, device: torch.device) -> None:
-        starts, self.groups, sources, reals = np.cumsum(lengths) - lengths, [], [], []
-        for first, last in zip(bounds, bounds[1:], strict=False):  # noqa: RUF007
+        starts = np.cumsum(lengths) - lengths
+        self.groups = []
+        flat_indices = []
+        token_masks = []
+        for first, end in pairwise(bounds):
             width = int(lengths[first])
-            real = np.arange(width) < lengths[first:last, None]
-            tokens = (starts[first:last, None] + np.arange(width) * real)[:, None, :]
-            inner = np.arange(parts * heads).reshape(parts, 1, heads, 1)
-            sources.append((tokens * (parts * heads) + inner).ravel())
-            reals.append(np.broadcast_to(real[:, None, :], (parts, last - first, heads, width)).ravel())
-            mask = np.where(real, np.float32(0), np.float32(-np.inf))[:, None, None, :]
-            self.groups.append(Group(last - first, width, to_device(mask, device)))
-        source, real = np.concatenate(sources), np.concatenate(reals)
-        home = np.empty(int(lengths.sum()) * parts * heads, np.int64)
-        home[source[real]] = np.flatnonzero(real)
-        self._source, self._home = to_device(source, device), to_device(home, device)
-        self._real = to_device(real.astype(np.float32)[:, None], device)
+            is_token = np.arange(width) < lengths[first:end, None]
+            tokens = (starts[first:end, None] + np.arange(width) * is_token)[:, None, :]
+            within_token = np.arange(parts * heads).reshape(parts, 1, heads, 1)
+            flat_indices.append((tokens * (parts * heads) + within_token).ravel())
+            token_masks.append(np.broadcast_to(is_token[:, None, :], (parts, end - first, heads, width)).ravel())
+            mask = np.where(is_token, np.float32(0), np.float32(-np.inf))[:, None, None, :]
+            self.groups.append(Group(end - first, width, to_device(mask, device)))
+        flat_index = np.concatenate(flat_indices)  # for each padded row, the flat row that it copies
+        is_token = np.concatenate(token_masks)
+        padded_index = np.empty(int(lengths.sum()) * parts * heads, np.int64)  # for each flat row, its padded row
+        padded_index[flat_index[is_token]] = np.flatnonzero(is_token)
+        self._flat_index = to_device(flat_index, device)
+        self._padded_index = to_device(padded_index, device)
+        self._is_token = to_device(is_token.astype(np.float32)[:, None], device)
 
     def pad(self, rows: Tensor) -> Tensor:
-        """Padding repeats a real token. It must get no gradient, which masked attention ensures."""
-        return _Move.apply(rows, self._source, self._home, None)
+        """Arrange flat rows into padded blocks.
+
+        A padding position holds a copy of its pair's first token. The caller must mask it, so that it gets no gradient.
+        """
+        return _Gather.apply(rows, self._flat_index, self._padded_index, None)
 
     def unpad(self, rows: Tensor) -> Tensor:
-        return _Move.apply(rows, self._home, self._source, self._real)
+        """Remove the padding from padded blocks, and return the rows in their flat order."""
+        return _Gather.apply(rows, self._padded_index, self._flat_index, self._is_token)
 
 
-def group_bounds(lengths: np.ndarray, worth: float) -> list[int]:
-    """Split pairs, longest first, into groups. A split is made where it saves more than `worth` attention cells."""
+def group_bounds(lengths: np.ndarray, min_saving: float) -> list[int]:
+    """Divide pairs into groups of similar length, and return each group's first index, then the number of pairs.
 
-    def split(first: int, last: int) -> list[int]:
-        squares = lengths[first:last].astype(np.int64) ** 2
-        saved = (squares[0] - squares) * np.arange(last - first, 0, -1)
-        at = int(saved.argmax())
-        return [first] if saved[at] <= worth else split(first, first + at) + split(first + at, last)
+    `lengths` is in descending order. A group is split in two if that avoids more than `min_saving` attention scores.
+    """
+
+    def split(first: int, end: int) -> list[int]:
+        squares = lengths[first:end].astype(np.int64) ** 2
+        savings = (squares[0] - squares) * np.arange(end - first, 0, -1)
+        middle = first + int(savings.argmax())
+        return [first] if savings.max() <= min_saving else split(first, middle) + split(middle, end)
 
     return [*split(0, len(lengths)), len(lengths)]

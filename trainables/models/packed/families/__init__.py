@@ -1,4 +1,4 @@
-"""The encoder families that the packed step covers: one adapter each."""
+"""This package has one adapter for each family of encoders that the padding-free step supports."""
 
 from typing import Any
 
@@ -23,6 +23,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
 
 
 def is_packable(config: Any, on_gpu: bool = False) -> bool:
+    """Return whether the padding-free step supports a model with this config on a CPU, or on a GPU if `on_gpu`."""
     return (
         config.model_type in ADAPTERS
         and (ADAPTERS[config.model_type].on_gpu or not on_gpu)

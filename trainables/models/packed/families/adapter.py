@@ -1,4 +1,4 @@
-"""What the packed step needs of a family."""
+"""This module defines the interface that a family of encoders implements to support the padding-free step."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -9,13 +9,14 @@ from nlichain.trainables.models.packed.forward import ForwardPass
 
 
 class Adapter(ABC):
-    """A view of a Transformers classifier. It holds no weight of its own."""
+    """The padding-free forward pass of one family. It uses a Transformers classifier's weights, and has none itself."""
 
-    on_gpu = False  # set once benchmarks/gpu.py has shown it right and faster there
+    on_gpu = False  # Set this once benchmarks/gpu.py has shown that the adapter is correct and faster on a GPU.
 
     def __init__(self, model: Any) -> None:
-        self.model, self.body = model, model.base_model
+        self.model = model
+        self.body = model.base_model
 
     @abstractmethod
     def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
-        """From the word embedding of each token of the batch."""
+        """Compute the [pairs, labels] logits from `words`, the [tokens, size] word embeddings of the batch."""

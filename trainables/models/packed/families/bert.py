@@ -1,4 +1,4 @@
-"""BERT."""
+"""This module adapts BERT to the padding-free step."""
 
 from torch import Tensor
 
@@ -8,15 +8,19 @@ from nlichain.trainables.models.packed.forward import ForwardPass, PackedBatch
 
 class Bert(PostNorm):
     def layers(self) -> list[Layer]:
-        stack = [(layer, layer.attention.self) for layer in self.body.encoder.layer]
-        return [Layer.of(layer, own.query, own.key, own.value) for layer, own in stack]
+        return [
+            Layer.of(layer, layer.attention.self.query, layer.attention.self.key, layer.attention.self.value)
+            for layer in self.body.encoder.layer
+        ]
 
     def positions(self, batch: PackedBatch) -> Tensor:
+        """Return each token's row in the table of position embeddings."""
         return batch.positions
 
     def embed(self, words: Tensor, run: ForwardPass) -> Tensor:
-        tables, batch = self.body.embeddings, run.batch
-        summed = words + tables.token_type_embeddings(batch.types) + tables.position_embeddings(self.positions(batch))
+        tables = self.body.embeddings
+        positions = self.positions(run.batch)
+        summed = words + tables.token_type_embeddings(run.batch.types) + tables.position_embeddings(positions)
         return run.drop(tables.LayerNorm(summed), tables.dropout.p)
 
     def classify(self, first: Tensor) -> Tensor:

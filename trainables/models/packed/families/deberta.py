@@ -1,6 +1,9 @@
-"""DeBERTa-v2 and v3: BERT's layers, whose scores also match each query and each key with the distance between them.
+"""This module adapts DeBERTa-v2 and v3 to the padding-free step.
 
-The stock model projects its whole table of distances in every layer. A batch of short pairs reaches a sixth of it.
+DeBERTa has BERT's layers, with two more terms in each attention score. The content-to-position term (`c2p`) multiplies
+the query by the embedding of the two tokens' relative position, and the position-to-content term (`p2c`) multiplies the
+key by it. The stock model projects the whole table of relative positions in every layer. This adapter projects only the
+rows that the batch uses, which for short pairs is a sixth of them.
 """
 
 from functools import lru_cache, partial
@@ -19,19 +22,23 @@ from nlichain.trainables.models.packed.kernels import linear
 
 class Deberta(Adapter):
     def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
-        encoder, first = self.body.encoder, run.batch.first
+        encoder = self.body.encoder
+        first = run.batch.first
         hidden = embedded = self._embed(words, run)
-        table, rows = self._distances(run.batch.into_groups.groups[0].width)
-        for at, stock in enumerate(encoder.layer):
-            own = stock.attention.self
-            layer = Layer.of(stock, own.query_proj, own.key_proj, own.value_proj)
-            attended, mixes = _attend(own, hidden, table, rows, run), at == 0 and encoder.conv is not None
-            if stock is encoder.layer[-1] and not mixes:
-                hidden, attended = hidden.index_select(0, first), attended.index_select(0, first)
+        table, rows = self._relative_embeddings(run.batch.into_groups.groups[0].width)
+        for index, stock_layer in enumerate(encoder.layer):
+            attention = stock_layer.attention.self
+            layer = Layer.of(stock_layer, attention.query_proj, attention.key_proj, attention.value_proj)
+            attended = _attend(attention, hidden, table, rows, run)
+            convolves = index == 0 and encoder.conv is not None
+            if stock_layer is encoder.layer[-1] and not convolves:
+                hidden = hidden.index_select(0, first)
+                attended = attended.index_select(0, first)
             hidden = layer.after_attention(hidden, attended, run)
-            if mixes:
+            if convolves:
                 hidden = _convolve(encoder.conv, embedded, hidden, run)
-        hidden = hidden.index_select(0, first) if mixes else hidden  # in a model of one layer
+        if convolves:  # The model has only one layer, and its convolution needed every token.
+            hidden = hidden.index_select(0, first)
         return self.model.classifier(self.model.dropout(self.model.pooler(hidden[:, None])))
 
     def _embed(self, words: Tensor, run: ForwardPass) -> Tensor:
@@ -44,69 +51,89 @@ class Deberta(Adapter):
             words = tables.embed_proj(words)
         return run.drop(tables.LayerNorm(words), tables.dropout.p)
 
-    def _distances(self, width: int) -> tuple[Tensor | None, Tensor]:
-        """The part of the table that pairs of this width reach, and the row in it of each distance."""
+    def _relative_embeddings(self, width: int) -> tuple[Tensor | None, Tensor]:
+        """Return the relative-position embeddings that pairs of up to `width` tokens use, and an index into them.
+
+        The index gives the row of each relative position from -width to width. The embeddings are None if the model has
+        no relative attention.
+        """
         encoder = self.body.encoder
         if not encoder.relative_attention:
             return None, torch.empty(0)
-        rows = _rows(width, encoder.position_buckets, encoder.max_relative_positions)
+        rows = _relative_rows(width, encoder.position_buckets, encoder.max_relative_positions)
         table = encoder.rel_embeddings.weight[int(rows[0]) : int(rows[-1]) + 1]
         table = encoder.LayerNorm(table) if "layer_norm" in encoder.norm_rel_ebd else table
         return table, (rows - rows[0]).to(table.device)
 
 
 @lru_cache(1024)
-def _rows(width: int, buckets: int, farthest: int) -> Tensor:
-    """For a query from `width` tokens before its key to `width` after. Far distances share a row."""
+def _relative_rows(width: int, buckets: int, max_distance: int) -> Tensor:
+    """Return the embedding table's row for each relative position (query minus key) from -width to width.
+
+    Distant positions share a row.
+    """
     from transformers.models.deberta_v2.modeling_deberta_v2 import make_log_bucket_position
 
-    distances, span = torch.arange(-width, width + 1), buckets if buckets > 0 else farthest
-    distances = make_log_bucket_position(distances, buckets, farthest).long() if buckets > 0 else distances
+    distances = torch.arange(-width, width + 1)
+    distances = make_log_bucket_position(distances, buckets, max_distance).long() if buckets > 0 else distances
+    span = buckets if buckets > 0 else max_distance
     return (distances + span).clamp(0, 2 * span - 1)
 
 
-def _attend(own: Any, hidden: Tensor, table: Tensor | None, rows: Tensor, run: ForwardPass) -> Tensor:
-    parts, kinds = (own.query_proj, own.key_proj, own.value_proj), {"c2p", "p2c"}.intersection(own.pos_att_type)
+def _attend(attention: Any, hidden: Tensor, table: Tensor | None, rows: Tensor, run: ForwardPass) -> Tensor:
+    """Compute one layer's disentangled self-attention. `table` and `rows` come from `_relative_embeddings`."""
+    projections = (attention.query_proj, attention.key_proj, attention.value_proj)
+    terms = {"c2p", "p2c"}.intersection(attention.pos_att_type)
     if table is None:
-        return run.attend(linear(hidden, *parts), own.dropout.p, terms=1 + len(kinds))
-    table = run.drop(table, own.pos_dropout.p)
-    if own.share_att_key:  # one product for both, so that the weights are read once and get one gradient
-        joined, projected = linear(torch.cat([hidden, table]), *parts).split([len(hidden), len(table)])
-        found = dict(zip(("p2c", "c2p"), projected.chunk(3, 1), strict=False))
+        return run.attend(linear(hidden, *projections), attention.dropout.p, terms=1 + len(terms))
+    table = run.drop(table, attention.pos_dropout.p)
+    if (
+        attention.share_att_key
+    ):  # With one product for tokens and table, the weights are read once and get one gradient.
+        qkv, table_qkv = linear(torch.cat([hidden, table]), *projections).split([len(hidden), len(table)])
+        projected = dict(zip(("p2c", "c2p"), table_qkv.chunk(3, 1), strict=False))
     else:
-        joined, names = linear(hidden, *parts), {"c2p": "pos_key_proj", "p2c": "pos_query_proj"}
-        found = {kind: linear(table, getattr(own, names[kind])) for kind in kinds}
-    # Both are then in the order of the other token's position less that of the token that they are matched with.
+        qkv = linear(hidden, *projections)
+        names = {"c2p": "pos_key_proj", "p2c": "pos_query_proj"}
+        projected = {term: linear(table, getattr(attention, names[term])) for term in terms}
+    # `_relative_scores` wants both tables ordered by j - i, where token i is the one that is multiplied by the table.
     order = {"p2c": rows, "c2p": rows.flip(0)}
-    scale = (own.attention_head_size * (1 + len(kinds))) ** -0.5
-    by_distance = {
-        kind: (found[kind].index_select(0, order[kind]) * scale).view(len(rows), run.heads, -1).transpose(0, 1)
-        for kind in sorted(kinds)
+    scale = (attention.attention_head_size * (1 + len(terms))) ** -0.5
+    tables = {
+        term: (projected[term].index_select(0, order[term]) * scale).view(len(rows), run.heads, -1).transpose(0, 1)
+        for term in sorted(terms)
     }
-    return run.attend(joined, own.dropout.p, partial(_bias, by_distance), 1 + len(kinds))
+    return run.attend(qkv, attention.dropout.p, partial(_add_relative_scores, tables), 1 + len(terms))
 
 
-def _bias(by_distance: dict[str, Tensor], mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
-    for kind, table in by_distance.items():
-        mask = mask + (_matches(query, table) if kind == "c2p" else _matches(key, table).mT)
+def _add_relative_scores(tables: dict[str, Tensor], mask: Tensor, query: Tensor, key: Tensor) -> Tensor:
+    for term, table in tables.items():
+        mask = mask + (_relative_scores(query, table) if term == "c2p" else _relative_scores(key, table).mT)
     return mask
 
 
-def _matches(tokens: Tensor, table: Tensor) -> Tensor:
-    """[pairs, heads, i, j]: token i times the table's row for j - i.
+def _relative_scores(tokens: Tensor, table: Tensor) -> Tensor:
+    """Return a [pairs, heads, i, j] tensor of the dot products of token i with the table's row for the distance j - i.
 
-    Each token meets every distance. Read with rows that are one shorter, the result shifts by one a row: no gather.
+    `tokens` is [pairs, heads, width, size], and `table` is [heads, distances, size] with distance zero in the middle.
+    Every token is multiplied by every distance. Viewing that result with rows that are one element shorter shifts each
+    row by one more place than the previous one, which aligns the distances without a gather.
     """
-    (pairs, heads, width, size), middle = tokens.shape, table.shape[1] // 2
+    pairs, heads, width, size = tokens.shape
+    middle = table.shape[1] // 2
     scores = tokens.transpose(0, 1).reshape(heads, -1, size) @ table[:, middle - width : middle + width].mT
     shifted = scores.view(heads, pairs, -1)[..., width:].unflatten(-1, (width, 2 * width - 1))
     return shifted[..., :width].transpose(0, 1)
 
 
-def _convolve(own: Any, embedded: Tensor, hidden: Tensor, run: ForwardPass) -> Tensor:
-    """v2 adds a convolution over the embeddings to its first layer. Zeros between the pairs keep them apart."""
-    gap, positions = own.conv.padding[0], run.batch.positions
-    places = torch.arange(len(positions), device=positions.device) + gap * ((positions == 0).cumsum(0) - 1)
-    spaced = F.pad(torch.zeros_like(embedded), (0, 0, 0, gap * len(run.batch.first))).index_copy(0, places, embedded)
-    mixed = own.conv(spaced.T).T.index_select(0, places)
-    return own.LayerNorm(hidden + ACT2FN[own.conv_act](run.drop(mixed, own.dropout.p)))
+def _convolve(block: Any, embedded: Tensor, hidden: Tensor, run: ForwardPass) -> Tensor:
+    """Add DeBERTa-v2's convolution over the embeddings to the first layer's output `hidden`.
+
+    Rows of zeros are inserted between the pairs, so that the convolution never mixes tokens of two pairs.
+    """
+    gap = block.conv.padding[0]
+    positions = run.batch.positions
+    index = torch.arange(len(positions), device=positions.device) + gap * ((positions == 0).cumsum(0) - 1)
+    spaced = F.pad(torch.zeros_like(embedded), (0, 0, 0, gap * len(run.batch.first))).index_copy(0, index, embedded)
+    convolved = block.conv(spaced.T).T.index_select(0, index)
+    return block.LayerNorm(hidden + ACT2FN[block.conv_act](run.drop(convolved, block.dropout.p)))

@@ -1,4 +1,7 @@
-"""DistilBERT: no segments, and no dropout after attention's output."""
+"""This module adapts DistilBERT to the padding-free step.
+
+Unlike BERT, it has no token type embeddings, and no dropout after attention's output projection.
+"""
 
 from typing import Any
 
@@ -21,9 +24,10 @@ class DistilBert(PostNorm):
 
 
 def _layer(layer: Any) -> Layer:
-    own, ffn = layer.attention, layer.ffn
+    attention = layer.attention
+    ffn = layer.ffn
     return Layer(
-        own.q_lin, own.k_lin, own.v_lin, own.dropout.p,
-        own.out_lin, 0.0, layer.sa_layer_norm,
+        attention.q_lin, attention.k_lin, attention.v_lin, attention.dropout.p,
+        attention.out_lin, 0.0, layer.sa_layer_norm,
         ffn.lin1, ffn.activation, ffn.lin2, ffn.dropout.p, layer.output_layer_norm,
     )  # fmt: skip

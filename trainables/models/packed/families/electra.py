@@ -1,4 +1,7 @@
-"""ELECTRA: BERT's layers, on embeddings that may be narrower than they are."""
+"""This module adapts ELECTRA to the padding-free step.
+
+It has BERT's layers, but its embeddings may be narrower than the layers and are then projected to their width.
+"""
 
 from torch import Tensor
 

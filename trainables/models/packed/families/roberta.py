@@ -1,4 +1,7 @@
-"""RoBERTa: BERT's layers, with positions that start after the padding token's id."""
+"""This module adapts RoBERTa to the padding-free step.
+
+It has BERT's layers, but its position ids start after the id of the padding token.
+"""
 
 from torch import Tensor
 

@@ -1,4 +1,8 @@
-"""XLM-R: RoBERTa, but its tokenizer can read a typed "<pad>" as the padding token, which takes no position."""
+"""This module adapts XLM-R to the padding-free step.
+
+It is RoBERTa, except that its tokenizer can turn a "<pad>" in the text into the padding token. The stock model skips
+that token when it counts positions.
+"""
 
 import torch
 from torch import Tensor
@@ -11,7 +15,8 @@ class XlmRoberta(Roberta):
     on_gpu = False
 
     def positions(self, batch: PackedBatch) -> Tensor:
-        padding = self.body.embeddings.padding_idx
-        counts = (batch.ids != padding).long()
-        so_far, starts = counts.cumsum(0), torch.arange(len(counts), device=counts.device) - batch.positions
-        return (so_far - (so_far - counts)[starts]) * counts + padding
+        padding_id = self.body.embeddings.padding_idx
+        counted = (batch.ids != padding_id).long()
+        running_count = counted.cumsum(0)
+        pair_starts = torch.arange(len(counted), device=counted.device) - batch.positions
+        return (running_count - (running_count - counted)[pair_starts]) * counted + padding_id
