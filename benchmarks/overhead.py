@@ -1,4 +1,7 @@
-"""What a study spends beside its training, and how well it foretells its time. Parts: start, fill, spare, estimates."""
+"""Measures a study's overhead and the accuracy of its time estimates.
+
+The arguments name the parts to run: start, fill, threads, estimates. Without arguments, all of them run.
+"""
 
 import json
 import os
@@ -15,41 +18,47 @@ from harness import DATA, NLICHAIN, ROOT, hardware, require_data, sick_study, ta
 from nlichain.search.tuning.progress import Progress, ProgressState
 
 FIRST_RELEASE = "c1a19c7"
-TINY, MINILM = "google/bert_uncased_L-2_H-128_A-2", "sentence-transformers/all-MiniLM-L6-v2"
+TINY = "google/bert_uncased_L-2_H-128_A-2"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SICK = {"train": DATA / "sick/train_1000.tsv", "dev": DATA / "sick/SICK_trial.txt"}
 
 
-class Watched(NamedTuple):
-    seconds: float
-    states: list[tuple[float, int, float | None]]  # when, the stages that ran, and the seconds said to be left
+class Update(NamedTuple):
+    """One update of the progress display."""
+
+    seconds: float  # since the process started
+    running_stages: int
+    seconds_left: float | None
 
 
-class Watcher(Progress):
+class JsonProgress(Progress):
+    """Prints each update of the progress display as a line of JSON."""
+
     def show(self, state: ProgressState | None) -> None:
-        print(
-            json.dumps([time.time(), len(state.running) if state else 0, state and state.seconds_left]),
-            file=sys.__stdout__,
-        )
+        fields = [len(state.running), state.seconds_left] if state else [0, None]
+        print(json.dumps([time.time(), *fields]), file=sys.__stdout__)
 
 
-def watched(file: Path, out: Path) -> Watched:
-    began = time.time()
-    found = timed([sys.executable, __file__, "--watch", file, out])
-    states = map(json.loads, found.output.splitlines())
-    return Watched(found.seconds, [(when - began, running, left) for when, running, left in states])
+def run_with_updates(file: Path, out: Path) -> tuple[float, list[Update]]:
+    """Run a study in a new process, and return its duration in seconds and the updates of its progress display."""
+    started = time.time()
+    result = timed([sys.executable, __file__, "--watch", file, out])
+    lines = map(json.loads, result.output.splitlines())
+    return result.seconds, [Update(when - started, running, left) for when, running, left in lines]
 
 
-def write_rows(path: Path, source: Path, count: int) -> Path:
-    path.write_text("".join(source.read_text("utf-8").splitlines(keepends=True)[: count + 1]), "utf-8")
-    return path
+def copy_first_rows(source: Path, target: Path, count: int) -> Path:
+    target.write_text("".join(source.read_text("utf-8").splitlines(keepends=True)[: count + 1]), "utf-8")
+    return target
 
 
 def start(scratch: Path) -> None:
+    """Compare the duration of a tiny study, which is mostly start-up time, with the first release."""
     from nlichain.search.commands.demo import generated_pairs, write_pairs
 
     archive = subprocess.run(["git", "-C", ROOT, "archive", FIRST_RELEASE], capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
-    (scratch / ".links/nlichain/__init__.py").touch()  # else today's package wins over a namespace package
+    (scratch / ".links/nlichain/__init__.py").touch()  # Python prefers any regular package to a namespace package
     for name, count, seed in (("train", 400, 0), ("dev", 100, 1)):
         write_pairs(scratch / f"{name}.jsonl", generated_pairs(count, seed))
     study = {
@@ -59,70 +68,89 @@ def start(scratch: Path) -> None:
         "training": {"max_epochs": 2},
     }
     command = [*NLICHAIN, "run", write_study(scratch / "study.yaml", study), "--out"]
-    sides = {"old": ["env", f"PYTHONPATH={scratch / '.links'}"], "new": []}
-    rounds = [
-        [timed([*own, *command, scratch / f"{at}{side}"]).seconds for side, own in sides.items()] for at in range(4)
-    ]
-    old, new = zip(*rounds[1:], strict=True)  # the first round compiles the old source
-    ratios = sorted(ours / theirs for theirs, ours in rounds[1:])
-    cells = [f"{median(old):.1f}", f"{median(new):.1f}", "{1:.2f} ({0:.2f} to {2:.2f})".format(*ratios)]
-    table("Twelve trials on 400 pairs", [f"{FIRST_RELEASE}, s", "Today, s", "Ratio"], [cells])
+    rounds = []
+    for index in range(4):
+        old = timed(["env", f"PYTHONPATH={scratch / '.links'}", *command, scratch / f"old-{index}"])
+        new = timed([*command, scratch / f"new-{index}"])
+        rounds.append((old.seconds, new.seconds))
+    del rounds[0]  # the first round also compiles the old source
+    lowest, middle, highest = sorted(new_seconds / old_seconds for old_seconds, new_seconds in rounds)
+    medians = [f"{median(seconds):.1f}" for seconds in zip(*rounds, strict=True)]
+    row = [*medians, f"{middle:.2f} ({lowest:.2f} to {highest:.2f})"]
+    table("Twelve trials on 400 pairs", [f"{FIRST_RELEASE}, s", "Current code, s", "Ratio"], [row])
 
 
 def fill(scratch: Path) -> None:
-    """Scoring counts at each stage's fastest rate, so the share errs low."""
-    found, out = watched(write_study(scratch / "study.yaml", sick_study()), scratch / "out"), scratch / "out"
-    active = [at for at, (_, running, _) in enumerate(found.states) if running]
-    span, busy = found.states[active[-1] + 1][0] - found.states[max(active[0] - 1, 0)][0], 0.0
-    dev, test = (
-        len((out / f"predictions/{split}/labels.csv").read_text().splitlines()) - 1 for split in ("dev", "test")
-    )
+    """Measure the share of the cores' time that examples/sick.yaml spends on training and scoring.
+
+    Scoring is counted at each stage's fastest rate, so the true share is a little higher.
+    """
+    out = scratch / "out"
+    seconds, updates = run_with_updates(write_study(scratch / "study.yaml", sick_study()), out)
+    active = [index for index, update in enumerate(updates) if update.running_stages]
+    span = updates[active[-1] + 1].seconds - updates[max(active[0] - 1, 0)].seconds
+
+    def count_pairs(split: str) -> int:
+        return len((out / f"predictions/{split}/labels.csv").read_text().splitlines()) - 1
+
+    busy = 0.0
     for path in (*out.glob("trials/*.json"), *out.glob("prefixes/*.json")):
         outcome = json.loads(path.read_text())["outcome"]
-        scored = dev * len(outcome["epochs"]) + test * (outcome["done"] and path.parent.name == "trials")
-        busy += sum(epoch["seconds"] for epoch in outcome["epochs"]) + scored * outcome["seconds_per_pair"]
-    cells = [f"{found.seconds:.0f}", f"{span:.0f}", f"{busy / span / len(os.sched_getaffinity(0)):.0%}"]
-    table("examples/sick.yaml", ["Seconds", "From first stage to last", "Training and scoring"], [cells])
+        scored_pairs = count_pairs("dev") * len(outcome["epochs"])
+        if outcome["done"] and path.parent.name == "trials":
+            scored_pairs += count_pairs("test")
+        busy += sum(epoch["seconds"] for epoch in outcome["epochs"]) + scored_pairs * outcome["seconds_per_pair"]
+    row = [f"{seconds:.0f}", f"{span:.0f}", f"{busy / span / len(os.sched_getaffinity(0)):.0%}"]
+    table("examples/sick.yaml", ["Seconds", "From first stage to last", "Training and scoring"], [row])
 
 
-def spare(scratch: Path) -> None:
-    def epoch(**resources: int) -> float:
+def threads(scratch: Path) -> None:
+    """Compare an epoch of a study's only trial on one core and on all cores."""
+
+    def epoch_seconds(**resources: int) -> float:
         study = {"target": SICK, "encoders": [MINILM], "search": {"trials": 1}, "training": {"max_epochs": 1}}
-        file, out = write_study(scratch / "study.yaml", study | {"resources": resources}), tempfile.mkdtemp(dir=scratch)
+        file = write_study(scratch / "study.yaml", study | {"resources": resources})
+        out = tempfile.mkdtemp(dir=scratch)
         timed([*NLICHAIN, "run", file, "--out", out])
         return json.loads(Path(out, "trials/t000.json").read_text())["outcome"]["epochs"][0]["seconds"]
 
-    rounds = [(epoch(cpus_per_trial=1), epoch()) for _ in range(3)]
-    cells = [*(f"{median(each):.1f}" for each in zip(*rounds, strict=True)), f"{median(a / b for a, b in rounds):.2f}"]
-    table("Seconds for an epoch of a lone MiniLM trial", ["One core", "With the spare ones", "Faster by"], [cells])
+    rounds = [(epoch_seconds(cpus_per_trial=1), epoch_seconds()) for _ in range(3)]
+    medians = [f"{median(seconds):.1f}" for seconds in zip(*rounds, strict=True)]
+    speed_up = median(one_core / all_cores for one_core, all_cores in rounds)
+    table(
+        "Seconds for an epoch of one MiniLM trial",
+        ["One core", "All cores", "Speed-up"],
+        [[*medians, f"{speed_up:.2f}"]],
+    )
 
 
 def studies(scratch: Path) -> dict[str, dict[str, Any]]:
-    few = {name: write_rows(scratch / f"{name}.tsv", SICK[name], size) for name, size in (("train", 300), ("dev", 100))}
-    health = {
-        name: write_rows(scratch / f"covid-{name}.tsv", DATA / f"covidfact/{name}.tsv", size)
-        for name, size in (("train", 200), ("dev", 60))
+    """Return the studies whose time is estimated, by their description."""
+    small_sick = {
+        split: copy_first_rows(SICK[split], scratch / f"{split}.tsv", size)
+        for split, size in (("train", 300), ("dev", 100))
     }
-    fixed = {"prune": False, "learning_rate": {"low": 2e-5, "high": 1e-4}}
+    long_pairs = copy_first_rows(DATA / "covidfact/train.tsv", scratch / "covid-train.tsv", 200)
+    unpruned = {"prune": False, "learning_rate": {"low": 2e-5, "high": 1e-4}}
     return {
         "2-layer BERT, two chains, 8 trials, a large test set": {
             "target": SICK | {"test": DATA / "sick/SICK_test_annotated.txt"},
             "intermediates": {"snli": {"train": DATA / "snli/train.jsonl", "limit": 4000}},
             "encoders": [TINY],
             "chains": [[], ["snli"]],
-            "search": fixed | {"trials": 8, "batch_size": [16, 32]},
+            "search": unpruned | {"trials": 8, "batch_size": [16, 32]},
             "training": {"max_epochs": 3, "intermediate": {"max_epochs": 1}},
         },
         "MiniLM, long pairs, one trial in 3 folds": {
-            "target": {"train": health["train"], "folds": 3},
+            "target": {"train": long_pairs, "folds": 3},
             "encoders": [MINILM],
-            "search": fixed | {"trials": 1},
+            "search": unpruned | {"trials": 1},
             "training": {"max_epochs": 2},
         },
-        "DeBERTa-v3-xsmall, untouched and 3 trials": {
-            "target": few,
+        "DeBERTa-v3-xsmall, zero-shot and 3 trials": {
+            "target": small_sick,
             "encoders": [{"name": "cross-encoder/nli-deberta-v3-xsmall", "keep_head": True}],
-            "search": fixed | {"trials": 3},
+            "search": unpruned | {"trials": 3},
             "training": {"max_epochs": 2},
         },
         "2-layer BERT, 12 trials that stop early or are pruned": {
@@ -135,19 +163,22 @@ def studies(scratch: Path) -> dict[str, dict[str, Any]]:
 
 
 def estimates(scratch: Path) -> None:
-    lines = []
-    for at, (name, study) in enumerate(studies(scratch).items()):
+    """Compare each study's duration with the estimate of `check`, and with the time left that is shown half-way."""
+    rows = []
+    for index, (name, study) in enumerate(studies(scratch).items()):
         file = write_study(scratch / "study.yaml", study)
-        said = json.loads(timed([*NLICHAIN, "check", file, "--json"]).output)
-        found = watched(file, scratch / str(at))
-        when, _, left = min(found.states, key=lambda state: abs(state[0] - found.seconds / 2))
-        estimate = "{:.0f} ({:.0f} to {:.0f})".format(said["estimated_seconds"], *said["estimated_seconds_interval"])
-        halfway = "none" if left is None else f"{left / (found.seconds - when) - 1:+.0%}"
-        lines.append(
-            [name, f"{found.seconds:.0f}", estimate, f"{said['estimated_seconds'] / found.seconds - 1:+.0%}", halfway]
-        )
-        print(*lines[-1], sep=" | ", file=sys.stderr)
-    table("Estimates", ["Study", "Seconds", "`check`", "Its error", "The display's, at half-way"], lines)
+        checked = json.loads(timed([*NLICHAIN, "check", file, "--json"]).output)
+        estimate = checked["estimated_seconds"]
+        low, high = checked["estimated_seconds_interval"]
+        seconds, updates = run_with_updates(file, scratch / str(index))
+        halfway = min(updates, key=lambda update: abs(update.seconds - seconds / 2))
+        display_error = "none"
+        if halfway.seconds_left is not None:
+            display_error = f"{halfway.seconds_left / (seconds - halfway.seconds) - 1:+.0%}"
+        check_cells = [f"{estimate:.0f} ({low:.0f} to {high:.0f})", f"{estimate / seconds - 1:+.0%}"]
+        rows.append([name, f"{seconds:.0f}", *check_cells, display_error])
+        print(*rows[-1], sep=" | ", file=sys.stderr)
+    table("Estimates", ["Study", "Seconds", "`check`", "Error of `check`", "Error of the display, half-way"], rows)
 
 
 def main() -> None:
@@ -157,11 +188,11 @@ def main() -> None:
         from nlichain.search.commands.run import run
 
         gc.set_threshold(100_000, 20, 100)  # as the command line does
-        run(sys.argv[2], sys.argv[3], None, None, Watcher())
+        run(sys.argv[2], sys.argv[3], None, None, JsonProgress())
         return
     require_data()
     print(hardware())
-    for part in (start, fill, spare, estimates):
+    for part in (start, fill, threads, estimates):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             with tempfile.TemporaryDirectory() as scratch:
                 part(Path(scratch))

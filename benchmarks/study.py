@@ -1,4 +1,4 @@
-"""examples/sick.yaml, against the same search written with Trainer, Ray Tune and Optuna, on the same two cores."""
+"""Compares examples/sick.yaml with the same search written with Trainer, Ray Tune and Optuna, on two cores."""
 
 import json
 import sys
@@ -11,29 +11,24 @@ from harness import NLICHAIN, ROOT, hardware, require_data, sick_study, table, t
 def main() -> None:
     require_data()
     with tempfile.TemporaryDirectory() as scratch:
-        study, out = write_study(Path(scratch, "sick.yaml"), sick_study()), Path(scratch, "out")
-        ours = timed([*NLICHAIN, "run", study, "--out", out], cores=2)
-        again = timed([*NLICHAIN, "run", study, "--out", out], cores=2)
+        study = write_study(Path(scratch, "sick.yaml"), sick_study())
+        out = Path(scratch, "out")
+        first_run = timed([*NLICHAIN, "run", study, "--out", out], cores=2)
+        second_run = timed([*NLICHAIN, "run", study, "--out", out], cores=2)
         summary = json.loads((out / "summary.json").read_text())
-        rows = [
-            [
-                name,
-                f"{ours.seconds:.0f}",
-                "",
-                f"{summary[key]['dev_accuracy']:.3f}",
-                f"{summary[key]['test_accuracy']:.3f}",
-            ]
-            for name, key in (("nlichain, ensemble", "ensemble"), ("nlichain, best single", "best_single"))
-        ]
-        print(rows, again.seconds, file=sys.stderr)
-        for name, flags in (("Peer that shares prefixes", ["--share"]), ("Peer, each trial its own chain", [])):
+        rows = []
+        for name, key in (("nlichain, ensemble", "ensemble"), ("nlichain, best single", "best_single")):
+            scores = [f"{summary[key][f'{split}_accuracy']:.3f}" for split in ("dev", "test")]
+            rows.append([name, f"{first_run.seconds:.0f}", "", *scores])
+        print(rows, second_run.seconds, file=sys.stderr)
+        for name, flags in (("Peer that shares prefixes", ["--share"]), ("Peer that trains a chain per trial", [])):
             peer = timed([sys.executable, ROOT / "benchmarks/peer.py", study, *flags], cores=2)
-            scores = json.loads(peer.output.splitlines()[-1])
-            ratio = f"{peer.seconds / ours.seconds:.1f}"
-            rows.append([name, f"{peer.seconds:.0f}", ratio, f"{scores['dev']:.3f}", f"{scores['test']:.3f}"])
+            accuracy = json.loads(peer.output.splitlines()[-1])
+            ratio = f"{peer.seconds / first_run.seconds:.1f}"
+            rows.append([name, f"{peer.seconds:.0f}", ratio, f"{accuracy['dev']:.3f}", f"{accuracy['test']:.3f}"])
             print(rows[-1], file=sys.stderr)
-    table(f"The SICK study on {hardware()}", ["Search", "Seconds", "Times ours", "Dev", "Test"], rows)
-    print(f"\nRunning the finished study again: {again.seconds:.1f} s")
+    table(f"The SICK study on {hardware()}", ["Search", "Seconds", "Time relative to nlichain", "Dev", "Test"], rows)
+    print(f"\nRunning the finished study again took {second_run.seconds:.1f} s")
 
 
 if __name__ == "__main__":
