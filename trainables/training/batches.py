@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlichain.trainables.common.hashing import derive_seed
-from nlichain.trainables.hyperparameters import Hyperparameters, Step
+from nlichain.trainables.hyperparameters import Hyperparameters
 from nlichain.trainables.models.tokens import Tokens
 
 
@@ -47,15 +47,3 @@ def epoch_batches(pairs: int, settings: Hyperparameters, epoch: int) -> list[np.
         order = generator.permutation(pairs)
         batches += [order[start : start + size] for start in range(0, pairs, size)]
     return batches
-
-
-def computed_tokens(lengths: np.ndarray, batch_size: int, step: Step) -> int:
-    """Estimate how many tokens the model processes in one pass over pairs of these lengths, in random batches.
-
-    The count includes padding for the stock step, but not for the padding-free step.
-    """
-    if step == "tuned" or batch_size == 1:
-        return int(lengths.sum())
-    shuffled = np.random.default_rng(0).permutation(lengths)
-    starts = np.arange(0, len(lengths), batch_size)
-    return int(np.maximum.reduceat(shuffled, starts) @ np.diff(starts, append=len(lengths)))

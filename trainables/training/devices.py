@@ -50,15 +50,8 @@ def new_accelerator(precision: str, gpu: bool) -> Accelerator:
 def prepare_process(cpus: float) -> None:
     """Set torch's thread count, the memory allocator and the garbage collector for a process that only trains."""
     torch.set_num_threads(max(1, int(cpus)))
-    keep_freed_memory()
     gc.freeze()  # Otherwise every full collection would scan the million objects that the libraries created.
-
-
-def keep_freed_memory() -> None:
-    """Tell glibc's allocator to keep freed memory for reuse.
-
-    By default it returns large blocks to the kernel, and every training step then pays for page faults on them.
-    """
+    # By default glibc returns large freed blocks to the kernel, and every step then pays for page faults on them.
     if platform.libc_ver()[0] == "glibc":
         for option, value in _MALLOPT_BYTES.items():
             ctypes.CDLL(None).mallopt(option, value)
