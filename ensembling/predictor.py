@@ -11,7 +11,7 @@ class MlflowModel:
     """An export behind MLflow's `pyfunc` interface."""
 
     def __init__(self, folder: Path) -> None:
-        self._predictor = Predictor(read_export(folder))
+        self._predictor = Predictor(read_export(folder, write_upgrade=False))  # the code logged with it reads it too
 
     def predict(self, frame: Any) -> Any:
         """Return a data frame of `label` and each label's probability, for one of `premise` and `hypothesis`."""

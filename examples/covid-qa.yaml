@@ -5,9 +5,9 @@
 #
 # Its contexts are whole papers, so it takes that threshold to balance the labels.
 name: covid-qa
-target: {train: ../out/covid-qa.jsonl, dev: 0.1, test: 0.2}
+target: {train: ../out/covid-qa.jsonl, dev: 0.1, test: 0.2, stratify: false}
 encoders: [google/bert_uncased_L-2_H-128_A-2]
-training: {max_epochs: 4}
+training: {recipe: classic, max_epochs: 4}
 curve: {sizes: [10, 100, 500, all], seeds: 3, learning_rate: 3e-4}
 prompting:
   models: [{name: google/flan-t5-small, window: 2048}]

@@ -14,10 +14,10 @@ intermediates:
   multinli: {train: data/multinli_1.0/multinli_1.0_train.jsonl}
   snli: {train: data/snli_1.0/snli_1.0_train.jsonl}
 encoders:
-  - google-bert/bert-base-uncased
-  - google-bert/bert-large-uncased
-  - {name: dmis-lab/biobert-base-cased-v1.1, lowercase: false}
-  - {name: allenai/scibert_scivocab_uncased, lowercase: true}
+  - {name: google-bert/bert-base-uncased, keep_head: false}
+  - {name: google-bert/bert-large-uncased, keep_head: false}
+  - {name: dmis-lab/biobert-base-cased-v1.1, lowercase: false, keep_head: false}
+  - {name: allenai/scibert_scivocab_uncased, lowercase: true, keep_head: false}
 chains: [[], [multinli], [snli], [multinli, snli], [snli, multinli]]
 search:
   trials: 120  # 4 encoders × 5 chains × marks both ways × 3 seeds
@@ -25,6 +25,7 @@ search:
   batch_size: [16]
   prune: false
 training:
+  recipe: classic  # the paper's schedule, with the checkpoints' dropout and early stopping
   max_epochs: 80
   patience: 4
   max_length: 256

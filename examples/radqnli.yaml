@@ -19,7 +19,7 @@ encoders:
   - FacebookAI/roberta-base
   - {name: dmis-lab/biobert-base-cased-v1.1, lowercase: false}
   - {name: emilyalsentzer/Bio_ClinicalBERT, lowercase: false}
-training: {max_epochs: 20}
+training: {recipe: classic, max_epochs: 20}
 curve: {sizes: [10, 100, 500, 1000, all], seeds: 3, learning_rate: 2e-5}
 prompting:
   # Wu and others prompted gpt-3.5-turbo-0301 and gpt-4-0314. Reports are sent to the endpoint that you name here, so

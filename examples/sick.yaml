@@ -30,6 +30,7 @@ search:
   batch_size: [16, 32]
   prune: true
 training:
+  recipe: classic
   max_epochs: 4
   patience: 4
   max_length: 256

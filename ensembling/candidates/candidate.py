@@ -1,13 +1,21 @@
 """The record of one model of any kind: its files, its cost and its predictions on each split."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Self
 
 import numpy as np
+from pydantic import PlainSerializer, PlainValidator
 
 from nlichain.ensembling.evaluation.significance import NONE
 from nlichain.trainables.data.preprocessing import Preprocessing
+
+
+def _as_array(stored: Any) -> np.ndarray:
+    probabilities = np.array(stored, float)
+    if probabilities.ndim != 3:
+        raise ValueError("should be an array [repeats, pairs, labels]")
+    return probabilities
 
 
 @dataclass(frozen=True)
@@ -32,9 +40,14 @@ class Predictions:
         usage: The tokens and money that a prompted model used.
     """
 
-    probabilities: np.ndarray
+    probabilities: Annotated[np.ndarray, PlainValidator(_as_array), PlainSerializer(lambda array: array.tolist())]
     rows: tuple[int, ...] | None = None
     usage: Usage | None = None
+
+    @classmethod
+    def of_labels(cls, labels: np.ndarray, n_labels: int, rows: Sequence[int], usage: Usage | None = None) -> Self:
+        """Return the predictions of a model that gives only labels, from their indices [repeats, pairs]."""
+        return cls((labels[..., None] == np.arange(n_labels)).astype(float), tuple(rows), usage)
 
     @property
     def labels(self) -> np.ndarray:
@@ -85,4 +98,10 @@ class Candidate:
     settings: dict[str, Any] = field(default_factory=dict)
     files: tuple[tuple[str, ...], ...] = ()
     cost: Cost = Cost()
-    predictions: Mapping[str, Predictions] = field(default_factory=dict)
+    predictions: dict[str, Predictions] = field(default_factory=dict)
+
+
+def prompt_style(settings: dict[str, Any]) -> str:
+    """Return how a prompted candidate with these settings was prompted, such as `10-shot, reasoning`."""
+    options = {"reasoning": settings["chain_of_thought"], "aligned": settings["aligned_answers"]}
+    return ", ".join([f"{settings['shots']}-shot", *(name for name, is_on in options.items() if is_on)])

@@ -78,10 +78,13 @@ class CandidateSet:
         for predictions in (model.predictions[split] for model in candidates):
             positions = rows if predictions.rows is None else np.searchsorted(predictions.rows, rows)
             labels.append(predictions.labels[:, positions])
-        truth = self.truth[split]
-        groups = np.unique(truth.groups[rows], return_inverse=True)[1]
-        sample = replace(truth, ids=[truth.ids[row] for row in rows], gold=truth.gold[rows], groups=groups)
-        return Scored(sample, np.concatenate(labels))
+        return Scored(take_rows(self.truth[split], rows), np.concatenate(labels))
+
+
+def take_rows(truth: Pool, rows: np.ndarray) -> Pool:
+    """Return some rows of a split's true labels, with the groups numbered again."""
+    groups = np.unique(truth.groups[rows], return_inverse=True)[1]
+    return replace(truth, ids=[truth.ids[row] for row in rows], gold=truth.gold[rows], groups=groups, probabilities={})
 
 
 def read_predictions_folder(

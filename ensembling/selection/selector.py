@@ -1,6 +1,5 @@
 """Selection from start to end: choose on dev, estimate honestly, and only then look at test."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import product
@@ -9,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from nlichain.ensembling.evaluation.predictions import Pool, has_labels, read_pool
+from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder
+from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.ensembling.evaluation.significance import METRICS, Comparison, Finding, Scored, compare, verdict
 from nlichain.ensembling.selection import cautions, greedy
 from nlichain.ensembling.selection.calibration import fit_temperature
@@ -17,6 +17,7 @@ from nlichain.ensembling.selection.cross_validation import held_out_predictions
 from nlichain.ensembling.selection.operators import OPERATORS, Ensemble, Operator, log_probabilities
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import Metric, score
+from nlichain.trainables.common.split_names import DEV, TEST
 
 FRONTIER = (1, 2, 3, 5, 10)  # the limits on members that the plot of accuracy against cost shows
 
@@ -124,15 +125,15 @@ class Selection:
         }
 
 
-def select_from(
-    folder: Path, options: Options, leave_out: Collection[str] = (), test_labels: Path | None = None
-) -> Selection:
-    """Select on a predictions folder. The choice is made before any test file is opened."""
-    selection = select_on(read_pool(folder / "dev", leave_out=leave_out), options)
-    test_labels = test_labels or folder / "test/labels.csv"
-    if not has_labels(test_labels):
-        return selection
-    return scored_on(selection, read_pool(folder / "test", selection.dev.labels, leave_out, test_labels))
+def select(candidates: CandidateSet, options: Options) -> Selection:
+    """Select an ensemble by its dev score, and then score it on test if that split is labelled."""
+    selection = select_on(candidates.pool(DEV), options)
+    return scored_on(selection, candidates.pool(TEST)) if TEST in candidates.truth else selection
+
+
+def select_from(folder: Path, options: Options) -> Selection:
+    """Select among the models of a predictions folder."""
+    return select(read_predictions_folder(folder), options)
 
 
 def select_on(dev: Pool, options: Options) -> Selection:

@@ -1,45 +1,52 @@
-"""An ensemble as one self-contained folder: safetensors, tokenizers and JSON. No pickle, and no training text."""
+"""Reads and writes an export: an ensemble as one self-contained folder, with no pickle and no training text."""
 
 import hashlib
 import json
 import shutil
-import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from nlichain.ensembling.candidates.kind import Files
+from nlichain.ensembling.candidates.kinds import KINDS
 from nlichain.ensembling.selection.operators import Operator
+from nlichain.trainables.common.drafts import atomically
 from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.store import check_format
 from nlichain.trainables.data.labels import is_number, label_name, spelling
+from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.migrations.exports import EXPORT_FORMAT, upgraded_export
 
-FORMAT = 3  # the newest. An export is written in the oldest that describes it
 CONFIG_FILE = "ensemble.json"
 
 
 @dataclass(frozen=True)
 class Member:
-    strip_deid: bool
-    max_length: int
-    tokenizer: str  # a hash: members that share it share tokens
-    checkpoints: tuple[str, ...] = ()  # their folders, unless it is one in members/<name>. It is their mean
+    """A candidate in an export."""
+
+    kind: str  # a key of `KINDS`
+    preprocessing: Preprocessing
+    checkpoints: tuple[str, ...]  # the folders of its models, whose probabilities are averaged
 
 
 @dataclass(frozen=True)
 class EnsembleConfig:
+    """The content of ensemble.json, apart from the format and the checksums."""
+
     labels: list[str]  # the user's names, in the order of the ensemble's outputs
     meanings: list[str]  # of those names
     operator: Operator
-    picks: list[str]
+    picks: list[str]  # the members' ids, each repeated as often as it was picked
     temperature: float
     members: dict[str, Member]
-    columns: dict[str, str]  # the study's `columns:` and `labels:`, so that its files read the same way
+    columns: dict[str, str]  # the study's `columns:` and `labels:`, so that its files are read the same way
     label_meanings: dict[str, str]
 
     def layout(self, given: Layout) -> Layout:
-        """How to read pairs to predict: as those that it was trained on, unless the user says otherwise."""
+        """Return how to read the pairs to predict: as the training pairs were read, unless `given` says otherwise."""
         columns = {**self.columns, **given.columns}
         return Layout(
             columns,
@@ -50,86 +57,84 @@ class EnsembleConfig:
             labels_yield=not any(is_number(label_name(name)) for name in given.labels),
         )
 
-    def checkpoints(self, member: str) -> tuple[str, ...]:
-        return self.members[member].checkpoints or (member,)
-
-    def folder(self, checkpoint: str) -> Path:
-        return Path("members", checkpoint) if checkpoint in self.members else Path(checkpoint)
-
 
 @dataclass(frozen=True)
 class Bundle:
+    """An ensemble that can predict or be exported: its configuration, and a way to read its models' files."""
+
     config: EnsembleConfig
-    files: Callable[[str], dict[str, bytes]]  # a checkpoint's config, weights and tokenizer
+    files: Callable[[str], Files]  # takes one of a member's `checkpoints`
 
 
 def require_new(out: Path) -> None:
+    """Refuse a path that exists, unless it is an empty folder."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise InputError(f"{out}: already exists. Choose another --out, or remove it.")
+        raise InputError(f"{out} already exists. Choose another --out, or remove it.")
 
 
 def write_export(bundle: Bundle, card: str, out: Path) -> None:
-    """The folder appears whole or not at all."""
+    """Write a bundle and its model card to the new folder `out`. A failure leaves no partial folder."""
     require_new(out)
+    error_type: type[Exception] = InputError  # until the folder has proved to be writable
     try:
-        out.absolute().parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".export-", dir=out.absolute().parent))
+        with atomically(out.absolute()) as draft:
+            draft.mkdir(parents=True)
+            error_type = RunError
+            checksums = {}
+            for checkpoint in (folder for member in bundle.config.members.values() for folder in member.checkpoints):
+                (draft / checkpoint).mkdir(parents=True, exist_ok=True)
+                files = bundle.files(checkpoint)
+                checksums[checkpoint] = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+                for name, data in files.items():
+                    (draft / checkpoint / name).write_bytes(data)
+            (draft / "README.md").write_text(card, encoding="utf-8")
+            stored = {"format": EXPORT_FORMAT, **asdict(bundle.config), "files": checksums}
+            (draft / CONFIG_FILE).write_text(json.dumps(stored, indent=1))
     except OSError as error:
-        raise InputError(f"{out}: cannot be written ({error.strerror}). Choose another --out.") from None
-    try:
-        draft, checksums, config = scratch / "model", {}, bundle.config
-        needed, stored = 1, asdict(config)
-        for name in (name for member in config.members for name in config.checkpoints(member)):
-            (folder := draft / config.folder(name)).mkdir(parents=True)
-            files = bundle.files(name)
-            needed = max(needed, _format_of(json.loads(files["config.json"]), config))
-            checksums[name] = {file: hashlib.sha256(data).hexdigest() for file, data in files.items()}
-            for file, data in files.items():
-                (folder / file).write_bytes(data)
-        for member in stored["members"].values() if needed < 3 else ():
-            del member["checkpoints"]
-        (draft / "README.md").write_text(card, encoding="utf-8")
-        (draft / CONFIG_FILE).write_text(json.dumps({"format": needed, **stored, "files": checksums}, indent=1))
-        draft.replace(out)
-    except OSError as error:
-        raise RunError(f"Cannot write {out}: {error.strerror}.") from None
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        raise error_type(f"Cannot write {out}: {error.strerror}. Fix this, or choose another --out.") from None
 
 
-def _format_of(member: dict[str, Any], config: EnsembleConfig) -> int:
-    """Format 1's readers take a member's outputs for the ensemble's labels, and pad every model on the right.
+def read_export(folder: Path, write_upgrade: bool = True) -> Bundle:
+    """Open an export. Its models' files are read, and their checksums verified, only when they are used.
 
-    Format 2's look for one checkpoint a member, under members/.
+    Args:
+        folder: The folder that `nlichain export` wrote.
+        write_upgrade: Whether to store the upgrade of an older format. If not, or if the folder is read-only, the
+            export is upgraded in memory.
     """
-    if any(each.checkpoints for each in config.members.values()):
-        return 3
-    pads_left = member["model_type"] == "xlnet" and "nlichain_version" in member
-    return 2 if pads_left or member["nlichain_labels"] != config.meanings else 1
-
-
-def read_export(folder: Path) -> Bundle:
     try:
-        stored = json.loads((folder / CONFIG_FILE).read_bytes())
-        check_format(stored, FORMAT, str(folder))
-        checksums, _ = stored.pop("files"), stored.pop("format")
+        original = json.loads((folder / CONFIG_FILE).read_bytes())
+        check_format(original, EXPORT_FORMAT, str(folder))
+        stored = upgraded_export(original)
+        checksums = stored["files"]
         members = {
-            name: Member(**each | {"checkpoints": tuple(each.get("checkpoints", ()))})
-            for name, each in stored["members"].items()
+            name: Member(member["kind"], Preprocessing(**member["preprocessing"]), tuple(member["checkpoints"]))
+            for name, member in stored["members"].items()
         }
-        config = EnsembleConfig(**stored | {"members": members})
-    except (OSError, ValueError, KeyError, TypeError):
+        fields: dict[str, Any] = {key: value for key, value in stored.items() if key not in ("format", "files", "members")}
+        config = EnsembleConfig(**fields, members=members)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(
-            f"{folder}: has no readable {CONFIG_FILE}. Give the --out folder of `nlichain export`."
+            f"{folder} has no readable {CONFIG_FILE}. Give the --out folder of `nlichain export`."
         ) from None
+    for name, member in members.items():
+        if member.kind not in KINDS:
+            raise InputError(
+                f"{folder}: the member {name} is of the kind '{member.kind}', which this version of nlichain does not "
+                "have. Upgrade nlichain."
+            )
+    if write_upgrade and stored != original:
+        with suppress(OSError), atomically(folder / CONFIG_FILE) as draft:
+            draft.write_text(json.dumps(stored, indent=1))
+            shutil.copymode(folder / CONFIG_FILE, draft)
 
-    def files(name: str) -> dict[str, bytes]:
-        found = {}
-        for file, checksum in checksums[name].items():
-            path = folder / config.folder(name) / file
-            found[file] = path.read_bytes() if path.is_file() else b""
-            if hashlib.sha256(found[file]).hexdigest() != checksum:
-                raise InputError(f"{path}: is missing or damaged. Copy the export again.")
-        return found
+    def read_files(checkpoint: str) -> Files:
+        files = {}
+        for name, checksum in checksums[checkpoint].items():
+            path = folder / checkpoint / name
+            files[name] = path.read_bytes() if path.is_file() else b""
+            if hashlib.sha256(files[name]).hexdigest() != checksum:
+                raise InputError(f"{path} is missing or damaged. Copy the export again.")
+        return files
 
-    return Bundle(config, files)
+    return Bundle(config, read_files)

@@ -1,6 +1,7 @@
-"""One member of an ensemble as one ordinary checkpoint, which needs nothing of nlichain to run."""
+"""Turns one member of an ensemble into one ordinary checkpoint, which runs without nlichain."""
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,41 +9,57 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from nlichain.ensembling.serving.export import Bundle, Member
-from nlichain.ensembling.serving.predictor import member_tokens
+from nlichain.ensembling.candidates.checkpoint import CONFIG, WEIGHTS
+from nlichain.ensembling.candidates.kind import Files, Texts
+from nlichain.ensembling.serving.export import Bundle
 from nlichain.trainables.data.labels import match_head
-from nlichain.trainables.models.encoders import Files, Model, build_model, load_tokenizer, model_files, stored_labels
-from nlichain.trainables.models.heads import output_layer, relabel
+from nlichain.trainables.data.preprocessing import Preprocessing
+from nlichain.trainables.models.encoders import Model, build_model, load_tokenizer, model_files, stored_labels
+from nlichain.trainables.models.heads import HEAD_FIT_PAIRS, output_layer, relabel
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.training.own_head import FITTED_ON
+from nlichain.trainables.models.tokens import tokenize
 
-WEIGHTS, TOKENIZER_SETTINGS = "model.safetensors", "tokenizer_config.json"
-Texts = Sequence[tuple[str, str]]
+TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
 def single_model(bundle: Bundle, name: str, temperature: float, train: Texts) -> Bundle:
-    """The member's fold models become their soup. `train` fits a head whose outputs must be merged."""
-    config, member = bundle.config, replace(bundle.config.members[name], checkpoints=(".",))
-    files = _soup(bundle, config.checkpoints(name))
-    model, vocabulary = build_model(files).eval(), {file: data for file, data in files.items() if file != WEIGHTS}
+    """Return a bundle of one checkpoint, whose weights are the average of a member's fold models.
+
+    Args:
+        bundle: An ensemble that has the member.
+        name: The member's id.
+        temperature: The temperature to fold into the output layer.
+        train: The training pairs. They are used only to fit a head that has more outputs than the study has labels.
+    """
+    config = bundle.config
+    member = config.members[name]
+    files = _averaged_weights(bundle, member.checkpoints)
+    model = build_model(files).eval()
+    tokenizer_files = {file: data for file, data in files.items() if file != WEIGHTS}
     match = match_head(stored_labels(files), config.meanings) or ()
-    relabel(model, match, config.meanings, lambda: _sample_logits(model, vocabulary, member, train))
-    with torch.no_grad():  # softmax(logits / T), with no code to carry T
+    relabel(model, match, config.meanings, lambda: _sample_logits(model, tokenizer_files, member.preprocessing, train))
+    with torch.no_grad():  # gives softmax(logits / temperature) without any code to apply it
         for parameter in model.get_submodule(output_layer(model)).parameters():
             parameter /= temperature
-    files = vocabulary | model_files(model.config, model.state_dict(), config.meanings)
-    names = {"id2label": dict(enumerate(config.labels)), "label2id": {n: at for at, n in enumerate(config.labels)}}
-    # Without `architectures`, CrossEncoder takes it for a bare encoder, and gives it a new head with one output.
-    files["config.json"] = _with(files["config.json"], **names, architectures=[type(model).__name__])
-    limits = {"model_max_length": member.max_length, "split_special_tokens": True}
-    files[TOKENIZER_SETTINGS] = _with(files[TOKENIZER_SETTINGS], **limits)
+    files = tokenizer_files | model_files(model.config, model.state_dict(), config.meanings)
+    files[CONFIG] = _updated_json(
+        files[CONFIG],
+        id2label=dict(enumerate(config.labels)),
+        label2id={label: index for index, label in enumerate(config.labels)},
+        # Without `architectures`, CrossEncoder takes it for a bare encoder, and gives it a new head with one output.
+        architectures=[type(model).__name__],
+    )
+    files[TOKENIZER_CONFIG] = _updated_json(
+        files[TOKENIZER_CONFIG], model_max_length=member.preprocessing.max_length, split_special_tokens=True
+    )
+    members = {name: replace(member, checkpoints=(".",))}
     return Bundle(
-        replace(config, operator="sum", picks=[name], temperature=1.0, members={name: member}), lambda _: dict(files)
+        replace(config, operator="sum", picks=[name], temperature=1.0, members=members), lambda _: dict(files)
     )
 
 
-def _soup(bundle: Bundle, checkpoints: Sequence[str]) -> Files:
-    """The mean of their weights (Wortsman and others, 2022). It works since they began from the same ones."""
+def _averaged_weights(bundle: Bundle, checkpoints: Sequence[str]) -> Files:
+    """Return the checkpoints' model soup (Wortsman and others, 2022). They must have started from the same weights."""
     files = bundle.files(checkpoints[0])
     mean = safetensors.torch.load(files[WEIGHTS])
     for count, checkpoint in enumerate(checkpoints[1:], 2):
@@ -52,12 +69,13 @@ def _soup(bundle: Bundle, checkpoints: Sequence[str]) -> Files:
     return files | {WEIGHTS: safetensors.torch.save(mean)}
 
 
-def _sample_logits(model: Model, vocabulary: Files, member: Member, train: Texts) -> torch.Tensor:
-    rows = np.random.default_rng(0).permutation(len(train))[:FITTED_ON]
-    tokens = member_tokens(load_tokenizer(vocabulary), member, [train[row] for row in rows])
-    batches = np.array_split(np.argsort(-tokens.lengths, kind="stable"), -(-len(tokens) // 16))
+def _sample_logits(model: Model, tokenizer_files: Files, preprocessing: Preprocessing, train: Texts) -> torch.Tensor:
+    rows = np.random.default_rng(0).permutation(len(train))[:HEAD_FIT_PAIRS]
+    texts = preprocessing.apply(train[row] for row in rows)
+    tokens = tokenize(load_tokenizer(tokenizer_files), texts, preprocessing.max_length)
+    batches = np.array_split(np.argsort(-tokens.lengths, kind="stable"), math.ceil(len(tokens) / 16))
     return torch.cat([Classifier(model).logits(tokens, batch) for batch in batches])
 
 
-def _with(settings: bytes, **changes: object) -> bytes:
-    return json.dumps(json.loads(settings) | changes, indent=1).encode()
+def _updated_json(data: bytes, **changes: object) -> bytes:
+    return json.dumps(json.loads(data) | changes, indent=1).encode()

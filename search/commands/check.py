@@ -5,9 +5,9 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from nlichain.search.commands.prompt import describe_prompting
 from nlichain.search.commands.steps.downloads import gathered_corpus
 from nlichain.search.commands.steps.preparation import prepare
+from nlichain.search.commands.steps.questions import describe_prompting
 from nlichain.search.commands.steps.source import study_from
 from nlichain.search.commands.steps.timing import estimate_time
 from nlichain.search.config.draft import PairsOptions

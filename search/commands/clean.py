@@ -1,4 +1,4 @@
-"""`clean`: free the space of weights that the selection does not use."""
+"""`nlichain clean`: delete the weights that the selection does not use."""
 
 from collections.abc import Callable
 
@@ -10,37 +10,42 @@ from nlichain.trainables.stage import encoder_entry, stage_entry
 
 
 def clean(location: Location, dry_run: bool, say: Callable[[str], None]) -> None:
-    """Results and predictions stay, and so does all that an unfinished study or another study's cache needs."""
+    """Delete unused weights, or with `dry_run` only report their size.
+
+    Results and predictions are kept, as are the weights that an unfinished study needs or that other studies share.
+    """
     directory = StudyDirectory.existing(location)
     with locked(directory):
-        store, choice = directory.store, stored_selection(directory)
-        trials, curve = directory.trials(), directory.trials("curve")
-        if choice is None and trials:
+        store = directory.store
+        selection = stored_selection(directory)
+        searched = directory.trials()
+        if selection is None and searched:
             raise InputError(
-                f"{store.url}: has no selection yet, so no weights are known to be unused. Finish the run."
+                f"{store.url} has no selection yet, so it is not known which weights are unused. Finish the run first."
             )
-        kept = {choice.single, *choice.ensemble.picks} if choice else set()
-        # Open too: a trial that the next run tries again, and one that finished after the selection was made.
-        unseen = [trial for trial in trials if trial.status == "finished" and choice and trial.id not in choice.pool]
-        still_open = [trial for trial in (*trials, *curve) if trial.status == "running" or trial.retry] + unseen
-        unused = [trial for trial in (*trials, *curve) if trial.id not in kept and trial not in still_open]
-        kinds = {
-            "trials": [
-                stage_entry(key, part) for trial in unused for key in trial.keys for part in ("weights", "snapshots")
-            ]
-        }
+        trials = [*searched, *directory.trials("curve")]
+        selected = {selection.single, *selection.ensemble.picks} if selection else set()
+        pending = {trial.id for trial in trials if trial.status == "running" or trial.retry}
+        if selection:  # a trial that finished after the selection was made may join the next one
+            pending |= {trial.id for trial in searched if trial.status == "finished"} - set(selection.pool)
+        unused_keys = [key for trial in trials if trial.id not in selected | pending for key in trial.keys]
+        entries = {"trials": [stage_entry(key, part) for key in unused_keys for part in ("weights", "snapshots")]}
         if store.read(SHARED_MARK) is not None:
-            say("Other studies use this folder as their cache, so its intermediate stages stay.")
-        elif still_open:
-            say("The study is unfinished, so its intermediate stages stay.")
+            say("Other studies use this folder as their cache, so its intermediate stages are kept.")
+        elif pending:
+            say("The study is unfinished, so its intermediate stages are kept.")
         else:
-            kinds["intermediate stages"] = [stage_entry(prefix.key, "weights") for prefix in directory.prefixes()]
-            kinds["encoders"] = [encoder_entry(each.key, "weights") for each in directory.manifest().encoders.values()]
-        sizes = {entry: sum(store.sizes(entry).values()) for entries in kinds.values() for entry in entries}
-        parts = [f"{sum(sizes[entry] for entry in entries) / 1e6:,.1f} MB of {kind}" for kind, entries in kinds.items()]
-        say(f"This would free {sum(sizes.values()) / 1e6:,.1f} MB: {', '.join(parts)}.")
-        say(f"It keeps the weights of {', '.join(sorted(kept)) or 'no trial'}, and all results and predictions.")
+            encoders = directory.manifest().encoders.values()
+            entries["intermediate stages"] = [stage_entry(prefix.key, "weights") for prefix in directory.prefixes()]
+            entries["encoders"] = [encoder_entry(encoder.key, "weights") for encoder in encoders]
+        megabytes = {
+            category: sum(size for entry in set(names) for size in store.sizes(entry).values()) / 1e6
+            for category, names in entries.items()
+        }
+        by_category = ", ".join(f"{size:,.1f} MB of {category}" for category, size in megabytes.items())
+        say(f"This would free {sum(megabytes.values()):,.1f} MB: {by_category}.")
+        say(f"It keeps the weights of {', '.join(sorted(selected)) or 'no trial'}, and all results and predictions.")
         if not dry_run:
-            for entry in sizes:
+            for entry in (entry for names in entries.values() for entry in names):
                 store.discard(entry)
             say("Done.")

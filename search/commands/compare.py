@@ -1,72 +1,97 @@
-"""`compare`: whether B is better than A, on the same pairs."""
+"""`nlichain compare`: test whether B is better than A on the same pairs."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from nlichain.ensembling.evaluation.predictions import Pool
+import numpy as np
+
+from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder, take_rows
+from nlichain.ensembling.candidates.kinds import KINDS, TRIAL
 from nlichain.ensembling.evaluation.sides import Side, file_side, paired, read_truth
 from nlichain.ensembling.evaluation.significance import points, verdict
 from nlichain.ensembling.selection.cross_validation import held_out_predictions
 from nlichain.ensembling.selection.greedy import Greedy
-from nlichain.ensembling.selection.selector import Options, Selection, select_from
+from nlichain.ensembling.selection.selector import Options, Selection, select
 from nlichain.search.commands.steps.conclusions import inputs_again
 from nlichain.search.commands.steps.selection import selected_again
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.study.bundle import require_selection
-from nlichain.search.study.data.corpus import Corpus
+from nlichain.search.study.candidates import read_candidates
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.study.records import Manifest, Trial
+from nlichain.search.study.inputs import Inputs
+from nlichain.search.study.selection import require_selection, stored_selection
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import Metric
+from nlichain.trainables.common.split_names import DEV, TEST
 from nlichain.trainables.data.reading.columns import Layout
 
-_WHERE = {"test": "on the test split", "cv": "in cross-validation", "labels": "on these pairs"}
+_WHERE = {TEST: "on the test split", "cv": "in cross-validation", "labels": "on these pairs"}  # by basis
 
 
 @dataclass(frozen=True)
 class _Choice:
-    """A folder's selected ensemble, or the best on dev of some of its models."""
+    """One side that comes from a folder: its selected ensemble, or the best on dev of the candidates in `models`."""
 
     name: str
-    selection: Selection
-    manifest: Manifest | None  # None for a predictions folder
-    trials: Sequence[Trial] = ()
-    corpus: Corpus | None = None  # where the files can still be read
+    directory: StudyDirectory
+    candidates: CandidateSet
+    inputs: Inputs | None  # None for a predictions folder
     models: tuple[str, ...] = ()
 
+    @cached_property
+    def selection(self) -> Selection:
+        if self.inputs is None:
+            return select(self.candidates, Options())
+        return selected_again(self.directory, self.candidates, require_selection(self.directory))
+
+    @cached_property
+    def metric(self) -> Metric:
+        """The metric that the folder was selected by."""
+        if self.inputs is None:
+            return "accuracy"
+        stored = stored_selection(self.directory)
+        return stored.options.metric if stored else self.inputs.manifest.metric
+
+    @property
+    def has_test(self) -> bool:
+        return TEST in self.candidates.truth if self.models else self.selection.test is not None
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether it is a candidate that may have predicted only some pairs of a split."""
+        return bool(self.models) and not KINDS[self.candidates[self.models[0]].kind].selectable
+
     def side(self, basis: str) -> tuple[Side, str]:
-        """And what it stands for."""
-        selection, dev = self.selection, self.selection.dev
+        """Return its predictions on the test split or in cross-validation, and a description of the model."""
         if not self.models:
-            if basis not in selection.comparisons:
+            if basis not in self.selection.comparisons:
                 raise InputError(
-                    f"{self.name}: has no test labels to be scored on, and its selection is not cross-validated. "
+                    f"{self.name} has no test labels, and its selection is not cross-validated. "
                     "Run `nlichain select` on it without --members and --no-cv."
                 )
-            scored, ensemble = selection.comparisons[basis].second, selection.choice.ensemble
-            return Side(
-                self.name, scored.pool, scored.predictions
-            ), f"the {ensemble.operator} of {', '.join(ensemble.members)}"
-        among, metric = (
-            replace(dev, probabilities={name: dev.probabilities[name] for name in self.models}),
-            selection.options.metric,
-        )
-        best = Greedy(among.probabilities, dev.gold, metric).paths(["sum"], 1)[0].picks[0]
-        what = best if len(self.models) == 1 else f"{best}, the best of its {len(self.models)} trials on dev"
-        if basis == "test" and selection.test:
-            if best not in selection.test.probabilities:
-                raise InputError(f"{self.name}: {best} has no test predictions, and was cleaned away. Name another.")
-            return Side(self.name, selection.test, selection.test.probabilities[best].argmax(1)), what
-        if len(self.models) == 1 or dev.groups.max() == 0:
-            return Side(self.name, dev, dev.probabilities[best].argmax(1)), what
-        held_out = held_out_predictions(among, metric, ["sum"], [1])[1]
-        return Side(self.name, dev, held_out), f"the best of its {len(self.models)} trials, chosen anew in each fold"
+            scored = self.selection.comparisons[basis].second
+            ensemble = self.selection.choice.ensemble
+            description = f"the {ensemble.operator} of {', '.join(ensemble.members)}"
+            return Side(self.name, scored.pool, scored.predictions), description
+        description = best = self.models[0]
+        if len(self.models) > 1:
+            dev = self.candidates.with_candidates(self.candidates[name] for name in self.models).pool(DEV)
+            if basis != TEST and dev.groups.max() > 0:
+                side = Side(self.name, dev, held_out_predictions(dev, self.metric, ["sum"], [1])[1])
+                return side, f"the best of its {len(self.models)} trials, chosen again in each fold"
+            best = Greedy(dev.probabilities, dev.gold, self.metric).paths(["sum"], 1)[0].picks[0]
+            description = f"{best}, the best of its {len(self.models)} trials on dev"
+        split = TEST if basis == TEST else DEV
+        if split not in self.candidates[best].predictions:
+            raise InputError(f"{self.name}: {best} has no {split} predictions. Name another model.")
+        scored = self.candidates.scored([self.candidates[best]], split)
+        return Side(self.name, scored.pool, scored.predictions), description
 
 
 def compare(
@@ -77,140 +102,171 @@ def compare(
     metric: Metric | None,
     progress: Progress,
 ) -> dict[str, Any]:
-    """Nothing is written."""
-    within = _folder(study, progress) if study else None
+    """Compare two models on the same pairs, and return the figures that `--json` prints. Nothing is written.
+
+    Args:
+        names: A and B. Each is a folder, a predictions file, or with `study` a candidate, a chain or an encoder.
+        study: The study folder in which names are looked up first.
+        labels: The file of true labels, for a predictions file.
+        layout: How to read those files.
+        metric: The metric, or None for the one that the folders were selected by.
+        progress: Receives warnings about the folders.
+    """
+    within = _open_folder(study, progress) if study else None
     choices = [_choice(name, within, progress) for name in names]
-    known = [choice for choice in choices if choice]
-    if labels and len(known) == 2:
+    folders = [choice for choice in choices if choice]
+    if labels and len(folders) == 2:
         raise InputError("--labels goes with a predictions file, and both sides have labels of their own. Remove it.")
-    if not labels and not known:
+    if not labels and not folders:
         raise InputError("Two predictions files need their true labels. Add --labels FILE.")
-    metrics = {choice.selection.options.metric for choice in known} or {"accuracy"}
+    metrics = {choice.metric for choice in folders} or {"accuracy"}
     if metric is None and len(metrics) > 1:
         raise InputError(f"{' and '.join(names)} were selected by different metrics. Choose one with --metric.")
-    basis = "labels" if not known else "test" if all(choice.selection.test for choice in known) else "cv"
-    found = {at: choice.side(basis) for at, choice in enumerate(choices) if choice}
-    warnings = _cautions(known, basis)
-    if len(found) < 2:
-        other = next((side for side, _ in found.values()), None)
-        truth: Pool = read_truth(labels, layout) if labels else other.pool  # type: ignore[union-attr]
-        source = str(labels) if labels else f"the {basis.replace('cv', 'dev')} split of {known[0].name}"
-        warnings += truth.warnings if labels else ()
-        for at in {0, 1} - found.keys():
-            found[at] = file_side(Path(names[at]), truth, source, layout), "a predictions file"
-    summary = _summary(found[0], found[1], metric or metrics.pop(), basis)
-    if len(known) == 2:
-        _require_same_text(known[0], known[1], basis)
-    return summary | {"warnings": [*summary["warnings"], *found[0][0].warnings, *found[1][0].warnings, *warnings]}
+    basis = "labels"
+    if folders:
+        basis = TEST if all(choice.has_test for choice in folders) else "cv"
+    sides = {position: choice.side(basis) for position, choice in enumerate(choices) if choice}
+    warnings = list(_cautions(folders, basis))
+    if len(sides) < 2:
+        if labels:
+            truth, source = read_truth(labels, layout), str(labels)
+            warnings += truth.warnings
+        else:
+            truth = next(iter(sides.values()))[0].pool
+            source = f"the {TEST if basis == TEST else DEV} split of {folders[0].name}"
+        for position in {0, 1} - sides.keys():
+            sides[position] = file_side(Path(names[position]), truth, source, layout), "a predictions file"
+    (a, a_model), (b, b_model) = sides[0], sides[1]
+    if any(choice.is_sample for choice in folders):
+        a, b = _on_shared_pairs(a, b), _on_shared_pairs(b, a)
+    summary = _summary((a, a_model), (b, b_model), metric or metrics.pop(), basis)
+    if len(folders) == 2:
+        _require_same_text(folders[0], folders[1], basis)
+    return summary | {"warnings": [*summary["warnings"], *a.warnings, *b.warnings, *warnings]}
+
+
+def _on_shared_pairs(side: Side, other: Side) -> Side:
+    """Return a side on only the pairs that the other has too. If they share none, it is returned unchanged."""
+    rows = np.flatnonzero(np.isin(side.pool.ids, other.pool.ids))
+    if not len(rows):
+        return side
+    return replace(side, pool=take_rows(side.pool, rows), predictions=side.predictions[..., rows])
 
 
 def _summary(a: tuple[Side, str], b: tuple[Side, str], metric: Metric, basis: str) -> dict[str, Any]:
-    comparison = paired(*(replace(side, name=side.name + " (on dev)" * (basis == "cv")) for side, _ in (a, b)))
-    gain, pool = comparison.gain(metric), comparison.first.pool
+    first, second = (replace(side, name=f"{side.name} (on dev)") if basis == "cv" else side for side, _ in (a, b))
+    repeats = [np.atleast_2d(side.predictions) for side in (first, second)]
+    if len(repeats[0]) != len(repeats[1]):  # pair every repeat of one side with every repeat of the other
+        first = replace(first, predictions=np.repeat(repeats[0], len(repeats[1]), axis=0))
+        second = replace(second, predictions=np.tile(repeats[1], (len(repeats[0]), 1)))
+    comparison = paired(first, second)
+    gain = comparison.gain(metric)
     sentence = verdict(gain, metric, _WHERE[basis], "A", "B")
     if gain.detectable is not None and gain.detectable < 1:
         sentence += (
-            f" These pairs would show a true difference of about {points(gain.detectable, metric)} four times in five."
+            f" These pairs give 80% power to detect a true difference of about {points(gain.detectable, metric)}."
         )
-    sides = {}
-    for key, (side, what), scored in (("a", a, comparison.first), ("b", b, comparison.second)):
-        own = scored.estimate(metric)
-        sides[key] = {
-            "name": side.name,
-            "model": what,
-            "score": own.value,
-            "interval": own.interval and [*own.interval],
-        }
+    figures = {}
+    for key, (side, model), scored in (("a", a, comparison.first), ("b", b, comparison.second)):
+        estimate = scored.estimate(metric)
+        interval = list(estimate.interval) if estimate.interval else None
+        figures[key] = {"name": side.name, "model": model, "score": estimate.value, "interval": interval}
+    pool = comparison.first.pool
     return {
         "metric": metric,
         "basis": basis,
         "pairs": len(pool.ids),
         "groups": int(pool.groups.max()) + 1,
-        **sides,
+        **figures,
         "majority_baseline": comparison.first.majority(metric),
         "difference": gain.value,
-        "interval": gain.interval and [*gain.interval],
+        "interval": list(gain.interval) if gain.interval else None,
         "p": gain.p,
         "mcnemar_p": comparison.mcnemar_p,
         "finding": gain.finding,
         "detectable_difference": gain.detectable,
         "sentence": sentence,
-        "warnings": [f"intervals are withheld: {gain.withheld}"] * bool(gain.withheld),
+        "warnings": [f"intervals are withheld: {gain.withheld}"] if gain.withheld else [],
     }
 
 
-def _cautions(known: Sequence[_Choice], basis: str) -> list[str]:
-    said = {
-        "a side has no test labels, so both are cross-validated": basis == "cv"
-        and any(c.selection.test for c in known),
-        "the study has no test labels, so these are its dev pairs. The file must come from a model that neither "
-        "trained nor was chosen on them": basis == "cv" and len(known) == 1,
-        "dev also chose each trial's epoch, so both scores can run high": basis == "cv"
-        and any(not (choice.manifest and choice.manifest.folds) for choice in known),
-        "this compares two models, and leaves out the luck of their seeds. For a chain against direct training, the "
-        'report\'s "Did transfer help?" counts that too': any(len(choice.models) > 1 for choice in known),
-    }
-    return [text for text, applies in said.items() if applies]
-
-
-def _require_same_text(a: _Choice, b: _Choice, basis: str) -> None:
-    """Ids are often row numbers, which two files share whatever they hold."""
-    splits = [each.corpus.splits["test" if basis == "test" else "dev"] for each in (a, b) if each.corpus]
-    texts = [{pair.id: (pair.premise, pair.hypothesis) for pair in split.stripped().pairs} for split in splits]
-    if len(texts) == 2 and (unlike := [key for key, text in texts[0].items() if texts[1].get(key) != text]):
-        raise InputError(
-            f"{a.name} and {b.name} are not of the same pairs: their ids and labels agree, but their text differs "
-            f"for {len(unlike):,}, such as id {unlike[0]}. Score both on one test file."
+def _cautions(folders: Sequence[_Choice], basis: str) -> Iterator[str]:
+    if basis == "cv":
+        if any(choice.has_test for choice in folders):
+            yield "one side has no test labels, so both are cross-validated"
+        if len(folders) == 1:
+            yield (
+                "the study has no test labels, so its dev pairs are used. The file must come from a model that was "
+                "neither trained nor chosen on them"
+            )
+        if not all(choice.inputs and choice.inputs.manifest.folds for choice in folders):
+            yield "dev also chose each trial's epoch, so both scores may be optimistically biased"
+    if any(len(choice.models) > 1 for choice in folders):
+        yield (
+            "this compares two models, and ignores the variation between seeds. For a chain against direct training, "
+            'the report\'s section "Did transfer help?" includes that variation'
         )
 
 
-def _folder(location: str, progress: Progress) -> _Choice:
+def _require_same_text(a: _Choice, b: _Choice, basis: str) -> None:
+    """Refuse two studies whose pairs differ in their text. Ids are often row numbers, so equal ids prove nothing."""
+    corpora = [choice.inputs.corpus for choice in (a, b) if choice.inputs and choice.inputs.corpus]
+    if len(corpora) < 2:
+        return
+    first, second = (
+        {pair.id: (pair.premise, pair.hypothesis) for pair in split.stripped().pairs}
+        for split in (corpus.splits[TEST if basis == TEST else DEV] for corpus in corpora)
+    )
+    different = [pair_id for pair_id, texts in first.items() if second.get(pair_id) != texts]
+    if different:
+        raise InputError(
+            f"{a.name} and {b.name} were not scored on the same pairs: their ids and labels agree, but their text "
+            f"differs for {len(different):,}, such as id {different[0]}. Score both on one test file."
+        )
+
+
+def _open_folder(location: str, progress: Progress) -> _Choice:
     directory = StudyDirectory(location)
-    if not directory.is_study and Path(directory.store.root, "dev").is_dir():
-        return _Choice(location, select_from(Path(directory.store.root), Options()), None)
+    if not directory.is_study and Path(directory.store.root, DEV).is_dir():
+        return _Choice(location, directory, read_predictions_folder(Path(directory.store.root)), None)
     directory = StudyDirectory.existing(location)
-    inputs, trials = inputs_again(directory, ReportOptions(), progress), directory.trials()
+    inputs = inputs_again(directory, ReportOptions(), progress)
     for warning in inputs.warnings:
         progress.warn(f"{location}: {warning}")
-    selection = selected_again(directory, inputs, trials, require_selection(directory))
-    return _Choice(location, selection, inputs.manifest, trials, inputs.corpus)
+    candidates = read_candidates(directory, inputs.manifest, inputs.corpus, directory.trials())
+    return _Choice(location, directory, candidates, inputs)
 
 
 def _choice(name: str, within: _Choice | None, progress: Progress) -> _Choice | None:
-    """None for a predictions file. A name in the study goes before a path."""
-    named = _names(within) if within else {}
-    meanings = named.get(name) or named.get(chain_name(tuple(re.split(r"\s*(?:,|->|→|>|\+)\s*", name.strip())))) or {}
+    """Look a name up in the study, and then as a path. Return None if it is a predictions file."""
+    names = _names_in(within.candidates) if within else {}
+    as_chain = chain_name(tuple(re.split(r"\s*(?:,|->|→|>|\+)\s*", name.strip())))
+    meanings = names.get(name) or names.get(as_chain) or {}
     if len(set(meanings.values())) > 1:
-        kind = next(iter(meanings))
-        raise InputError(f"{name}: is the name of {' and of '.join(meanings)}. Give the id of a trial of {kind}.")
+        raise InputError(f"{name} is the name of {' and of '.join(meanings)}. Give the id of a trial instead.")
     if within and meanings:
         return replace(within, name=name, models=next(iter(meanings.values())))
     if name.startswith("s3://") or Path(name).expanduser().is_dir():
-        return _folder(name, progress)
+        return _open_folder(name, progress)
     if Path(name).exists():
         return None
     if within is None:
         raise InputError(f"{name}: no such file or folder. For a trial, a chain or an encoder, add --in STUDY.")
-    trial = next((trial for trial in within.trials if trial.id == name), None)
+    status = next((trial.status for trial in within.directory.trials() if trial.id == name), None)
     fault = (
-        f"is {trial.status}, so it has no predictions"
-        if trial
-        else "is no file, and no finished trial, chain or encoder"
+        f"is {status}, so it has no predictions" if status else "is no file, and no finished trial, chain or encoder"
     )
-    raise InputError(
-        f"{name}: {fault} in {within.name}. The nearest name is '{get_close_matches(name, named, 1, 0)[0]}'."
-    )
+    nearest = "".join(f" The nearest name is '{other}'." for other in get_close_matches(name, names, 1, 0))
+    raise InputError(f"{name} {fault} in {within.name}.{nearest}")
 
 
-def _names(study: _Choice) -> dict[str, dict[str, tuple[str, ...]]]:
-    """Each name, with the models that it stands for as each kind of thing."""
-    found: dict[str, dict[str, tuple[str, ...]]] = {
-        name: {"a model": (name,)} for name in study.selection.dev.probabilities
-    }
-    for trial in (trial for trial in study.trials if trial.id in found and not trial.is_zero_shot):
-        encoder = f"the encoder {trial.encoder}"
-        own = {(chain_name(trial.chain), "a chain"), (trial.encoder, encoder), (Path(trial.encoder).name, encoder)}
-        for name, kind in sorted(own):
-            kinds = found.setdefault(name, {})
-            kinds[kind] = (*kinds.get(kind, ()), trial.id)
-    return found
+def _names_in(candidates: CandidateSet) -> dict[str, dict[str, tuple[str, ...]]]:
+    """Return each name in a study, with what it names (a model, a chain or an encoder) and the ids that it covers."""
+    names: dict[str, dict[str, tuple[str, ...]]] = {name: {"a model": (name,)} for name in candidates.candidates}
+    for model in candidates.of_kind(TRIAL):
+        chain = chain_name(model.fine_tuning.chain if model.fine_tuning else ())
+        encoder = f"the encoder {model.source}"
+        for name, meaning in sorted({(chain, "a chain"), (model.source, encoder), (Path(model.source).name, encoder)}):
+            meanings = names.setdefault(name, {})
+            meanings[meaning] = (*meanings.get(meaning, ()), model.id)
+    return names

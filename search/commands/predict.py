@@ -1,32 +1,33 @@
-"""`predict`: label a file with an export, or straight from a study folder."""
+"""`nlichain predict`: label a file of pairs with an export, or with a study folder's selected ensemble."""
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nlichain.ensembling.serving.export import CONFIG_FILE, Bundle, read_export
-from nlichain.search.study.bundle import bundle_of, require_selection
+from nlichain.ensembling.serving.predict_file import Predicted, predict_file
+from nlichain.search.study.bundle import bundle_of, members_of
 from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.selection import require_selection
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.sources import DataSource
 from nlichain.trainables.data.reading.columns import Layout
 
-if TYPE_CHECKING:
-    from nlichain.ensembling.serving.predictor import Predicted
 
-
-def predict(model: str, file: DataSource, out: Path, layout: Layout, mediqa: bool) -> "Predicted":
-    bundle = open_bundle(model)
-    from nlichain.ensembling.serving.predictor import predict_file  # torch, once the model is known to be there
-
-    return predict_file(bundle, file, out, layout, mediqa)
+def predict(model: str, file: DataSource, out: Path, layout: Layout, mediqa: bool) -> Predicted:
+    return predict_file(open_bundle(model), file, out, layout, mediqa)
 
 
 def open_bundle(location: str) -> Bundle:
+    """Return the ensemble in an export, or the selected one in a study folder."""
     keep_private()
-    if ((folder := Path(os.path.expanduser(location))) / CONFIG_FILE).exists():  # noqa: PTH111 (Path raises on ~name)
+    folder = Path(os.path.expanduser(location))  # noqa: PTH111 (Path raises on ~name)
+    if (folder / CONFIG_FILE).exists():
         return read_export(folder)
-    if not (directory := StudyDirectory(location)).is_study and not directory.has_study_files:
-        raise InputError(f"{location}: is neither an export nor a study folder. Check the path.")
-    return bundle_of(directory, directory.manifest(), require_selection(directory), directory.trials())
+    directory = StudyDirectory(location)
+    if not directory.is_study and not directory.has_study_files:
+        raise InputError(f"{location} is neither an export nor a study folder. Check the path.")
+    manifest = directory.manifest()
+    selection = require_selection(directory)
+    members = members_of(directory, manifest, selection.ensemble)
+    return bundle_of(directory, manifest, members, selection.ensemble, selection.temperature)

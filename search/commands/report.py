@@ -1,4 +1,4 @@
-"""`report`: the summary, the report and MLflow, made again from the record."""
+"""`nlichain report`: rebuild the summary, the report and the MLflow runs from a study's records."""
 
 from typing import Any
 
@@ -8,5 +8,5 @@ from nlichain.search.study.directory import Location, StudyDirectory
 from nlichain.search.tuning.progress import Progress
 
 
-def report(location: Location, shown: ReportOptions, progress: Progress) -> dict[str, Any]:
-    return rebuild(StudyDirectory.existing(location), None, shown, progress)
+def report(location: Location, report_options: ReportOptions, progress: Progress) -> dict[str, Any]:
+    return rebuild(StudyDirectory.existing(location), None, report_options, progress)

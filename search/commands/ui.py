@@ -12,8 +12,7 @@ from nlichain.search.report.page import SHOWS_DATA
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.disks import is_shared
 from nlichain.search.study.lock import current_holder, locked
-from nlichain.search.study.outputs import REPORT, SUMMARY, stored_summary
-from nlichain.search.study.selection import SELECTION
+from nlichain.search.study.outputs import REPORT, SELECTION, SUMMARY, stored_summary
 from nlichain.search.tracking.database import database_path
 from nlichain.search.tracking.process import ui_command, user_tracking_uri
 from nlichain.search.tracking.runs import mirrored

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from nlichain.search.config.presets import PresetName, with_preset
-from nlichain.search.config.schema import Training
+from nlichain.search.config.loader import Given
+from nlichain.search.config.presets import PresetName
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.metrics import Metric
@@ -59,23 +59,24 @@ class PairsOptions:
             )
 
 
-def draft_study(pairs: DataSource, options: PairsOptions, preset: str, time_limit: float | None, out: str) -> str:
+def draft_study(pairs: DataSource, options: PairsOptions, preset: str, given: Given, out: str) -> str:
     """Every choice is spelled out, so that the user sees what there is to change. It holds paths, and no pair."""
     layout, test = options.layout, written(options.test) if options.test else TEST_SHARE
+    defaults, time_limit = given.defaults.study, given.time_limit
     sets = {name: _source(path, _layout_in(path, layout)) for name, path in _named(options.intermediates)}
     own: dict[str, Any] = {
         "name": _stem(pairs)[:200],
         "preset": preset,
-        "metric": options.metric or "accuracy",
-        "seed": 0,
+        "metric": options.metric or defaults["metric"],
+        "seed": defaults["seed"],
     }
     scoring = {"folds": options.folds} if options.folds else {"dev": DEV_SHARE}
     own |= {"time_limit": _duration(time_limit)} if time_limit else {}
     own["target"] = _source(pairs, layout) | scoring | {"test": test}
     own |= {"intermediates": sets, "chains": [[], *([name] for name in sets)]} if sets else {}
-    study = own | with_preset(own)
-    study["training"] |= Training.model_validate(study["training"]).model_dump(include={"max_epochs", "max_length"})
-    study["target"] = own["target"] | study["target"]
+    study = own | given.defaults.with_preset(own)
+    for section, keys in {"target": ["stratify"], "training": ["recipe", "max_length"]}.items():
+        study[section] = own.get(section, {}) | {key: defaults[section][key] for key in keys} | study[section]
     text = (
         "# Made by `nlichain run` from a file of pairs. nlichain's docs/study.md describes every key.\n"
         "# Edit it as you like: it is then never replaced. To run it:\n"

@@ -10,6 +10,7 @@ from typing import Any, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from nlichain.search.config.defaults import Defaults
 from nlichain.search.config.dicts import Place, as_written
 from nlichain.search.config.schema import Study
 from nlichain.trainables.common.downloads import Downloads
@@ -50,6 +51,7 @@ class Given:
     time_limit: float | None = None  # it goes over the study's own
     downloads: Downloads = field(default_factory=Downloads.of)
     frames: Mapping[str, Frame] = field(default_factory=dict)  # by name
+    defaults: Defaults = field(default_factory=Defaults.current)  # of the study folder, if there is one
 
 
 def read_study(location: StudySource, given: Given | None = None) -> StudyFile:
@@ -96,7 +98,7 @@ def _validated(settings: dict[str, Any], lines: dict[Place, int], path: Path | s
     context = {"folder": folder, "downloads": given.downloads, "frames": given.frames}
     try:
         limit = {"time_limit": given.time_limit} if given.time_limit else {}
-        return Study.model_validate(settings | limit, context=context)
+        return given.defaults.resolve(settings | limit, context)
     except ValidationError as error:
         # A misspelt key also leaves the real one missing; the misspelling is the cause.
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
@@ -134,6 +136,8 @@ def _explain(fault: dict[str, Any], lines: dict[Place, int], path: Path | str) -
     key = ".".join(str(part) for part in place if isinstance(part, str))
     where = f"{path}, line {lines[place]}" if lines[place] else str(path)
     last = str(fault["loc"][-1]) if fault["loc"] else ""
+    if key == "search.time_limit":
+        return f"{where}: `search.time_limit` is not a key. Use `time_limit` at the top level of the study."
     if fault["type"] == "extra_forbidden":
         known = _known_keys(Study, [part for part in place[:-1] if isinstance(part, str)])
         nearest = get_close_matches(last.lower(), known, 1, 0)[0]

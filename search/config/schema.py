@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from nlichain.search.config.files import Checksums, Data, One, Split, Where, paths_of, where_of, with_checksums
-from nlichain.search.config.presets import RECIPES, PresetName, with_fold_epochs, with_preset
+from nlichain.search.config.presets import PresetName
 from nlichain.search.config.prompting import Prompting
 from nlichain.search.config.values import (
     Count,
@@ -78,7 +78,7 @@ class Target(Source):
     test: Split | None = None
     test_labels: One | None = None
     strip_deid: Several[bool] = [True]
-    stratify: bool = False
+    stratify: bool = True
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -109,7 +109,7 @@ class Target(Source):
 
 class EncoderChoice(ModelName):
     lowercase: bool | None = None
-    keep_head: Annotated[bool | Literal["auto"] | None, Lower] = None  # `auto` under a preset, and else false
+    keep_head: Annotated[bool | Literal["auto"], Lower] = "auto"
     optional: bool = False  # left out, with a warning, where it cannot be had
 
 
@@ -179,19 +179,14 @@ class IntermediateTraining(Section):
 class Training(_Fixed):
     """Also has a key for each searchable hyperparameter with a default. A key reaches the one of its name."""
 
-    recipe: Annotated[Recipe, Lower] = "classic"
-    max_epochs: Count = 80
-    patience: Count | None = 4  # None where a recipe runs every schedule to its end
-    dropout: Annotated[float, Field(ge=0, lt=1)] | None = None
+    recipe: Annotated[Recipe, Lower] = "anneal"  # defaults.py has the other recipe's values of the next three keys
+    max_epochs: Count = 5
+    patience: Count | None = None  # None runs every epoch
+    dropout: Annotated[float, Field(ge=0, lt=1)] | None = 0.0  # None keeps the checkpoint's rates
     max_length: Annotated[int, Field(ge=8)] = 256
     precision: Annotated[Precision, Lower] = "auto"
     step: Annotated[Step, Lower] = "tuned"
     intermediate: IntermediateTraining = IntermediateTraining()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_recipe(cls, given: Any) -> Any:
-        return RECIPES.get(str(given.get("recipe")).strip().lower(), {}) | given if isinstance(given, dict) else given
 
 
 class Resources(Section):
@@ -229,11 +224,6 @@ class Study(Section):
     resources: Resources = Resources()
     curve: Curve = Curve()
     prompting: Prompting | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_preset(cls, given: Any) -> Any:
-        return with_fold_epochs(with_preset(given)) if isinstance(given, dict) else given
 
     @field_validator("encoders")
     @classmethod
@@ -285,8 +275,7 @@ class Study(Section):
 
     @property
     def keep_heads(self) -> dict[str, bool | Literal["auto"]]:
-        unsaid: Literal["auto", False] = "auto" if self.preset else False
-        return {each.name: unsaid if each.keep_head is None else each.keep_head for each in self.encoders}
+        return {encoder.name: encoder.keep_head for encoder in self.encoders}
 
     def wants_head(self, encoder: str) -> bool:
         """To train on from, or to score untouched."""

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nlichain.ensembling.candidates.candidate import Candidate, FineTuning
+from nlichain.ensembling.candidates.kinds import KINDS
 from nlichain.ensembling.evaluation.significance import Comparison, Scored, points
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.ensembling.serving.export import EnsembleConfig, Member
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.params import ParamColumns
 from nlichain.search.report.table import Ranged, heading, shown
-from nlichain.search.study.records import Manifest, Trial
+from nlichain.search.study.records import Manifest
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
-from nlichain.trainables.data.preprocessing import MARK
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,14 @@ def _code(text: str) -> str:
     return "`" + " ".join(text.replace("`", "'").replace("|", "/").split()) + "`"
 
 
-def _history(trial: Trial) -> str:
-    return "none, nor the target: it is untouched" if trial.is_zero_shot else _code(chain_name(trial.chain))
+def _member_row(model: Candidate, config: EnsembleConfig, columns: ParamColumns) -> str:
+    fine_tuning = model.fine_tuning
+    chain = _code(chain_name(fine_tuning.chain)) if fine_tuning else f"none: it is {KINDS[model.kind].title}"
+    params = map(shown, columns.cells(fine_tuning or FineTuning((), {})))
+    marks = "stripped" if config.members[model.id].preprocessing.strip_deid else "kept"
+    return (
+        f"| {' | '.join([model.id, str(config.picks.count(model.id)), _code(model.source), chain, *params, marks])} |"
+    )
 
 
 def _as_ensemble(config: EnsembleConfig) -> list[str]:
@@ -75,18 +82,15 @@ def _has_folds(config: EnsembleConfig) -> bool:
 
 
 def _as_checkpoint(member: Member) -> list[str]:
-    cleaning = ['    text = unicodedata.normalize("NFC", text).strip()']
-    if member.strip_deid:
-        cleaning += [f'    bare, marks = re.subn(r"{MARK.pattern}", "", text, flags=re.DOTALL)']
-    cleaning.append('    return " ".join(bare.split()) if marks else text' if member.strip_deid else "    return text")
-    marks = ", with de-identification marks such as `[** **]` and `___` removed" * member.strip_deid
+    marks = ", with de-identification marks such as `[** **]` and `___` removed" * member.preprocessing.strip_deid
     return [
         f"Or with Transformers alone. **The caller must do the cleaning:** training saw trimmed text in Unicode "
-        f"NFC{marks}. A pipeline applies the limit of {member.max_length} tokens only with `truncation=True`.",
+        f"NFC{marks}. A pipeline applies the limit of {member.preprocessing.max_length} tokens only with "
+        "`truncation=True`.",
         "",
         "```python",
-        *["import re"] * member.strip_deid,
-        *("import unicodedata", "", "from transformers import pipeline", "", "", "def clean(text):", *cleaning, "", ""),
+        *member.preprocessing.as_code(),
+        *("", "", "from transformers import pipeline", ""),
         'classify = pipeline("text-classification", ".", truncation=True)',
         'print(classify({"text": clean("No fever."), "text_pair": clean("The patient is febrile.")}))',
         "```",
@@ -118,21 +122,20 @@ def _figures(scored: Selection, folds: int | None, single: Single | None) -> lis
 
 def model_card(
     manifest: Manifest,
-    trials: Sequence[Trial],
+    members: Sequence[Candidate],
     config: EnsembleConfig,
     scored: Selection | None,
     warnings: Sequence[str],
     single: Single | None = None,
 ) -> str:
     """`scored` is the study's selection with its figures, where those can be had."""
-    trials = [trial for trial in trials if trial.id in config.members]
-    columns = ParamColumns(trials)
+    columns = ParamColumns(model.fine_tuning for model in members if model.fine_tuning)
     header = ["Member", "Weight", "Encoder", "Chain before the target", *map(heading, columns.header)]
-    encoders = [manifest.encoders[name] for name in dict.fromkeys(trial.encoder for trial in trials)]
+    encoders = [encoder for name, encoder in manifest.encoders.items() if name in {model.source for model in members}]
     what = (
         f"a sentence-pair classifier, {single.title}"
         if single
-        else f"the {config.operator} of {len(trials)} sentence-pair classifiers"
+        else f"the {config.operator} of {len(members)} sentence-pair classifiers"
     )
     basis = "the out-of-fold probabilities of single folds' models" if manifest.folds else "dev"
     lines = [
@@ -153,11 +156,7 @@ def model_card(
         "",
         f"| {' | '.join(header)} | De-identification marks |",
         "|---" * (len(header) + 1) + "|",
-        *(
-            f"| {t.id} | {config.picks.count(t.id)} | {_code(t.encoder)} | {_history(t)} | "
-            f"{' | '.join(map(shown, columns.cells(t)))} | {'stripped' if t.strip_deid else 'kept'} |"
-            for t in trials
-        ),
+        *(_member_row(model, config, columns) for model in members),
         *(_figures(scored, manifest.folds, single) if scored else ()),
     ]
     if warnings:
@@ -173,5 +172,6 @@ def model_card(
         revision = f" at {encoder.commit}" if encoder.commit else ""
         stated = f"its card states {encoder.licence}" if encoder.licence else "it states no licence"
         lines.append(f"- The encoder {_code(encoder.name)}{revision}: {stated}.")
-    lines += [f"- The intermediate set {_code(name)}." for name in dict.fromkeys(n for t in trials for n in t.chain)]
+    chained = (name for model in members if model.fine_tuning for name in model.fine_tuning.chain)
+    lines += [f"- The intermediate set {_code(name)}." for name in dict.fromkeys(chained)]
     return "\n".join([*lines, "- The target set, and any data use agreement that it came with.", ""])

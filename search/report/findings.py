@@ -1,19 +1,18 @@
 """What a report is made from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
-import numpy as np
-
+from nlichain.ensembling.candidates.candidate_set import CandidateSet
 from nlichain.ensembling.selection.selector import Selection
-from nlichain.search.report.comparison import PromptComparison, read_comparison
+from nlichain.search.report.shared_sample import SharedSample
 from nlichain.search.report.table import Worded
 from nlichain.search.study.data.check import DataCheck
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import Inputs, Slice
-from nlichain.search.study.predictions import SPLITS
 from nlichain.search.study.records import Manifest, PrefixRecord, Trial
 from nlichain.search.study.scorings import with_scoring
 from nlichain.search.tuning.samplers.failures import suspended
@@ -22,24 +21,27 @@ from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 
 @dataclass(frozen=True)
 class Findings:
-    """A predictions folder has only the first three."""
+    """A predictions folder has only the first four."""
 
     name: str
     metric: Metric
+    candidates: CandidateSet
     selection: Selection | None
     manifest: Manifest | None = None
     trials: list[Trial] = field(default_factory=list)
     prefixes: list[PrefixRecord] = field(default_factory=list)
     check: DataCheck | None = None
     slices: dict[str, Slice] = field(default_factory=dict)
-    gold: dict[str, np.ndarray] = field(default_factory=dict)  # by split, in the manifest's order of labels
-    comparison: PromptComparison | None = None
     corpus: Corpus | None = None
     data_warnings: list[str] = field(default_factory=list)
     untouched: list[Trial] = field(default_factory=list)  # checkpoints as they come, which `trials` leaves out
     folder: str = ""  # the study's, and a free name beside it
     new_folder: str = ""
     has_frames: bool = False
+
+    @cached_property
+    def shared_sample(self) -> SharedSample:
+        return SharedSample(self.candidates, self.metric)
 
     @property
     def warnings(self) -> list[str]:
@@ -118,24 +120,23 @@ class Findings:
 
 
 def findings_of(
-    directory: StudyDirectory, inputs: Inputs, trials: list[Trial], selection: Selection | None
+    directory: StudyDirectory,
+    inputs: Inputs,
+    trials: list[Trial],
+    candidates: CandidateSet,
+    selection: Selection | None,
 ) -> Findings:
-    manifest, scored_before = with_scoring(directory, inputs.manifest, selection)
-    labelled = {split: inputs.label_rows(directory, split) for split in SPLITS}
-    gold = {
-        split: np.array([manifest.labels.index(row[1]) for row in rows]) for split, rows in labelled.items() if rows
-    }
+    manifest, scored_before = with_scoring(inputs.manifest, selection)
     return Findings(
         manifest.name,
         manifest.metric,
+        candidates,
         selection,
         manifest,
         [trial for trial in trials if not trial.is_zero_shot],
         directory.prefixes(),
         inputs.check,
         inputs.slices(directory),
-        gold,
-        read_comparison(directory, manifest, gold),
         inputs.corpus,
         inputs.warnings + scored_before,
         [trial for trial in trials if trial.is_zero_shot],

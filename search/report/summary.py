@@ -5,7 +5,9 @@ from typing import Any
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.sections.baseline import zero_shot_rows
 from nlichain.search.report.sections.transfer import transfer_rows
-from nlichain.search.study.records import FORMAT, Trial
+from nlichain.search.study.records import Trial
+
+FORMAT = 1
 
 
 def summarise(findings: Findings) -> dict[str, Any]:
@@ -20,8 +22,8 @@ def summarise(findings: Findings) -> dict[str, Any]:
         "transfer": transfer_rows(findings),
         "zero_shot": zero_shot_rows(findings),
         "warnings": findings.warnings,
-        "prompting": findings.comparison.prompt_rows() if findings.comparison else [],
-        "curve": findings.comparison.curve_rows() if findings.comparison else [],
+        "prompting": findings.shared_sample.prompt_rows(),
+        "curve": findings.shared_sample.curve_rows(),
     }
 
 

@@ -1,68 +1,85 @@
-"""A study's selection as a bundle, to export or to predict with."""
+"""Gathers the files of a study's selected candidates, to export them or to predict with them."""
 
 import shlex
+from collections.abc import Sequence
 
+from nlichain.ensembling.candidates.candidate import Candidate
+from nlichain.ensembling.candidates.kinds import KINDS
+from nlichain.ensembling.selection.operators import Ensemble
 from nlichain.ensembling.serving.export import Bundle, EnsembleConfig, Member
+from nlichain.search.study.candidates import stored_candidates, trial_candidate
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.study.records import TRIAL_ID, Manifest, Trial
-from nlichain.search.study.selection import SelectionRecord, stored_selection
+from nlichain.search.study.records import TRIAL_ID, Manifest
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import Damaged
-from nlichain.trainables.stage import encoder_entry, stage_entry
 
 
-def require_selection(directory: StudyDirectory) -> SelectionRecord:
-    if (choice := stored_selection(directory)) is None:
-        raise InputError(
-            f"{directory.store.url}: has no selection.json. Finish `nlichain run`, or run `nlichain select`."
-        )
-    return choice
+def _run_command(directory: StudyDirectory) -> str:
+    return f"`nlichain run STUDY --out {shlex.quote(directory.store.url)}`"
 
 
-def bundle_of(directory: StudyDirectory, manifest: Manifest, choice: SelectionRecord, trials: list[Trial]) -> Bundle:
-    store, by_id = directory.store, {trial.id: trial for trial in trials}
-    again = f"`nlichain run STUDY --out {shlex.quote(store.url)}`"
-    for name in sorted(choice.ensemble.members.keys() - by_id.keys()):
+def members_of(directory: StudyDirectory, manifest: Manifest, ensemble: Ensemble) -> list[Candidate]:
+    """Return the candidates that are members of an ensemble. Their predictions files are not read.
+
+    Raises:
+        InputError: A member has no record, or is another tool's model.
+    """
+    members = [trial_candidate(trial, manifest) for trial in directory.trials() if trial.id in ensemble.members]
+    if len(members) < len(ensemble.members):
+        members += [model for model in stored_candidates(directory, manifest) if model.id in ensemble.members]
+    url = directory.store.url
+    for name in sorted(ensemble.members.keys() - {member.id for member in members}):
         if TRIAL_ID.fullmatch(name):
-            raise InputError(f"{store.url}/trials/{name}.json: is missing. Run {again} again, which selects anew.")
+            raise InputError(f"{url}/trials/{name}.json is missing. Run {_run_command(directory)} to select again.")
         raise InputError(
-            f"{store.url}: the selection holds {name}, which is no trial of this study and so has no weights here. "
+            f"{url}: the selection includes {name}, which this study did not train and has no weights for. "
             f"Move predictions/dev/{name}.csv away, and run `nlichain select` again."
         )
-    chosen = {name: trial for name, trial in by_id.items() if name in choice.ensemble.members}
+    return members
 
-    def gone(names: list[str]) -> InputError:
+
+def bundle_of(
+    directory: StudyDirectory, manifest: Manifest, members: Sequence[Candidate], ensemble: Ensemble, temperature: float
+) -> Bundle:
+    """Return an ensemble of these members as a bundle that reads its files from the study's store."""
+    store = directory.store
+
+    def files_lost(names: list[str]) -> InputError:
         return InputError(
-            f"{store.url}: the weights or the tokenizer of {', '.join(names)} were cleaned away or are damaged. To get "
-            f"them back, run {again} again: it keeps this selection and makes just what is missing."
+            f"{store.url}: the weights or the tokenizer of {', '.join(names)} were removed by `clean` or are damaged. "
+            f"Run {_run_command(directory)} again: it keeps this selection, and restores only what is missing."
         )
 
-    def files(checkpoint: str) -> dict[str, bytes]:
-        trial, key = stages[checkpoint]
-        try:
-            tokenizer = store.load(encoder_entry(manifest.encoders[trial.encoder].key, "tokenizer"))
-            return tokenizer | store.load(stage_entry(key, "weights"))
-        except Damaged:
-            raise gone([trial.id]) from None
+    lost = [model.id for model in members if not all(store.has(entry) for fold in model.files for entry in fold)]
+    if lost:
+        raise files_lost(lost)
+    exported: dict[str, Member] = {}
+    entries: dict[str, tuple[str, Sequence[str]]] = {}  # by folder in the export: the member, and its store entries
+    for model in members:
+        if KINDS[model.kind].load is None or model.preprocessing is None:
+            raise InputError(f"{store.url}: the member {model.id} cannot be exported. Select an ensemble without it.")
+        folders = [f"members/{model.id}"]
+        if len(model.files) > 1:
+            folders = [f"members/{model.id}/fold-{number}" for number in range(1, len(model.files) + 1)]
+        exported[model.id] = Member(model.kind, model.preprocessing, tuple(folders))
+        entries |= {folder: (model.id, fold) for folder, fold in zip(folders, model.files, strict=True)}
 
-    if lost := [t.id for t in chosen.values() if not all(store.has(stage_entry(key, "weights")) for key in t.keys)]:
-        raise gone(lost)
-    members, stages = {}, dict[str, tuple[Trial, str]]()
-    for name, trial in chosen.items():
-        encoder = manifest.encoders[trial.encoder]
-        length = min(manifest.identity["training.max_length"], encoder.positions)
-        folds = tuple(f"members/{name}/fold-{at}" for at, _ in enumerate(trial.keys, 1) if len(trial.keys) > 1)
-        members[name] = Member(trial.strip_deid, length, encoder.tokenizer, folds)
-        stages |= {checkpoint: (trial, key) for checkpoint, key in zip(folds or [name], trial.keys, strict=True)}
-    target, ensemble = manifest.settings["target"], choice.ensemble
+    def read_files(folder: str) -> dict[str, bytes]:
+        member, fold = entries[folder]
+        try:
+            return {name: data for entry in fold for name, data in store.load(entry).items()}
+        except Damaged:
+            raise files_lost([member]) from None
+
+    target = manifest.settings["target"]
     config = EnsembleConfig(
         labels=manifest.labels,
         meanings=manifest.meanings,
         operator=ensemble.operator,
         picks=list(ensemble.picks),
-        temperature=choice.temperature,
-        members=members,
+        temperature=temperature,
+        members=exported,
         columns={role: name for role, name in target["columns"].items() if name and role != "group"},
         label_meanings=target["labels"],
     )
-    return Bundle(config, files)
+    return Bundle(config, read_files)

@@ -7,43 +7,54 @@ import shlex
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
 from platformdirs import user_state_path
 from pydantic import BaseModel
 
-from nlichain.search.study.records import FORMAT, PLACES_FORMAT, TRIAL_ID, Manifest, PrefixRecord, Trial
+from nlichain.search.study.records import TRIAL_ID, Manifest, PrefixRecord, Trial
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.store import Store, check_format
+from nlichain.trainables.migrations.studies import Changes, apply_changes, study_changes
 from nlichain.trainables.stage import forget
 
 MANIFEST = "study.json"
-STUDY_FILE = "study.yaml"  # where the study was made from a file of pairs
+STUDY_FILE = "study.yaml"  # only in a study that was made from a file of pairs
 DATA_CHECK = "data-check.json"
 SLICES = "slices.json"
+SPLITS = "splits.json"
 SHARED_MARK = "cache.json"  # in a store that some study has named as its --cache
+
 Location = str | os.PathLike[str]
-T = TypeVar("T", bound=BaseModel)
+Record = TypeVar("Record", bound=BaseModel)
 
 
 class DamagedFile(InputError):
-    """A file of the folder is not as nlichain wrote it. The message gives the remedy."""
+    """A file in the study folder is damaged. The message gives the remedy."""
 
 
 class StudyDirectory:
+    """The records in a study folder, always in the newest format.
+
+    A folder in an older format is upgraded in memory when it is read, and on disk before its first record is written.
+    So commands that only read also work in a read-only folder, and need no lock.
+    """
+
     def __init__(self, location: Location) -> None:
         self.store = Store(location)
 
     @classmethod
     def existing(cls, location: Location) -> Self:
+        """Open a folder that holds a study, or raise InputError."""
         directory = cls(location)
         if directory.is_study:
             return directory
         if directory.has_study_files:
             raise directory.lacks_manifest()
-        raise InputError(f"{directory.store.url}: is not a study folder. Give the --out folder of `nlichain run`.")
+        raise InputError(f"{directory.store.url} is not a study folder. Give the --out folder of `nlichain run`.")
 
     @property
     def is_study(self) -> bool:
@@ -56,31 +67,64 @@ class StudyDirectory:
 
     @property
     def run_again(self) -> str:
-        return f"`nlichain run STUDY --out {shlex.quote(self.store.url)}` makes it again."
+        """The sentence that tells the user how to have a lost file written again."""
+        return f"`nlichain run STUDY --out {shlex.quote(self.store.url)}` writes it again."
 
     @property
     def local_folder(self) -> Path:
-        """For what must be on a local disk: the lock and mlflow.db."""
+        """The folder itself, or for a study on S3 a folder on this machine that holds its local files."""
         return Path(self.store.root) if self.store.local else user_state_path("nlichain") / digest(self.store.url)
 
     def damaged(self, name: str, remedy: str | None = None) -> DamagedFile:
         remedy = remedy or f"Restore it from a copy, or delete it: {self.run_again}"
-        return DamagedFile(f"{self.store.url}/{name}: is not as nlichain wrote it. {remedy}")
+        return DamagedFile(f"{self.store.url}/{name} is damaged. {remedy}")
 
     def lacks_manifest(self) -> InputError:
-        return InputError(f"{self.store.url}/{MANIFEST}: is missing. {self.run_again}")
+        return InputError(f"{self.store.url}/{MANIFEST} is missing. {self.run_again}")
 
-    def read(self, kind: type[T], name: str, remedy: str | None = None) -> T | None:
-        """None where the file is not there."""
-        if (data := self.store.read(name)) is None:
+    @cached_property
+    def _upgrade(self) -> Changes:
+        """The files that an upgrade to the newest format has yet to write or remove."""
+        return study_changes(self.store)
+
+    def _write_upgrade(self) -> None:
+        if self._upgrade:
+            # A damaged record is refused first, so that the copy which restores it is upgraded with the others.
+            self.trials()
+            self.trials("curve")
+            self.prefixes()
+            apply_changes(self.store, self._upgrade)
+            self._upgrade = {}
+
+    def names(self, folder: str, pattern: str) -> list[str]:
+        """Return the paths of the JSON records in a subfolder whose names, without the suffix, match `pattern`."""
+        paths = {f"{folder}/{name}" for name in self.store.names(folder)} | self._upgrade.keys()
+        return sorted(path for path in paths if re.fullmatch(rf"{folder}/(?:{pattern})\.json", path))
+
+    def read(self, record_type: type[Record], name: str, remedy: str | None = None) -> Record | None:
+        """Return the record in the file `name`, or None if there is no such file.
+
+        Raises:
+            DamagedFile: The file is not such a record. The message ends with `remedy`.
+        """
+        data = self._upgrade[name] if name in self._upgrade else self.store.read(name)
+        if data is None:
             return None
         try:
             value = json.loads(data)
-            if "format" in kind.model_fields:
-                check_format(value, PLACES_FORMAT if kind is Manifest else FORMAT, f"{self.store.url}/{name}")
-            return kind.model_validate(value)
+            if "format" in record_type.model_fields:
+                check_format(value, record_type.model_fields["format"].default, f"{self.store.url}/{name}")
+            return record_type.model_validate(value)
         except (ValueError, KeyError, TypeError):
             raise self.damaged(name, remedy) from None
+
+    def write(self, name: str, record: BaseModel, indent: int | None = 1) -> None:
+        self._write_upgrade()
+        self.store.write(name, f"{record.model_dump_json(indent=indent)}\n".encode())
+
+    def delete(self, name: str) -> None:
+        self._write_upgrade()
+        self.store.remove(name)
 
     def manifest(self) -> Manifest:
         try:
@@ -89,35 +133,36 @@ class StudyDirectory:
             if self.has_study_files:
                 raise
             raise InputError(
-                f"{self.store.url}: is not a study folder, and its {MANIFEST} is not nlichain's. Choose another folder."
+                f"{self.store.url} is not a study folder: another program wrote its {MANIFEST}. Choose another folder."
             ) from None
         if manifest is None:
             raise self.lacks_manifest()
         return manifest
 
     def trials(self, folder: Literal["trials", "curve"] = "trials") -> list[Trial]:
-        names = [name for name in self.store.names(folder) if TRIAL_ID.fullmatch(name.removesuffix(".json"))]
+        """Return the records of the search's trials and zero-shot models, or those of the learning curve."""
         remedy = "Restore it from a copy, or delete it and run `nlichain curve` again." if folder == "curve" else None
-        trials = [self.read(Trial, f"{folder}/{name}", remedy) for name in names]
+        trials = [self.read(Trial, name, remedy) for name in self.names(folder, TRIAL_ID.pattern)]
         return sorted(filter(None, trials), key=lambda trial: trial.order)
 
     def prefixes(self) -> list[PrefixRecord]:
-        names = [name for name in self.store.names("prefixes") if re.fullmatch(r"[0-9a-f]+\.json", name)]
-        prefixes = [self.read(PrefixRecord, f"prefixes/{name}") for name in names]
+        """Return the records of the intermediate stages."""
+        prefixes = [self.read(PrefixRecord, name) for name in self.names("prefixes", "[0-9a-f]+")]
         return sorted(filter(None, prefixes), key=lambda prefix: prefix.config)
 
-    def save(self, item: Manifest | Trial | PrefixRecord) -> None:
-        self.store.write_json(_name(item), item.to_json())
+    def save(self, record: Manifest | Trial | PrefixRecord) -> None:
+        self.write(_file_of(record), record)
 
-    def remove(self, item: Trial | PrefixRecord) -> None:
-        """Its record. A trial's stages go too, and first: without the record nothing would find them."""
-        for key in item.keys if isinstance(item, Trial) else ():
-            forget(self.store, key)
-        self.store.remove(_name(item))
+    def remove(self, record: Trial | PrefixRecord) -> None:
+        """Delete a record. A trial's stages are deleted first, since only the record says which they are."""
+        if isinstance(record, Trial):
+            for key in record.keys:
+                forget(self.store, key)
+        self.delete(_file_of(record))
 
     @contextmanager
     def predictions(self) -> Iterator[Path]:
-        """The predictions folder, on a local disk."""
+        """Yield the predictions folder, or for a study on S3 a temporary copy of it."""
         if self.store.local:
             yield Path(self.store.root, "predictions")
             return
@@ -128,7 +173,7 @@ class StudyDirectory:
             yield Path(scratch, "predictions")
 
 
-def _name(item: Manifest | Trial | PrefixRecord) -> str:
-    if isinstance(item, Trial):
-        return f"{'trials' if item.size is None else 'curve'}/{item.id}.json"
-    return MANIFEST if isinstance(item, Manifest) else f"prefixes/{item.key}.json"
+def _file_of(record: Manifest | Trial | PrefixRecord) -> str:
+    if isinstance(record, Trial):
+        return f"{'curve' if record.kind == 'curve' else 'trials'}/{record.id}.json"
+    return MANIFEST if isinstance(record, Manifest) else f"prefixes/{record.key}.json"

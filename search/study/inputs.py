@@ -1,4 +1,4 @@
-"""What a study's folder keeps of its data, and whether the data files still say the same."""
+"""What a study's folder keeps about its data, and whether the data files still agree with it."""
 
 import os
 from contextlib import suppress
@@ -10,141 +10,171 @@ from pydantic import RootModel, ValidationError
 from nlichain.search.config.schema import Study
 from nlichain.search.study.data.check import DataCheck, check_target_again
 from nlichain.search.study.data.corpus import Corpus, overlaps, read_corpus, read_target
-from nlichain.search.study.directory import DATA_CHECK, MANIFEST, SLICES, DamagedFile, StudyDirectory
+from nlichain.search.study.data.splits import Splits
+from nlichain.search.study.directory import DATA_CHECK, MANIFEST, SLICES, SPLITS, DamagedFile, StudyDirectory
 from nlichain.search.study.outputs import stored_summary
-from nlichain.search.study.predictions import label_rows, our_label_rows, write_labels
+from nlichain.search.study.predictions import label_rows, stored_label_rows, write_labels
 from nlichain.search.study.records import Correction, Manifest, Stored
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.split_names import TEST, TRAIN, UNUSED
 from nlichain.trainables.data.pair_kinds import features
 
 
 class Slice(Stored):
-    """Facts about the pairs of one scored split, for the report."""
+    """Facts about the pairs of one scored split, by which the report counts errors."""
 
     features: dict[str, list[int]]  # kind of pair -> rows
     rouge1: list[float] | None
 
 
+Slices = RootModel[dict[str, Slice]]
+
+
 @dataclass(frozen=True)
 class Inputs:
+    """A study's manifest, with its pairs if they can be read, and its data check."""
+
     manifest: Manifest
-    corpus: Corpus | None  # None where the data files are out of reach, or are no longer the study's
+    corpus: Corpus | None  # None if the data files cannot be read, or have changed
     check: DataCheck | None
-    unreadable: str = ""  # why, if they cannot be read. It may quote a file, so it is for the terminal alone
-    outdated: str = ""  # says so, if they have changed
-    new_warnings: tuple[str, ...] = ()  # of the data check, since it was stored; leaks are told with the figures
-    has_frames: bool = False
+    unreadable: str = ""  # why the files cannot be read. It may quote a file, so only the terminal shows it
+    outdated: str = ""  # a warning that the files have changed
+    new_warnings: tuple[str, ...] = ()  # the data check's warnings that arose since it was stored, apart from leaks
+    has_frames: bool = False  # whether the pairs were passed from Python
 
     @property
     def warnings(self) -> list[str]:
-        """For whoever reads the figures."""
-        corrections = [each.describe() for each in self.manifest.test_corrections]
-        return [*self.manifest.warnings, *corrections] + [self.outdated] * bool(self.outdated)
-
-    def label_rows(self, directory: StudyDirectory, split: str) -> list[list[str]] | None:
-        return label_rows(self.corpus, split) if self.corpus else our_label_rows(directory, self.manifest, split)
+        """The warnings that belong with the study's figures."""
+        corrections = [correction.describe() for correction in self.manifest.test_corrections]
+        return list(filter(None, [*self.manifest.warnings, *corrections, self.outdated]))
 
     def slices(self, directory: StudyDirectory) -> dict[str, Slice]:
+        """Return the slices of each scored split: computed from the pairs, or without those read from the folder."""
         if self.corpus is None:
-            stored = directory.read(RootModel[dict[str, Slice]], SLICES, directory.run_again)
+            stored = directory.read(Slices, SLICES, directory.run_again)
             return stored.root if stored else {}
         scored = self.corpus.scored
         return {split: Slice(features=features(pairs), rouge1=overlaps(pairs)) for split, pairs in scored.items()}
 
     def save(self, directory: StudyDirectory) -> None:
+        """Write the manifest, and everything that the folder keeps about the pairs if they were read."""
+        directory.save(self.manifest)
         if self.corpus is not None:
-            directory.save(self.manifest)
+            directory.write(SPLITS, self.corpus.assignment, indent=None)
             write_labels(directory, self.corpus)
-            directory.store.write_json(
-                SLICES, {split: each.to_json() for split, each in self.slices(directory).items()}
-            )
+            directory.write(SLICES, Slices(self.slices(directory)))
             if self.check is not None:
-                directory.store.write_json(DATA_CHECK, self.check.model_dump(mode="json"))
-
-
-def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, ...] = ()) -> Corpus:
-    """The study's pairs. Where a file has replaced a fraction as test, train stays what the folder's trials had."""
-    old = None
-    with suppress(InputError):  # whatever is wrong with the folder is said once it is opened
-        old = directory.manifest() if directory is not None and directory.is_study else None
-    corpus = read_corpus(study, keep, old is not None and old.literal)
-    with suppress(InputError):
-        if old is not None and "test" not in study.target.fractions:
-            share, known = old.set_aside or old.settings["target"]["test"], old.identity["target.train"]
-            if isinstance(share, float) and corpus.train.digest != known:
-                before = replace(read_target(study, keep, share, old.literal), intermediates=corpus.intermediates)
-                return before if before.train.digest == known else corpus
-    return corpus
+                directory.write(DATA_CHECK, self.check)
 
 
 def stored_check(directory: StudyDirectory) -> DataCheck | None:
     return directory.read(DataCheck, DATA_CHECK, directory.run_again)
 
 
+def _stored_splits(directory: StudyDirectory) -> Splits | None:
+    with suppress(DamagedFile):  # the pairs are split again, and the hashes in the manifest verify the result
+        return directory.read(Splits, SPLITS)
+    return None
+
+
+def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, ...] = ()) -> Corpus:
+    """Read a study's pairs, with the splits that its folder has stored.
+
+    If a test file has replaced a test fraction, the former test pairs stay out of train, as the trials had it.
+    """
+    manifest = None
+    with suppress(InputError):  # a fault in the folder is reported when the command opens it
+        manifest = directory.manifest() if directory is not None and directory.is_study else None
+    if directory is None or manifest is None:
+        return read_corpus(study, keep)
+    splits = _stored_splits(directory)
+    if splits and TEST not in study.target.fractions and splits.fractions.keys() & {TEST, UNUSED}:
+        with suppress(InputError):  # a fault in the data is raised below
+            corpus = read_corpus(study, keep, splits.renamed(TEST, UNUSED), manifest.own_classes)
+            if corpus.split_keys[TRAIN] == manifest.split_keys[TRAIN]:
+                return corpus
+        splits = None
+    return read_corpus(study, keep, splits, manifest.own_classes)
+
+
 def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs:
-    """For a command without a study file. The target is read again, so that corrected test labels count."""
-    manifest, check, notes = directory.manifest(), None, tuple[str, ...]()
+    """Return a folder's inputs, for a command without a study file.
+
+    The target's files are read again if possible, so that corrected test labels count.
+    """
+    inputs = Inputs(directory.manifest(), corpus=None, check=None)
+    manifest = inputs.manifest
     try:
-        check = stored_check(directory)
+        inputs = replace(inputs, check=stored_check(directory))
     except DamagedFile as error:
-        notes = (f"the data check is left out: {error}",)
+        inputs = replace(inputs, new_warnings=(f"the data check is left out, because {error}",))
     try:
         downloads = Downloads.of(manifest.cache or directory.store.url, offline=True)
-        study = Study.model_validate(manifest.settings, context={"downloads": downloads})
-    except ValidationError:
+        settings = {key: manifest.settings[key] for key in ("name", "seed", "target", "encoders")}
+        study = Study.model_validate(settings, context={"downloads": downloads})
+    except (ValidationError, KeyError):
         raise directory.damaged(MANIFEST) from None
     if study.target.has_frames:
-        why = "this study's pairs were passed from Python, and their text is never stored."
-        return Inputs(manifest, None, check, why, new_warnings=notes, has_frames=True)
+        reason = "this study's pairs were passed from Python, and their text is never stored."
+        return replace(inputs, unreadable=reason, has_frames=True)
     try:
-        corpus = read_target(study, keep, manifest.set_aside, manifest.literal)
+        corpus = read_target(study, keep, _stored_splits(directory), manifest.own_classes)
     except InputError as error:
-        edited = all(
-            isinstance(file, Path) and file.is_absolute() and os.access(file, os.R_OK) for file in study.target.paths
-        )
-        said = (
-            "the target's files changed after the study ran and are now refused, so the figures are of the earlier ones"
-        )
-        return Inputs(manifest, None, check, str(error), said * edited, notes)
-    same = {
-        "train": corpus.train.digest == manifest.identity["target.train"] and corpus.label_names == manifest.labels,
-        "dev": corpus.dev_key == manifest.identity["target.dev"],
-        "test": corpus.test_key == manifest.test,
-    }
-    if changed := [split for split, holds in same.items() if not holds]:
-        sources = ", ".join(dict.fromkeys(Path(corpus.splits[split].source).name for split in changed))
-        remedy = "Run the study again" if changed == ["test"] else "Run it with a new --out"
-        said = f"{sources} changed after the study ran, and the figures are of the earlier version. {remedy}"
-        return Inputs(manifest, None, check, "", f"{said}, or restore it.{manifest.if_misread}", notes)
-    manifest = with_corrections(directory, manifest, corpus)
-    if check is None:
-        return Inputs(manifest, corpus, None, new_warnings=notes)
-    again, known = check_target_again(corpus, check), check.warnings(leaks=False)
-    return Inputs(
-        manifest, corpus, again, new_warnings=tuple(each for each in again.warnings(leaks=False) if each not in known)
+        paths = study.target.paths
+        if all(isinstance(path, Path) and path.is_absolute() and os.access(path, os.R_OK) for path in paths):
+            warning = "the target's files changed after the study ran and are now invalid, so the figures describe "
+            inputs = replace(inputs, outdated=f"{warning}the earlier files")
+        return replace(inputs, unreadable=str(error))
+    if outdated := _change_warning(manifest, corpus):
+        return replace(inputs, outdated=outdated)
+    inputs = replace(inputs, manifest=with_corrections(directory, manifest, corpus), corpus=corpus)
+    if inputs.check is None:
+        return inputs
+    check = check_target_again(corpus, inputs.check)
+    known = inputs.check.warnings(leaks=False)
+    new_warnings = tuple(warning for warning in check.warnings(leaks=False) if warning not in known)
+    return replace(inputs, check=check, new_warnings=new_warnings)
+
+
+def _change_warning(manifest: Manifest, corpus: Corpus) -> str | None:
+    """Return a warning that names the data files which differ from those that the study ran on, if any do."""
+    changed = [split for split, key in corpus.split_keys.items() if key != manifest.split_keys[split]]
+    if corpus.label_names != manifest.labels:
+        changed.insert(0, TRAIN)
+    if not changed:
+        return None
+    files = ", ".join(dict.fromkeys(Path(corpus.splits[split].source).name for split in changed))
+    remedy = "Run the study again" if changed == [TEST] else "Run the study with a new --out"
+    return (
+        f"{files} changed after the study ran, and the figures describe the earlier version. {remedy}, or restore "
+        f"the data.{manifest.changed_data_hint}"
     )
 
 
 def with_corrections(
     directory: StudyDirectory, manifest: Manifest, corpus: Corpus, other_pairs: bool = False
 ) -> Manifest:
-    """The manifest, with a note of any difference between the test split whose labels are stored and the one now."""
-    old, new = our_label_rows(directory, manifest, "test"), label_rows(corpus, "test")
+    """Return the manifest, with a note of any difference between the stored test labels and the current ones.
+
+    `other_pairs` says that the test split's ids or text have changed too.
+    """
+    old, new = stored_label_rows(directory, manifest, TEST), label_rows(corpus, TEST)
     if not old or not new:
         return manifest
+    changes = []
     if other_pairs:
-        changed = [f"the test split's pairs ({len(old):,} then, {len(new):,} now)"]
-    elif [row[0] for row in old] == [row[0] for row in new]:
-        labels, groups = (sum(was[at] != now[at] for was, now in zip(old, new, strict=True)) for at in (1, 2))
-        counts = {f"{labels:,} of {len(new):,} test labels": labels, "the test split's groups": groups}
-        changed = [what for what, count in counts.items() if count]
-    else:  # the stored file is cut short
-        changed = []
-    key, noted = digest([manifest.test, new]), manifest.test_corrections
-    if not changed or (noted and noted[-1].key == key):  # by a command that was stopped before it stored the labels
+        changes.append(f"the test split's pairs ({len(old):,} then, {len(new):,} now)")
+    elif [row.id for row in old] == [row.id for row in new]:  # otherwise the stored file is truncated
+        if n_labels := sum(before.label != now.label for before, now in zip(old, new, strict=True)):
+            changes.append(f"{n_labels:,} of {len(new):,} test labels")
+        if [row.group for row in old] != [row.group for row in new]:
+            changes.append("the test split's groups")
+    key = digest([manifest.test, new])
+    noted = manifest.test_corrections
+    if not changes or (noted and noted[-1].key == key):  # noted by a command that stopped before it stored the labels
         return manifest
-    before = ((stored_summary(directory) or {}).get("ensemble") or {}).get("test_accuracy")
-    correction = Correction(key=key, what=" and ".join(changed), accuracy_before=before)
+    ensemble = (stored_summary(directory) or {}).get("ensemble") or {}
+    correction = Correction(key=key, what=" and ".join(changes), accuracy_before=ensemble.get("test_accuracy"))
     return manifest.replace(test_corrections=(*noted, correction))

@@ -1,45 +1,34 @@
-"""Writes the conclusions among files that may be the user's. Only our own are replaced or removed."""
+"""Writes the summary and the report among files that may be the user's, and replaces only its own."""
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from nlichain.search.study.directory import DamagedFile, StudyDirectory
-from nlichain.search.study.records import FORMAT, Stored
+from nlichain.search.study.records import Stored
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.common.store import Store
-from nlichain.trainables.hyperparameters import SEARCHABLE
+from nlichain.trainables.migrations.outputs import recognise_outputs
 
-SUMMARY, REPORT = "summary.json", "report.html"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+SELECTION = "selection.json"
 WRITTEN = ".nlichain-files.json"
-# How to know our files where that list is lost, or where a release without it wrote them.
-_SIGNATURES = {
-    SUMMARY: b'\n "intermediate_stages_trained": ',
-    "selection.json": b'\n "options": {\n  "metric": ',
-    REPORT: b": nlichain report</title>",
-}
-_TABLE = re.compile(
-    r"(headline|members|cost|encoder-by-chain|marks|equal-weight|stages|trials|data|overlap|one-sided|crossings|curve"
-    r"|zero-shot|transfer|direct|two-stage|strategies|per-class"
-    r"|prompting|prompting-cost|by-overlap|(confusion|errors-by-label|errors-by-kind)-(dev|test))\.tex"
-)
-_TABLE_SIGNATURE = b"% Needs \\usepackage{booktabs}\n"
-_FIGURE = re.compile(rf"(greedy-paths|cost|encoder-by-chain|curve|{'|'.join(SEARCHABLE).replace('_', '-')})\.(pdf|svg)")
 FIGURE_CREATOR = "nlichain report"
 SUSPECTS = "tables/suspect-labels.csv"
 
 
 class Written(Stored):
-    format: int = FORMAT
-    files: dict[str, list[str]]  # name -> its checksum; while it is being replaced, the old one too
+    """The list of the output files that nlichain wrote."""
+
+    format: int = 1
+    files: dict[str, list[str]]  # name -> its checksum; while the file is being replaced, the old checksum too
 
 
 def stored_summary(directory: StudyDirectory) -> dict[str, Any] | None:
-    """None where it is missing or damaged: it is never more than a view of the records."""
+    """Return summary.json, or None if it is missing or damaged. The records can always rebuild it."""
     with suppress(InputError):
         summary = directory.store.read_json(SUMMARY)
         return summary if isinstance(summary, dict) and {"ensemble", "prompting"} <= summary.keys() else None
@@ -47,25 +36,27 @@ def stored_summary(directory: StudyDirectory) -> dict[str, Any] | None:
 
 
 def write_outputs(out: StudyDirectory, files: Mapping[str, bytes], in_study: bool) -> list[str]:
-    """Returns the names that were left out, because a file of the user's has them.
+    """Write output files, and remove those of an earlier report that this one lacks.
 
-    Outside a study folder such a file is a refusal instead. Inside, what we wrote is replaced even if it has changed
-    since, which mends it.
+    In a study folder, a file that nlichain wrote is replaced even if it was edited since, and a file of the user's is
+    skipped. Outside a study folder, either is refused with an InputError.
+
+    Returns:
+        The names that were skipped.
     """
     store = out.store
     if store.local and Path(store.root, "tables").is_file():
-        raise InputError(f"{store.url}/tables: is a file, where the report needs a folder. Move it away.")
+        raise InputError(f"{store.url}/tables is a file, but the report needs a folder of that name. Move it away.")
     written = _written(out)
     present = {name: _checksum(data) for name in {*files, *written} if (data := store.read(name)) is not None}
     ours = {name for name, checksum in present.items() if checksum in written.get(name, ())}
-    replaceable = ours | ({*written, *_SIGNATURES} if in_study else set())
-    blocked = store.local and Path(store.root, "figures").is_file()
-    taken = sorted(
-        files.keys() & present.keys() - replaceable | {n for n in files if blocked and n.startswith("figures/")}
-    )
+    replaceable = ours | ({*written, SUMMARY, REPORT, SELECTION} if in_study else set())
+    taken = files.keys() & present.keys() - replaceable
+    if store.local and Path(store.root, "figures").is_file():
+        taken |= {name for name in files if name.startswith("figures/")}
     if taken and not in_study:
         raise InputError(
-            f"{store.url}/{taken[0]}: would be replaced, and nlichain did not write it, or it was edited since. "
+            f"{store.url}/{min(taken)} would be replaced, but nlichain did not write it, or it was edited since. "
             "Choose another --out, or move that file away."
         )
     new = {name: data for name, data in files.items() if name not in taken}
@@ -78,7 +69,7 @@ def write_outputs(out: StudyDirectory, files: Mapping[str, bytes], in_study: boo
     for name in ours - new.keys():
         store.remove(name)
     store.write_json(WRITTEN, Written(files=listed).to_json())
-    return taken
+    return sorted(taken)
 
 
 def as_json(value: object) -> str:
@@ -90,18 +81,8 @@ def _checksum(data: bytes) -> str:
 
 
 def _written(out: StudyDirectory) -> dict[str, list[str]]:
+    """Return the checksums of the files that nlichain wrote. Without the list, they are recognised by content."""
     with suppress(DamagedFile):
         if written := out.read(Written, WRITTEN):
             return {name: checksums for name, checksums in written.files.items() if ".." not in name}
-    return {name: [_checksum(data)] for name in _recognised(out.store) if (data := out.store.read(name)) is not None}
-
-
-def _recognised(store: Store) -> list[str]:
-    names = [name for name, signature in _SIGNATURES.items() if signature in (store.read(name) or b"")]
-    for name in store.names("tables") if names else ():
-        if _TABLE.fullmatch(name) and (store.read(f"tables/{name}") or b"").startswith(_TABLE_SIGNATURE):
-            names += [f"tables/{name}", f"tables/{name.removesuffix('.tex')}.csv"]
-    signatures = {SUSPECTS: b"id,label,predicted,confidence"} | {
-        f"figures/{name}": FIGURE_CREATOR.encode() for name in store.names("figures") if _FIGURE.fullmatch(name)
-    }
-    return names and names + [name for name, signature in signatures.items() if signature in (store.read(name) or b"")]
+    return {name: [_checksum(data)] for name, data in recognise_outputs(out.store).items()}

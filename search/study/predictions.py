@@ -1,61 +1,81 @@
-"""A study's predictions folder: each finished trial's probabilities, and the labels that score them. No text."""
+"""A study's predictions folder: each finished trial's probabilities, and the true labels. It holds no text."""
 
 import csv
 import io
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 from nlichain.ensembling.evaluation.predictions import csv_bytes
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.records import TRIAL_ID, Manifest
+from nlichain.trainables.common.split_names import SCORED
 
-SPLITS = ("dev", "test")
-LABELS_HEADER = ["id", "label", "group"]
+
+class LabelRow(NamedTuple):
+    """One row of labels.csv."""
+
+    id: str
+    label: str
+    group: str  # a number
 
 
 def predictions_file(split: str, name: str) -> str:
     return f"predictions/{split}/{name}.csv"
 
 
+def models_with_files(directory: StudyDirectory, split: str) -> set[str]:
+    """Return the names of the models that have a predictions file for this split, other tools' included."""
+    names = directory.store.names(f"predictions/{split}")
+    return {name[: -len(".csv")] for name in names if name.lower().endswith(".csv")} - {"labels"}
+
+
 def predicted(directory: StudyDirectory, split: str) -> set[str]:
-    """The trials that have a file. Any other is another tool's: it joins the selection, and is never touched."""
-    stems = (
-        name.removesuffix(".csv") for name in directory.store.names(f"predictions/{split}") if name.endswith(".csv")
-    )
-    return set(filter(TRIAL_ID.fullmatch, stems))
+    """Return the ids of the trials that have a predictions file for this split."""
+    return set(filter(TRIAL_ID.fullmatch, models_with_files(directory, split)))
 
 
-def remove_predictions(directory: StudyDirectory, ids: Collection[str], splits: Sequence[str] = SPLITS) -> None:
+def remove_predictions(directory: StudyDirectory, ids: Collection[str], splits: Sequence[str] = SCORED) -> None:
     for split in splits:
         for name in ids:
             directory.store.remove(predictions_file(split, name))
 
 
 def whole_rows(data: bytes, header: Sequence[str]) -> list[list[str]] | None:
-    """The rows of a file that we wrote. None if it is garbled, or cut within a row."""
+    """Return the rows of a CSV file that nlichain wrote, or None if it is garbled or ends within a row."""
     try:
         first, *rows = csv.reader(io.StringIO(data.decode(), newline=""))
     except (ValueError, csv.Error):
         return None
-    whole = first == list(header) and data.endswith(b"\n") and all(len(row) == len(header) for row in rows)
-    return rows if whole else None
+    is_intact = first == list(header) and data.endswith(b"\n") and all(len(row) == len(header) for row in rows)
+    return rows if is_intact else None
 
 
-def label_rows(corpus: Corpus, split: str) -> list[list[str]] | None:
-    """None where there is no such split, or it has no labels."""
-    if (pairs := corpus.scored.get(split)) is None or not pairs.labelled:
+def label_rows(corpus: Corpus, split: str) -> list[LabelRow] | None:
+    """Return the rows of a split's labels.csv, or None if there is no such split or it has no labels."""
+    pairs = corpus.scored.get(split)
+    if pairs is None or not pairs.labelled:
         return None
     grouped = zip(pairs.pairs, pairs.group_numbers(), strict=True)
-    return [[pair.id, corpus.train.names[pair.label or ""], str(group)] for pair, group in grouped]
+    return [LabelRow(pair.id, corpus.train.names[pair.label or ""], str(group)) for pair, group in grouped]
 
 
-def our_label_rows(directory: StudyDirectory, manifest: Manifest, split: str) -> list[list[str]] | None:
-    """None where the file is missing, damaged or the user's own, as it may be for a test split without labels."""
-    rows = whole_rows(directory.store.read(predictions_file(split, "labels")) or b"", LABELS_HEADER)
-    return rows if rows and all(label in manifest.labels and group.isdigit() for _, label, group in rows) else None
+def stored_label_rows(directory: StudyDirectory, manifest: Manifest, split: str) -> list[LabelRow] | None:
+    """Return the rows of a split's stored labels.csv, or None if it is missing, is damaged or was written by the user.
+
+    Users may supply that file for a test split that had no labels.
+    """
+    data = directory.store.read(predictions_file(split, "labels")) or b""
+    rows = [LabelRow(*row) for row in whole_rows(data, LabelRow._fields) or ()]
+    return rows if rows and all(row.label in manifest.labels and row.group.isdigit() for row in rows) else None
+
+
+def labels_csv(corpus: Corpus) -> dict[str, bytes]:
+    """Return the content of labels.csv for each labelled split that candidates predict."""
+    rows = {split: label_rows(corpus, split) for split in SCORED}
+    return {split: csv_bytes(LabelRow._fields, labelled) for split, labelled in rows.items() if labelled}
 
 
 def write_labels(directory: StudyDirectory, corpus: Corpus) -> None:
-    for split in SPLITS:
-        if rows := label_rows(corpus, split):
-            directory.store.write(predictions_file(split, "labels"), csv_bytes(LABELS_HEADER, rows))
+    for split, data in labels_csv(corpus).items():
+        directory.store.write(predictions_file(split, "labels"), data)

@@ -1,29 +1,29 @@
-"""The records of a study folder: its manifest, its trials and its prefixes. docs/formats.md describes them."""
+"""The records of a study folder: its manifest, its trials and its intermediate stages. See docs/formats.md."""
 
 import re
 from dataclasses import replace
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
+from nlichain.ensembling.candidates.kinds import ZERO_SHOT
+from nlichain.search.config.defaults import Defaults
 from nlichain.search.config.schema import chain_name
 from nlichain.search.config.space import Configuration
 from nlichain.trainables.common.metrics import Metric
-from nlichain.trainables.hyperparameters import SEARCHABLE
+from nlichain.trainables.common.split_names import DEV, TEST, TRAIN
+from nlichain.trainables.data.preprocessing import Preprocessing
+from nlichain.trainables.migrations.studies import STUDY_FORMAT
 from nlichain.trainables.stage import Encoder, Outcome, mean_outcome
 
-FORMAT = 1
-FOLDS_FORMAT = 2  # of the manifest of a study with folds, so that a release without them refuses it
-ROWS_FORMAT = 3  # the same, where the target has a list of shards, `where` or a column of annotators
-PLACES_FORMAT = 4  # the same, where it has an address, a frame or a `limit`
-READER = "the version of nlichain's reader"  # in `identity`, where the study began with `LATER_NAMES` as they are now
-UNTOUCHED = "z"
-TRIAL_ID = re.compile(r"[tcz]\d{3,}")  # of the search, of the curve, and of a checkpoint as it comes
+TRIAL_ID = re.compile(r"[tcz]\d{3,}")  # files with such a name belong to nlichain
 Status = Literal["running", "finished", "pruned", "failed"]
 
 
 class Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+    """A record that is stored as JSON, and never changed in place."""
+
+    model_config = ConfigDict(frozen=True)
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
@@ -33,17 +33,17 @@ class Stored(BaseModel):
 
 
 class Correction(Stored):
-    """A change to the test split, after the study had stored its labels."""
+    """A change to the test split that was made after the study had stored its labels."""
 
-    key: str  # a hash of what the split became
+    key: str  # a hash of the split after the change
     what: str
     accuracy_before: float | None  # the ensemble's
 
     def describe(self) -> str:
-        before = self.accuracy_before
-        return f"{self.what} changed after the study had stored them, and the figures follow the new ones" + (
-            f"; before, the ensemble's test accuracy was {before:.3f}" if before is not None else ""
-        )
+        message = f"{self.what} changed after the study had stored them, and the figures use the new ones"
+        if self.accuracy_before is None:
+            return message
+        return f"{message}; before, the ensemble's test accuracy was {self.accuracy_before:.3f}"
 
 
 class Scoring(Stored):
@@ -54,50 +54,49 @@ class Scoring(Stored):
 
 
 class Manifest(Stored):
-    format: int = FORMAT
+    """study.json: the settings of a study, and what identifies it."""
+
+    format: int = STUDY_FORMAT
     id: str
     name: str
     metric: Metric
     labels: list[str]  # as the user names them, in the order of the models' outputs
     meanings: list[str]  # of those names
-    identity: dict[str, Any]  # what may not change under a trial
+    own_classes: list[str] = []  # spellings that this study reads as classes, and not as synonyms or missing values
+    preprocessing: Preprocessing
+    defaults: Defaults  # those that the study began with
+    settings: dict[str, Any]  # the study as last resolved, with absolute paths and without `prompting:`
+    identity: dict[str, Any]  # the settings and data hashes that may not change once a trial has used them
     space: dict[str, Any]
     encoders: dict[str, Encoder] = {}
     least_trials: int = 0  # raised when an encoder or a chain is added, so that it gets a trial
     test: str | None = None  # a hash of the test split's ids and text
     test_corrections: tuple[Correction, ...] = ()
-    test_scorings: tuple[Scoring, ...] | None = None  # on these test pairs; None where unrecorded
-    set_aside: float | None = None  # the share of train that was the test split, until a file took its place
-    settings: dict[str, Any]  # the study file as last read, with absolute paths
-    study_file: str | None = None  # and `cache`: as last given to `run`, for the commands that the report suggests
-    cache: str | None = None
-    warnings: tuple[str, ...] = ()  # about the splits, what the encoders have seen, and which were left out
-
-    @property
-    def literal(self) -> bool:
-        """Whether it began when `LATER_NAMES` were classes like any other. It then keeps them so."""
-        return READER not in self.identity
-
-    @property
-    def if_misread(self) -> str:
-        """To follow a message that the data has changed."""
-        return self.literal * (
-            " If the file is as it was, the release that began this study misread it (see Upgrading in nlichain's "
-            "docs/data.md), and only a new --out will do."
-        )
+    test_scorings: tuple[Scoring, ...] = ()  # on the current test pairs
+    study_file: str | None = None  # as last given to `run`, for the commands that the report suggests
+    cache: str | None = None  # likewise
+    warnings: tuple[str, ...] = ()  # about the splits, what the encoders were trained on, and skipped encoders
+    changed_data_hint: str = ""  # appended to any message that the data has changed
 
     @property
     def folds(self) -> int | None:
-        return self.identity.get("target.folds")
+        return self.identity["target.folds"]
+
+    @property
+    def split_keys(self) -> dict[str, str | None]:
+        """A hash of each split, by name. Test's is None if there is no test split."""
+        return {TRAIN: self.identity["target.train"], DEV: self.identity["target.dev"], TEST: self.test}
 
 
 class StageRecord(Stored):
+    """One stage's key, and its progress so far."""
+
     key: str
     outcome: Outcome = Outcome()
 
 
 class TrainingRecord(Stored):
-    """A trial or a prefix. On disk its params stand beside its other keys, and so does a lone stage."""
+    """What the records of a trial and of an intermediate stage have in common."""
 
     encoder: str
     chain: tuple[str, ...]
@@ -105,30 +104,11 @@ class TrainingRecord(Stored):
     prefix_seed: int = 0
     params: dict[str, bool | int | float | str]
     seed: int
-    stages: tuple[StageRecord, ...] = ()  # side by side, from one parent
+    stages: tuple[StageRecord, ...] = ()  # one, or one for each fold. All start from `parent`
     parent: str | None = None
     status: Status = "running"
     reason: str | None = None
-    retry: bool = False  # the failure was not the settings' fault, so the next run tries again
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_json(cls, value: Any) -> Any:
-        if not isinstance(value, dict) or "params" in value:
-            return value
-        trains = not str(value.get("id")).startswith(UNTOUCHED)
-        params = {name: value[name] for name, each in SEARCHABLE.items() if name in value or (trains and each.space)}
-        stages = value.get("stages") or [{"key": value["stage"], "outcome": value["outcome"]}]
-        kind = {"z": "zero_shot", "c": "curve"}.get(str(value.get("id"))[0], "trial")
-        return value | {"kind": kind, "params": params, "stages": stages}
-
-    def to_json(self) -> dict[str, Any]:
-        value = super().to_json()
-        value |= value.pop("params")
-        if len(self.stages) == 1:
-            (stage,) = value.pop("stages")
-            value |= {"stage": stage["key"], "outcome": stage["outcome"]}
-        return value
+    retry: bool = False  # the settings did not cause the failure, so the next run tries again
 
     @property
     def config(self) -> Configuration:
@@ -140,14 +120,16 @@ class TrainingRecord(Stored):
 
     @property
     def outcome(self) -> Outcome:
+        """The outcomes of its stages, combined. A pruned trial counts only the folds that it completed."""
         outcomes = [stage.outcome for stage in self.stages]
-        if self.status == "pruned" and (folds := [each for each in outcomes if each.tally and each.done]):
-            return replace(mean_outcome(folds), done=False)
+        completed_folds = [outcome for outcome in outcomes if outcome.tally and outcome.done]
+        if self.status == "pruned" and completed_folds:
+            return replace(mean_outcome(completed_folds), done=False)
         return mean_outcome(outcomes)
 
     @property
     def folds_done(self) -> int:
-        return sum(bool(stage.outcome.tally) and stage.outcome.done for stage in self.stages)
+        return sum(stage.outcome.tally is not None and stage.outcome.done for stage in self.stages)
 
     def outcome_of(self, key: str) -> Outcome:
         return self.stages[self.keys.index(key)].outcome
@@ -158,43 +140,46 @@ class TrainingRecord(Stored):
 
     @property
     def title(self) -> str:
-        return f"stage {self._start}"
+        return f"stage {self._encoder_and_chain}"
 
     def title_of(self, key: str) -> str:
-        return self.title + f", fold {self.keys.index(key) + 1}" * (len(self.stages) > 1)
+        """Return the title of one of its stages, which names the fold if there are several."""
+        return f"{self.title}, fold {self.keys.index(key) + 1}" if len(self.stages) > 1 else self.title
 
     @property
-    def _start(self) -> str:
+    def _encoder_and_chain(self) -> str:
         return f"{self.encoder.rstrip('/').rsplit('/')[-1]}, {chain_name(self.chain)}"
 
     @property
     def flags(self) -> list[str]:
-        """What is wrong with it, although it finished."""
-        collapsed = self.outcome.one_label and self.status == "finished"
-        return ["predicts one label for every pair"] * collapsed + list(self.outcome.warnings)
+        """Warnings about a run that did not fail. Each is a phrase that follows its title."""
+        flags = list(self.outcome.warnings)
+        if self.outcome.one_label and self.status == "finished":
+            flags.insert(0, "predicts one label for every pair")
+        return flags
 
 
 class Trial(TrainingRecord):
+    """The record of one run on the target: a trial of the search or of the curve, or a zero-shot scoring."""
+
     id: str = Field(pattern=f"^{TRIAL_ID.pattern}$")
-    kind: Literal["trial", "zero_shot", "curve"] = "trial"
+    kind: Literal["trial", "zero_shot", "curve"] = "trial"  # of the candidate that it makes
     protected: bool = False  # from pruning
-    finished_before: bool = False  # it runs again for its weights or its predictions
-    size: int | None = None  # training pairs, in a trial of the curve
-    cut_to: int | None = None  # epochs, where a time limit left room for no more
+    finished_before: bool = False  # it has a result, and runs again to restore its weights or its predictions
+    size: int | None = None  # the number of training pairs, in a trial of the curve
+    cut_to: int | None = None  # the number of epochs, if a time limit shortened it
 
     @property
     def is_zero_shot(self) -> bool:
-        """Whether it is a checkpoint as it comes. That is scored and selected as a trial is, outside the search."""
-        return self.kind == "zero_shot"
+        return self.kind == ZERO_SHOT.name
 
     @property
     def fixes_settings(self) -> bool:
-        """Whether it holds the study to its settings. The others cost little, and give way to a change."""
+        """Whether the study may no longer change the settings that it used. Failed and zero-shot runs allow that."""
         return not (self.failed_without_result or self.is_zero_shot)
 
     @property
     def failed_without_result(self) -> bool:
-        """Whether it has failed, and never had a result."""
         return self.status == "failed" and not self.finished_before
 
     @property
@@ -203,22 +188,26 @@ class Trial(TrainingRecord):
 
     @property
     def order(self) -> tuple[bool, int]:
+        """A sort key that puts zero-shot models first."""
         return not self.is_zero_shot, self.number
 
     @property
     def flags(self) -> list[str]:
-        cut = self.cut_to == len(self.outcome.epochs)
-        return super().flags + [f"was cut to {self.cut_to} epochs, to fit the time limit"] * cut
+        if self.cut_to == len(self.outcome.epochs):
+            return [*super().flags, f"was cut to {self.cut_to} epochs, to fit the time limit"]
+        return super().flags
 
     @property
     def title(self) -> str:
         if self.is_zero_shot:
-            return f"{self.id} {self.encoder}, untouched"
-        return f"{self.id} {self._start}" + (f", {self.size} pairs" if self.size else "")
+            return f"{self.id} {self.encoder}, {ZERO_SHOT.title}"
+        return f"{self.id} {self._encoder_and_chain}" + (f", {self.size} pairs" if self.size else "")
 
 
 class PrefixRecord(TrainingRecord):
-    times_trained: int = 0  # by this study; 0 where a shared cache had it
+    """The record of one intermediate stage."""
+
+    times_trained: int = 0  # by this study; 0 if a shared cache already had it
 
     @property
     def key(self) -> str:

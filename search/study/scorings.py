@@ -1,35 +1,29 @@
-"""Which selections a study has scored on its test split. Each further look makes the last figure less of a surprise."""
-
-from typing import Any
+"""Records which selections were scored on the test split. Choosing among several biases the test score."""
 
 from nlichain.ensembling.selection.selector import Selection
-from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.study.outputs import stored_summary
 from nlichain.search.study.records import Manifest, Scoring
 from nlichain.trainables.common.hashing import digest
 
 MOST_LISTED = 5
 
 
-def _scoring(ensemble: dict[str, Any]) -> Scoring:
-    return Scoring(key=digest([ensemble["operator"], ensemble["members"]]), accuracy=ensemble["test_accuracy"])
-
-
-def with_scoring(
-    directory: StudyDirectory, manifest: Manifest, selection: Selection | None
-) -> tuple[Manifest, list[str]]:
-    """The manifest with this selection on record, and a warning if others came before it."""
-    known = manifest.test_scorings
-    if known is None:  # a folder from before this record has its last summary to go by
-        last = (stored_summary(directory) or {}).get("ensemble") or {}
-        known = () if last.get("test_accuracy") is None else (_scoring(last),)
+def with_scoring(manifest: Manifest, selection: Selection | None) -> tuple[Manifest, list[str]]:
+    """Return the manifest with this selection's test score recorded, and a warning if others were scored before."""
     if selection is None or selection.test is None:
-        return manifest.replace(test_scorings=known), []
-    now = _scoring(selection.summary()["ensemble"])
-    others = [each for each in known if each.key != now.key]
-    listed = "…, " * (len(others) > MOST_LISTED) + ", ".join(f"{each.accuracy:.3f}" for each in others[-MOST_LISTED:])
-    said = (
-        f"test was scored before, in earlier runs, for {len(others)} other selection{'s' * (len(others) > 1)} "
-        f"(accuracy {listed}). If that guided what was tried or chosen, the test figure runs high"
+        return manifest, []
+    ensemble = selection.summary()["ensemble"]
+    scoring = Scoring(key=digest([ensemble["operator"], ensemble["members"]]), accuracy=ensemble["test_accuracy"])
+    others = [other for other in manifest.test_scorings if other.key != scoring.key]
+    if len(others) == len(manifest.test_scorings):
+        manifest = manifest.replace(test_scorings=(*others, scoring))
+    if not others:
+        return manifest, []
+    accuracies = [f"{other.accuracy:.3f}" for other in others[-MOST_LISTED:]]
+    if len(others) > MOST_LISTED:
+        accuracies.insert(0, "…")
+    selections = "1 other selection" if len(others) == 1 else f"{len(others)} other selections"
+    warning = (
+        f"test was scored before, in earlier runs, for {selections} (accuracy {', '.join(accuracies)}). If those "
+        "scores guided what you tried or chose, the test score is optimistically biased"
     )
-    return manifest.replace(test_scorings=known if len(others) < len(known) else (*known, now)), [said] * bool(others)
+    return manifest, [warning]

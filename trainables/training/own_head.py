@@ -20,8 +20,6 @@ from nlichain.trainables.stage import Epoch, Outcome, Stage
 from nlichain.trainables.training.batches import Examples
 from nlichain.trainables.training.loop import Snapshot
 
-FITTED_ON = HEAD_FIT_PAIRS
-
 
 def adapt_head(model: Model, match: Match, stage: Stage, train: Tokens, heartbeat: Heartbeat) -> None:
     """Change the model's existing head in place to output the stage's labels, with the same result on every worker.

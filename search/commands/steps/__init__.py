@@ -1,1 +1,1 @@
-"""The steps that several commands share: opening a study, training its stages, and drawing its conclusions."""
+"""The steps that several commands share: opening a study, training its stages, selecting, and reporting."""

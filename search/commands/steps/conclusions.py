@@ -1,72 +1,91 @@
-"""From the record to its conclusions. All is worked out before anything is written, so a refusal changes nothing."""
+"""Writes a study's selection, summary and report. All are rendered first, so an error changes no file."""
 
 from typing import Any
 
-from nlichain.search.commands.steps.selection import Flags, select_study, select_with, stored_options
+from nlichain.search.commands.steps.selection import Flags, select_as_before, select_with
 from nlichain.search.commands.steps.session import Session
 from nlichain.search.report.findings import Findings, findings_of
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.page import render
 from nlichain.search.report.summary import summarise
+from nlichain.search.study.candidates import read_candidates
 from nlichain.search.study.data.check import DataCheck
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import Inputs, read_inputs
 from nlichain.search.study.lock import locked
-from nlichain.search.study.outputs import REPORT, SUMMARY, as_json, write_outputs
-from nlichain.search.study.selection import SELECTION, SelectionRecord
+from nlichain.search.study.outputs import REPORT, SELECTION, SUMMARY, as_json, write_outputs
+from nlichain.search.study.records import Trial
+from nlichain.search.study.selection import SelectionRecord
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
 
 
 class Conclusions:
-    """Rendered, and not yet written."""
+    """A study's selection, summary and report, rendered in memory."""
 
-    def __init__(self, findings: Findings, shown: ReportOptions) -> None:
-        self._findings, self._shown, self.summary = findings, shown, summarise(findings)
-        chosen = {SELECTION: as_json(SelectionRecord.of(findings.selection).to_json())} if findings.selection else {}
-        texts = chosen | {SUMMARY: as_json(self.summary)}
-        self._files = {name: text.encode() for name, text in texts.items()} | render(findings, shown)
+    def __init__(self, findings: Findings, report_options: ReportOptions) -> None:
+        self._findings = findings
+        self._report_options = report_options
+        self.summary = summarise(findings)
+        self._files = {SUMMARY: as_json(self.summary).encode()} | render(findings, report_options)
+        if findings.selection:
+            self._files = {SELECTION: as_json(SelectionRecord.of(findings.selection).to_json()).encode()} | self._files
 
     def write(
-        self, out: StudyDirectory, progress: Progress, in_study: bool = True, told: DataCheck | None = None
+        self, out: StudyDirectory, progress: Progress, in_study: bool = True, reported_check: DataCheck | None = None
     ) -> None:
-        """`told` is a check whose warnings this command has already given."""
+        """Write the files to `out`, and show the warnings, except those that `reported_check` already gave."""
         for name in write_outputs(out, self._files, in_study):
-            progress.warn(f"{name} is not written: a file of yours has that name. Move it, and run `nlichain report`.")
-        if in_study and (manifest := self._findings.manifest):
-            out.save(manifest)  # it now knows that this selection was scored on test
-        given = told.warnings() if told else []
+            progress.warn(
+                f"{name} was not written, because a file of yours has that name. Move it, and run `nlichain report`."
+            )
+        if in_study and self._findings.manifest:
+            out.save(self._findings.manifest)  # it now records that this selection was scored on test
+        reported = reported_check.warnings() if reported_check else []
         for warning in self._findings.warnings:
-            if warning not in given:
+            if warning not in reported:
                 progress.warn(warning)
 
     def send(self, mirror: Mirror) -> None:
-        """What the user asked to see of the data stays in the folder."""
-        files = self._files | ({} if self._shown == ReportOptions() else render(self._findings, ReportOptions()))
-        sent = {name: files[name].decode() for name in (SUMMARY, REPORT, SELECTION) if name in files}
-        mirror.concluded(self.summary, sent)
+        """Send the files to MLflow. A report that shows values from the data is replaced by one that does not."""
+        files = self._files
+        if self._report_options != ReportOptions():
+            files = files | render(self._findings, ReportOptions())
+        mirror.concluded(
+            self.summary, {name: files[name].decode() for name in (SUMMARY, REPORT, SELECTION) if name in files}
+        )
+
+
+def study_findings(
+    directory: StudyDirectory, inputs: Inputs, trials: list[Trial], progress: Progress, flags: Flags | None = None
+) -> Findings:
+    """Read a study's candidates, and select among them: with `flags`, or else as the last selection did."""
+    candidates = read_candidates(directory, inputs.manifest, inputs.corpus, trials)
+    if flags is None:
+        selection = select_as_before(directory, candidates, inputs.manifest.metric, trials, progress)
+    else:
+        selection = select_with(directory, candidates, inputs.manifest.metric, flags)
+    return findings_of(directory, inputs, trials, candidates, selection)
 
 
 def conclude(session: Session) -> dict[str, Any]:
-    """For a command that leaves the search as it found it."""
-    directory, inputs, trials, progress = session.directory, session.inputs, session.trials, session.progress
-    selection = select_study(directory, inputs, trials, stored_options(directory, inputs, trials, progress))
-    conclusions = Conclusions(findings_of(directory, inputs, trials, selection), ReportOptions())
-    conclusions.write(directory, progress, told=session.check)
+    """Write the conclusions at the end of `curve` or `prompt`, and return the summary."""
+    findings = study_findings(session.directory, session.inputs, session.trials, session.progress)
+    conclusions = Conclusions(findings, ReportOptions())
+    conclusions.write(session.directory, session.progress, reported_check=session.check)
     conclusions.send(session.mirror)
     return conclusions.summary
 
 
-def rebuild(directory: StudyDirectory, flags: Flags | None, shown: ReportOptions, progress: Progress) -> dict[str, Any]:
-    """Select again in a study's own folder, and bring all that follows up to date. Without flags, keep the last."""
+def rebuild(
+    directory: StudyDirectory, flags: Flags | None, report_options: ReportOptions, progress: Progress
+) -> dict[str, Any]:
+    """Select again in a study's folder, rewrite its conclusions, update MLflow, and return the summary."""
     with locked(directory):
-        inputs, trials = inputs_again(directory, shown, progress), directory.trials()
+        inputs = inputs_again(directory, report_options, progress)
+        trials = directory.trials()
         with mirrored(directory, inputs.manifest, progress.warn) as mirror:
-            if flags is None:
-                selection = select_study(directory, inputs, trials, stored_options(directory, inputs, trials, progress))
-            else:
-                selection = select_with(directory, inputs, trials, flags)
-            conclusions = Conclusions(findings_of(directory, inputs, trials, selection), shown)
+            conclusions = Conclusions(study_findings(directory, inputs, trials, progress, flags), report_options)
             inputs.save(directory)
             mirror.begin()
             conclusions.write(directory, progress)
@@ -74,12 +93,12 @@ def rebuild(directory: StudyDirectory, flags: Flags | None, shown: ReportOptions
     return conclusions.summary
 
 
-def inputs_again(directory: StudyDirectory, shown: ReportOptions, progress: Progress) -> Inputs:
-    """For a command without a study file. Says what the user could not know from the folder."""
-    inputs = read_inputs(directory, shown.by)
-    shown.check(inputs)
+def inputs_again(directory: StudyDirectory, report_options: ReportOptions, progress: Progress) -> Inputs:
+    """Read a folder's inputs for a command without a study file, and say if its data files cannot be read."""
+    inputs = read_inputs(directory, report_options.by)
+    report_options.check(inputs)
     if inputs.unreadable and (inputs.manifest.test or inputs.outdated):
-        progress.say(f"The figures rest on the stored labels, since the data cannot be read again: {inputs.unreadable}")
+        progress.say(f"The figures use the stored labels, because the data cannot be read again: {inputs.unreadable}")
     for warning in inputs.new_warnings:
         progress.warn(warning)
     return inputs

@@ -1,34 +1,39 @@
-"""What `run`, `curve` and `prompt` have in common: a study file, its pairs, and its folder, held alone."""
+"""What `run`, `curve` and `prompt` share: a study file, its pairs, and the lease on its folder."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from nlichain.search.commands.steps.downloads import gathered_corpus
-from nlichain.search.config.loader import StudyFile
+from nlichain.search.config.loader import Given, StudyFile, StudySource, read_study
+from nlichain.search.study.caches import defaults_for, downloads_for
+from nlichain.search.study.candidates import stored_candidates
 from nlichain.search.study.data.check import DataCheck, check_data
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import STUDY_FILE, DamagedFile, Location, StudyDirectory
 from nlichain.search.study.identity import reconcile, require_free
 from nlichain.search.study.inputs import Inputs, stored_check, with_corrections
 from nlichain.search.study.lock import locked
-from nlichain.search.study.predictions import SPLITS, our_label_rows, predicted, remove_predictions
+from nlichain.search.study.outputs import SELECTION
+from nlichain.search.study.predictions import predicted, remove_predictions, stored_label_rows
 from nlichain.search.study.records import Manifest, Trial
-from nlichain.search.study.results import stored_results
-from nlichain.search.study.selection import SELECTION, stored_selection
+from nlichain.search.study.selection import stored_selection
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.common.errors import StoreError
+from nlichain.trainables.common.split_names import SCORED, TEST
 
 
 @dataclass
 class Session:
+    """A study that a command has opened. Nothing is written to its folder before `begin`."""
+
     file: StudyFile
     corpus: Corpus
     directory: StudyDirectory
     manifest: Manifest
-    trials: list[Trial]  # of the search, as the session found them
+    trials: list[Trial]  # of the search, as they were when the folder was opened
     obsolete: list[Trial]
     new_test: bool
     mirror: Mirror
@@ -40,10 +45,12 @@ class Session:
         return Inputs(self.manifest, self.corpus, self.check, has_frames=self.file.study.target.has_frames)
 
     def leave_out(self, encoders: Collection[str]) -> None:
-        """Go on as if the study did not name them, so that they count as added if a later run finds them."""
+        """Remove encoders from the study. If a later run can load them, it treats them as newly added."""
         self.file = replace(self.file, study=self.file.study.without(encoders))
-        found = reconcile(self.directory, self.file, self.corpus)
-        self.manifest, self.trials, self.obsolete = found.manifest.replace(id=self.manifest.id), *found[1:3]
+        reconciled = reconcile(self.directory, self.file, self.corpus)
+        self.manifest = reconciled.manifest.replace(id=self.manifest.id)
+        self.trials = reconciled.trials
+        self.obsolete = reconciled.obsolete
 
     def check_data(self) -> DataCheck:
         with suppress(DamagedFile):
@@ -51,17 +58,18 @@ class Session:
         return check_data(self.corpus)
 
     def begin(self, check: DataCheck) -> None:
-        """Write the study down. Until now the folder is as it was, so a refusal leaves it whole."""
-        directory, self.check = self.directory, check
+        """Write the study's manifest and labels, remove what no longer applies, and show the data's warnings."""
+        directory = self.directory
+        self.check = check
         self.manifest = with_corrections(directory, self.manifest, self.corpus, self.new_test and directory.is_study)
         if self.new_test:
-            remove_predictions(directory, predicted(directory, "test"), ["test"])
-        if (self.new_test or self.corpus.reported != "test") and our_label_rows(directory, self.manifest, "test"):
-            remove_predictions(directory, ["labels"], ["test"])
+            remove_predictions(directory, predicted(directory, TEST), [TEST])
+        if (self.new_test or self.corpus.reported != TEST) and stored_label_rows(directory, self.manifest, TEST):
+            remove_predictions(directory, ["labels"], [TEST])
         for trial in self.obsolete:
             directory.remove(trial)
-        if failed := sum(trial.failed_without_result for trial in self.obsolete):
-            self.progress.say(f"{failed} failed trials give way to the changed study")
+        if n_failed := sum(trial.failed_without_result for trial in self.obsolete):
+            self.progress.say(f"Removed {n_failed} failed trials, because the study has changed")
         self._remove_orphans()
         self.inputs.save(directory)
         if self.file.draft is not None:
@@ -72,37 +80,53 @@ class Session:
             self.progress.warn(warning)
 
     def _remove_orphans(self) -> None:
-        """What speaks of a trial whose record is gone must go too, before another trial takes its id."""
-        directory, known = self.directory, {trial.id for trial in self.trials}
-        orphans = {name for split in SPLITS for name in predicted(directory, split)} - known
+        """Remove the predictions and selection of trials whose records are gone, before new trials reuse the ids."""
+        directory = self.directory
+        recorded = {trial.id for trial in self.trials}
+        orphans = {name for split in SCORED for name in predicted(directory, split)} - recorded
         with suppress(DamagedFile):
-            if (choice := stored_selection(directory)) and choice.trials - known:
-                orphans |= choice.trials - known
+            selection = stored_selection(directory)
+            if selection and selection.trials - recorded:
+                orphans |= selection.trials - recorded
                 directory.store.remove(SELECTION)
         remove_predictions(directory, orphans)
         if lost := orphans - {trial.id for trial in self.obsolete}:
             self.progress.warn(
-                f"no record is left of {', '.join(sorted(lost))}, so any selection that it was part of is made anew"
+                f"no record is left of {', '.join(sorted(lost))}, so the ensemble is selected again without it"
             )
+
+
+def read_study_for(study: StudySource, out: Location, cache: Location | None) -> StudyFile:
+    """Read a study file or dict with the defaults and the downloads that apply to the folder `out`."""
+    return read_study(study, Given(downloads=downloads_for(out, cache), defaults=defaults_for(out)))
 
 
 @contextmanager
 def opened(
     file: StudyFile, out: Location, progress: Progress, keep: tuple[str, ...] = (), prompts: bool = False
 ) -> Iterator[Session]:
-    """`keep` names further columns of the target to read. A session that `prompts` needs no encoder."""
+    """Read a study's data, take the lease on its folder, and check that the folder holds this study or none.
+
+    Args:
+        file: The study.
+        out: Its folder.
+        progress: Receives messages.
+        keep: Further columns of the target to read.
+        prompts: Whether the command prompts models, and so needs the local ones of those and no encoder.
+    """
     keep_private()
-    directory = StudyDirectory(out)
-    corpus = gathered_corpus(file, directory, progress, keep, not prompts, prompts)
+    corpus = gathered_corpus(file, StudyDirectory(out), progress, keep, not prompts, prompts)
+    directory = StudyDirectory(out)  # a new one, which has read nothing before it holds the lease
     try:
         with locked(directory):
             require_free(directory)
-            found = reconcile(directory, file, corpus)
-            for read in (StudyDirectory.prefixes, stored_results):  # damage is refused now, and not after training
-                read(directory)
-            with mirrored(directory, found.manifest, progress.warn) as mirror:
-                yield Session(file, corpus, directory, *found, mirror, progress)
+            reconciled = reconcile(directory, file, corpus)
+            # Reading these reports a damaged record now, and not after training.
+            directory.prefixes()
+            stored_candidates(directory, reconciled.manifest)
+            with mirrored(directory, reconciled.manifest, progress.warn) as mirror:
+                yield Session(file, corpus, directory, *reconciled, mirror, progress)
     except StoreError as error:
         raise StoreError(
-            f"{error}. What was finished is kept: once that is mended, run the same command again."
+            f"{str(error).removesuffix('.')}. Finished work is kept. Fix this and run the same command again."
         ) from None

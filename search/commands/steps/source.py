@@ -14,6 +14,7 @@ from nlichain.search.config.kinds import is_study, mistaken
 from nlichain.search.config.loader import Given, StudyFile, StudySource, parse_study, read_study
 from nlichain.search.config.schema import Study
 from nlichain.search.execution.resources import Machines
+from nlichain.search.study.caches import defaults_for
 from nlichain.search.study.data.corpus import read_target
 from nlichain.search.study.data.grouping import grouped_by
 from nlichain.search.study.directory import STUDY_FILE, Location, StudyDirectory
@@ -39,6 +40,7 @@ def study_from(
     progress: Progress,
 ) -> StudyFile:
     """Nothing is written: a study that is made from pairs comes with its text."""
+    given = replace(given, defaults=defaults_for(out))
     if isinstance(source, Mapping):
         return read_study(source, given)
     if isinstance(source, str | os.PathLike) and is_study(path := Path(path_from(source, "study")).absolute()):
@@ -82,7 +84,7 @@ def _from_pairs(
 
     def drafted(preset: str, folds: int | None) -> StudyFile:
         chosen = options if options.folds is not None else replace(options, folds=folds)
-        text = draft_study(pairs, chosen, preset, given.time_limit, out.url if out else "DIR")
+        text = draft_study(pairs, chosen, preset, given, out.url if out else "DIR")
         flags = (*_addresses(pairs, options), "--preset", preset)
         return StudyFile(path, parse_study(text, path, given), location, text, given.downloads, flags)
 
@@ -97,7 +99,7 @@ def _from_pairs(
         return folded if suits_folds(folded.study, lambda: _workers(machines())) else drafted(preset, None)
     text = stored.decode(errors="replace")
     if is_unedited(text):  # another time limit must go on with the same study
-        before = parse_study(text, path)
+        before = parse_study(text, path, Given(defaults=given.defaults))
         return drafted(options.preset or before.preset or "fast", before.target.folds)
     study = (edited := read_study(location, given)).study
     if list(map(_resolved, study.target.train_paths)) != [_resolved(pairs)]:

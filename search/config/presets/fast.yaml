@@ -1,11 +1,9 @@
 # One small encoder that already knows NLI. The default on a CPU.
 encoders:
-  - {name: cross-encoder/nli-MiniLM2-L6-H768, keep_head: auto, optional: true}
+  - {name: cross-encoder/nli-MiniLM2-L6-H768, optional: true}
 zero_shot: true
-target: {stratify: true}
 trials_each: 2
 search: {learning_rate: [3.0e-5, 1.5e-5], batch_size: [16], prune: false}
 training:
-  recipe: anneal
   max_epochs: 3
   intermediate: {max_epochs: 1}

@@ -42,7 +42,7 @@ def run_command(findings: Findings, another: bool) -> str:
     assert manifest is not None
     cache = manifest.cache or (findings.folder if another else None)
     places = f"out={out!r}" + f", cache={cache!r}" * bool(cache)
-    if manifest.study_file is None and not manifest.literal:
+    if manifest.study_file is None:
         return f"nlichain.run_study(study, {places})  # the dict, with those changes"
     if findings.has_frames:
         copy = f"# With the edited study.yaml copied into the new folder {out!r}:\n" * another

@@ -1,1 +1,1 @@
-"""A study's own splits of its pairs, and its data check."""
+"""A study's pairs: which split each is in, their text, and the data check."""

@@ -1,4 +1,4 @@
-"""A study's data check. It is stored, so that the report can show it without the pairs."""
+"""A study's data check. It is stored, so that the report can show it without reading the pairs."""
 
 from dataclasses import replace
 
@@ -6,52 +6,58 @@ from pydantic import BaseModel
 
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.trainables.common.hashing import digest, digest_rows
+from nlichain.trainables.common.split_names import TEST
 from nlichain.trainables.data.audit import AUDIT_VERSION, Audit, audit, named_sets
 from nlichain.trainables.data.pairs import PairSet
 
 
 class DataCheck(BaseModel):
-    key: str  # a hash of all that the audit was made from
+    """data-check.json: the audit of a study's sets, and how many of their pairs each encoder truncates."""
+
+    key: str  # a hash of everything that the audit read
     audit: Audit
     target_key: str = ""  # the same, of the target's splits alone
-    cuts: dict[str, dict[str, int]] = {}  # encoder -> set -> pairs
+    cuts: dict[str, dict[str, int]] = {}  # encoder -> set -> the number of truncated pairs
     cuts_key: str = ""
 
     def warnings(self, leaks: bool = True) -> list[str]:
-        found = self.audit.warnings() if leaks else self.audit.remarks()
+        """Return the check's warnings. Without `leaks`, those about overlap between splits are left out."""
+        warnings = self.audit.warnings() if leaks else self.audit.remarks()
         for encoder, cuts in self.cuts.items():
-            if said := [f"{count} in {name}" for name, count in cuts.items() if count]:
-                found.append(f"{encoder}: pairs cut to training.max_length: {', '.join(said)}")
-        return found
+            counts = [f"{count} in {name}" for name, count in cuts.items() if count]
+            if counts:
+                warnings.append(f"{encoder}: some pairs are cut to training.max_length: {', '.join(counts)}")
+        return warnings
 
 
 def _key(sets: dict[str, PairSet]) -> str:
-    def of(pairs: PairSet) -> object:
-        groups = digest_rows((pair.group,) for pair in pairs.pairs)  # as written: they are compared between sets
+    def audited_parts(pairs: PairSet) -> object:
+        groups = digest_rows((pair.group,) for pair in pairs.pairs)  # not as numbers: they are compared between sets
         return pairs.digest, groups, pairs.names, pairs.skipped, pairs.notes, pairs.leaks, sorted(pairs.tallies.items())
 
-    return digest([AUDIT_VERSION, [(name, of(pairs)) for name, pairs in sets.items()]])
+    return digest([AUDIT_VERSION, [(name, audited_parts(pairs)) for name, pairs in sets.items()]])
 
 
-def check_data(corpus: Corpus, known: DataCheck | None = None) -> DataCheck:
-    """The cuts of `known` are carried over as they are: they have a key of their own."""
+def check_data(corpus: Corpus, stored: DataCheck | None = None) -> DataCheck:
+    """Audit a corpus, or return `stored` if the corpus is unchanged. Its counts of truncated pairs are kept."""
     splits = corpus.distinct_splits
     target_key = _key(splits)
     key = digest([target_key, _key(named_sets({}, corpus.intermediates))])
-    if known is not None and known.key == key:
-        return known
-    new = DataCheck(key=key, audit=audit(splits, corpus.intermediates, unscored="test"), target_key=target_key)
-    return new.model_copy(update={"cuts": known.cuts, "cuts_key": known.cuts_key}) if known else new
+    if stored is not None and stored.key == key:
+        return stored
+    check = DataCheck(key=key, audit=audit(splits, corpus.intermediates, unscored=TEST), target_key=target_key)
+    return check.model_copy(update={"cuts": stored.cuts, "cuts_key": stored.cuts_key}) if stored else check
 
 
-def check_target_again(target: Corpus, known: DataCheck) -> DataCheck:
-    """For a target whose text is as it was, and whose labels or groups may not be. The intermediates' rows stay."""
-    if known.target_key == _key(target.distinct_splits):
-        return known
-    new, splits = check_data(target), target.distinct_splits
-    both = replace(
-        new.audit,
-        profiles=(*new.audit.profiles, *(each for each in known.audit.profiles if each.name not in splits)),
-        overlaps=(*new.audit.overlaps, *(each for each in known.audit.overlaps if each.other not in splits)),
+def check_target_again(target: Corpus, stored: DataCheck) -> DataCheck:
+    """Audit the target again if its labels or groups have changed, and keep the stored rows on intermediate sets."""
+    splits = target.distinct_splits
+    if stored.target_key == _key(splits):
+        return stored
+    check = check_data(target)
+    combined = replace(
+        check.audit,
+        profiles=(*check.audit.profiles, *(row for row in stored.audit.profiles if row.name not in splits)),
+        overlaps=(*check.audit.overlaps, *(row for row in stored.audit.overlaps if row.other not in splits)),
     )
-    return known.model_copy(update={"key": "", "audit": both, "target_key": new.target_key})
+    return stored.model_copy(update={"key": "", "audit": combined, "target_key": check.target_key})

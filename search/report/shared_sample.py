@@ -1,0 +1,122 @@
+"""The prompted and learning-curve candidates, on the sample of pairs that all of them predicted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import mean, stdev
+from typing import Any
+
+import numpy as np
+
+from nlichain.ensembling.candidates.candidate import Candidate, FineTuning, Usage
+from nlichain.ensembling.candidates.candidate_set import CandidateSet
+from nlichain.ensembling.candidates.kinds import CURVE, PROMPTED
+from nlichain.ensembling.evaluation.significance import Scored
+from nlichain.trainables.common.metrics import Metric
+from nlichain.trainables.common.split_names import DEV
+
+
+@dataclass(frozen=True)
+class Point:
+    """One point of the learning curve: the candidates of one encoder, chain and size, which differ in their seed."""
+
+    encoder: str
+    chain: tuple[str, ...]
+    size: int
+    seeds: list[Candidate]
+
+
+@dataclass(frozen=True)
+class SharedSample:
+    """Prompted models and the learning curve, scored on the same pairs of the reported split."""
+
+    candidates: CandidateSet
+    metric: Metric
+
+    @property
+    def split(self) -> str:
+        return self.candidates.reported_split
+
+    @cached_property
+    def prompted(self) -> list[Candidate]:
+        return self.candidates.of_kind(PROMPTED, self.split)
+
+    @cached_property
+    def points(self) -> list[Point]:
+        seeds: dict[tuple[str, tuple[str, ...], int], list[Candidate]] = {}
+        for model in self.candidates.of_kind(CURVE, self.split):
+            fine_tuning = model.fine_tuning or FineTuning((), {})
+            seeds.setdefault((model.source, fine_tuning.chain, fine_tuning.size or 0), []).append(model)
+        return [Point(*key, seeds[key]) for key in sorted(seeds)]
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """The rows of the reported split that are scored."""
+        return self.candidates.common_rows([*self.prompted, *self.candidates.of_kind(CURVE, self.split)], self.split)
+
+    def scored(self, models: Sequence[Candidate], split: str | None = None) -> Scored:
+        """Score candidates as repeats of one model: on the sample, or on all that they predicted of another split."""
+        if split in (None, self.split):
+            return self.candidates.scored(models, self.split, self.rows)
+        return self.candidates.scored(models, split or self.split)
+
+    def scores(
+        self, models: Sequence[Candidate], metric: Metric | None = None, split: str | None = None
+    ) -> list[float]:
+        """Return the score of each repeat or seed. A reply that names no label counts as wrong."""
+        scored = self.scored(models, split)
+        return [Scored(scored.pool, repeat).estimate(metric or self.metric).value for repeat in scored.predictions]
+
+    @cached_property
+    def best_prompted(self) -> list[Candidate]:
+        """For each prompted model, the candidate whose prompt scores best on dev."""
+        by_model: dict[str, list[Candidate]] = {}
+        for model in self.prompted:
+            by_model.setdefault(model.source, []).append(model)
+        return [
+            max(prompts, key=lambda model: mean(self.scores([model], split=DEV))) if len(prompts) > 1 else prompts[0]
+            for prompts in by_model.values()
+        ]
+
+    def usage(self, model: Candidate) -> Usage:
+        usage = model.predictions[self.split].usage
+        assert usage is not None, "a prompted candidate records its usage"
+        return usage
+
+    def _figures(self, models: Sequence[Candidate]) -> dict[str, Any]:
+        accuracies = self.scores(models, "accuracy")
+        interval = self.scored(models).estimate("accuracy").interval
+        return {
+            "split": self.split,
+            "pairs": len(self.rows),
+            "accuracy": mean(accuracies),
+            "accuracy_interval": interval and list(interval),
+            "sd": standard_deviation(accuracies),
+            self.metric: mean(self.scores(models)),
+        }
+
+    def prompt_rows(self) -> list[dict[str, Any]]:
+        """Return the rows of `prompting` in summary.json."""
+        rows = []
+        for model in self.prompted:
+            usage = self.usage(model)
+            dev_accuracy = mean(self.scores([model], "accuracy", DEV)) if DEV in model.predictions else None
+            rows.append(
+                {"id": model.id, "model": model.source, **model.settings, **self._figures([model]), **vars(usage)}
+                | {"unparsed": sum(usage.unparsed.values()), "unparsed_reasons": usage.unparsed}
+                | {"dev_accuracy": dev_accuracy, "best": model in self.best_prompted}
+            )
+        return rows
+
+    def curve_rows(self) -> list[dict[str, Any]]:
+        """Return the rows of `curve` in summary.json."""
+        return [
+            {"encoder": point.encoder, "chain": list(point.chain), "size": point.size, "seeds": len(point.seeds)}
+            | {"trials": [model.id for model in point.seeds], **self._figures(point.seeds)}
+            for point in self.points
+        ]
+
+
+def standard_deviation(values: Sequence[float]) -> float | None:
+    """Return the sample standard deviation, or None for a single value."""
+    return stdev(values) if len(values) > 1 else None
