@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import PlainSerializer, PlainValidator
 
-from nlichain.ensembling.evaluation.significance import NONE
+from nlichain.ensembling.evaluation.scores import NONE
 from nlichain.trainables.data.preprocessing import Preprocessing
 
 

@@ -12,7 +12,7 @@ from nlichain.ensembling.candidates.candidate import Candidate, Predictions
 from nlichain.ensembling.candidates.kind import Kind
 from nlichain.ensembling.candidates.kinds import EXTERNAL, KINDS
 from nlichain.ensembling.evaluation.predictions import Pool, has_labels, read_pool
-from nlichain.ensembling.evaluation.significance import Scored
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.trainables.common.split_names import DEV, TEST
 
 
@@ -78,13 +78,7 @@ class CandidateSet:
         for predictions in (model.predictions[split] for model in candidates):
             positions = rows if predictions.rows is None else np.searchsorted(predictions.rows, rows)
             labels.append(predictions.labels[:, positions])
-        return Scored(take_rows(self.truth[split], rows), np.concatenate(labels))
-
-
-def take_rows(truth: Pool, rows: np.ndarray) -> Pool:
-    """Return some rows of a split's true labels, with the groups numbered again."""
-    groups = np.unique(truth.groups[rows], return_inverse=True)[1]
-    return replace(truth, ids=[truth.ids[row] for row in rows], gold=truth.gold[rows], groups=groups, probabilities={})
+        return Scored(self.truth[split].take(rows), np.concatenate(labels))
 
 
 def read_predictions_folder(

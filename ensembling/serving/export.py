@@ -111,7 +111,9 @@ def read_export(folder: Path, write_upgrade: bool = True) -> Bundle:
             name: Member(member["kind"], Preprocessing(**member["preprocessing"]), tuple(member["checkpoints"]))
             for name, member in stored["members"].items()
         }
-        fields: dict[str, Any] = {key: value for key, value in stored.items() if key not in ("format", "files", "members")}
+        fields: dict[str, Any] = {
+            key: value for key, value in stored.items() if key not in ("format", "files", "members")
+        }
         config = EnsembleConfig(**fields, members=members)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         raise InputError(

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from nlichain.ensembling.evaluation.predictions import Pool, as_text
-from nlichain.ensembling.evaluation.significance import Scored
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.serving.export import Bundle
 from nlichain.ensembling.serving.predictor import CHUNK, Predictor
 from nlichain.trainables.common.errors import InputError
@@ -81,5 +81,5 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
         return Predicted(n_pairs, 0, None, None, None, notes)
     truth = Pool([], tuple(config.labels), np.array(gold), np.zeros(len(gold), int), {})
     scored = Scored(truth, np.array(predicted))
-    accuracy, macro_f1 = scored.estimate("accuracy").value, scored.estimate("macro_f1").value
+    accuracy, macro_f1 = scored.score("accuracy"), scored.score("macro_f1")
     return Predicted(n_pairs, len(gold), accuracy, macro_f1, scored.majority("accuracy"), notes)

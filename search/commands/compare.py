@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder, take_rows
+from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder
 from nlichain.ensembling.candidates.kinds import KINDS, TRIAL
 from nlichain.ensembling.evaluation.sides import Side, file_side, paired, read_truth
 from nlichain.ensembling.evaluation.significance import points, verdict
@@ -150,7 +150,7 @@ def _on_shared_pairs(side: Side, other: Side) -> Side:
     rows = np.flatnonzero(np.isin(side.pool.ids, other.pool.ids))
     if not len(rows):
         return side
-    return replace(side, pool=take_rows(side.pool, rows), predictions=side.predictions[..., rows])
+    return replace(side, pool=side.pool.take(rows), predictions=side.predictions[..., rows])
 
 
 def _summary(a: tuple[Side, str], b: tuple[Side, str], metric: Metric, basis: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nlichain.ensembling.candidates.candidate import Candidate, Predictions, Usage, prompt_style
 from nlichain.ensembling.candidates.kinds import PROMPTED
-from nlichain.ensembling.evaluation.significance import NONE
+from nlichain.ensembling.evaluation.scores import NONE
 from nlichain.search.commands.steps.conclusions import conclude
 from nlichain.search.commands.steps.questions import Questions, Variant, max_reply_tokens, price_of
 from nlichain.search.commands.steps.session import Session, opened, read_study_for

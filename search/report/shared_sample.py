@@ -11,7 +11,7 @@ import numpy as np
 from nlichain.ensembling.candidates.candidate import Candidate, FineTuning, Usage
 from nlichain.ensembling.candidates.candidate_set import CandidateSet
 from nlichain.ensembling.candidates.kinds import CURVE, PROMPTED
-from nlichain.ensembling.evaluation.significance import Scored
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.common.split_names import DEV
 

@@ -72,7 +72,7 @@ class StudyDirectory:
 
     @property
     def local_folder(self) -> Path:
-        """The folder itself, or for a study on S3 a folder on this machine that holds its local files."""
+        """The folder for MLflow's files: the study's own, or for a study on S3 one on this machine."""
         return Path(self.store.root) if self.store.local else user_state_path("nlichain") / digest(self.store.url)
 
     def damaged(self, name: str, remedy: str | None = None) -> DamagedFile:

@@ -234,7 +234,7 @@ class Plan:
         corpus = self.cleaned(config.strip_deid)
         if size is not None:
             params["min_steps"] = self.study.curve.min_steps
-            sample = replace(corpus.hold_out, train=self._curve_sample(size, config.strip_deid))
+            sample = corpus.hold_out.with_train(self._curve_sample(size, config.strip_deid))
             return (self._target_stage(config, params, seed, sample),)
         if not corpus.folds:
             return (self._target_stage(config, params, seed, corpus),)
