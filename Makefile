@@ -1,15 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST_VENV ?= $(VENV)/oldest
 
-.PHONY: install demo test test-slurm lint bench wheelhouse
+.PHONY: install demo test test-quick test-oldest test-slurm lint bench wheelhouse
 
 install: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	@# On every core, and without the libraries' own tests: pip takes minutes. Some files are not meant to compile.
+	@# pip takes minutes to byte-compile. This uses every core, skips the libraries' tests, and ignores invalid files.
 	@$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' $(VENV)/lib || true
 	touch $@
 
@@ -19,10 +20,23 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
+test-quick: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
+
+# Pins each direct dependency to its lower bound in pyproject.toml. pip chooses the versions of all other packages.
+$(OLDEST_VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST_VENV)
+	sed -nE '/^dependencies = /,/^]/ s/^ *"([a-z0-9-]+)[^>]*>=([0-9.]+).*/\1==\2/p' pyproject.toml >$(OLDEST_VENV)/pins.txt
+	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --constraint $(OLDEST_VENV)/pins.txt --editable '.[dev]'
+	touch $@
+
+test-oldest: $(OLDEST_VENV)/installed
+	$(OLDEST_VENV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
 test-slurm: install
 	VENV=$(VENV) .ci/slurm
 
-# For a machine without a network, of this one's system and Python: docs/offline.md.
+# Builds the wheels for an offline machine that has the same system and Python as this one. See docs/offline.md.
 wheelhouse:
 	rm -rf wheelhouse
 	$(PYTHON) -m venv wheelhouse/.pip

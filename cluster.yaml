@@ -1,4 +1,4 @@
-# An AWS cluster for nlichain: a small on-demand head, and spot GPU workers that scale from zero.
+# This file defines an AWS cluster for nlichain: a small on-demand head, and spot GPU workers that scale from zero.
 # First create the stack in examples/aws-stack.yaml, and put its security group's id below. docs/cluster.md has the steps.
 cluster_name: nlichain
 max_workers: 8
@@ -30,7 +30,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-22.04/latest/ami-id
-      # With a group named on every node type, Ray creates none of its own, which would open SSH to the world.
+      # Every node type must name a security group. Otherwise Ray creates one that opens SSH to all addresses.
       SecurityGroupIds: &groups [sg-REPLACE-ME]
       IamInstanceProfile: {Name: nlichain-head}
       MetadataOptions: &metadata {HttpTokens: required}
@@ -50,7 +50,7 @@ available_node_types:
       MetadataOptions: *metadata
       BlockDeviceMappings: *disks
 
-# Only the source is copied, so that no data in the checkout goes along. Run `ray up` in the checkout's root.
+# Only the source is copied, so that no data in the checkout is uploaded. Run `ray up` in the checkout's root.
 file_mounts:
   ~/nlichain/api: ./api
   ~/nlichain/search: ./search
@@ -62,11 +62,12 @@ file_mounts:
   ~/nlichain/README.md: ./README.md
 rsync_exclude: ["**/__pycache__"]
 
-# One command, so that boto3, which the autoscaler needs, and s3fs agree on a botocore. The image's boto3 is too old for s3fs.
+# A single `pip install` picks a botocore that suits both s3fs and boto3, which the autoscaler needs.
+# The image's own boto3 is too old for s3fs.
 setup_commands:
   - pip install --constraint ~/nlichain/constraints.txt ~/nlichain 'boto3>=1.36'
   - pip check
-head_setup_commands: []  # left out, it would be Ray's own `pip install boto3`
+head_setup_commands: []  # without this line, Ray would run its default `pip install boto3`
 worker_setup_commands: []
 
 head_start_ray_commands:

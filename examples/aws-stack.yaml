@@ -1,4 +1,4 @@
-# What cluster.yaml needs in an AWS account, as a CloudFormation stack. docs/cluster.md has the command.
+# This CloudFormation stack creates the AWS resources that cluster.yaml needs. docs/cluster.md has the command.
 AWSTemplateFormatVersion: "2010-09-09"
 Description: A private bucket, a security group and two instance profiles for nlichain
 Parameters:
@@ -13,7 +13,7 @@ Resources:
     Properties:
       BucketEncryption:
         ServerSideEncryptionConfiguration: [{ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}}]
-      LifecycleConfiguration:  # the parts that a pre-empted worker had sent are billed, and no listing shows them
+      LifecycleConfiguration:  # a pre-empted worker's unfinished upload is billed, although no listing shows it
         Rules: [{Id: unfinished-uploads, Status: Enabled, AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}}]
       PublicAccessBlockConfiguration:
         {BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true}

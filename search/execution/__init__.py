@@ -1,1 +1,1 @@
-"""Ray: the cluster, and the adapter to Tune."""
+"""This package runs a study's stages on machines: on a local Ray, on a Ray cluster, or in a Slurm job."""

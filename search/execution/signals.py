@@ -1,4 +1,4 @@
-"""Holds SIGINT and SIGTERM back during work that must not be cut short."""
+"""This module postpones SIGINT and SIGTERM during work that must not be interrupted."""
 
 import signal
 import threading
@@ -8,29 +8,37 @@ from contextlib import contextmanager
 from types import FrameType
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-PATIENCE_SECONDS = 15  # after this long, another signal cuts short work that hangs
+PATIENCE_SECONDS = 15  # a second signal that comes this long after the first interrupts work that hangs
 
 
 @contextmanager
 def signals_deferred() -> Iterator[None]:
-    """The first signal that arrives in the block reaches its own handler at the block's end."""
+    """Postpone SIGINT and SIGTERM until the block ends, and then deliver the first one that arrived.
+
+    A further signal raises `KeyboardInterrupt` at once if it comes more than `PATIENCE_SECONDS` after the first.
+    Nothing is postponed outside the main thread, or if a current handler was not installed from Python.
+    """
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     if threading.current_thread() is not threading.main_thread() or None in handlers.values():
         yield
         return
-    held: list[tuple[int, float]] = []
+    first_signal: int | None = None
+    deadline = 0.0
 
-    def hold(number: int, _: FrameType | None) -> None:
-        held.append((number, time.monotonic()))
-        if held[-1][1] > held[0][1] + PATIENCE_SECONDS:
+    def postpone(number: int, _: FrameType | None) -> None:
+        nonlocal first_signal, deadline
+        if first_signal is None:
+            first_signal = number
+            deadline = time.monotonic() + PATIENCE_SECONDS
+        elif time.monotonic() > deadline:
             raise KeyboardInterrupt
 
     try:
-        for each in handlers:
-            signal.signal(each, hold)
+        for number in handlers:
+            signal.signal(number, postpone)
         yield
     finally:
-        for each, handler in handlers.items():
-            signal.signal(each, handler)
-        if held:
-            signal.raise_signal(held[0][0])
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if first_signal is not None:
+            signal.raise_signal(first_signal)

@@ -43,7 +43,7 @@ def output(*command):
 
 
 def on(node):
-    """Its processes. Each node has a process table of its own, which the login node can see into."""
+    """Return a node's processes. Each node has a process table of its own, which the login node can see."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
@@ -58,7 +58,7 @@ def slurmd(node):
 
 
 def commands_on(node):
-    """All that is not the node's own, nor the other user's."""
+    """Return the command line of each process on the node, except the node's daemons and the other user's."""
     found = {}
     for process in on(node):
         with suppress(psutil.Error):
@@ -71,7 +71,7 @@ def running(node, word):
     return [process for process, command in commands_on(node).items() if word in command]
 
 
-def sought_ways_out(node):
+def outside_connection_attempts(node):
     """A node has no route beyond the cluster, and the kernel counts each try."""
     names, values = (line.split() for line in Path(f"/proc/{slurmd(node).pid}/net/snmp").read_text().splitlines()[:2])
     return int(values[names.index("OutNoRoutes")])
@@ -79,16 +79,16 @@ def sought_ways_out(node):
 
 class Job:
     def __init__(self, file, out, *flags, arguments=()):
-        self.out, self._log = out, out.with_name(f"{out.name}.log")
-        command = ["sbatch", "--parsable", "--cpus-per-task=1", f"--output={self._log}", *flags, SCRIPT]
+        self.out, self._log_file = out, out.with_name(f"{out.name}.log")
+        command = ["sbatch", "--parsable", "--cpus-per-task=1", f"--output={self._log_file}", *flags, SCRIPT]
         self.id = output(*command, file, "--out", out, *arguments).strip()
 
     def __getitem__(self, field):
         return re.search(rf"\b{field}=(\S*)", output("scontrol", "show", "job", self.id))[1]
 
     @property
-    def said(self):
-        return self._log.read_text() if self._log.exists() else ""
+    def log(self):
+        return self._log_file.read_text() if self._log_file.exists() else ""
 
     @property
     def epochs(self):
@@ -101,7 +101,7 @@ class Job:
 
     def until(self, condition):
         eventually(lambda: condition() or self.over, PATIENCE)
-        assert condition(), self.said
+        assert condition(), self.log
 
     def trains(self):
         """Waits for two more epochs."""
@@ -120,8 +120,8 @@ class Job:
 
     def ends(self):
         eventually(lambda: self.over, PATIENCE)
-        print(self.said)
-        assert "Traceback" not in self.said
+        print(self.log)
+        assert "Traceback" not in self.log
         return self["JobState"], int(self["Restarts"])
 
 
@@ -144,12 +144,12 @@ def nothing_is_left(nodes=NODES):
 def idle_cluster(monkeypatch):
     monkeypatch.delenv("GLOO_SOCKET_IFNAME")  # the other tests keep it on loopback, and a job would inherit that
     eventually(lambda: output("sinfo", "--noheader", "--partition=urgent", "--format=%t") == "idle\n", 60)
-    before = list(map(sought_ways_out, NODES))
+    before = list(map(outside_connection_attempts, NODES))
     yield
     output("scancel", "--user=root")
     eventually(lambda: not output("squeue", "--noheader"))
     nothing_is_left()
-    assert list(map(sought_ways_out, NODES)) == before
+    assert list(map(outside_connection_attempts, NODES)) == before
 
 
 @pytest.fixture(scope="module")
@@ -198,7 +198,7 @@ def test_one_node_requeued_at_the_limit_and_by_preemption_ends_as_an_undisturbed
     job.trains()
     assert (second := job["BatchHost"]) != first
     refused = subprocess.run([*NLICHAIN, "report", job.out], capture_output=True, text=True)
-    assert (refused.returncode, f"already running in it, on {second}" in refused.stderr) == (2, True)
+    assert (refused.returncode, f"already running in this folder, on {second}" in refused.stderr) == (2, True)
     with started(*NLICHAIN, "ui", job.out, "--no-browser", "--port", port := free_port(), stdout=subprocess.PIPE) as ui:
         assert "MLflow UI" in ui.stdout.readline()
         assert job.ends() == ("COMPLETED", 2)
@@ -207,7 +207,7 @@ def test_one_node_requeued_at_the_limit_and_by_preemption_ends_as_an_undisturbed
         ui.terminate()
         assert ui.wait() == 0
     assert summary_of(job.out) == undisturbed
-    assert [cause in job.said for cause in ("The time limit is near", "Slurm has requeued")] == [True, True]
+    assert [cause in job.log for cause in ("The time limit is near", "Slurm has requeued")] == [True, True]
 
 
 def test_two_nodes_requeued_at_the_limit_and_within_a_grace_time_end_as_an_undisturbed_study(long_study, undisturbed):
@@ -223,7 +223,7 @@ def test_two_nodes_requeued_at_the_limit_and_within_a_grace_time_end_as_an_undis
     nothing_is_left()
     assert job.ends() == ("COMPLETED", 2)
     assert summary_of(job.out) == undisturbed
-    assert [cause in job.said for cause in ("The time limit is near", "was pre-empted")] == [True, True]
+    assert [cause in job.log for cause in ("The time limit is near", "was pre-empted")] == [True, True]
 
 
 def test_a_job_keeps_to_its_share_beside_another_job_and_another_users_ray(long_study, study, tmp_path):
@@ -280,10 +280,10 @@ def test_a_dead_predecessor_on_another_node_does_not_hold_the_folder(long_study,
 @pytest.mark.parametrize("nodes", [1, 2])
 def test_a_faulty_study_is_not_requeued(study, tmp_path, nodes):
     job = Job(study(target={"train": "absent.csv"}), tmp_path / "out", f"--nodes={nodes}")
-    assert (job.ends(), job["ExitCode"], "absent.csv" in job.said) == (("FAILED", 0), "2:0", True)
+    assert (job.ends(), job["ExitCode"], "absent.csv" in job.log) == (("FAILED", 0), "2:0", True)
 
 
 def test_a_limit_in_which_no_epoch_ends_is_not_requeued(study, tmp_path):
     write_pairs(tmp_path / "train.jsonl", generated_pairs(100_000, 7))
     job = Job(study(chains=[[]], search={"batch_size": [1]}), tmp_path / "out", "--time=2")
-    assert (job.ends(), "a longer --time" in job.said) == (("FAILED", 0), True)
+    assert (job.ends(), "a longer --time" in job.log) == (("FAILED", 0), True)

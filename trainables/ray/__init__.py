@@ -1,1 +1,1 @@
-"""A stage inside Ray: the Tune trainable and its workers."""
+"""This package runs a stage inside Ray. It holds the Tune trainable, its workers, and our uses of Ray's internals."""

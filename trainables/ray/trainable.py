@@ -1,4 +1,4 @@
-"""The Ray Tune trainable: a trial is one stage, and a step is one epoch."""
+"""This module defines the Ray Tune trainable. One Tune trial trains one stage, and one Tune step is one epoch."""
 
 import os
 from typing import Any
@@ -10,34 +10,45 @@ from nlichain.trainables.stage import Failure, Job
 
 
 class StageTrainable(tune.Trainable):
-    """Keeps no Tune checkpoint: a stage resumes from the store, wherever and whenever it next runs."""
+    """A Tune trainable that trains the stage in `config["job"]`, and whose process is reused for later stages.
+
+    It writes no Tune checkpoint, because a stage resumes from the store on whichever machine runs it next.
+    """
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        """Request one bundle for each worker. With several workers, the trainable only coordinates, and needs none."""
         job: Job = config["job"]
-        bundle = {"CPU": job.cpus, "GPU": job.gpus}
-        return tune.PlacementGroupFactory([bundle] if job.workers == 1 else [{}, *[bundle] * job.workers])
+        bundles = [{"CPU": job.cpus, "GPU": job.gpus} for _ in range(job.workers)]
+        return tune.PlacementGroupFactory(bundles if job.workers == 1 else [{}, *bundles])
 
     def setup(self, config: dict[str, Any], object_refs: ObjectRefs) -> None:
-        self._object_refs, self._begun, self._suspect = object_refs, False, False
+        self._object_refs = object_refs
         self._worker: Worker | WorkerGroup | None = None
+        self._stage_begun = False
+        self._cuda_may_be_broken = False
 
     def step(self) -> dict[str, Any]:
+        """Train one epoch. Return its `Outcome` or `Failure` as "result", and whether the stage ended as "last"."""
         job: Job = self.config["job"]
         if self._worker is None:
             self._worker = Worker(job.cpus) if job.workers == 1 else WorkerGroup(job)
-        if not self._begun:
+        if not self._stage_begun:
             self._worker.begin(job, self._object_refs)
-            self._begun = True
+            self._stage_begun = True
         result = self._worker.step()
-        self._suspect = isinstance(result, Failure) and result.kind == "error" and job.gpus > 0 and job.workers == 1
-        if isinstance(result, Failure) and job.workers > 1:
-            self._worker = None
+        if isinstance(result, Failure):
+            if job.workers > 1:
+                self._worker = None  # the group has killed its workers
+            elif job.gpus > 0 and result.kind == "error":
+                self._cuda_may_be_broken = True
         last = isinstance(result, Failure) or result.done
-        return {"result": result, "last": last, "done": last}  # Tune also sets `done` when it stops a trial itself
+        # "done" makes Tune end the trial. The driver reads "last", since Tune also sets "done" when it stops a trial.
+        return {"result": result, "last": last, "done": last}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        if self._suspect:  # a CUDA error can poison the process; the next stage is then retried on a fresh one
+        """Prepare this process for another stage. After a GPU error, exit instead, so that a new process runs it."""
+        if self._cuda_may_be_broken:  # a CUDA error can make every later CUDA call of the process fail
             os._exit(1)
         self.cleanup()
         return True
@@ -45,4 +56,4 @@ class StageTrainable(tune.Trainable):
     def cleanup(self) -> None:
         if self._worker is not None:
             self._worker.end()
-        self._begun = False
+        self._stage_begun = False

@@ -1,4 +1,4 @@
-"""The processes that train a stage: one inside the Tune trial, or a group of actors beside it."""
+"""This module defines the workers that train a stage: one in the Tune trial's process, or a group of Ray actors."""
 
 import gc
 import os
@@ -10,70 +10,86 @@ from collections.abc import Generator
 from typing import Any
 
 import ray
-from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.common.errors import StoreError, first_line
 from nlichain.trainables.common.store import Damaged
 from nlichain.trainables.models.tokens import Tokens
+from nlichain.trainables.ray import patches
 from nlichain.trainables.stage import Failure, Job, Outcome
 from nlichain.trainables.training.batches import Examples, StageData, gold_key, tokens_key
 
-HEARTBEATS = b"nlichain-heartbeats"
-ObjectRefs = dict[tuple[object, ...], Any]  # tokens and labels in Ray's object store, by what they are
+ObjectRefs = dict[tuple[object, ...], Any]  # references into Ray's object store, by `tokens_key` or `gold_key`
 
 
-def _heartbeat_key(stage: str) -> bytes:
-    return f"{ray.get_runtime_context().get_job_id()}/{stage}".encode()
+def _heartbeat_key(stage_key: str) -> str:
+    return f"{ray.get_runtime_context().get_job_id()}/{stage_key}"
 
 
-def last_heartbeat(stage: str) -> tuple[float, float]:
-    """When a stage last showed life, by its worker's clock, and how much of its epoch was done."""
-    when, share = (internal_kv._internal_kv_get(_heartbeat_key(stage), namespace=HEARTBEATS) or b"0 0").split()
-    return float(when), float(share)
+def last_heartbeat(stage_key: str) -> tuple[float, float]:
+    """Return the time of a stage's latest heartbeat, and the fraction of the current epoch that was done by then.
+
+    The time is in seconds on the worker's clock. Both values are 0 before the first heartbeat.
+    """
+    sent_at, epoch_fraction = (patches.get_value(_heartbeat_key(stage_key)) or "0 0").split()
+    return float(sent_at), float(epoch_fraction)
 
 
 class Worker:
+    """A worker trains stages in the current process, one after another and one epoch at a time.
+
+    torch is imported inside the methods, because the driver and a group's coordinator import this module too.
+    """
+
     def __init__(self, cpus: float) -> None:
         keep_private()
-        gc.set_threshold(100_000, 20, 100)  # the imports make a million objects, none of them garbage
-        from nlichain.trainables.training import checkpoints, devices, run_stage  # a group's coordinator needs no torch
+        gc.set_threshold(100_000, 20, 100)  # the imports create a million objects, none of which is garbage
+        from nlichain.trainables.training import checkpoints, devices, run_stage
 
-        self._run_stage = run_stage.run_stage
+        self._run_stage = run_stage.run_stage  # imported here, because `prepare_process` freezes what is loaded
         self._epochs: Generator[Outcome, None, None] | None = None
-        self._key, self._last_heartbeat, self._shares_gpu = "", 0.0, False
-        self._starts = checkpoints.KeptWeights()
+        self._stage_key = ""
+        self._last_heartbeat = 0.0
+        self._shares_gpu = False
+        self._starting_weights = checkpoints.KeptWeights()
         devices.prepare_process(cpus)
 
-    def place(self) -> tuple[str, list[str], str]:
-        """This worker's node, its GPUs, and an address at which it could host the group."""
+    def location(self) -> tuple[str, list[str], int]:
+        """Return the IP address of this worker's node, the ids of its GPUs, and a free port on that node."""
+        host = ray.util.get_node_ip_address()
         with socket.socket() as probe:
-            probe.bind((ray.util.get_node_ip_address(), 0))
-            address = "tcp://{}:{}".format(*probe.getsockname())
-        return ray.util.get_node_ip_address(), [str(gpu) for gpu in ray.get_gpu_ids()], address
+            probe.bind((host, 0))
+            return host, [str(gpu) for gpu in ray.get_gpu_ids()], probe.getsockname()[1]
 
-    def join(self, variables: dict[str, str], meeting: str, gpu: bool) -> None:
+    def join_process_group(self, variables: dict[str, str], init_method: str, on_gpu: bool) -> None:
+        """Set these environment variables, and join the `torch.distributed` process group that they describe."""
         import torch.distributed
 
         os.environ.update(variables)
-        if meeting.startswith("file:"):
+        if init_method.startswith("file:"):  # all workers are on this machine, so Gloo can stay on loopback
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if os.uname().sysname == "Linux" else "lo0")
-        rank, size = int(variables["RANK"]), int(variables["WORLD_SIZE"])
-        torch.distributed.init_process_group("nccl" if gpu else "gloo", meeting, rank=rank, world_size=size)
+        torch.distributed.init_process_group(
+            "nccl" if on_gpu else "gloo",
+            init_method,
+            rank=int(variables["RANK"]),
+            world_size=int(variables["WORLD_SIZE"]),
+        )
 
     def _fetch(self, object_refs: ObjectRefs, key: tuple[object, ...]) -> Any:
         return ray.get(object_refs[key])
 
-    def _heartbeat(self, share: float) -> None:
+    def _heartbeat(self, epoch_fraction: float) -> None:
+        """Report to the driver, at most once a second, that the stage is alive and how much of its epoch is done."""
         if time.time() > self._last_heartbeat + 1:
             self._last_heartbeat = time.time()
-            internal_kv._internal_kv_put(
-                _heartbeat_key(self._key), f"{self._last_heartbeat} {share}".encode(), namespace=HEARTBEATS
-            )
+            patches.put_value(_heartbeat_key(self._stage_key), f"{self._last_heartbeat} {epoch_fraction}")
 
     def begin(self, job: Job, object_refs: ObjectRefs) -> None:
+        """Fetch the job's tokens and labels, and set up its stage so that `step` can train it."""
         import torch
+
+        stage = job.stage
 
         def tokens(pairs: str) -> Tokens:
             return self._fetch(object_refs, tokens_key(job.tokenizer, stage.settings.max_length, pairs))
@@ -81,18 +97,20 @@ class Worker:
         def examples(pairs: str, labels: tuple[str, ...]) -> Examples:
             return Examples(tokens(pairs), self._fetch(object_refs, gold_key(pairs, labels)))
 
-        stage, self._key, self._last_heartbeat = job.stage, job.stage.key, 0.0
-        torch.set_num_threads(job.threads)
+        self._stage_key = stage.key
         self._shares_gpu = 0 < job.gpus < 1
+        self._last_heartbeat = 0.0
         self._heartbeat(0)
+        torch.set_num_threads(job.threads)
         data = StageData(
             examples(stage.train, stage.labels),
             examples(stage.validation, stage.validation_labels),
             {name: tokens(text) for name, text in job.predict.items()},
         )
-        self._epochs = self._run_stage(job, data, self._heartbeat, self._starts)
+        self._epochs = self._run_stage(job, data, self._heartbeat, self._starting_weights)
 
     def step(self) -> Outcome | Failure:
+        """Train one epoch, and return the stage's outcome so far. An exception is returned as a `Failure`."""
         from torch.distributed import DistError
 
         from nlichain.trainables.models.memory import is_out_of_memory
@@ -109,15 +127,15 @@ class Worker:
             return Failure("store", str(error))
         except Exception as error:
             if is_out_of_memory(error):
-                if self._shares_gpu:  # a neighbour may have held it
-                    return Failure("lost", "ran out of memory on a shared GPU; raise resources.gpus_per_trial")
-                return Failure("memory", "ran out of memory, even one pair at a time; lower training.max_length")
+                if self._shares_gpu:  # another trial may have held the memory, so the stage is retried
+                    return Failure("lost", "it ran out of memory on a shared GPU; raise resources.gpus_per_trial")
+                return Failure("memory", "it ran out of memory, even one pair at a time; lower training.max_length")
             if isinstance(error, DistError) or "gloo" in str(error):
-                return Failure("lost", "a worker of its group was lost")
+                return Failure("lost", "one of its data-parallel workers stopped responding")
             return Failure("error", f"{type(error).__name__}: {first_line(error)}")
 
     def end(self) -> None:
-        """Let the last snapshot reach the store, and give the device's memory back."""
+        """End the current stage: wait until its last snapshot is in the store, and free the device's memory."""
         if self._epochs is not None:
             from nlichain.trainables.models.memory import free_memory
 
@@ -127,58 +145,57 @@ class Worker:
 
 
 class WorkerGroup:
-    """Data-parallel workers in the trial's placement group. They step together, and outlive a stage that ends well."""
+    """A group of data-parallel workers that train one stage together, with the same methods as a single `Worker`.
+
+    Each is a Ray actor in the trial's placement group. They are reused for the next stage unless a stage fails.
+    """
 
     def __init__(self, job: Job) -> None:
-        bundles = ray.util.get_current_placement_group()
-        self._actors = [
-            ray.remote(Worker)
-            .options(
-                num_cpus=job.cpus,
-                num_gpus=job.gpus,
-                scheduling_strategy=PlacementGroupSchedulingStrategy(bundles, placement_group_bundle_index=rank),
-            )
-            .remote(job.cpus)
-            for rank in range(job.workers)
-        ]
-        nodes, gpus, addresses = zip(*ray.get([actor.place.remote() for actor in self._actors]), strict=True)
-        # On one machine the workers meet in a file, and so open no port for it.
-        meeting = (
-            f"file://{tempfile.gettempdir()}/nlichain-{uuid.uuid4().hex}" if len(set(nodes)) == 1 else addresses[0]
-        )
+        placement_group = ray.util.get_current_placement_group()
+        self._actors = []
+        for rank in range(job.workers):
+            bundle = PlacementGroupSchedulingStrategy(placement_group, rank)
+            actor_class = ray.remote(Worker).options(num_cpus=job.cpus, num_gpus=job.gpus, scheduling_strategy=bundle)
+            self._actors.append(actor_class.remote(job.cpus))
+        hosts, gpus, ports = zip(*ray.get([actor.location.remote() for actor in self._actors]), strict=True)
+        if len(set(hosts)) == 1:  # on one machine, the workers find each other through a file and open no port for it
+            init_method = f"file://{tempfile.gettempdir()}/nlichain-{uuid.uuid4().hex}"
+        else:
+            init_method = f"tcp://{hosts[0]}:{ports[0]}"
         joins = []
         for rank, actor in enumerate(self._actors):
-            neighbours = [other for other, node in enumerate(nodes) if node == nodes[rank]]
+            local_ranks = [other for other, host in enumerate(hosts) if host == hosts[rank]]
             variables = {
                 "RANK": str(rank),
                 "WORLD_SIZE": str(job.workers),
-                "LOCAL_RANK": str(neighbours.index(rank)),
-                "LOCAL_WORLD_SIZE": str(len(neighbours)),
-                "MASTER_ADDR": nodes[0],
-                "MASTER_PORT": addresses[0].rsplit(":", 1)[1],
+                "LOCAL_RANK": str(local_ranks.index(rank)),
+                "LOCAL_WORLD_SIZE": str(len(local_ranks)),
+                "MASTER_ADDR": hosts[0],
+                "MASTER_PORT": str(ports[0]),
             }
-            if job.gpus:  # NCCL reaches a neighbour directly only if it can see its GPU
-                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[other][0] for other in neighbours)
-            joins.append(actor.join.remote(variables, meeting, job.gpus > 0))
+            if job.gpus:  # NCCL transfers directly to a worker on the same node only if that worker's GPU is visible
+                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[other][0] for other in local_ranks)
+            joins.append(actor.join_process_group.remote(variables, init_method, job.gpus > 0))
         ray.get(joins)
 
     def begin(self, job: Job, object_refs: ObjectRefs) -> None:
+        """Set up the job's stage on every worker."""
         ray.get([actor.begin.remote(job, object_refs) for actor in self._actors])
 
     def step(self) -> Outcome | Failure:
+        """Train one epoch and return the outcome. If a worker fails, kill all workers and return its `Failure`."""
         steps = [actor.step.remote() for actor in self._actors]
-        waiting = steps
-        while waiting:  # in order of arrival: after one failure the others would wait for ever
-            (ready,), waiting = ray.wait(waiting)
-            if isinstance(result := ray.get(ready), Failure):
-                self.stop()
+        pending = steps
+        while pending:  # results are read as they arrive, because after one failure the other workers never return
+            (ready,), pending = ray.wait(pending)
+            result = ray.get(ready)
+            if isinstance(result, Failure):
+                for actor in self._actors:
+                    ray.kill(actor)
+                self._actors = []
                 return result
         return ray.get(steps[0])
 
     def end(self) -> None:
+        """End the current stage on every worker."""
         ray.get([actor.end.remote() for actor in self._actors])
-
-    def stop(self) -> None:
-        for actor in self._actors:
-            ray.kill(actor)
-        self._actors = []

@@ -1,1 +1,1 @@
-"""The driver's side of Ray: the cluster, and the adapter to Tune."""
+"""This package is the driver's side of Ray. It starts or joins a cluster, and passes stages to Tune."""

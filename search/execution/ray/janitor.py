@@ -1,7 +1,7 @@
-"""Ends what is left of a private Ray, and removes its folder, however the driver ends.
+"""This module kills the leftover processes of a local Ray and removes its folder, even if the driver is killed.
 
-Ray's agents outlive a Ray that is stopped while it starts, or whose driver is killed, by a minute or for good. The
-janitor is a process that waits for the driver's pipe to close, and knows Ray's processes by their private HOME.
+If Ray is stopped while it starts, or its driver is killed, its agents keep running for a minute or for ever. The
+janitor is a process that waits until the driver's pipe closes, and recognises Ray's processes by their private HOME.
 """
 
 import os
@@ -16,12 +16,13 @@ from contextlib import contextmanager, suppress
 
 @contextmanager
 def janitor(home: str) -> Iterator[None]:
+    """Kill every process whose HOME is `home`, and remove that folder, when the block ends or this process dies."""
     process = subprocess.Popen(
         [sys.executable, "-P", __file__, home],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
-        start_new_session=True,  # out of Ctrl-C's reach
+        start_new_session=True,  # so that Ctrl-C does not reach it
     )
     try:
         yield
@@ -29,21 +30,24 @@ def janitor(home: str) -> Iterator[None]:
         process.communicate()
 
 
-def _sweep(home: str) -> None:
+def _clean_up(home: str) -> None:
     import psutil
 
-    def is_rays(process: psutil.Process) -> bool:
+    real_home = os.path.realpath(home)
+
+    def belongs_to_ray(process: psutil.Process) -> bool:
         with suppress(psutil.Error):
-            if process.name().startswith("ray::"):  # setting that title can wipe the environment, but its log is there
-                return any(file.path.startswith(f"{real}/") for file in process.open_files())
+            # Setting this title can erase a process's environment, so a worker is recognised by its open log file.
+            if process.name().startswith("ray::"):
+                return any(file.path.startswith(f"{real_home}/") for file in process.open_files())
             return process.environ().get("HOME") == home
         return False
 
-    real = os.path.realpath(home)
-    for _ in range(100):  # again until none is left: a dying Ray may still start one
-        if not (left := list(filter(is_rays, psutil.process_iter()))):
+    for _ in range(100):  # repeated, because Ray may start another process while it is being killed
+        remaining = [process for process in psutil.process_iter() if belongs_to_ray(process)]
+        if not remaining:
             break
-        for process in left:
+        for process in remaining:
             with suppress(psutil.Error):
                 process.kill()
         time.sleep(0.1)
@@ -51,6 +55,6 @@ def _sweep(home: str) -> None:
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm sends it to a whole job, and SIGKILL only later
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Slurm sends SIGTERM to every process of a job, and SIGKILL later
     sys.stdin.read()
-    _sweep(sys.argv[1])
+    _clean_up(sys.argv[1])

@@ -1,4 +1,4 @@
-"""Ray Tune runs what the schedule offers."""
+"""This module runs the schedule's stages as Ray Tune trials, and passes their results back to the schedule."""
 
 import logging
 import os
@@ -6,122 +6,143 @@ import re
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
 from ray import tune
-from ray.air._internal import usage
-from ray.air.execution._internal.actor_manager import RayActorManager
-from ray.exceptions import OutOfMemoryError, RayActorError
 from ray.tune.experiment import Trial as TuneTrial
-from ray.tune.schedulers import FIFOScheduler, TrialScheduler
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
 from nlichain.trainables.common.environment import variables
 from nlichain.trainables.common.errors import RunError
+from nlichain.trainables.ray import patches
 from nlichain.trainables.ray.trainable import StageTrainable
 from nlichain.trainables.ray.workers import last_heartbeat
-from nlichain.trainables.stage import Failure
+from nlichain.trainables.stage import Failure, Outcome
 
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # with it, fit() returns after Ctrl-C as if all were done
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's handler makes fit() return after Ctrl-C as if every trial had ended
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # the store is the record
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # a study resumes from the store, so Tune need not save its state
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000000",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 
 
+@dataclass
+class _ActiveStage:
+    """A stage that was given to Tune and has not ended."""
+
+    key: str
+    trial: TuneTrial | None = None
+    heartbeat: float | None = None  # the latest one, in seconds on the worker's clock
+    heartbeat_seen_at: float = 0.0  # in seconds on the driver's monotonic clock
+    stalled: bool = False
+
+
 class TuneDriver:
-    """What Tune's hooks share. An error in one of them ends the run in order, and is raised afterwards."""
+    """The state that our Tune searcher, scheduler and stopper share.
+
+    An exception in one of them is stored in `error`. Tune then stops cleanly, and `run_stages` raises it.
+    """
 
     def __init__(
         self, schedule: Schedule, allocation: ResourceAllocation, tick: Callable[[dict[str, float]], None]
     ) -> None:
-        self.schedule, self.allocation, self.tick = schedule, allocation, tick
+        self.schedule = schedule
+        self.allocation = allocation
         self.error: Exception | None = None
-        self.keys: dict[str, str] = {}  # Tune's trial id -> stage key, while it is in flight
-        self._heartbeats: dict[
-            str, tuple[float, float]
-        ] = {}  # Tune's trial id -> its last heartbeat, and when we saw it
-        self._stalled: set[str] = set()
-        self._last_running = self._next_look = time.monotonic()
+        self.active: dict[str, _ActiveStage] = {}  # by Tune's trial id
+        self._tick = tick
+        self._last_running = time.monotonic()
+        self._next_check = time.monotonic()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        """Tune pickles its hooks into its own folder. They reach the pairs, which must stay off the disk."""
+        """Pickle as an empty object. Tune pickles its searcher to disk, and the pairs' text must not be written."""
         return object, ()
 
     @property
     def stopping(self) -> bool:
         return self.error is not None or self.schedule.out_of_time
 
-    def guarded(self, action: Callable[..., Any], *arguments: Any) -> Any:
+    def guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call the function and return its result. If it raises, or an earlier one did, return None instead."""
         try:
-            return None if self.error else action(*arguments)
+            return None if self.error else function(*arguments)
         except Exception as error:
             self.error = error
             return None
 
-    def on_result(self, trial_id: str, result: Any) -> bool:
-        goes_on = bool(self.guarded(self.schedule.on_result, self.keys[trial_id], result))
-        if not goes_on:
-            del self.keys[trial_id]
-            self._heartbeats.pop(trial_id, None)
-        return goes_on
+    def on_result(self, trial_id: str, result: Outcome | Failure) -> bool:
+        """Pass an epoch's result to the schedule, and return whether the stage should continue."""
+        continues = bool(self.guarded(self.schedule.on_result, self.active[trial_id].key, result))
+        if not continues:
+            del self.active[trial_id]
+        return continues
 
-    def loss(self, trial: TuneTrial) -> Failure:
-        """Why Tune lost a trial."""
-        # Trial.get_error() looks in the folder that Tune syncs to at a checkpoint, and there is none.
-        text = Path(trial.error_file).read_text() if trial.error_file else ""
-        if trial.trial_id in self._stalled:
-            return Failure("lost", "it stalled for longer than resources.stall_timeout")
-        if "ray.exceptions.OutOfMemoryError" in text or "low on memory" in text:
-            return Failure(
-                "lost",
-                "Ray killed it because its machine ran out of memory; "
-                "raise resources.cpus_per_trial so that fewer trials share a machine",
-            )
-        if re.search(r"node (has died|was terminated)|preempted|actor \w+ is unavailable", text):
-            return Failure("preempted", "its machine was lost")
-        if "RayTaskError" in text and "Actor" not in text.split("RayTaskError")[1][:40]:
-            return Failure("lost", f"its process failed with {text.strip().splitlines()[-1][:300]}")
-        return Failure("lost", "its process died")
+    def check_progress(self) -> None:
+        """Kill the stages that have stalled, and report the progress of all running stages.
 
-    def watch(self, trials: list[TuneTrial]) -> None:
-        """Nothing waits for ever: neither a stalled stage nor capacity that never comes."""
-        now, resources = time.monotonic(), self.schedule.plan.study.resources
-        if now < self._next_look:
+        Raises:
+            RunError: No stage has been running for `resources.capacity_timeout`.
+        """
+        now = time.monotonic()
+        if now < self._next_check:
             return
-        shares = {}
-        for trial in trials:
-            if trial.status != TuneTrial.RUNNING or trial.trial_id not in self.keys:
+        resources = self.schedule.plan.study.resources
+        epoch_fractions = {}
+        for stage in self.active.values():
+            if stage.trial is None or stage.trial.status != TuneTrial.RUNNING:
                 continue
-            key, self._last_running = self.keys[trial.trial_id], now
-            self.schedule.started.add(key)
-            heartbeat, shares[key] = last_heartbeat(key)
-            seen, since = self._heartbeats.get(trial.trial_id, (-1.0, now))
-            if heartbeat != seen:
-                self._heartbeats[trial.trial_id] = heartbeat, now
-            elif now - since > resources.stall_timeout and trial.trial_id not in self._stalled:
-                self._stalled.add(trial.trial_id)
-                ray.kill(trial.temporary_state.ray_actor)
+            self._last_running = now
+            self.schedule.started.add(stage.key)
+            heartbeat, epoch_fractions[stage.key] = last_heartbeat(stage.key)
+            if heartbeat != stage.heartbeat:
+                stage.heartbeat = heartbeat
+                stage.heartbeat_seen_at = now
+            elif now - stage.heartbeat_seen_at > resources.stall_timeout and not stage.stalled:
+                stage.stalled = True
+                patches.kill_trial_process(stage.trial)
         if now - self._last_running > resources.capacity_timeout:
             raise RunError(
                 f"No machine with {self.allocation.cpus:g} CPUs and {self.allocation.gpus:g} GPUs for each worker "
-                f"came within resources.capacity_timeout ({resources.capacity_timeout:g} s). "
-                "See `ray status`, then run again."
+                f"became available within resources.capacity_timeout ({resources.capacity_timeout:g} s). "
+                "Check the cluster with `ray status`, and run the same command again."
             )
-        self.tick(shares)
-        self._next_look = now + max(0.5, 20 * (time.monotonic() - now))  # a look costs more as a study grows
+        self._tick(epoch_fractions)
+        # A check takes longer as the study grows. This keeps it below 5% of the driver's time.
+        self._next_check = now + max(0.5, 20 * (time.monotonic() - now))
 
 
-class _Offers(Searcher):
+def _failure_of(trial: TuneTrial, stalled: bool) -> Failure:
+    """Return the `Failure` that explains why Tune lost this trial's process."""
+    if stalled:
+        return Failure("lost", "it stalled for longer than resources.stall_timeout")
+    # Trial.get_error() reads a copy that Tune makes only at a checkpoint, and our trials have no checkpoints.
+    error_text = Path(trial.error_file).read_text() if trial.error_file else ""
+    if "ray.exceptions.OutOfMemoryError" in error_text or "low on memory" in error_text:
+        return Failure(
+            "lost",
+            "Ray killed it because its machine ran out of memory; "
+            "raise resources.cpus_per_trial so that fewer trials share a machine",
+        )
+    if re.search(r"node (has died|was terminated)|preempted|actor \w+ is unavailable", error_text):
+        return Failure("preempted", "its machine was lost")
+    if "RayTaskError" in error_text and "Actor" not in error_text.split("RayTaskError")[1][:40]:
+        return Failure("lost", f"its process failed with {error_text.strip().splitlines()[-1][:300]}")
+    return Failure("lost", "its process died")
+
+
+class _StageSearcher(Searcher):
+    """A Tune searcher that suggests the schedule's next stage."""
+
     def __init__(self, driver: TuneDriver) -> None:
         super().__init__()
         self.driver = driver
@@ -129,47 +150,49 @@ class _Offers(Searcher):
     def suggest(self, trial_id: str) -> Any:
         driver = self.driver
         job = None if driver.stopping else driver.guarded(driver.schedule.next_job, driver.allocation)
-        if job is None:  # None while nothing runs would make Tune spin for ever
-            return None if driver.keys and not driver.stopping else Searcher.FINISHED
-        driver.keys[trial_id] = job.stage.key
-        return {"job": job}
+        if job is not None:
+            driver.active[trial_id] = _ActiveStage(job.stage.key)
+            return {"job": job}
+        if driver.active and not driver.stopping:
+            return None  # Tune asks again later. If no stage were active, it would keep asking for ever.
+        return Searcher.FINISHED
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        pass
+        """Do nothing, because `_StageScheduler` reports the results."""
 
     def save_to_dir(self, *arguments: Any, **options: Any) -> None:
-        pass
+        """Save nothing, because a study resumes from the store."""
 
 
-class _Hooks(tune.Callback):
-    def __init__(self, driver: TuneDriver) -> None:
-        self.driver = driver
+class _StageScheduler(FIFOScheduler):
+    """A Tune scheduler that reports every result and failure to the schedule, and stops the stages that it prunes.
 
-    def on_trial_complete(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        # Tune shows a scheduler every result but the last.
-        if trial.trial_id in self.driver.keys and trial.last_result.get("last"):
-            self.driver.on_result(trial.trial_id, trial.last_result["result"])
+    A Tune callback could report them too, but Tune imports all of MLflow if it is given any callback.
+    """
 
-    def on_trial_error(self, iteration: int, trials: list[TuneTrial], trial: TuneTrial, **info: Any) -> None:
-        if trial.trial_id in self.driver.keys:
-            self.driver.on_result(trial.trial_id, self.driver.loss(trial))
-
-    def on_step_end(self, iteration: int, trials: list[TuneTrial], **info: Any) -> None:
-        self.driver.guarded(self.driver.watch, trials)
-
-
-class _Pruning(FIFOScheduler):
     def __init__(self, driver: TuneDriver) -> None:
         super().__init__()
         self.driver = driver
 
+    def on_trial_add(self, tune_controller: Any, trial: TuneTrial) -> None:
+        self.driver.active[trial.trial_id].trial = trial
+
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        return (
-            TrialScheduler.CONTINUE if self.driver.on_result(trial.trial_id, result["result"]) else TrialScheduler.STOP
-        )
+        return self.CONTINUE if self.driver.on_result(trial.trial_id, result["result"]) else self.STOP
+
+    def on_trial_complete(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> None:
+        # Tune does not call `on_trial_result` for a trial's last result.
+        if trial.trial_id in self.driver.active and result.get("last"):
+            self.driver.on_result(trial.trial_id, result["result"])
+
+    def on_trial_error(self, tune_controller: Any, trial: TuneTrial) -> None:
+        if stage := self.driver.active.get(trial.trial_id):
+            self.driver.on_result(trial.trial_id, _failure_of(trial, stage.stalled))
 
 
-class _Stopper(tune.Stopper):
+class _RunStopper(tune.Stopper):
+    """A Tune stopper that ends the run after an error or at the time limit. Tune calls it on every turn of its loop."""
+
     def __init__(self, driver: TuneDriver) -> None:
         self.driver = driver
 
@@ -177,21 +200,8 @@ class _Stopper(tune.Stopper):
         return False
 
     def stop_all(self) -> bool:
+        self.driver.guarded(self.driver.check_progress)
         return self.driver.stopping
-
-
-@contextmanager
-def surviving_memory_kills() -> Iterator[None]:
-    """Tune does not know the error of a worker that Ray killed for memory in mid-epoch, and would end the whole run."""
-    original = RayActorManager._actor_task_failed
-
-    def failed(self: RayActorManager, tracked_actor_task: Any, exception: Exception) -> None:
-        if isinstance(exception, OutOfMemoryError):
-            exception = RayActorError(error_msg=str(exception))
-        original(self, tracked_actor_task, exception)
-
-    with patch.object(RayActorManager, "_actor_task_failed", failed):
-        yield
 
 
 def run_stages(
@@ -200,38 +210,43 @@ def run_stages(
     arrays: dict[tuple[object, ...], Any],
     tick: Callable[[dict[str, float]], None],
 ) -> None:
-    """Run until the schedule has nothing left, or time is up."""
+    """Run the schedule's stages on the connected Ray, until none is left or the time limit is reached.
+
+    Args:
+        schedule: Chooses each next stage, and receives every result.
+        allocation: The resources of each worker, and how many workers can run at a time.
+        arrays: The tokens and labels that the workers need, by `tokens_key` or `gold_key`.
+        tick: Called up to twice a second with the fraction of the current epoch that is done, by running stage's key.
+    """
+    patches.require_key_value_store()
     driver = TuneDriver(schedule, allocation, tick)
     object_refs = {key: ray.put(value) for key, value in arrays.items()}
-    settings = TUNE_SETTINGS | {
-        "TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots)
-    }  # else machines scale up one by one
+    # By default Tune keeps one trial pending, and an autoscaling cluster then adds only one machine at a time.
+    pending_limit = {"TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots)}
     with (
         tempfile.TemporaryDirectory(prefix="nlichain-tune-") as scratch,
-        variables(settings),
-        surviving_memory_kills(),
-        patch.object(usage, "tag_callbacks", lambda _: None),  # for statistics that are off, it imports all of MLflow
+        variables(TUNE_SETTINGS | pending_limit),
+        patches.surviving_memory_kills(),
         warnings.catch_warnings(action="ignore"),
-        open(os.devnull, "w") as nowhere,  # noqa: PTH123
-        redirect_stdout(nowhere),
+        Path(os.devnull).open("w") as devnull,
+        redirect_stdout(devnull),
     ):
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         tune.Tuner(
             tune.with_parameters(StageTrainable, object_refs=object_refs),
             tune_config=tune.TuneConfig(
-                search_alg=_Offers(driver),
-                scheduler=_Pruning(driver),
+                search_alg=_StageSearcher(driver),
+                scheduler=_StageScheduler(driver),
                 num_samples=-1,
-                reuse_actors=True,
+                reuse_actors=True,  # a new process spends seconds on imports
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
                 name="nlichain",
                 storage_path=scratch,
-                stop=_Stopper(driver),
-                callbacks=[_Hooks(driver)],
+                stop=_RunStopper(driver),
                 verbose=0,
-                progress_reporter=tune.CLIReporter(),  # in Jupyter, the default one wipes the cell's output
+                progress_reporter=tune.CLIReporter(),  # in Jupyter, the default reporter erases the cell's output
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         ).fit()

@@ -1,1 +1,1 @@
-"""A study as a Slurm batch job: its share of the nodes, a Ray over them, and requeueing."""
+"""This package runs a study as a Slurm batch job. It starts Ray on the job's nodes, and requeues the job if needed."""

@@ -1,4 +1,4 @@
-"""What examples/study.sbatch runs. Users keep copies of that script, so this module keeps its name."""
+"""examples/study.sbatch runs this module. Its name must not change, because users keep copies of that script."""
 
 import sys
 

@@ -1,4 +1,7 @@
-"""A batch job's own process. It runs `nlichain run`, stops it when Slurm wants the nodes back, and requeues the job."""
+"""This module is the main process of a Slurm batch job.
+
+It runs `nlichain run`, stops it when Slurm takes the nodes back, and requeues the job.
+"""
 
 import os
 import signal
@@ -9,117 +12,144 @@ import time
 from argparse import ArgumentError, ArgumentParser
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
-from types import FrameType
 
 from nlichain.search.execution.signals import STOP_SIGNALS
 from nlichain.search.execution.slurm import job
-from nlichain.search.execution.slurm.nodes import START_SECONDS, nodes
+from nlichain.search.execution.slurm.nodes import START_SECONDS, ray_on_all_nodes
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.disks import own_scratch
 from nlichain.trainables.common.errors import InputError, RunError, printable
 
-WARNING = signal.SIGUSR1  # of the time limit, as the script's --signal asks
-SAVE_SECONDS = 60  # for the run to stop in order. With the nodes' own time, it must fit in what --signal leaves
+TIME_LIMIT_SIGNAL = signal.SIGUSR1  # the script's --signal makes Slurm send it 120 s before the time limit
+SAVE_SECONDS = 60  # for the run to stop cleanly. This and the nodes' STOP_SECONDS must fit in those 120 s.
 RUN = (sys.executable, "-P", "-m", "nlichain.search.cli", "run")
-USAGE = "sbatch study.sbatch STUDY --out DIR [flags of `nlichain run`]"
 
 
 def _say(text: str) -> None:
     print(f"nlichain: {printable(text)}", file=sys.stderr, flush=True)
 
 
-def _out(arguments: Sequence[str]) -> str:
-    """`run` itself checks the rest."""
+def _study_folder(arguments: Sequence[str]) -> str:
+    """Return the value of --out, or raise `InputError` if the job was submitted wrongly. `run` checks other flags."""
     parser = ArgumentParser(add_help=False, exit_on_error=False)
-    for flag in ("--out", "--address"):
-        parser.add_argument(flag)
+    parser.add_argument("--out")
+    parser.add_argument("--address")
     with suppress(ArgumentError):
-        given, rest = parser.parse_known_args(arguments)
-        if given.address is not None:
-            raise InputError("--address: a job starts a Ray of its own, on the nodes that it was given. Leave it out.")
-        if given.out and rest and "SLURM_JOB_ID" in os.environ:
-            return str(given.out)
-    raise InputError(f"Submit it as: {USAGE}")
+        flags, other_arguments = parser.parse_known_args(arguments)
+        if flags.address is not None:
+            raise InputError("--address: a Slurm job starts its own Ray on the nodes that it gets. Remove this flag.")
+        if flags.out and other_arguments and "SLURM_JOB_ID" in os.environ:
+            return str(flags.out)
+    raise InputError(
+        "This script must run as a Slurm job, with a study file and --out. "
+        "Submit it as: sbatch study.sbatch STUDY --out DIR [flags of `nlichain run`]"
+    )
 
 
-def _trained(out: str) -> set[tuple[str, int, bool]]:
-    """How far each stage has come. A folder that cannot be read is for `run` to explain."""
+def _training_progress(study_folder: str) -> set[tuple[str, int, bool]]:
+    """Return (key, number of epochs, whether it is done) for each stage that has trained at least one epoch.
+
+    The set is empty if the folder cannot be read. `nlichain run` reports that error.
+    """
     with suppress(InputError, RunError):
-        directory = StudyDirectory(out)
-        stages = [stage for record in (*directory.prefixes(), *directory.trials()) for stage in record.stages]
-        return {(each.key, len(each.outcome.epochs), each.outcome.done) for each in stages if each.outcome.epochs}
+        directory = StudyDirectory(study_folder)
+        return {
+            (stage.key, len(stage.outcome.epochs), stage.outcome.done)
+            for record in (*directory.prefixes(), *directory.trials())
+            for stage in record.stages
+            if stage.outcome.epochs
+        }
     return set()
 
 
-class Batch:
+class BatchJob:
+    """The running Slurm job. It records the signals that Slurm sends, and stops or requeues the run in response."""
+
     def __init__(self) -> None:
-        self._heard: set[int] = set()
-        self._lost_nodes = False
-        for number in (WARNING, *STOP_SIGNALS):
-            signal.signal(number, self._hear)
+        self._signals: set[int] = set()
+        self._ray_failed = False
+        for number in (TIME_LIMIT_SIGNAL, *STOP_SIGNALS):
+            signal.signal(number, lambda received, _: self._signals.add(received))
 
-    def _hear(self, number: int, _: FrameType | None) -> None:
-        self._heard.add(number)
-
-    def _wait(self, until: Callable[[], object]) -> None:
-        while not (self._heard or until()):
+    def _wait_until(self, condition: Callable[[], object]) -> None:
+        """Wait until the condition is true or a signal has arrived."""
+        while not (self._signals or condition()):
             time.sleep(0.1)
 
     def run(self, arguments: Sequence[str]) -> int:
-        """Returns the exit status, once nothing of the run is left."""
+        """Run `nlichain run` with these arguments, and return its exit status after all its processes have ended."""
         with ExitStack() as stack:
-            # Whatever a run that is killed leaves there goes with the job.
+            # The run gets this folder as TMPDIR, so that its temporary files are removed even if it is killed.
             scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=own_scratch(), ignore_cleanup_errors=True))
-            ray = stack.enter_context(nodes()) if job.node_count() > 1 else None
-            if ray:
-                late = time.monotonic() + START_SECONDS
-                self._wait(lambda: ray.address or ray.ended or time.monotonic() > late)
-                self._lost_nodes = ray.address is None
-                arguments = [f"--address={ray.address}", *arguments]
-            if self._heard or self._lost_nodes:
+            nodes = None
+            if job.node_count() > 1:
+                nodes = stack.enter_context(ray_on_all_nodes())
+                deadline = time.monotonic() + START_SECONDS
+                self._wait_until(lambda: nodes.head_address or nodes.ended or time.monotonic() > deadline)
+                self._ray_failed = nodes.head_address is None
+                arguments = [f"--address={nodes.head_address}", *arguments]
+            if self._signals or self._ray_failed:
                 return 1
+
+            def ray_ended() -> bool:
+                return nodes is not None and nodes.ended
+
             driver = subprocess.Popen([*RUN, *arguments], env=os.environ | {"TMPDIR": scratch})
-            self._wait(lambda: driver.poll() is not None or (ray and ray.ended))
-            self._lost_nodes = bool(ray and ray.ended)
+            self._wait_until(lambda: driver.poll() is not None or ray_ended())
+            self._ray_failed = ray_ended()
             driver.terminate()
             with suppress(subprocess.TimeoutExpired):
                 driver.wait(SAVE_SECONDS)
             driver.kill()
-            return status if (status := driver.wait()) >= 0 else 1
+            status = driver.wait()
+            return status if status >= 0 else 1  # it is negative if a signal killed the run
 
-    def requeue_if_due(self, progressed: bool) -> None:
-        """Slurm sends SIGTERM for `scancel` and for pre-emption alike, so only its record tells them apart."""
-        if not (self._heard or self._lost_nodes):
+    def requeue_if_interrupted(self, made_progress: bool) -> None:
+        """Requeue the job if it was pre-empted or is near its time limit, unless Slurm has already requeued it.
+
+        Slurm sends SIGTERM both for `scancel` and for pre-emption, so the cause is read from Slurm's record of the job.
+
+        Raises:
+            RunError: Ray failed on a node, no epoch finished before the time limit, or Slurm refused to requeue.
+        """
+        if not (self._signals or self._ray_failed):
             return
-        record = job.shown("job", job.own_id())
+        record = job.show("job", job.job_id())
         if int(record["Restarts"]) > int(os.environ.get("SLURM_RESTART_COUNT", "0")):
-            _say("Slurm has requeued the job. It will go on from each stage's last saved epoch.")
+            _say("Slurm has requeued the job. It will resume from each stage's last saved epoch.")
             return
         if record.get("PreemptTime", "None") != "None":
             cause = "The job was pre-empted"
-        elif WARNING in self._heard and record["JobState"] == "RUNNING":
+        elif TIME_LIMIT_SIGNAL in self._signals and record["JobState"] == "RUNNING":
             cause = "The time limit is near"
-            if not progressed:
-                raise RunError(f"{cause}, and no epoch ended in this job. Submit it again with a longer --time.")
-        elif not self._heard:
-            raise RunError("Ray did not start on every node, or was ended on one. See above, and submit it again.")
+            if not made_progress:
+                raise RunError(f"{cause}, and no epoch finished in this job. Submit it again with a longer --time.")
+        elif not self._signals:
+            raise RunError(
+                "Ray failed to start, or stopped, on one of the job's nodes. "
+                "Look for the cause earlier in this log, and submit the job again."
+            )
         else:
             return
-        _say(f"{cause}. It requeues itself, and will go on from each stage's last saved epoch.")
+        _say(f"{cause}. The job is requeueing itself, and will resume from each stage's last saved epoch.")
         try:
-            job.scontrol("requeue", job.own_id())
+            job.scontrol("requeue", job.job_id())
         except RunError as error:
-            if self._heard.isdisjoint(STOP_SIGNALS):  # else it has worked, and Slurm ended `scontrol` with the job
-                raise RunError(f"{error}. Submit the job again to go on.") from None
+            # After a stop signal the requeue has worked, and Slurm killed `scontrol` together with the job.
+            if self._signals.isdisjoint(STOP_SIGNALS):
+                raise RunError(f"{error}. Submit the job again to resume the study.") from None
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Run a study as the current Slurm job, with the arguments of `nlichain run`, and return the job's exit status."""
     try:
-        batch, out = Batch(), _out(arguments)
-        job.keep_to_share()
-        before = _trained(out)
-        if (status := batch.run(arguments)) == 1:
-            batch.requeue_if_due(progressed=bool(_trained(out) - before))
+        batch_job = BatchJob()
+        study_folder = _study_folder(arguments)
+        job.limit_libraries_to_allocation()
+        progress_before = _training_progress(study_folder)
+        status = batch_job.run(arguments)
+        if status == 1:
+            batch_job.requeue_if_interrupted(made_progress=bool(_training_progress(study_folder) - progress_before))
         return status
     except (InputError, RunError) as error:
         _say(str(error))

@@ -1,4 +1,4 @@
-"""A Ray over all of a job's nodes, for this job alone: on ports that the system picks, and with a token of its own."""
+"""This module starts a Ray cluster on all nodes of a Slurm job, with free ports and a token that only this job has."""
 
 import os
 import secrets
@@ -12,63 +12,78 @@ from nlichain.search.execution.slurm import job
 from nlichain.trainables.common.environment import variables
 from nlichain.trainables.common.errors import RunError, first_line
 
-JOINED = "nlichain-node"  # begins a node's line, among whatever a site's prologue prints
-START_SECONDS = 600  # a first import from a shared file system can take minutes
+JOINED_PREFIX = "nlichain-node"  # marks the line that a node prints, since a site's prologue may print lines too
+START_SECONDS = 600  # the first import from a shared file system can take minutes
 STOP_SECONDS = 20
 
 
-class Nodes:
+class RayNodes:
+    """An `srun` step that runs one Ray node on each node of the job.
+
+    `head_address` is None until every node has joined, and then holds the head's HOST:PORT.
+    """
+
     def __init__(self) -> None:
         count = job.node_count()
         command = ["srun", f"--nodes={count}", f"--ntasks={count}", "--ntasks-per-node=1", "--whole", "--cpu-bind=none"]
         command += ["--export=ALL", "--mpi=none", "--input=all", "--kill-on-bad-exit=1", "--quiet"]
-        # These would label or redirect the lines by which the nodes answer.
-        steering = ("SLURM_LABELIO", "SLURM_STDOUTMODE", "SRUN_OUTPUT")
+        # These variables would make srun label or redirect the lines that the nodes print.
+        output_variables = ("SLURM_LABELIO", "SLURM_STDOUTMODE", "SRUN_OUTPUT")
         try:
-            self._step = subprocess.Popen(
+            self._srun = subprocess.Popen(
                 [*command, sys.executable, "-P", "-m", "nlichain.search.execution.slurm.node"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
                 errors="replace",
-                env={name: value for name, value in os.environ.items() if name not in steering},
+                env={name: value for name, value in os.environ.items() if name not in output_variables},
             )
         except OSError as error:
-            raise RunError(f"`srun` failed: {first_line(error)}") from None
-        self.address: str | None = None  # the head's, once every node has joined
-        threading.Thread(target=self._introduce, args=(count,), daemon=True).start()
+            raise RunError(f"`srun` could not be started: {first_line(error)}") from None
+        self.head_address: str | None = None
+        threading.Thread(target=self._connect_nodes, args=(count,), daemon=True).start()
 
-    def _introduce(self, count: int) -> None:
-        assert self._step.stdin is not None and self._step.stdout is not None
-        addresses = (line.split()[-1] for line in self._step.stdout if line.startswith(f"{JOINED} "))
-        with suppress(OSError, ValueError):  # the step has ended, which `ended` tells
-            for joined, address in enumerate(addresses, 1):
-                if joined == 1:
-                    print(address, file=self._step.stdin, flush=True)
-                if joined == count:
-                    self.address = address
+    def _connect_nodes(self, count: int) -> None:
+        """Send the head's address to the other nodes, and set `head_address` once all `count` nodes have joined."""
+        assert self._srun.stdin is not None and self._srun.stdout is not None
+        addresses = (line.split()[-1] for line in self._srun.stdout if line.startswith(f"{JOINED_PREFIX} "))
+        with suppress(OSError, ValueError):  # srun has exited, which `ended` reports
+            for n_joined, address in enumerate(addresses, 1):
+                if n_joined == 1:
+                    print(address, file=self._srun.stdin, flush=True)
+                if n_joined == count:
+                    self.head_address = address
 
     @property
     def ended(self) -> bool:
-        return self._step.poll() is not None
+        """Return whether `srun` has exited, which it does as soon as any node fails."""
+        return self._srun.poll() is not None
 
     def stop(self) -> None:
-        assert self._step.stdin is not None
+        """Ask the nodes to exit by closing their input, and have them killed if they take over `STOP_SECONDS`."""
+        assert self._srun.stdin is not None
         with suppress(OSError):
-            self._step.stdin.close()
+            self._srun.stdin.close()
         try:
-            self._step.wait(STOP_SECONDS)
+            self._srun.wait(STOP_SECONDS)
         except subprocess.TimeoutExpired:
-            self._step.terminate()  # srun then kills its tasks
+            self._srun.terminate()  # srun then kills its tasks
 
 
 @contextmanager
-def nodes() -> Iterator[Nodes]:
-    """Processes that start in the block can join it. The token is in no file and on no command line."""
-    private = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    with variables(private | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}):  # Ray is told each address, and seeks none
-        started = Nodes()
+def ray_on_all_nodes() -> Iterator[RayNodes]:
+    """Run a Ray cluster on all nodes of the job during the block. Processes that start in the block can join it.
+
+    They inherit its authentication token from the environment. The token is in no file and on no command line.
+    """
+    environment = {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # each node is given its address, so Ray need not look one up
+    }
+    with variables(environment):
+        nodes = RayNodes()
         try:
-            yield started
+            yield nodes
         finally:
-            started.stop()
+            nodes.stop()

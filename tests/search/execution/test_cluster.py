@@ -4,10 +4,8 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from contextlib import chdir, contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -16,9 +14,9 @@ from ray.cluster_utils import Cluster
 
 from nlichain.search import RunError, run_study
 from nlichain.search.config.loader import read_study
-from nlichain.search.execution.ray import cluster, tune
+from nlichain.search.execution.ray import cluster
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.tuning.schedule import ResourceAllocation
+from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
 from nlichain.trainables.common.environment import local_ray_home, variables
 
 
@@ -41,7 +39,9 @@ def nodes(bucket, tmp_path):
 def training_on(node):
     raylet = node.all_processes["raylet"][0].process.pid
     processes = psutil.process_iter(["ppid", "cmdline"])
-    return [each for each in processes if each.info["ppid"] == raylet and ".train" in (each.info["cmdline"] or [""])[0]]
+    return [
+        child for child in processes if child.info["ppid"] == raylet and ".train" in (child.info["cmdline"] or [""])[0]
+    ]
 
 
 def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bucket):
@@ -68,9 +68,9 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
         eventually(lambda: training_on(other))[0].send_signal(signal.SIGSTOP)
         eventually(lambda: training_on(doomed))
         ray.remove_node(doomed, allow_graceful=False)
-        said = driver.communicate(timeout=300)[1]
-    assert driver.returncode == 0, said
-    assert ("its machine was lost" in said, "it stalled" in said) == (True, True), said
+        errors = driver.communicate(timeout=300)[1]
+    assert driver.returncode == 0, errors
+    assert ("its machine was lost" in errors, "it stalled" in errors) == (True, True), errors
     assert [(t["status"], t["epochs"]) for t in directory.store.read_json("summary.json")["trials"]] == [
         ("finished", 20)
     ] * 3
@@ -79,25 +79,30 @@ def test_a_study_on_s3_survives_a_lost_node_and_a_frozen_worker(study, nodes, bu
     # Each process has a working folder of its own, so this path is a folder that the other nodes cannot see.
     unseen = [*NLICHAIN, "run", file, "--out", "/proc/self/cwd/out", "--address", ray.address]
     refused = subprocess.run(unseen, cwd=tempfile.mkdtemp(dir=file.parent), capture_output=True, text=True)
-    assert (refused.returncode, "not every node of the cluster can see" in refused.stderr) == (2, True)
+    assert (refused.returncode, "not every node of the cluster can read" in refused.stderr) == (2, True)
 
 
-def test_wide_prefixes_and_a_time_limit(study, tmp_path, monkeypatch):
+def test_a_wide_prefix_then_trials_in_reused_processes_until_the_time_limit(study, tmp_path, monkeypatch):
     """The limit strikes once three trials have ended, however long this machine takes over them."""
     directory = StudyDirectory(tmp_path / "out")
-    clock = SimpleNamespace(
-        monotonic=lambda: time.monotonic() + 7200 * (len(directory.store.names("predictions/dev")) > 3)
-    )
-    monkeypatch.setattr(tune, "time", clock)
-    search, resources = (
-        {"trials": 500, "time_limit": "1h"},
-        {"workers_per_intermediate": 2, "stall_timeout": "9h", "capacity_timeout": "9h"},
-    )
+    out_of_time = property(lambda _: len(directory.store.names("predictions/dev")) > 3)
+    trainable_pids = set()
+
+    def on_result(schedule, key, result, original=Schedule.on_result):
+        children = psutil.Process().children(recursive=True)
+        titles = {child.pid: " ".join(child.as_dict(["cmdline"])["cmdline"] or []) for child in children}
+        trainable_pids.update(pid for pid, title in titles.items() if title.startswith("ray::StageTrainable"))
+        return original(schedule, key, result)
+
+    monkeypatch.setattr(Schedule, "on_result", on_result)
+    monkeypatch.setattr(Schedule, "out_of_time", out_of_time)
+    file = study(chains=[["first"]], time_limit="1h", search={"trials": 500}, resources={"workers_per_intermediate": 2})
     with cluster.local_ray(cluster.Machines(2, 0)):
-        found = run_study(study(chains=[["first"]], search=search, resources=resources), tmp_path / "out")
-    assert 3 <= len(found["trials"]) < 10
-    assert found["ensemble"]["members"]
-    assert ([prefix.outcome.workers for prefix in directory.prefixes()], found["trials"][0]["workers"]) == ([2], 1)
+        summary = run_study(file, tmp_path / "out")
+    assert 3 <= len(summary["trials"]) < 10
+    assert len(trainable_pids) in (2, 3)  # the prefix's coordinator, and at most one process for each CPU
+    assert summary["ensemble"]["members"]
+    assert ([prefix.outcome.workers for prefix in directory.prefixes()], summary["trials"][0]["workers"]) == ([2], 1)
 
 
 def test_capacity_that_never_comes_ends_the_run(study, tmp_path, monkeypatch):
@@ -119,10 +124,10 @@ def test_a_head_without_a_gpu_neither_trains_nor_refuses(study, tmp_path, monkey
         assert cluster.allocate(read_study(file).study, cluster.cluster_machines()) == ResourceAllocation(
             1, 1, 1, 1, slots=8
         )
-        with pytest.raises(RunError, match="No worker came"):
+        with pytest.raises(RunError, match="No worker node became available"):
             run_study(file, tmp_path / "out")
 
 
 def test_a_dead_address_is_refused(study, cli, tmp_path):
-    status, _, said = cli("check", study(), "--address", "127.0.0.1:9")
-    assert (status, "no Ray answers" in said) == (2, True)
+    status, _, errors = cli("check", study(), "--address", "127.0.0.1:9")
+    assert (status, "no Ray answers" in errors) == (2, True)

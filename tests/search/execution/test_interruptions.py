@@ -60,12 +60,12 @@ def test_an_mlflow_that_stalls_stops_nothing_and_catches_up_later(study, here, c
     with socket.create_server(("127.0.0.1", 0)) as silent, monkeypatch.context() as patch:
         patch.setattr("nlichain.search.tracking.runs.PATIENCE_SECONDS", 8)
         patch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{silent.getsockname()[1]}")
-        status, _, said = cli("run", study(), "--out", tmp_path / "out")
-    assert (status, "MLflow is behind" in said, len(here)) == (0, True, 5)
+        status, _, errors = cli("run", study(), "--out", tmp_path / "out")
+    assert (status, "MLflow is behind" in errors, len(here)) == (0, True, 5)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/elsewhere.db")
     monkeypatch.chdir(tmp_path)
-    status, _, said = cli("report", tmp_path / "out")
-    assert (status, unusual(said.splitlines())) == (0, [])
+    status, _, errors = cli("report", tmp_path / "out")
+    assert (status, unusual(errors.splitlines())) == (0, [])
     assert [run.info.status for run in mlflow_runs(os.environ["MLFLOW_TRACKING_URI"])[1]] == ["FINISHED"] * 6
 
 
@@ -78,7 +78,7 @@ def test_a_signal_while_ray_starts_gives_one_message_and_leaves_no_process(study
     def has_started():
         with suppress(psutil.Error):
             family.update(psutil.Process(driver.pid).children(recursive=True))
-            return any(moment in each.name() for each in family if alive(each))
+            return any(moment in process.name() for process in family if alive(process))
 
     with started(*NLICHAIN, "run", study(), "--out", tmp_path / "out", stderr=subprocess.PIPE) as driver:
         eventually(lambda: has_started() or driver.poll() is not None)
@@ -87,5 +87,5 @@ def test_a_signal_while_ray_starts_gives_one_message_and_leaves_no_process(study
             time.sleep(0.1)
         eventually(lambda: (has_started(), driver.poll())[1] is not None)
         eventually(lambda: not any(map(alive, family)), 20)  # left alone, an agent takes a minute or stays
-        said = driver.stderr.read()
-    assert (driver.returncode, said) == ((-9, "") if signal.SIGKILL in signals else (1, f"{MESSAGE}\n"))
+        errors = driver.stderr.read()
+    assert (driver.returncode, errors) == ((-9, "") if signal.SIGKILL in signals else (1, f"{MESSAGE}\n"))

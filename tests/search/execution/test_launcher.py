@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import boto3
-import ray
 import yaml
 from botocore.validate import validate_parameters
 from moto import mock_aws
@@ -19,11 +18,11 @@ ROOT = Path(__file__).parents[3]
 TEXT = (ROOT / "cluster.yaml").read_text()
 
 
-def test_it_passes_rays_schema_and_matches_our_ray():
+def test_it_passes_rays_schema_and_uses_the_pinned_ray():
     config = prepare_config(yaml.safe_load(TEXT))
     validate_config(config)
-    assert f"ray=={ray.__version__}" in (ROOT / "constraints.txt").read_text().split()
-    assert all(f":{ray.__version__}-" in config["docker"][image] for image in ("head_image", "worker_image"))
+    (pinned,) = re.findall(r"^ray==(.+)$", (ROOT / "constraints.txt").read_text(), re.M)
+    assert all(f":{pinned}-" in config["docker"][image] for image in ("head_image", "worker_image"))
     assert all((ROOT / source).exists() for source in config["file_mounts"].values())
     assert config["provider"] == {"type": "aws", "region": "us-east-1", "cache_stopped_nodes": False}
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
@@ -75,13 +74,13 @@ def test_the_providers_bootstrap_opens_no_port_to_the_world(tmp_path, monkeypatc
             Parameters=[{"ParameterKey": "SshFrom", "ParameterValue": "203.0.113.7/32"}],
             Capabilities=["CAPABILITY_NAMED_IAM"],
         )
-        outputs = {each["OutputKey"]: each["OutputValue"] for each in stacks.describe_stacks()["Stacks"][0]["Outputs"]}
+        outputs = {item["OutputKey"]: item["OutputValue"] for item in stacks.describe_stacks()["Stacks"][0]["Outputs"]}
         before = len(ec2.describe_security_groups()["SecurityGroups"])
         config = aws.bootstrap_aws(
             prepare_config(yaml.safe_load(TEXT.replace("sg-REPLACE-ME", outputs["SecurityGroup"])))
         )
         groups = ec2.describe_security_groups()["SecurityGroups"]
-        ranges = [each["CidrIp"] for group in groups for rule in group["IpPermissions"] for each in rule["IpRanges"]]
+        ranges = [item["CidrIp"] for group in groups for rule in group["IpPermissions"] for item in rule["IpRanges"]]
         assert (len(groups), ranges) == (before, ["203.0.113.7/32"])
         for name, kind in config["available_node_types"].items():
             node = kind["node_config"]

@@ -40,9 +40,14 @@ def submit(tmp_path, monkeypatch, capfd):
     (tmp_path / "it's out").mkdir()
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(batch, "RUN", ("sh", "-c", RUN))
-    own = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
-    own |= {"PATH": f"{tmp_path}:{own['PATH']}", "SLURM_JOB_ID": "7", "RECORD": record(), "TRAINS": str(RECORDS)}
-    handlers = {number: signal.getsignal(number) for number in (batch.WARNING, *batch.STOP_SIGNALS)}
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
+    environment |= {
+        "PATH": f"{tmp_path}:{environment['PATH']}",
+        "SLURM_JOB_ID": "7",
+        "RECORD": record(),
+        "TRAINS": str(RECORDS),
+    }
+    handlers = {number: signal.getsignal(number) for number in (batch.TIME_LIMIT_SIGNAL, *batch.STOP_SIGNALS)}
 
     def run(*more, **variables):
         os.environ.update(variables)
@@ -50,7 +55,7 @@ def submit(tmp_path, monkeypatch, capfd):
         status = batch.main(["study.yaml", "--out", "it's out", *more])
         return status, asked.read_text().splitlines(), capfd.readouterr().err
 
-    with patch.dict(os.environ, own, clear=True):
+    with patch.dict(os.environ, environment, clear=True):
         yield run
     for number, handler in handlers.items():
         signal.signal(number, handler)
@@ -69,13 +74,13 @@ def submit(tmp_path, monkeypatch, capfd):
     ids=range(6),
 )
 def test_it_stops_the_run_and_then_requeues_only_for_the_limit_or_a_preemption(submit, number, known, requeues):
-    assert submit(SIGNAL=number, RECORD=known)[:2] == (1, ["stopped", *["requeue 7"] * requeues])
+    assert submit(SIGNAL=number, RECORD=known)[:2] == (1, ["stopped", "requeue 7"] if requeues else ["stopped"])
 
 
 def test_a_job_that_got_no_further_is_not_requeued_again(submit):
     assert submit(SIGNAL="USR1")[1] == ["stopped", "requeue 7"]
-    status, happened, said = submit(SLURM_RESTART_COUNT="1", RECORD=record(restarts=1))
-    assert (status, happened, "a longer --time" in said) == (1, ["stopped"], True)
+    status, happened, log = submit(SLURM_RESTART_COUNT="1", RECORD=record(restarts=1))
+    assert (status, happened, "a longer --time" in log) == (1, ["stopped"], True)
 
 
 def test_a_task_of_an_array_requeues_itself_alone(submit):
@@ -88,8 +93,8 @@ def test_a_run_that_ends_by_itself_gives_the_job_its_status(submit, status):
 
 
 def test_another_ray_and_a_job_outside_slurm_are_refused(submit):
-    status, _, said = submit("--address", "auto")
-    assert (status, "Leave it out" in said) == (2, True)
+    status, _, log = submit("--address", "auto")
+    assert (status, "Remove this flag" in log) == (2, True)
     outside = {name: value for name, value in os.environ.items() if name != "SLURM_JOB_ID"}
     for path, remedy in ((Path(sys.executable).parent, "Submit it as: sbatch"), ("/nowhere", "Activate its")):
         command = ["/bin/bash", SCRIPT, "study.yaml", "--out", "out"]
@@ -99,7 +104,6 @@ def test_another_ray_and_a_job_outside_slurm_are_refused(submit):
 
 def test_a_job_keeps_to_its_share_of_a_node_that_does_not_confine_it(monkeypatch):
     monkeypatch.setattr(os, "environ", {"SLURM_CPUS_ON_NODE": "3"})
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    monkeypatch.setattr(cluster.ray_utils, "get_num_cpus", lambda: 64)
-    job.keep_to_share()
+    monkeypatch.setattr(cluster.joblib, "cpu_count", lambda: 64)
+    job.limit_libraries_to_allocation()
     assert (cluster.this_machine()[0].cpus, os.environ["CUDA_VISIBLE_DEVICES"]) == (3, "")

@@ -1,6 +1,8 @@
+import os
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 import ray
 from kit import LABELS, first_job, random_examples, tiny_model
@@ -18,6 +20,17 @@ def test_shards_cover_every_row_once():
     tokens = random_examples(22).tokens
     rows = [row for rank in range(3) for batch in length_batches(tokens, 200, rank, 3) for row in batch]
     assert sorted(rows) == list(range(22))
+
+
+def test_a_local_ray_listens_only_on_loopback_and_requires_a_token(monkeypatch):
+    monkeypatch.delenv("RAY_AUTH_MODE", raising=False)
+    with local_ray(Machines(1, 0)):
+        assert ray.get(ray.remote(lambda: os.environ["RAY_AUTH_MODE"]).remote()) == "token"
+        processes = {psutil.Process(), *psutil.Process().children(recursive=True)}
+        pids = {process.pid for process in processes}
+        sockets = [sock for sock in psutil.net_connections() if sock.pid in pids and sock.status == "LISTEN"]
+    assert len(sockets) >= 4  # at least the GCS, the raylet, the worker and the driver
+    assert {sock.laddr.ip for sock in sockets} <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 def test_two_and_three_workers_train_and_score_as_one_does(tmp_path):
@@ -44,10 +57,10 @@ def test_two_and_three_workers_train_and_score_as_one_does(tmp_path):
             store, bundles = Store(tmp_path / str(workers)), ray.util.placement_group([{"CPU": 1}] * workers)
             place = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(bundles)
             job = replace(first_job(store, model), workers=workers)
-            found = ray.get(train.options(scheduling_strategy=place).remote(job, object_refs))
+            outcome = ray.get(train.options(scheduling_strategy=place).remote(job, object_refs))
             ray.util.remove_placement_group(bundles)
-            assert found.workers == workers
-            assert [e.loss for e in found.epochs] == pytest.approx([e.loss for e in expected.epochs], abs=1e-4)
+            assert outcome.workers == workers
+            assert [e.loss for e in outcome.epochs] == pytest.approx([e.loss for e in expected.epochs], abs=1e-4)
             probabilities = load_probabilities(store, job.stage.key, "result")
             assert probabilities.shape == (22, 3)
             np.testing.assert_allclose(
