@@ -23,11 +23,15 @@ test: install
 test-quick: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
 
-# Pins each direct dependency to its lower bound in pyproject.toml. pip chooses the versions of all other packages.
+# Pins each direct dependency to its lower bound in pyproject.toml. Every other package gets the newest version that
+# fits. uv finds those versions, because pip's search for them takes over ten minutes.
 $(OLDEST_VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(OLDEST_VENV)
 	sed -nE '/^dependencies = /,/^]/ s/^ *"([a-z0-9-]+)[^>]*>=([0-9.]+).*/\1==\2/p' pyproject.toml >$(OLDEST_VENV)/pins.txt
-	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --constraint $(OLDEST_VENV)/pins.txt --editable '.[dev]'
+	$(OLDEST_VENV)/bin/pip install --quiet uv
+	$(OLDEST_VENV)/bin/uv pip compile --quiet --python $(OLDEST_VENV)/bin/python --extra dev pyproject.toml \
+		--constraint $(OLDEST_VENV)/pins.txt --output-file $(OLDEST_VENV)/resolved.txt
+	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --constraint $(OLDEST_VENV)/resolved.txt --editable '.[dev]'
 	touch $@
 
 test-oldest: $(OLDEST_VENV)/installed
