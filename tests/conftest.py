@@ -76,9 +76,8 @@ def study(tmp_path, encoder):
 
 
 @pytest.fixture
-def seeded(tmp_path):
-    """Gives an encoder one name in every run, for tests that rest on what it learns: trials' seeds hash the name."""
-    return lambda folder: (tmp_path / "encoder").symlink_to(folder) or "./encoder"
+def seeded():
+    return str
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Predicts with a Transformers checkpoint: the back end of fine-tuned and zero-shot candidates."""
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
@@ -59,7 +60,9 @@ class CheckpointBackend:
         self._match = match
         self._tokenize = _shared_tokenizer(files, preprocessing.max_length)
         model = build_model(files).to("cuda" if torch.cuda.is_available() else "cpu").eval()
-        self._classifier, _ = choose_step(model, "tuned", self._tokenize(_SAMPLE), None)
+        self._classifier, messages = choose_step(model, "tuned", self._tokenize(_SAMPLE), None)
+        for message in messages:
+            warnings.warn(message, stacklevel=1)
 
     def __call__(self, texts: Texts) -> np.ndarray:
         """Return the probabilities of preprocessed texts, as an array [pairs, labels]."""

@@ -1,9 +1,13 @@
 """The registry of the kinds of candidate. docs/architecture.md shows how to add one."""
 
 from collections.abc import Sequence
+from importlib import import_module
 
 from nlichain.ensembling.candidates.kind import Backend, Files, Kind
 from nlichain.trainables.data.preprocessing import Preprocessing
+
+# The modules in this folder that each define a further kind, as `KIND`.
+REGISTERED: list[str] = []
 
 
 def _load_checkpoint(files: Files, labels: Sequence[str], preprocessing: Preprocessing) -> Backend:
@@ -18,13 +22,5 @@ CURVE = Kind("curve", "c", "fine-tuned on a sample", selectable=False)
 PROMPTED = Kind("prompted", "p", "prompted", selectable=False)
 EXTERNAL = Kind("external", "", "another tool's predictions")
 
-KINDS: dict[str, Kind] = {
-    kind.name: kind
-    for kind in (
-        TRIAL,
-        ZERO_SHOT,
-        CURVE,
-        PROMPTED,
-        EXTERNAL,
-    )
-}
+_FURTHER_KINDS = [import_module(f"{__package__}.{module}").KIND for module in REGISTERED]
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (TRIAL, ZERO_SHOT, CURVE, PROMPTED, EXTERNAL, *_FURTHER_KINDS)}

@@ -50,13 +50,14 @@ def test_an_export_alone_gives_the_studys_test_accuracy(study, cli, tmp_path):
 
 def test_predict_takes_unlabelled_files_and_leaves_nothing_half_written(cli, tmp_path):
     (pairs := tmp_path / "new.csv").write_text("pairID,sentence1,sentence2\n=1+1,No fever.,There is fever.\n-5,a,b\n")
-    assert cli("predict", FORMAT_1 / "export", pairs, "--out", tmp_path / "p.csv", "--format", "mediqa")[:2] == (0, "")
+    export = shutil.copytree(FORMAT_1 / "export", tmp_path / "export")
+    assert cli("predict", export, pairs, "--out", tmp_path / "p.csv", "--format", "mediqa")[:2] == (0, "")
     assert [(list(row), row["pair_id"]) for row in rows_of(tmp_path / "p.csv")] == [
         (["pair_id", "label"], key) for key in ("'=1+1", "-5")
     ]
     pairs.write_text("premise,hypothesis\n" + "a,b\n" * 5000 + "a,b,c\n")
-    assert cli("predict", FORMAT_1 / "export", pairs, "--out", tmp_path / "p.csv")[0] == 2
-    assert cli("predict", FORMAT_1 / "export", pairs, "--out", pairs)[0] == 2
+    assert cli("predict", export, pairs, "--out", tmp_path / "p.csv")[0] == 2
+    assert cli("predict", export, pairs, "--out", pairs)[0] == 2
     assert (len(rows_of(tmp_path / "p.csv")), sorted(path.name for path in tmp_path.iterdir())) == (
         2,
         ["new.csv", "p.csv"],

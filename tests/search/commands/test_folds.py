@@ -11,8 +11,7 @@ from nlichain import InputError, run_curve, run_study
 from nlichain.search.config.loader import read_study
 from nlichain.search.study.data.corpus import read_corpus
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.tuning.budget import TimeBudget
-from nlichain.search.tuning.schedule import ResourceAllocation
+from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.trainables.stage import Epoch, Outcome, Tally, load_probabilities
 
 
@@ -33,7 +32,10 @@ def test_each_pair_is_scored_by_the_model_that_did_not_see_it_and_test_by_their_
     for trial, row in zip(directory.trials(), found["trials"], strict=True):
         dev, test = (probabilities(out / f"predictions/{split}/{trial.id}.csv") for split in ("dev", "test"))
         for fold, key in enumerate(trial.keys):
-            stage, part = next(s for s in stages if s.key == key), corpus.cleaned(True).by_fold[fold]
+            stage, part = (
+                next(s for s in stages if s.key == key),
+                corpus.preprocessed(read_study(file).study.preprocessing).by_fold[fold],
+            )
             assert (stage.train, stage.validation) == (part.train.digest, part.dev.digest)
             assert not {pair.group for pair in part.train.pairs} & {pair.group for pair in part.dev.pairs}
             assert dev[corpus.rows_in(fold)] == pytest.approx(load_probabilities(directory.store, key, "result"))
@@ -47,8 +49,8 @@ def test_each_pair_is_scored_by_the_model_that_did_not_see_it_and_test_by_their_
     assert f"macro F1 {summary_of(out)['ensemble']['test_macro_f1']:.4f}" in printed
 
 
-def test_a_fold_runs_every_epoch_and_keeps_the_last(study, seeded, encoder, here, tmp_path):
-    changes, draw = {"encoders": [seeded(encoder)], "chains": [[]], "search": {"trials": 1}}, np.random.default_rng(0)
+def test_a_fold_runs_every_epoch_and_keeps_the_last(study, here, tmp_path):
+    changes, draw = {"chains": [[]], "search": {"trials": 1}}, np.random.default_rng(0)
     file = study(target={"folds": 5}, training={"max_epochs": 6, "patience": 1}, **changes)
     rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"label": LABELS[draw.integers(3)]})  # so that scores wander
     run_study(file, tmp_path / "out")
@@ -84,19 +86,7 @@ def test_folds_start_side_by_side_and_only_a_hopeless_trial_is_pruned(study, tmp
     assert (ended, len(ran)) == ([("finished", 0.8, True), ("finished", 0.76, True), ("pruned", 0.4, False)], 12)
 
 
-@pytest.mark.parametrize(("slots", "epochs"), [(1, 1), (2, 2), (5, None)])
-def test_a_time_limit_counts_the_folds_that_run_at_once(study, tmp_path, slots, epochs):
-    import time
-
-    plan = new_schedule(study(target={"folds": 5}, chains=[[]]), tmp_path / "out").plan
-    budget = TimeBudget(
-        plan, time.monotonic() + 2000, lambda _, pairs: len(pairs), dict.fromkeys(plan.encoders, 1), slots
-    )
-    trial = new_schedule(tmp_path / "study.yaml", tmp_path / "out").trials.source.ask(set(), plan.configs)
-    assert budget.fitted(trial, [], []).cut_to == epochs
-
-
-def test_an_untouched_model_is_scored_once_and_a_curve_keeps_the_first_fold_out(study, nli_encoder, here, tmp_path):
+def test_a_zero_shot_model_is_scored_once_and_a_curve_keeps_the_first_fold_out(study, nli_encoder, here, tmp_path):
     changes = {"encoders": [str(nli_encoder)], "zero_shot": True, "chains": [[]], "search": {"trials": 1}}
     file = study(target={"folds": 3, "test": None}, curve={"sizes": ["all"], "seeds": 1}, **changes)
     assert (len(run_study(file, tmp_path / "out")["zero_shot"]), len(here)) == (1, 1 + 3)
@@ -107,14 +97,13 @@ def test_an_untouched_model_is_scored_once_and_a_curve_keeps_the_first_fold_out(
 
 def test_a_curve_says_which_sizes_are_above_the_data(study, here, cli, tmp_path):
     file = study(chains=[[]], curve={"sizes": [500, 1000], "seeds": 1, "min_steps": 1})
-    assert (
-        "train has 48 pairs, so that size takes the place of 500 and 1,000"
-        in cli("curve", file, "--out", tmp_path / "out")[2]
-    )
+    assert "train has 48 pairs, so that size replaces 500 and 1,000" in cli("curve", file, "--out", tmp_path / "out")[2]
 
 
 def test_what_folds_ask_of_a_study_file(study, finished, tmp_path):
-    assert read_study(study(target={"folds": 5, "dev": None}, training={"max_epochs": None})).study.search.max_epochs
+    assert read_study(
+        study(target={"folds": 5, "dev": None}, training={"recipe": "classic", "max_epochs": None})
+    ).study.search.max_epochs
     assert len(read_corpus(read_study(study(target={"folds": 5, "dev": 0.5})).study).train) == 48
     with pytest.raises(InputError, match=r"target.dev` is missing.*folds: 5"):
         read_study(study(target={"dev": None}))
@@ -147,9 +136,7 @@ def test_copies_of_a_pair_in_other_groups_are_warned_of(study, tmp_path):
     assert ("the folds overlap" in warning, "share their pair" in warning) == (True, True)
 
 
-def test_changed_labels_head_the_suspects_whose_text_stays_out_unless_asked_for(
-    study, seeded, encoder, here, cli, tmp_path
-):
+def test_changed_labels_head_the_suspects_whose_text_stays_out_unless_asked_for(study, here, cli, tmp_path):
     from nlichain.search.commands.demo import generated_pairs, write_pairs
 
     write_pairs(tmp_path / "train.jsonl", pairs := generated_pairs(150, 0, noise=0))
@@ -157,7 +144,7 @@ def test_changed_labels_head_the_suspects_whose_text_stays_out_unless_asked_for(
     hints = dict(zip(LABELS, ("no no no", "some some some", "day day day"), strict=True))  # a task that is soon learnt
     rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"hypothesis": hints[pair["label"]]})
     rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"label": changed.get(pair["id"], pair["label"])})
-    changes = {"encoders": [seeded(encoder)], "chains": [[]], "search": {"trials": 1, "learning_rate": [0.005]}}
+    changes = {"chains": [[]], "search": {"trials": 1, "learning_rate": [0.005]}}
     run_study(study(target={"folds": 3, "dev": None}, **changes), out := tmp_path / "out")
     rows = rows_of(out / "tables/suspect-labels.csv")
     assert list(rows[0]) == ["id", "label", "predicted", "confidence"]

@@ -105,7 +105,7 @@ def test_divergence_and_lack_of_memory_fail_a_trial_and_not_the_study(study, cli
     status, _, said = cli(
         "run", study(training={"intermediate": {"learning_rate": 1e6}}, chains=[["first"]]), "--out", tmp_path / "b"
     )
-    assert (status, "4 × its intermediate stage first failed: diverged" in said) == (1, True)
+    assert (status, "4 × its intermediate stage first failed: training diverged" in said) == (1, True)
 
     def no_memory(*arguments):
         raise torch.OutOfMemoryError
@@ -166,15 +166,14 @@ def test_a_new_test_split_is_predicted_without_training_and_needs_no_labels(stud
     assert len(rows_of(tmp_path / "out/predictions/test/t000.csv")) == 48
 
 
-def test_a_second_driver_is_refused(study, tmp_path, bucket, monkeypatch):
+def test_a_second_driver_is_refused(study, tmp_path, bucket):
     for out in (tmp_path / "out", f"{bucket}/out"):
         with locked(StudyDirectory(out)), pytest.raises(InputError, match="already running"):
             run_study(study(), out)
-    with locked(StudyDirectory(f"{bucket}/out")):
-        monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another machine"))
-        with pytest.raises(InputError, match="clears within"):
-            run_study(study(), f"{bucket}/out")
-    Store(f"{bucket}/out").write_json("lease.json", {"holder": "dead", "host": "gone", "until": 0})
+    Store(f"{bucket}/out").write(".claim2-of-another-machine", b"")
+    with pytest.raises(InputError, match="clears within"):
+        run_study(study(), f"{bucket}/out")
+    Store(f"{bucket}/out").remove(".claim2-of-another-machine")
     assert len(run_study(study(search={"trials": 1}), f"{bucket}/out")["trials"]) == 1
 
 

@@ -73,15 +73,13 @@ def test_the_weights_hold_the_calibration(finished, cli, monkeypatch):
     )
 
 
-def test_its_card_warns_of_the_model_that_is_handed_over(study, seeded, encoder, cli, tmp_path):
-    run_study(
-        study(encoders=[seeded(encoder)], chains=[[]], search={"trials": 1, "learning_rate": [1e-7]}), tmp_path / "out"
-    )
+def test_its_card_warns_of_the_model_that_is_handed_over(study, cli, tmp_path):
+    run_study(study(chains=[[]], search={"trials": 1, "learning_rate": [1e-7]}), tmp_path / "out")
     cli("export", tmp_path / "out", "--single", "--out", tmp_path / "one", "--no-log")
     assert "the single model predicts one label" in (tmp_path / "one/README.md").read_text()
 
 
-def test_an_untouched_model_gets_a_two_way_head_and_says_what_that_changed(
+def test_a_zero_shot_model_gets_a_two_way_head_and_says_what_that_changed(
     study, nli_encoder, cli, tmp_path, monkeypatch
 ):
     merged = dict.fromkeys(("neutral", "contradiction"), "not_entailment")
@@ -96,4 +94,4 @@ def test_an_untouched_model_gets_a_two_way_head_and_says_what_that_changed(
     assert f"changes {changed} of 40 predictions" in printed
     (tmp_path / "train.jsonl").unlink()
     status, _, said = cli("export", out, "--single", "--out", tmp_path / "two", "--no-log")
-    assert (status, "takes the training pairs" in said, (tmp_path / "two").exists()) == (2, True, False)
+    assert (status, "needs the training pairs" in said, (tmp_path / "two").exists()) == (2, True, False)

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
+import yaml
 from kit import files_in, rewrite, small_study, summary_of, warnings_of
 
 from nlichain import InputError, RunError, run_study
@@ -12,13 +14,13 @@ from nlichain.search.tuning.schedule import Schedule
 pytestmark = pytest.mark.usefixtures("here")
 
 
-def test_a_setting_that_a_folder_lacks_is_compared_with_its_old_value(finished, encoder, here):
-    manifest = json.loads((finished / "out/study.json").read_text())
-    del manifest["identity"]["training.patience"]
-    (finished / "out/study.json").write_text(json.dumps(manifest))
-    with pytest.raises(InputError, match=r"training\.patience changed"):
-        run_study(small_study(finished, encoder, training={"patience": 2}), finished / "out")
-    run_study(small_study(finished, encoder), finished / "out")
+def test_a_setting_that_an_older_folder_did_not_record_is_compared_with_its_old_value(tmp_path, monkeypatch, here):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[2] / "fixtures/format-1", tmp_path / "old"))
+    assert "training.weight_decay" not in json.loads(Path("out/study.json").read_text())["identity"]
+    changed = yaml.safe_load(Path("study.yaml").read_text())
+    changed["training"]["weight_decay"] = 0.1
+    with pytest.raises(InputError, match=r"training\.weight_decay changed"):
+        run_study(changed, "out")
     assert here == []
 
 
@@ -95,7 +97,7 @@ def test_an_encoder_that_always_fails_is_dropped_with_the_reason_and_may_be_mend
     file = study(encoders=["bad", str(encoder)], chains=[[]], search=search, training={"max_epochs": 1})
     found = run_study(file, tmp_path / "out")
     assert (len(found["trials"]), sum(trial["encoder"] == "bad" for trial in found["trials"])) == (24, 3)
-    why = "bad was dropped from the search, because all 3 of its trials failed: diverged in epoch 1"
+    why = "bad was dropped from the search, because all 3 of its trials failed: training diverged in epoch 1"
     assert why in (tmp_path / "out/report.html").read_text()
     assert why in summary_of(tmp_path / "out")["warnings"][0]
     shutil.copy(encoder / "model.safetensors", bad)

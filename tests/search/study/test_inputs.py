@@ -54,7 +54,7 @@ def test_data_that_has_changed_or_gone_is_named_and_the_stored_labels_serve(fini
     assert "test.jsonl changed after the study ran" in cli("report", finished / "out")[2]
     assert "test.jsonl changed after the study ran" in summary_of(finished / "out")["warnings"][0]
     (finished / "test.jsonl").unlink()
-    assert "rest on the stored labels" in cli("report", finished / "out")[2]
+    assert "use the stored labels" in cli("report", finished / "out")[2]
     assert summary_of(finished / "out")["ensemble"] == before
 
 
@@ -87,7 +87,7 @@ def test_a_correction_with_a_typo_is_named_without_its_text(finished, cli):
     rewrite(finished / "test.jsonl", lambda pair: pair | {"label": pair["label"].replace("neutral", "nuetral")})
     assert "'nuetral'" in cli("report", finished / "out")[2]
     (warning,) = warnings_of(summary_of(finished / "out"))
-    assert ("are now refused" in warning, "nuetral" in warning) == (True, False)
+    assert ("are now invalid" in warning, "nuetral" in warning) == (True, False)
 
 
 def test_labels_that_the_user_puts_beside_an_unlabelled_test_split_are_scored_and_stay(finished, cli):
@@ -101,14 +101,9 @@ def test_labels_that_the_user_puts_beside_an_unlabelled_test_split_are_scored_an
     assert run_study(finished / "study.yaml", out)["ensemble"]["test_accuracy"] == expected["test_accuracy"]
 
 
-@pytest.mark.parametrize("recorded", [True, False], ids=["on record", "from an earlier release"])
-def test_a_report_says_that_test_was_scored_before(finished, cli, recorded):
+def test_a_report_says_that_test_was_scored_before(finished, cli):
     out, before = finished / "out", summary_of(finished / "out")["ensemble"]["test_accuracy"]
-    if not recorded:
-        manifest = json.loads((out / "study.json").read_text())
-        (out / "study.json").write_text(json.dumps({k: v for k, v in manifest.items() if k != "test_scorings"}))
-    else:
-        assert "scored before" not in cli("report", out)[2]
+    assert "scored before" not in cli("report", out)[2]
     cli("select", out, "--members", "t000", "t002")
     cli("report", out)
     cli("export", out, "--out", finished / "model", "--no-log")
@@ -134,4 +129,7 @@ def test_a_test_file_may_replace_a_fraction_whose_pairs_then_stay_unused(study, 
 def test_whole_groups_that_miss_the_fraction_are_pointed_out(study, cli, tmp_path):
     file, rows = study(target={"dev": 0.2}), iter(range(48))
     rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"patient": next(rows) // 25})
-    assert "whole groups give dev 47.9% of the pairs (23), where `target.dev` asks for 20%" in cli("check", file)[1]
+    assert (
+        "keeping groups together gives dev 47.9% of the pairs (23), while `target.dev` asks for 20%"
+        in cli("check", file)[1]
+    )

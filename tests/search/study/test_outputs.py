@@ -17,7 +17,7 @@ def test_select_refuses_to_replace_a_users_file(finished, cli, name):
     before = files_in(finished)
     for source in ("out", "out/predictions"):
         status, _, said = cli("select", finished / source, "--out", finished / "mine", "--no-cv")
-        assert (status, f"mine/{name}: would be replaced" in said) == (2, True)
+        assert (status, f"mine/{name} would be replaced" in said) == (2, True)
     assert files_in(finished) == before
 
 
@@ -43,7 +43,7 @@ def test_a_users_files_in_a_study_folder_stay(finished, encoder, cli):
     rewrite(finished / "test.jsonl", lambda pair: pair | {"premise": pair["premise"] + " Again."})
     run_study(small_study(finished, encoder), out)
     curve = small_study(finished, encoder, chains=[[], ["first"]], curve={"sizes": [10], "seeds": 1, "min_steps": 1})
-    assert "tables/curve.csv is not written" in cli("curve", curve, "--out", out)[2]
+    assert "tables/curve.csv was not written" in cli("curve", curve, "--out", out)[2]
     assert [(out / name).read_text() for name in ("tables/curve.csv", "predictions/test/notes.txt")] == ["mine"] * 2
 
 
