@@ -164,7 +164,7 @@ def test_a_stored_study_with_folds_and_its_exports_open_whole(cli, here, tmp_pat
         stored["ensemble"]["members"],
         [],
     )
-    assert json.loads((folder / "out/study.json").read_text())["format"] == 2
+    assert json.loads((folder / "out/study.json").read_text())["format"] == 5
     assert cli("export", folder / "out", "--single", "--out", folder / "again", "--no-log")[0] == 0
     printed = {
         model: cli("predict", folder / model, folder / "test.jsonl", "--out", tmp_path / f"{model}.csv")[1]
