@@ -89,7 +89,7 @@ def score_interval(metric: Metric, counts: np.ndarray) -> tuple[float, float]:
     t = t_quantile(len(counts) - 1)
     if metric == "accuracy":
         # This is Wilson's interval, for the number of independent pairs that would give the jackknife's variance.
-        n_pairs = len(counts)
+        n_pairs: float = len(counts)
         if jackknife.variance > 1e-15:
             n_pairs = min(actual.sum(), value * (1 - value) / jackknife.variance)
         low, high = _wilson(np.array(value), n_pairs, t)

@@ -1,4 +1,4 @@
-"""Selection from start to end: choose on dev, estimate honestly, and only then look at test."""
+"""Selects an ensemble on the dev split, cross-validates that selection, and then scores it on the test split."""
 
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -10,40 +10,72 @@ import numpy as np
 
 from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder
 from nlichain.ensembling.evaluation.predictions import Pool
-from nlichain.ensembling.evaluation.significance import METRICS, Comparison, Finding, Scored, compare, verdict
-from nlichain.ensembling.selection import cautions, greedy
+from nlichain.ensembling.evaluation.scores import Scored
+from nlichain.ensembling.evaluation.significance import METRICS, Comparison, Finding, compare, verdict
+from nlichain.ensembling.selection import cautions
 from nlichain.ensembling.selection.calibration import fit_temperature
 from nlichain.ensembling.selection.cross_validation import held_out_predictions
+from nlichain.ensembling.selection.greedy import Greedy, GreedyPath, winner
 from nlichain.ensembling.selection.operators import OPERATORS, Ensemble, Operator, log_probabilities
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.common.metrics import Metric, score
+from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.common.split_names import DEV, TEST
 
-FRONTIER = (1, 2, 3, 5, 10)  # the limits on members that the plot of accuracy against cost shows
+CV = "cv"  # stands in place of a split's name for the cross-validated selection on dev
+FRONTIER = (1, 2, 3, 5, 10)  # the limits on members for which the report shows score against cost
 
 
 @dataclass(frozen=True)
 class Options:
+    """The settings of a selection, which are the flags of `nlichain select`.
+
+    Attributes:
+        metric: The score to maximise.
+        cv: Whether to cross-validate the selection.
+        max_members: The largest number of distinct members, or None for no limit.
+        members: The ids of a fixed ensemble to score instead of selecting one. A repeated id gets more weight.
+        operator: A fixed operator, or None to select one.
+    """
+
     metric: Metric = "accuracy"
     cv: bool = True
     max_members: int | None = None
-    members: tuple[str, ...] = ()  # a fixed ensemble; a repeated name counts as often
+    members: tuple[str, ...] = ()
     operator: Operator | None = None
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]:
+        """The metrics to report: accuracy, followed by the metric that is maximised if that is another one."""
+        return ("accuracy",) if self.metric == "accuracy" else ("accuracy", self.metric)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """What dev alone decides."""
+    """The decisions of a selection, all of which depend only on the dev split.
+
+    Attributes:
+        single: The id of the best single model.
+        ensemble: The selected ensemble.
+        temperature: The temperature that calibrates the ensemble's confidences.
+        paths: The rounds of greedy selection under each operator.
+        pool: The ids of all the models that could be selected.
+    """
 
     single: str
     ensemble: Ensemble
     temperature: float
-    paths: tuple[greedy.GreedyPath, ...]
-    pool: tuple[str, ...]  # the models that it chose from
+    paths: tuple[GreedyPath, ...]
+    pool: tuple[str, ...]
+
+    def compare_on(self, pool: Pool) -> Comparison:
+        """Return the comparison of the best single model, as the first, with the ensemble on a pool's pairs."""
+        return compare(pool, pool.probabilities[self.single].argmax(1), self.ensemble.predict(pool.probabilities))
 
 
 @dataclass(frozen=True)
 class FrontierPoint:
+    """The best ensemble with at most `limit` members, with its dev score and its cross-validated score."""
+
     limit: int | None
     ensemble: Ensemble
     dev: float
@@ -52,76 +84,93 @@ class FrontierPoint:
 
 @dataclass(frozen=True)
 class Selection:
+    """A selected ensemble with its scores.
+
+    Attributes:
+        options: The settings with which it was selected.
+        choice: The selected models.
+        dev: The dev split, with every selectable model's probabilities.
+        test: The same for the test split, or None if the ensemble was not scored on it.
+        comparisons: The best single model against the ensemble, under `dev`, and if available under `cv` and `test`.
+        frontier: The best ensembles under several limits on the number of members.
+        warnings: The reasons to distrust the scores or the confidences.
+    """
+
     options: Options
     choice: Choice
     dev: Pool
     test: Pool | None
-    comparisons: dict[
-        str, Comparison
-    ]  # the best single model and the ensemble, on `dev`, and where possible `cv` and `test`
+    comparisons: dict[str, Comparison]
     frontier: tuple[FrontierPoint, ...]
     warnings: tuple[str, ...]
 
     @property
     def basis(self) -> str | None:
-        """What the verdict rests on. Never dev, which selection maximised."""
-        return next((split for split in ("test", "cv") if split in self.comparisons), None)
+        """The comparison that decides the verdict: `test`, otherwise `cv`, and None if there is neither."""
+        return next((split for split in (TEST, CV) if split in self.comparisons), None)
 
     @property
     def verdict(self) -> tuple[Finding, str]:
+        """Whether the ensemble is significantly better than the best single model, as a finding and as a sentence."""
         if self.choice.ensemble.members.keys() == {self.choice.single}:
-            return "none", "There is no evidence of a gain from an ensemble: the best single model was selected alone."
+            return "none", "There is no evidence of a gain from an ensemble: only the best single model was selected."
         if self.basis is None:
-            return "unknown", "No verdict: it takes test labels, or a cross-validated selection."
-        where = "on the test split" if self.basis == "test" else "in cross-validation on dev"
+            return "unknown", "The ensemble's gain was not tested, because that needs test labels or cross-validation."
+        where = "on the test split" if self.basis == TEST else "in cross-validation on dev"
         gain = self.comparisons[self.basis].gain(self.options.metric)
         return gain.finding, verdict(gain, self.options.metric, where, "the best single model", "the ensemble")
 
     def confidences(self, pool: Pool) -> np.ndarray:
-        """The ensemble's calibrated probabilities."""
+        """Return the ensemble's calibrated probabilities on a pool's pairs, as an array [pairs, labels]."""
         ensemble = self.choice.ensemble
-        return np.exp(
-            log_probabilities(ensemble.operator, ensemble.scores(pool.probabilities), self.choice.temperature)
-        )
+        scores = ensemble.scores(pool.probabilities)
+        return np.exp(log_probabilities(ensemble.operator, scores, self.choice.temperature))
 
     def summary(self) -> dict[str, Any]:
-        """The selection's part of summary.json."""
-        metrics = METRICS if self.options.metric != "accuracy" else METRICS[:1]
-        singles, ensembles = (
-            {k: getattr(c, side) for k, c in self.comparisons.items()} for side in ("first", "second")
-        )
-
-        def figures(scored: dict[str, Scored]) -> dict[str, Any]:
-            found: dict[str, Any] = {}
-            for metric, split in product(metrics, ("dev", "cv", "test")):
-                estimate = scored[split].estimate(metric) if split in scored else None
-                found[f"{split}_{metric}"] = estimate and estimate.value
-                found[f"{split}_{metric}_interval"] = estimate and estimate.interval and list(estimate.interval)
-            return found
-
-        ensemble, (finding, sentence) = self.choice.ensemble, self.verdict
-        judged: dict[str, Any] = {"finding": finding, "sentence": sentence, "basis": self.basis}
-        if self.basis is not None:
-            comparison = self.comparisons[self.basis]
-            gain, (losses, wins) = comparison.gain(self.options.metric), comparison.discordant
-            judged |= {"gain": gain.value, "gain_interval": gain.interval and list(gain.interval), "p": gain.p}
-            judged |= {"only_ensemble_right": wins, "only_single_right": losses, "mcnemar_p": comparison.mcnemar_p}
+        """Return the keys of summary.json that describe the selection."""
+        single = {split: comparison.first for split, comparison in self.comparisons.items()}
+        ensemble = {split: comparison.second for split, comparison in self.comparisons.items()}
         return {
             "metric": self.options.metric,
-            "best_single": {"id": self.choice.single, **figures(singles)},
+            "best_single": {"id": self.choice.single, **self._scores_summary(single)},
             "ensemble": {
-                "operator": ensemble.operator,
-                "members": ensemble.members,
-                **figures(ensembles),
+                "operator": self.choice.ensemble.operator,
+                "members": self.choice.ensemble.members,
+                **self._scores_summary(ensemble),
                 "temperature": self.choice.temperature,
             },
             "majority_baseline": {
-                f"{split}_{metric}": ensembles[split].majority(metric) if split in ensembles else None
-                for metric, split in product(metrics, ("dev", "test"))
+                f"{split}_{metric}": ensemble[split].majority(metric) if split in ensemble else None
+                for metric, split in product(self.options.metrics, (DEV, TEST))
             },
-            "per_class": {split: scored.per_class() for split, scored in ensembles.items()},
-            "verdict": judged,
+            "per_class": {split: scored.per_class() for split, scored in ensemble.items()},
+            "verdict": self._verdict_summary(),
             "warnings": list(self.warnings),
+        }
+
+    def _scores_summary(self, by_split: dict[str, Scored]) -> dict[str, Any]:
+        summary: dict[str, Any] = {}
+        for metric, split in product(self.options.metrics, (DEV, CV, TEST)):
+            estimate = by_split[split].estimate(metric) if split in by_split else None
+            summary[f"{split}_{metric}"] = estimate.value if estimate else None
+            summary[f"{split}_{metric}_interval"] = list(estimate.interval) if estimate and estimate.interval else None
+        return summary
+
+    def _verdict_summary(self) -> dict[str, Any]:
+        finding, sentence = self.verdict
+        summary: dict[str, Any] = {"finding": finding, "sentence": sentence, "basis": self.basis}
+        if self.basis is None:
+            return summary
+        comparison = self.comparisons[self.basis]
+        gain = comparison.gain(self.options.metric)
+        only_single_right, only_ensemble_right = comparison.discordant
+        return summary | {
+            "gain": gain.value,
+            "gain_interval": list(gain.interval) if gain.interval else None,
+            "p": gain.p,
+            "only_ensemble_right": only_ensemble_right,
+            "only_single_right": only_single_right,
+            "mcnemar_p": comparison.mcnemar_p,
         }
 
 
@@ -132,69 +181,77 @@ def select(candidates: CandidateSet, options: Options) -> Selection:
 
 
 def select_from(folder: Path, options: Options) -> Selection:
-    """Select among the models of a predictions folder."""
+    """Select an ensemble from the models of a predictions folder, and score it."""
     return select(read_predictions_folder(folder), options)
 
 
 def select_on(dev: Pool, options: Options) -> Selection:
+    """Select, calibrate and cross-validate an ensemble on the dev split. The result has no test scores yet.
+
+    Raises:
+        InputError: If the pool has no models, or the options are invalid.
+    """
     _check(dev, options)
     operators = (options.operator,) if options.operator else OPERATORS
-    rule = greedy.Greedy(dev.probabilities, dev.gold, options.metric)
+    greedy = Greedy(dev.probabilities, dev.gold, options.metric)
 
     def dev_score(ensemble: Ensemble) -> float:
-        return score(options.metric, dev.gold, ensemble.predict(dev.probabilities))
+        return Scored(dev, ensemble.predict(dev.probabilities)).score(options.metric)
 
-    paths = rule.paths(operators, options.max_members)
+    paths = greedy.paths(operators, options.max_members)
     if options.members:
         ensemble = max((Ensemble(operator, options.members) for operator in operators), key=dev_score)
     else:
-        ensemble = greedy.winner(paths)
-    single = paths[0].picks[0]
+        ensemble = winner(paths)
     temperature = fit_temperature(ensemble.operator, ensemble.scores(dev.probabilities), dev.gold)
-    comparisons = {"dev": compare(dev, dev.probabilities[single].argmax(1), ensemble.predict(dev.probabilities))}
+    choice = Choice(paths[0].picks[0], ensemble, temperature, tuple(paths), tuple(dev.probabilities))
+    comparisons = {DEV: choice.compare_on(dev)}
+    on_dev = comparisons[DEV].second
+    warnings = [*dev.warnings, *cautions.about_split(DEV, on_dev, options.metric), *cautions.about_size(on_dev)]
 
-    free = len(greedy.winner(rule.paths(operators)).members)
-    limits = [*sorted({1, options.max_members or 1, *(limit for limit in FRONTIER if limit < free)}), None]
-    chosen, held_out = comparisons["dev"].second, {}
-    warnings = [*dev.warnings, *cautions.about_split("dev", chosen, options.metric), *cautions.about_size(chosen)]
-    # Members that the user fixed may have been chosen on dev, and no fold can undo that.
+    n_unlimited = len(winner(greedy.paths(operators)).members)
+    limits = [*sorted({1, options.max_members or 1, *(limit for limit in FRONTIER if limit < n_unlimited)}), None]
+    held_out = {}
+    # The user may have chosen fixed members by their dev scores, and cross-validation cannot correct for that.
     if options.cv and not options.members:
         if dev.groups.max() > 0:
             held_out = held_out_predictions(dev, options.metric, operators, limits)
-            comparisons["cv"] = compare(dev, held_out[1], held_out[options.max_members])
+            comparisons[CV] = compare(dev, held_out[1], held_out[options.max_members])
         else:
-            warnings.append("all dev pairs are in one group, so the selection cannot be cross-validated")
+            warnings.append("The selection cannot be cross-validated, because all dev pairs are in one group.")
     frontier = []
     for limit in limits:
-        best, predictions = greedy.winner(rule.paths(operators, limit)), held_out.get(limit)
-        cv = (
-            None
-            if predictions is None
-            else score(options.metric, dev.gold[None].repeat(len(predictions), 0).ravel(), predictions.ravel())
-        )
-        frontier.append(FrontierPoint(limit, best, dev_score(best), cv))
-    choice = Choice(single, ensemble, temperature, tuple(paths), tuple(dev.probabilities))
+        best = winner(greedy.paths(operators, limit))
+        cv_score = Scored(dev, held_out[limit]).score(options.metric) if held_out else None
+        frontier.append(FrontierPoint(limit, best, dev_score(best), cv_score))
     return Selection(options, choice, dev, None, comparisons, tuple(frontier), tuple(warnings))
 
 
 def scored_on(selection: Selection, test: Pool) -> Selection:
-    choice, warnings = selection.choice, (*selection.warnings, *test.warnings)
-    if lacking := sorted({choice.single, *choice.ensemble.members} - test.probabilities.keys()):
-        return replace(selection, warnings=(*warnings, f"no test score: no test predictions from {', '.join(lacking)}"))
-    comparison = compare(test, test.probabilities[choice.single].argmax(1), choice.ensemble.predict(test.probabilities))
-    warnings += tuple(cautions.about_split("test", comparison.second, selection.options.metric))
-    return replace(selection, test=test, comparisons=selection.comparisons | {"test": comparison}, warnings=warnings)
+    """Return the selection with its test scores, or with a warning if a selected model has no test predictions."""
+    choice = selection.choice
+    warnings = (*selection.warnings, *test.warnings)
+    if missing := sorted({choice.single, *choice.ensemble.members} - test.probabilities.keys()):
+        warning = f"There is no test score, because there are no test predictions from {', '.join(missing)}."
+        return replace(selection, warnings=(*warnings, warning))
+    comparison = choice.compare_on(test)
+    warnings += tuple(cautions.about_split(TEST, comparison.second, selection.options.metric))
+    return replace(selection, test=test, comparisons=selection.comparisons | {TEST: comparison}, warnings=warnings)
 
 
 def _check(dev: Pool, options: Options) -> None:
     if not dev.probabilities:
-        raise InputError(f"No model is left to select from: {'; '.join(dev.warnings)}. Add one with finite values.")
+        raise InputError(
+            f"No model is left to select from. {' '.join(dev.warnings)} Add a model whose probabilities are finite."
+        )
     if options.metric not in METRICS or options.operator not in (None, *OPERATORS):
-        raise InputError(f"The metric is one of {', '.join(METRICS)}, and the operator one of {', '.join(OPERATORS)}.")
+        raise InputError(
+            f"The metric must be one of {', '.join(METRICS)}, and the operator must be one of {', '.join(OPERATORS)}."
+        )
     if options.max_members is not None and options.max_members < 1:
         raise InputError("--max-members must be at least 1.")
     if options.members and options.max_members:
-        raise InputError("--members fixes the ensemble, so --max-members has nothing to limit. Give one of them.")
+        raise InputError("--members fixes the ensemble, so it cannot be combined with --max-members. Give one of them.")
     for name in options.members:
         if name not in dev.probabilities:
             nearest = get_close_matches(name, dev.probabilities, 1, 0)[0]

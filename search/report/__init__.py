@@ -1,1 +1,1 @@
-"""The conclusions: summary.json, one self-contained page with its tables as CSV and LaTeX, and the model card."""
+"""Presents a study's results: summary.json, an HTML report with its tables and plots, and an export's model card."""

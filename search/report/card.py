@@ -1,123 +1,75 @@
-"""An export's model card."""
+"""Writes the model card of an export, in Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from nlichain.ensembling.candidates.candidate import Candidate, FineTuning
-from nlichain.ensembling.candidates.kinds import KINDS
-from nlichain.ensembling.evaluation.significance import Comparison, Scored, points
-from nlichain.ensembling.selection.selector import Selection
+from nlichain.ensembling.candidates.candidate import Candidate
+from nlichain.ensembling.evaluation.scores import Scored
+from nlichain.ensembling.evaluation.significance import Comparison, points
+from nlichain.ensembling.selection.selector import CV, Selection
 from nlichain.ensembling.serving.export import EnsembleConfig, Member
 from nlichain.search.config.schema import chain_name
+from nlichain.search.report.models import describe_training, params_of
 from nlichain.search.report.params import ParamColumns
-from nlichain.search.report.table import Ranged, heading, shown
+from nlichain.search.report.table import WithInterval, format_cell, format_heading
 from nlichain.search.study.records import Manifest
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
+from nlichain.trainables.common.split_names import DEV, TEST
 
 
 @dataclass(frozen=True)
 class Single:
-    """What is known of a single export."""
+    """The facts that the model card and the terminal give about an export of one model.
+
+    Attributes:
+        trial: The id of the exported model.
+        folds: The number of fold models whose weights were averaged, or 1.
+        temperature: The calibration temperature that was folded into its output layer.
+        metric: The metric of `on_test`.
+        on_test: The ensemble, as the first, against this model on the test split. None if that was not measured.
+        unmeasured: The reason why `on_test` is None.
+        differs: If a new head was fitted, the number of predictions that this changed, and the number checked.
+    """
 
     trial: str
     folds: int
-    temperature: float  # which its weights hold
+    temperature: float
     metric: Metric
-    on_test: Comparison | None  # the ensemble, and it
-    unmeasured: str  # why, if that is None
-    differs: tuple[int, int] | None  # where its head was fitted: the labels that this changed, of so many
+    on_test: Comparison | None
+    unmeasured: str
+    differs: tuple[int, int] | None
 
     @property
     def title(self) -> str:
+        """The model's name in a sentence."""
         return f"the soup of {self.trial}'s {self.folds} fold models" if self.folds > 1 else self.trial
 
     def sentences(self) -> list[str]:
-        said = [f"What it loses against the ensemble is unmeasured: {self.unmeasured}."]
-        if (found := self.on_test) is not None:
-            gain, scores = (
-                found.gain(self.metric),
-                [each.estimate(self.metric).value for each in (found.second, found.first)],
-            )
-            change = f"it {'loses' if gain.value < 0 else 'gains'} {points(abs(gain.value), self.metric)}"
-            evidence = f" ({gain.evidence(True)})" * bool(gain.evidence())
-            said = [
-                f"Its test {METRIC_NAMES[self.metric]} is {scores[0]:.3f}, the ensemble's {scores[1]:.3f}, and the "
-                f"majority baseline's {found.first.majority(self.metric):.3f}: against the ensemble "
-                f"{change + evidence if gain.value else 'it loses nothing'}."
-            ]
+        """Return sentences that compare this model with the ensemble, and say whether a new head was fitted."""
+        sentences = [self._against_ensemble()]
         if self.differs:
-            said.append(
-                "Its head was fitted to merge the checkpoint's labels, which changes {:,} of {:,} predictions.".format(
-                    *self.differs
-                )
+            n_changed, n_checked = self.differs
+            sentences.append(
+                "A new head was fitted to merge the checkpoint's labels, which changes "
+                f"{n_changed:,} of {n_checked:,} predictions."
             )
-        return said
+        return sentences
 
-
-def _code(text: str) -> str:
-    """A user's name as Markdown code, in which it stays text."""
-    return "`" + " ".join(text.replace("`", "'").replace("|", "/").split()) + "`"
-
-
-def _member_row(model: Candidate, config: EnsembleConfig, columns: ParamColumns) -> str:
-    fine_tuning = model.fine_tuning
-    chain = _code(chain_name(fine_tuning.chain)) if fine_tuning else f"none: it is {KINDS[model.kind].title}"
-    params = map(shown, columns.cells(fine_tuning or FineTuning((), {})))
-    marks = "stripped" if config.members[model.id].preprocessing.strip_deid else "kept"
-    return (
-        f"| {' | '.join([model.id, str(config.picks.count(model.id)), _code(model.source), chain, *params, marks])} |"
-    )
-
-
-def _as_ensemble(config: EnsembleConfig) -> list[str]:
-    return [
-        "Each folder of weights in `members/` is also an ordinary Transformers checkpoint, without the cleaning, the "
-        "length limit or the calibration: `nlichain export --single` writes one that has the last two. An untouched "
-        "member has its own labels." + " A member is the mean of its folds' probabilities." * _has_folds(config),
-    ]
-
-
-def _has_folds(config: EnsembleConfig) -> bool:
-    return any(len(member.checkpoints) > 1 for member in config.members.values())
-
-
-def _as_checkpoint(member: Member) -> list[str]:
-    marks = ", with de-identification marks such as `[** **]` and `___` removed" * member.preprocessing.strip_deid
-    return [
-        f"Or with Transformers alone. **The caller must do the cleaning:** training saw trimmed text in Unicode "
-        f"NFC{marks}. A pipeline applies the limit of {member.preprocessing.max_length} tokens only with "
-        "`truncation=True`.",
-        "",
-        "```python",
-        *member.preprocessing.as_code(),
-        *("", "", "from transformers import pipeline", ""),
-        'classify = pipeline("text-classification", ".", truncation=True)',
-        'print(classify({"text": clean("No fever."), "text_pair": clean("The patient is febrile.")}))',
-        "```",
-        "",
-        '`CrossEncoder(".").predict(pairs, apply_softmax=True)` from Sentence Transformers takes cleaned pairs too, '
-        "and gives probabilities in the order of the labels above.",
-    ]
-
-
-def _figures(scored: Selection, folds: int | None, single: Single | None) -> list[str]:
-    splits = {split: scored.comparisons.get(split) for split in ("dev", "cv", "test")}
-    systems: dict[str, list[Scored | None]] = {
-        "Ensemble": [found.second if found else None for found in splits.values()],
-        "Best single model": [found.first if found else None for found in splits.values()],
-    }
-    if single:
-        systems = {"**This model**": [None, None, single.on_test.second if single.on_test else None], **systems}
-    dev = "Out of fold" if folds else "Dev"
-    lines = [f"| With 95% intervals | {dev} (flattered by selection) | Cross-validated | Test |", "|---|---|---|---|"]
-    for metric in dict.fromkeys((scored.options.metric, "accuracy")):
-        rows = {
-            name: [shown(Ranged.of(each.estimate(metric)) if each else None) for each in own]
-            for name, own in systems.items()
-        }
-        rows["Majority baseline"] = [shown(each.majority(metric) if each else None) for each in systems["Ensemble"]]
-        lines += [f"| {name}, {METRIC_NAMES[metric]} | {' | '.join(cells)} |" for name, cells in rows.items()]
-    return ["", "## Figures", "", *lines, "", *(single.sentences() if single else [scored.verdict[1]])]
+    def _against_ensemble(self) -> str:
+        if self.on_test is None:
+            return f"This model was not compared with the ensemble: {self.unmeasured}."
+        ensemble, model = self.on_test.first, self.on_test.second
+        scores = (
+            f"Its test {METRIC_NAMES[self.metric]} is {model.score(self.metric):.3f}, the ensemble's is "
+            f"{ensemble.score(self.metric):.3f}, and the majority baseline's is {model.majority(self.metric):.3f}."
+        )
+        gain = self.on_test.gain(self.metric)
+        if not gain.value:
+            return f"{scores} Compared with the ensemble, it loses nothing."
+        change = f"{'loses' if gain.value < 0 else 'gains'} {points(abs(gain.value), self.metric)}"
+        if evidence := gain.evidence(absolute=True):
+            change += f" ({evidence})"
+        return f"{scores} Compared with the ensemble, it {change}."
 
 
 def model_card(
@@ -128,50 +80,139 @@ def model_card(
     warnings: Sequence[str],
     single: Single | None = None,
 ) -> str:
-    """`scored` is the study's selection with its figures, where those can be had."""
-    columns = ParamColumns(model.fine_tuning for model in members if model.fine_tuning)
-    header = ["Member", "Weight", "Encoder", "Chain before the target", *map(heading, columns.header)]
-    encoders = [encoder for name, encoder in manifest.encoders.items() if name in {model.source for model in members}]
-    what = (
-        f"a sentence-pair classifier, {single.title}"
-        if single
-        else f"the {config.operator} of {len(members)} sentence-pair classifiers"
-    )
-    basis = "the out-of-fold probabilities of single folds' models" if manifest.folds else "dev"
-    lines = [
-        f"# {_code(manifest.name)}: {what}",
-        "",
-        "> **Weights can memorise their training text.** If this was trained on patient text, treat it as patient "
-        "data: share it only as the data's own agreement allows. It is a research model, not a medical device.",
-        "",
-        f"Made with nlichain. Labels: {', '.join(map(_code, config.labels))}. Confidences are calibrated on {basis}, "
-        f"with temperature {(single or config).temperature:.3g}{', which the weights hold' * bool(single)}. "
-        "In this folder:",
-        "",
+    """Return the text of an export's README.md.
+
+    Args:
+        manifest: The study's manifest.
+        members: The exported models.
+        config: The export's configuration.
+        scored: The study's selection with its scores, or None if the scores could not be computed.
+        warnings: The warnings to list.
+        single: The facts about the one model, if the export was made with --single.
+    """
+    if single:
+        title = f"a sentence-pair classifier, {single.title}"
+        temperature = f"a temperature of {single.temperature:.3g}, which is folded into the weights"
+        usage = _checkpoint_usage(config.members[single.trial])
+    else:
+        title = f"the {config.operator} of {len(members)} sentence-pair classifiers"
+        temperature = f"a temperature of {config.temperature:.3g}"
+        usage = _ensemble_usage(config)
+    calibration_data = "the fold models' out-of-fold probabilities" if manifest.folds else "the dev split"
+    paragraphs = [
+        f"# {_code(manifest.name)}: {title}",
+        "> **Weights can memorise their training text.** If this model was trained on patient text, treat it as "
+        "patient data, and share it only as the data use agreement allows. It is a research model, not a medical "
+        "device.",
+        f"This model was made with nlichain. Its labels are {', '.join(map(_code, config.labels))}. Its confidences "
+        f"are calibrated on {calibration_data}, with {temperature}. To predict, run this in the model's folder:",
         "    nlichain predict . pairs.csv --out predictions.csv",
-        "",
-        *(_as_checkpoint(config.members[single.trial]) if single else _as_ensemble(config)),
-        "",
+        *usage,
         "## Training" if single else "## Members",
-        "",
-        f"| {' | '.join(header)} | De-identification marks |",
-        "|---" * (len(header) + 1) + "|",
-        *(_member_row(model, config, columns) for model in members),
-        *(_figures(scored, manifest.folds, single) if scored else ()),
+        _members_table(members, config),
     ]
+    if scored:
+        conclusion = " ".join(single.sentences()) if single else scored.verdict[1]
+        paragraphs += ["## Scores", _scores_table(scored, manifest.folds, single), conclusion]
     if warnings:
-        lines += ["", "## Warnings", "", *(f"- {_code(warning)}" for warning in warnings)]
-    lines += [
-        "",
+        paragraphs += ["## Warnings", "\n".join(f"- {_code(warning)}" for warning in warnings)]
+    paragraphs += [
         "## Licences to check",
-        "",
-        "These weights derive from each of the following, whose terms may bind them.",
-        "",
+        "These weights are derived from each of the following, so their terms may apply.",
+        _licences(manifest, members),
     ]
-    for encoder in encoders:
-        revision = f" at {encoder.commit}" if encoder.commit else ""
-        stated = f"its card states {encoder.licence}" if encoder.licence else "it states no licence"
-        lines.append(f"- The encoder {_code(encoder.name)}{revision}: {stated}.")
-    chained = (name for model in members if model.fine_tuning for name in model.fine_tuning.chain)
-    lines += [f"- The intermediate set {_code(name)}." for name in dict.fromkeys(chained)]
-    return "\n".join([*lines, "- The target set, and any data use agreement that it came with.", ""])
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _code(text: str) -> str:
+    """Return text from the user as inline code, so that Markdown does not interpret it."""
+    return "`" + " ".join(text.replace("`", "'").replace("|", "/").split()) + "`"
+
+
+def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def _ensemble_usage(config: EnsembleConfig) -> list[str]:
+    text = (
+        "A fine-tuned or zero-shot member's folder in `members/` is also an ordinary Transformers checkpoint. Loaded "
+        "that way, it has no text cleaning, length limit or calibration, and a zero-shot member keeps its original "
+        "labels. `nlichain export --single` writes a checkpoint that includes the length limit and the calibration."
+    )
+    if any(len(member.checkpoints) > 1 for member in config.members.values()):
+        text += " A member's prediction is the mean of its fold models' probabilities."
+    return [text]
+
+
+def _checkpoint_usage(member: Member) -> list[str]:
+    preprocessing = member.preprocessing
+    marks = ", with de-identification marks such as `[** **]` and `___` removed" if preprocessing.strip_deid else ""
+    code = [
+        *preprocessing.as_code(),
+        "",
+        "",
+        "from transformers import pipeline",
+        "",
+        'classify = pipeline("text-classification", ".", truncation=True)',
+        'print(classify({"text": clean("No fever."), "text_pair": clean("The patient is febrile.")}))',
+    ]
+    return [
+        "You can also use it with Transformers alone. **You must then clean the text yourself:** the model was trained "
+        f"on trimmed text in Unicode NFC{marks}. A pipeline applies the limit of {preprocessing.max_length} tokens "
+        "only with `truncation=True`.",
+        "\n".join(["```python", *code, "```"]),
+        'With Sentence Transformers, `CrossEncoder(".").predict(pairs, apply_softmax=True)` also needs cleaned pairs. '
+        "It returns probabilities in the order of the labels above.",
+    ]
+
+
+def _members_table(members: Sequence[Candidate], config: EnsembleConfig) -> str:
+    columns = ParamColumns(map(params_of, members))
+    header = ["Member", "Weight", "Encoder", "Chain or kind", *map(format_heading, columns.header)]
+    rows = [
+        [
+            model.id,
+            str(config.picks.count(model.id)),
+            _code(model.source),
+            _code(chain_name(model.fine_tuning.chain)) if model.fine_tuning else describe_training(model),
+            *map(format_cell, columns.cells(params_of(model))),
+            "stripped" if config.members[model.id].preprocessing.strip_deid else "kept",
+        ]
+        for model in members
+    ]
+    return _markdown_table([*header, "De-identification marks"], rows)
+
+
+def _scores_table(selection: Selection, folds: int | None, single: Single | None) -> str:
+    splits = (DEV, CV, TEST)
+    systems: dict[str, dict[str, Scored]] = {}
+    if single:
+        systems["**This model**"] = {TEST: single.on_test.second} if single.on_test else {}
+    ensemble = {split: comparison.second for split, comparison in selection.comparisons.items()}
+    systems["Ensemble"] = ensemble
+    systems["Best single model"] = {split: comparison.first for split, comparison in selection.comparisons.items()}
+    rows = []
+    for metric in reversed(selection.options.metrics):
+        for name, scored in systems.items():
+            cells = (WithInterval.of(scored[split].estimate(metric)) if split in scored else None for split in splits)
+            rows.append([f"{name}, {METRIC_NAMES[metric]}", *map(format_cell, cells)])
+        majority = (ensemble[split].majority(metric) if split in ensemble else None for split in splits)
+        rows.append([f"Majority baseline, {METRIC_NAMES[metric]}", *map(format_cell, majority)])
+    dev_name = "Out of fold" if folds else "Dev"
+    header = ["With 95% intervals", f"{dev_name} (optimistically biased)", "Cross-validated", "Test"]
+    return _markdown_table(header, rows)
+
+
+def _licences(manifest: Manifest, members: Sequence[Candidate]) -> str:
+    """Return a list of the encoders and data sets from which the members are derived."""
+    lines = []
+    sources = {model.source for model in members}
+    for name, encoder in manifest.encoders.items():
+        if name in sources:
+            revision = f" at {encoder.commit}" if encoder.commit else ""
+            lines.append(
+                f"- The encoder {_code(encoder.name)}{revision}: its card states {encoder.licence or 'no licence'}."
+            )
+    sets = dict.fromkeys(name for model in members if model.fine_tuning for name in model.fine_tuning.chain)
+    lines += [f"- The intermediate set {_code(name)}." for name in sets]
+    return "\n".join([*lines, "- The target set, and any data use agreement that came with it."])

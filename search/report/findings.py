@@ -1,14 +1,18 @@
-"""What a report is made from."""
+"""Collects everything that a report and summary.json are made from."""
 
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from pathlib import Path
 
+from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.candidates.candidate_set import CandidateSet
+from nlichain.ensembling.candidates.kinds import KINDS
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.report.shared_sample import SharedSample
-from nlichain.search.report.table import Worded
+from nlichain.search.report.table import DisplayName
 from nlichain.search.study.data.check import DataCheck
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
@@ -17,11 +21,30 @@ from nlichain.search.study.records import Manifest, PrefixRecord, Trial
 from nlichain.search.study.scorings import with_scoring
 from nlichain.search.tuning.samplers.failures import suspended
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
+from nlichain.trainables.common.split_names import DEV
 
 
 @dataclass(frozen=True)
 class Findings:
-    """A predictions folder has only the first four."""
+    """The results of a study. For a predictions folder, only the first four attributes are set.
+
+    Attributes:
+        name: The name of the study or folder.
+        metric: The metric that the study optimised.
+        candidates: Its models. The report reads every finished model from here.
+        selection: The selected ensemble with its scores, or None if there was no model to select.
+        manifest: The study's stored settings.
+        trials: The search's history, including pruned, failed and unfinished trials.
+        prefixes: The history of the intermediate stages.
+        check: The result of the data check.
+        slices: By split, which pairs are of which built-in kind.
+        corpus: The pairs, or None if the data files could not be read.
+        data_warnings: The warnings about the data, and about earlier uses of the test split.
+        zero_shot_records: The history of zero-shot scoring, which is not part of `trials`.
+        folder: The study's folder, for the commands that the report suggests.
+        new_folder: An unused name next to it, for the same purpose.
+        has_frames: Whether the data was passed from Python, and not as files.
+    """
 
     name: str
     metric: Metric
@@ -34,89 +57,119 @@ class Findings:
     slices: dict[str, Slice] = field(default_factory=dict)
     corpus: Corpus | None = None
     data_warnings: list[str] = field(default_factory=list)
-    untouched: list[Trial] = field(default_factory=list)  # checkpoints as they come, which `trials` leaves out
-    folder: str = ""  # the study's, and a free name beside it
+    zero_shot_records: list[Trial] = field(default_factory=list)
+    folder: str = ""
     new_folder: str = ""
     has_frames: bool = False
 
     @cached_property
     def shared_sample(self) -> SharedSample:
+        """The prompted models and the learning curve, on the pairs that all of them predicted."""
         return SharedSample(self.candidates, self.metric)
 
-    @property
-    def warnings(self) -> list[str]:
-        """What anyone who uses the figures should know. These reach summary.json and the terminal too."""
-        selecting = self.selection.warnings if self.selection else ()
-        leaks = self.check.audit.leaks() if self.check else ()
-        return [*self.data_warnings, *self._only_untouched(), *self._dropped(), *selecting, *leaks]
+    @cached_property
+    def fine_tuned(self) -> list[Candidate]:
+        """The selectable candidates that were fine-tuned, in the order of their ids."""
+        return [model for model in self.candidates.selectable if model.fine_tuning]
 
-    def _only_untouched(self) -> list[str]:
-        failed = [
-            f"{trial.id}, {trial.encoder}, failed: {trial.reason}"
-            for trial in self.untouched
-            if trial.failed_without_result
-        ]
-        tuned = any(trial.status == "finished" or trial.finished_before for trial in self.trials)
-        if tuned or not any(trial.status == "finished" for trial in self.untouched):
-            return failed
-        why = "the time limit is too short for one trial"
-        if self.trials and all(trial.status == "failed" for trial in self.trials):
-            why = f"every trial failed ({self.trials[0].reason})"
-        return [*failed, f"nothing was fine-tuned, because {why}: the result is the untouched (zero-shot) model"]
+    @cached_property
+    def _dev_scores(self) -> dict[str, float]:
+        return {model.id: self.scored(model, DEV).score(self.metric) for model in self.candidates.selectable}
 
-    @property
-    def models(self) -> list[Trial]:
-        return [*self.untouched, *self.trials]
+    def scored(self, model: Candidate, split: str) -> Scored:
+        """Return one candidate's predictions on a labelled split, ready to be scored."""
+        return self.candidates.scored([model], split)
 
-    def _dropped(self) -> list[str]:
-        said = []
-        several = len({trial.encoder for trial in self.trials}) > 1
-        for encoder in sorted(suspended(self.trials)) if several else ():
-            own = [trial for trial in self.trials if trial.encoder == encoder]
-            if all(trial.status == "failed" for trial in own):
-                # Of its own, where it can be had: a failed prefix gets a line below.
-                reason = min(reversed(own), key=lambda trial: len(trial.chain)).reason
-                said.append(
-                    f"{encoder} was dropped from the search, because all {len(own)} of its trials failed: {reason}"
-                )
-        return said + [
-            f"{prefix.config} was dropped from the search, with any chain that goes on from it, because that "
-            f"intermediate stage failed: {prefix.reason}"
-            for prefix in self.prefixes
-            if prefix.status == "failed"
-        ]
+    def dev_score(self, model: Candidate) -> float:
+        """Return a selectable candidate's dev score in the study's metric."""
+        return self._dev_scores[model.id]
+
+    def best_on_dev(self, models: Iterable[Candidate]) -> Candidate:
+        """Return the candidate with the highest dev score. A tie goes to the first one."""
+        return max(models, key=self.dev_score)
 
     @property
-    def finished(self) -> list[Trial]:
-        pool = self.selection.dev.probabilities if self.selection else {}
-        return [trial for trial in self.trials if trial.status == "finished" and trial.id in pool]
+    def has_timings(self) -> bool:
+        """Whether any candidate's prediction time was measured. It is unknown for another tool's predictions."""
+        return any(model.cost.seconds_per_pair for model in self.candidates.selectable)
+
+    def inference_cost(self, model_ids: Collection[str]) -> float:
+        """Return the seconds that these models need for 1,000 pairs, or without timings the number of models."""
+        if not self.has_timings:
+            return len(model_ids)
+        return 1000 * sum(self.candidates[model_id].cost.seconds_per_pair for model_id in model_ids)
 
     @property
     def metric_name(self) -> str:
+        """The study's metric, as the report names it."""
         return METRIC_NAMES[self.metric]
 
     @property
     def folds(self) -> int | None:
+        """The study's number of folds, or None if it has a separate dev split."""
         return self.manifest.folds if self.manifest else None
 
     @property
     def dev_name(self) -> str:
+        """The dev split's name in headings: `Out-of-fold` in a study with folds, and otherwise `Dev`."""
         return "Out-of-fold" if self.folds else "Dev"
 
     @property
-    def dev_figure(self) -> str:
+    def dev_score_name(self) -> str:
+        """The dev score's name in headings, such as `Dev accuracy`."""
         return f"{self.dev_name} {self.metric_name}"
 
-    def encoder_name(self, name: str) -> Worded:
-        """A paper leaves out its owner or its folder, unless that alone tells it from another."""
-        last = [each.rstrip("/").rsplit("/")[-1] for each in (name, *{t.encoder for t in self.models} - {name})]
-        return Worded(name, last[0] if last.count(last[0]) == 1 else name)
+    def encoder_name(self, name: str) -> DisplayName:
+        """Return an encoder's name. It is displayed without its owner or folder, unless that makes it ambiguous."""
+        others = self.manifest.encoders.keys() - {name} if self.manifest else set()
+        short, *other_names = (encoder.rstrip("/").rsplit("/")[-1] for encoder in (name, *others))
+        return DisplayName(name, name if short in other_names else short)
 
-    def cost(self, names: set[str]) -> float:
-        """Seconds to predict 1,000 pairs with these models on the study's hardware; for other tools', their number."""
-        if not self.models:
-            return len(names)
-        return 1000 * sum(trial.outcome.seconds_per_pair for trial in self.models if trial.id in names)
+    def source_name(self, model: Candidate) -> DisplayName | None:
+        """Return the name of what a candidate was made from, or None if that would only repeat its kind's title."""
+        return None if model.source == KINDS[model.kind].title else self.encoder_name(model.source)
+
+    @property
+    def warnings(self) -> list[str]:
+        """The warnings for anyone who uses the scores. They appear on the page, in summary.json and in the terminal."""
+        return [
+            *self.data_warnings,
+            *self._zero_shot_warnings(),
+            *self._dropped_warnings(),
+            *(self.selection.warnings if self.selection else ()),
+            *(self.check.audit.leaks() if self.check else ()),
+        ]
+
+    def _zero_shot_warnings(self) -> Iterator[str]:
+        """Yield a warning for each zero-shot model that failed, and one if only zero-shot models have a result."""
+        for record in self.zero_shot_records:
+            if record.failed_without_result:
+                yield f"Zero-shot scoring of {record.encoder} ({record.id}) failed: {record.reason}"
+        any_fine_tuned = any(trial.status == "finished" or trial.finished_before for trial in self.trials)
+        if not any_fine_tuned and any(record.status == "finished" for record in self.zero_shot_records):
+            reason = "the time limit is too short for one trial"
+            if self.trials and all(trial.status == "failed" for trial in self.trials):
+                reason = f"every trial failed ({self.trials[0].reason})"
+            yield f"The result is the zero-shot model: nothing was fine-tuned, because {reason}."
+
+    def _dropped_warnings(self) -> Iterator[str]:
+        """Yield a warning for each encoder and each intermediate stage that was dropped because it failed."""
+        if len({trial.encoder for trial in self.trials}) > 1:
+            for encoder in sorted(suspended(self.trials)):
+                trials = [trial for trial in self.trials if trial.encoder == encoder]
+                if all(trial.status == "failed" for trial in trials):
+                    # The shortest chain gives the encoder's own error. A failed intermediate stage is reported below.
+                    reason = min(reversed(trials), key=lambda trial: len(trial.chain)).reason
+                    yield (
+                        f"{encoder} was dropped from the search, because all {len(trials)} of its trials failed: "
+                        f"{reason}"
+                    )
+        for prefix in self.prefixes:
+            if prefix.status == "failed":
+                yield (
+                    f"{prefix.config} was dropped from the search, with every chain that begins with it, because that "
+                    f"intermediate stage failed: {prefix.reason}"
+                )
 
 
 def findings_of(
@@ -126,21 +179,32 @@ def findings_of(
     candidates: CandidateSet,
     selection: Selection | None,
 ) -> Findings:
-    manifest, scored_before = with_scoring(inputs.manifest, selection)
+    """Collect a study's findings. Their manifest records that the selection was scored on test, but is not yet saved.
+
+    Args:
+        directory: The study's folder.
+        inputs: Its manifest, its data and its data check.
+        trials: The records of its trials and of its zero-shot scoring.
+        candidates: Its models with their predictions.
+        selection: The selected ensemble, or None if there was no model to select.
+    """
+    manifest, test_reuse_warnings = with_scoring(inputs.manifest, selection)
+    folder = directory.store.url
+    sibling_names = (f"{folder}-{number}" for number in count(2))
     return Findings(
-        manifest.name,
-        manifest.metric,
-        candidates,
-        selection,
-        manifest,
-        [trial for trial in trials if not trial.is_zero_shot],
-        directory.prefixes(),
-        inputs.check,
-        inputs.slices(directory),
-        inputs.corpus,
-        inputs.warnings + scored_before,
-        [trial for trial in trials if trial.is_zero_shot],
-        directory.store.url,
-        next(name for at in count(2) if not Path(name := f"{directory.store.url}-{at}").exists()),
-        inputs.has_frames,
+        name=manifest.name,
+        metric=manifest.metric,
+        candidates=candidates,
+        selection=selection,
+        manifest=manifest,
+        trials=[trial for trial in trials if not trial.is_zero_shot],
+        prefixes=directory.prefixes(),
+        check=inputs.check,
+        slices=inputs.slices(directory),
+        corpus=inputs.corpus,
+        data_warnings=inputs.warnings + test_reuse_warnings,
+        zero_shot_records=[trial for trial in trials if trial.is_zero_shot],
+        folder=folder,
+        new_folder=next(name for name in sibling_names if not Path(name).exists()),
+        has_frames=inputs.has_frames,
     )

@@ -1,4 +1,4 @@
-"""What the user asks to see of the data itself: --by, --categories and --with-text."""
+"""Holds and checks the flags that add values from the data to the report: --by, --categories and --with-text."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,41 +12,55 @@ from nlichain.trainables.data.reading.id_tables import read_by_id
 
 def _why_no_pairs(inputs: Inputs | None) -> str:
     if inputs is None:
-        return "--by and --with-text need a study folder. For a predictions folder use --categories FILE."
+        return "--by and --with-text need a study folder. For a predictions folder, use --categories FILE."
     if inputs.has_frames:
         return (
-            f"--by and --with-text need data files: {inputs.unreadable} For errors by a column, give --categories a "
-            "file of it and `id`. For the text, save the rows as a file, and run that with a new --out."
+            f"--by and --with-text need data files: {inputs.unreadable} To count errors by a column, save that column "
+            "and `id` as a file, and give it to --categories. To see the text, save the rows as a file, and run that "
+            "file with a new --out."
         )
-    return f"--by and --with-text read the study's data files again: {inputs.unreadable or inputs.outdated}"
+    return (
+        "--by and --with-text need the study's data files, which are missing or have changed: "
+        f"{inputs.unreadable or inputs.outdated}"
+    )
 
 
 @dataclass(frozen=True)
 class ReportOptions:
-    by: tuple[str, ...] = ()  # the corpus must have been read with these columns kept
+    """The values from the data that the user asked to see in the report.
+
+    Attributes:
+        by: Columns of the data to count errors by. The corpus must have been read with these columns kept.
+        categories: A file with an `id` column, and further columns to count errors by.
+        with_text: Whether to show the text of the pairs whose labels are suspect.
+    """
+
+    by: tuple[str, ...] = ()
     categories: Path | None = None
     with_text: bool = False
 
     @cached_property
     def category_rows(self) -> dict[str, dict[str, str]]:
+        """The rows of the categories file, by pair id."""
         return read_by_id(self.categories) if self.categories else {}
 
     def check(self, inputs: Inputs | None) -> None:
-        """Refuse a wrong flag before anything is trained or written. A predictions folder has no inputs."""
+        """Raise `InputError` if a flag cannot be used with this study. `inputs` is None for a predictions folder."""
         corpus = inputs.corpus if inputs else None
-        if (self.by or self.with_text) and corpus is None:
-            raise InputError(_why_no_pairs(inputs))
         if corpus is None:
+            if self.by or self.with_text:
+                raise InputError(_why_no_pairs(inputs))
             return
         pairs = [pair for split in corpus.scored.values() for pair in split.pairs]
-        for at, column in enumerate(self.by):
-            if not any(pair.extra[at] for pair in pairs):
+        for index, column in enumerate(self.by):
+            if not any(pair.extra[index] for pair in pairs):
                 raise InputError(
-                    f"--by {column}: {corpus.dev.source} has no such column, or it is empty. Check the name."
+                    f"--by {column}: {corpus.dev.source} has no such column, or the column is empty. Check the name."
                 )
         labelled = (split for split in corpus.scored.values() if split.labelled)
         self.check_categories(pair.id for split in labelled for pair in split.pairs)
 
     def check_categories(self, ids: Iterable[str]) -> None:
+        """Raise `InputError` if a categories file was given, and it has none of these pair ids."""
         if self.categories and self.category_rows.keys().isdisjoint(ids):
-            raise InputError(f"{self.categories}: none of its ids is a dev or test id. Use the ids of labels.csv.")
+            raise InputError(f"{self.categories}: none of its ids is a dev or test id. Use the ids from labels.csv.")

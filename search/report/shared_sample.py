@@ -1,4 +1,4 @@
-"""The prompted and learning-curve candidates, on the sample of pairs that all of them predicted."""
+"""Scores the prompted and learning-curve candidates on the sample of pairs that all of them predicted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from nlichain.ensembling.candidates.candidate import Candidate, FineTuning, Usage
+from nlichain.ensembling.candidates.candidate import Candidate, Usage
 from nlichain.ensembling.candidates.candidate_set import CandidateSet
 from nlichain.ensembling.candidates.kinds import CURVE, PROMPTED
 from nlichain.ensembling.evaluation.scores import Scored
+from nlichain.search.report.models import fine_tuning_of, grouped
 from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.common.split_names import DEV
 
@@ -35,18 +36,21 @@ class SharedSample:
 
     @property
     def split(self) -> str:
+        """The split that is scored: test if it is labelled, and otherwise dev."""
         return self.candidates.reported_split
 
     @cached_property
     def prompted(self) -> list[Candidate]:
+        """The prompted candidates, one for each model and prompt."""
         return self.candidates.of_kind(PROMPTED, self.split)
 
     @cached_property
     def points(self) -> list[Point]:
-        seeds: dict[tuple[str, tuple[str, ...], int], list[Candidate]] = {}
-        for model in self.candidates.of_kind(CURVE, self.split):
-            fine_tuning = model.fine_tuning or FineTuning((), {})
-            seeds.setdefault((model.source, fine_tuning.chain, fine_tuning.size or 0), []).append(model)
+        """The points of the learning curves, sorted by encoder, chain and size."""
+        seeds = grouped(
+            self.candidates.of_kind(CURVE, self.split),
+            lambda model: (model.source, fine_tuning_of(model).chain, fine_tuning_of(model).size or 0),
+        )
         return [Point(*key, seeds[key]) for key in sorted(seeds)]
 
     @cached_property
@@ -55,42 +59,38 @@ class SharedSample:
         return self.candidates.common_rows([*self.prompted, *self.candidates.of_kind(CURVE, self.split)], self.split)
 
     def scored(self, models: Sequence[Candidate], split: str | None = None) -> Scored:
-        """Score candidates as repeats of one model: on the sample, or on all that they predicted of another split."""
-        if split in (None, self.split):
-            return self.candidates.scored(models, self.split, self.rows)
-        return self.candidates.scored(models, split or self.split)
+        """Score candidates as repeats of one model, on the sample or, for another split, on all that they predicted."""
+        split = split or self.split
+        return self.candidates.scored(models, split, self.rows if split == self.split else None)
 
     def scores(
         self, models: Sequence[Candidate], metric: Metric | None = None, split: str | None = None
     ) -> list[float]:
         """Return the score of each repeat or seed. A reply that names no label counts as wrong."""
-        scored = self.scored(models, split)
-        return [Scored(scored.pool, repeat).estimate(metric or self.metric).value for repeat in scored.predictions]
+        return [repeat.score(metric or self.metric) for repeat in self.scored(models, split).repeats]
 
     @cached_property
     def best_prompted(self) -> list[Candidate]:
         """For each prompted model, the candidate whose prompt scores best on dev."""
-        by_model: dict[str, list[Candidate]] = {}
-        for model in self.prompted:
-            by_model.setdefault(model.source, []).append(model)
         return [
             max(prompts, key=lambda model: mean(self.scores([model], split=DEV))) if len(prompts) > 1 else prompts[0]
-            for prompts in by_model.values()
+            for prompts in grouped(self.prompted, lambda model: model.source).values()
         ]
 
     def usage(self, model: Candidate) -> Usage:
+        """Return the tokens, time and money that a prompted candidate used on the sample."""
         usage = model.predictions[self.split].usage
         assert usage is not None, "a prompted candidate records its usage"
         return usage
 
-    def _figures(self, models: Sequence[Candidate]) -> dict[str, Any]:
+    def _score_keys(self, models: Sequence[Candidate]) -> dict[str, Any]:
         accuracies = self.scores(models, "accuracy")
         interval = self.scored(models).estimate("accuracy").interval
         return {
             "split": self.split,
             "pairs": len(self.rows),
             "accuracy": mean(accuracies),
-            "accuracy_interval": interval and list(interval),
+            "accuracy_interval": list(interval) if interval else None,
             "sd": standard_deviation(accuracies),
             self.metric: mean(self.scores(models)),
         }
@@ -102,7 +102,7 @@ class SharedSample:
             usage = self.usage(model)
             dev_accuracy = mean(self.scores([model], "accuracy", DEV)) if DEV in model.predictions else None
             rows.append(
-                {"id": model.id, "model": model.source, **model.settings, **self._figures([model]), **vars(usage)}
+                {"id": model.id, "model": model.source, **model.settings, **self._score_keys([model]), **vars(usage)}
                 | {"unparsed": sum(usage.unparsed.values()), "unparsed_reasons": usage.unparsed}
                 | {"dev_accuracy": dev_accuracy, "best": model in self.best_prompted}
             )
@@ -112,7 +112,7 @@ class SharedSample:
         """Return the rows of `curve` in summary.json."""
         return [
             {"encoder": point.encoder, "chain": list(point.chain), "size": point.size, "seeds": len(point.seeds)}
-            | {"trials": [model.id for model in point.seeds], **self._figures(point.seeds)}
+            | {"trials": [model.id for model in point.seeds], **self._score_keys(point.seeds)}
             for point in self.points
         ]
 

@@ -1,4 +1,4 @@
-"""summary.json."""
+"""Builds summary.json, which gives a study's results to programs."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ FORMAT = 1
 
 
 def summarise(findings: Findings) -> dict[str, Any]:
+    """Return the contents of summary.json. docs/formats.md describes its keys."""
     selected = findings.selection.summary() if findings.selection else {"best_single": None, "ensemble": None}
     return {
         "format": FORMAT,
@@ -28,10 +29,24 @@ def summarise(findings: Findings) -> dict[str, Any]:
 
 
 def _trial_row(trial: Trial, metric: str) -> dict[str, Any]:
+    """Return one entry of `trials`. A failed trial has no scores."""
     outcome = trial.outcome
     best = outcome.best if outcome.epochs and trial.status != "failed" else None
-    row: dict[str, Any] = {"id": trial.id, "encoder": trial.encoder, "chain": list(trial.chain), **trial.params}
-    row |= {"seed": trial.seed, "workers": outcome.workers, "status": trial.status}
-    row |= {"dev_accuracy": best and best.accuracy, f"dev_{metric}": best and best.score, "epochs": len(outcome.epochs)}
-    row |= trial.model_dump(include={"strip_deid", "prefix_seed", "reason", *["cut_to"] * bool(trial.cut_to)})
+    row: dict[str, Any] = {
+        "id": trial.id,
+        "encoder": trial.encoder,
+        "chain": list(trial.chain),
+        **trial.params,
+        "seed": trial.seed,
+        "workers": outcome.workers,
+        "status": trial.status,
+        "dev_accuracy": best.accuracy if best else None,
+        f"dev_{metric}": best.score if best else None,
+        "epochs": len(outcome.epochs),
+        "strip_deid": trial.strip_deid,
+        "prefix_seed": trial.prefix_seed,
+        "reason": trial.reason,
+    }
+    if trial.cut_to:
+        row["cut_to"] = trial.cut_to
     return row | {"precision": outcome.precision or None, "step": outcome.step or None}

@@ -1,1 +1,1 @@
-"""The report's sections, one in each file."""
+"""Builds the report's sections, one in each module."""

@@ -1,97 +1,124 @@
-"""What to try next, from what the study saw on dev. Test labels have no say in it."""
+"""Suggests changes to the study file, based only on results on the dev split."""
 
 import math
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.sections.results import best_of
-from nlichain.search.study.records import Manifest, Trial
+from nlichain.search.report.models import params_of
+from nlichain.search.study.records import Manifest
+from nlichain.trainables.common.split_names import DEV, TRAIN
 
-EDGE = 0.15  # of a range of rates, on its logarithmic scale
-CLEARLY = 0.01  # better than every trial away from the edge
-MANY_CUT = 0.05  # of the training pairs
-Change = tuple[str, dict[str, object], bool]  # what was seen, the keys' new values, and whether it is another study
+EDGE_SHARE = 0.15  # the part of a range of learning rates, on a logarithmic scale, that counts as each edge
+MIN_LEAD = 0.01  # by how much the best model must beat every trial away from the edge
+MIN_TRUNCATED_SHARE = 0.05  # of the training pairs
 
 
 @dataclass(frozen=True)
 class Advice:
-    saw: str
+    """A suggested change to the study file.
+
+    Attributes:
+        reason: A sentence that says why the change may help.
+        changes: The new values, by dotted key of the study file.
+        command: The command that runs the changed study.
+    """
+
+    reason: str
     changes: dict[str, object]
     command: str
 
 
 def advice(findings: Findings, selection: Selection) -> list[Advice]:
-    """Searched keys are preferred to fixed ones, since they leave the intermediate stages as they are."""
-    if (manifest := findings.manifest) is None or not findings.finished:
+    """Return the suggestions that apply to this study.
+
+    They change `search` keys rather than `training` keys where possible, so that the intermediate stages are reused.
+    """
+    manifest = findings.manifest
+    if manifest is None or not findings.fine_tuned:
         return []
-    found = (
-        *_last_epoch(findings.finished),
-        *_rate_on_edge(findings, manifest),
-        *_never_predicted(selection, manifest),
-        *_many_cut(findings, manifest),
-    )
-    return [Advice(saw, changes, run_command(findings, another)) for saw, changes, another in found]
+    best = findings.best_on_dev(findings.fine_tuned)
+    return [
+        *_more_epochs(findings),
+        *_wider_learning_rates(findings, manifest, best),
+        *_class_weights(findings, manifest, selection),
+        *_longer_inputs(findings, manifest, best),
+    ]
 
 
 def run_command(findings: Findings, another: bool) -> str:
-    """To run the changed study: in its own folder, or if it is then another study, in a new one."""
-    manifest, out = findings.manifest, findings.new_folder if another else findings.folder
+    """Return the command that runs the changed study. With `another`, it uses a new folder and shares the cache."""
+    manifest = findings.manifest
     assert manifest is not None
+    out = findings.new_folder if another else findings.folder
     cache = manifest.cache or (findings.folder if another else None)
-    places = f"out={out!r}" + f", cache={cache!r}" * bool(cache)
+    arguments = f"out={out!r}, cache={cache!r}" if cache else f"out={out!r}"
     if manifest.study_file is None:
-        return f"nlichain.run_study(study, {places})  # the dict, with those changes"
+        return f"nlichain.run_study(study, {arguments})  # `study` is your dict, with those changes"
     if findings.has_frames:
-        copy = f"# With the edited study.yaml copied into the new folder {out!r}:\n" * another
-        return f"{copy}nlichain.fit(..., {places})  # with the same rows as before"
+        call = f"nlichain.fit(..., {arguments})  # with the same rows as before"
+        return f"# First copy the edited study.yaml into the new folder {out!r}.\n{call}" if another else call
     study = manifest.study_file or "STUDY"
     return shlex.join(["nlichain", "run", study, "--out", out, *(["--cache", cache] if cache else [])])
 
 
-def _last_epoch(trials: list[Trial]) -> Iterator[Change]:
-    if any(trial.cut_to or trial.outcome.peak_index + 1 < len(trial.outcome.epochs) for trial in trials):
-        return
-    longer = 2 * max(len(trial.outcome.epochs) for trial in trials)
-    saw = "Every trial peaked at its last epoch, so a longer schedule may do better."
-    yield saw, {"search.max_epochs": f"[{longer}]"}, True
+def _more_epochs(findings: Findings) -> Iterator[Advice]:
+    """Suggest twice the epochs if every finished trial had its best score at its last epoch."""
+    trials = [trial for trial in findings.trials if trial.status == "finished"]
+    if trials and all(
+        not trial.cut_to and trial.outcome.peak_index + 1 >= len(trial.outcome.epochs) for trial in trials
+    ):
+        epochs = 2 * max(len(trial.outcome.epochs) for trial in trials)
+        reason = "Every trial peaked at its last epoch, so training for longer may improve the score."
+        yield Advice(reason, {"search.max_epochs": f"[{epochs}]"}, run_command(findings, another=True))
 
 
-def _rate_on_edge(findings: Findings, manifest: Manifest) -> Iterator[Change]:
-    space, best = manifest.space["search.learning_rate"], best_of(findings.finished)
-    low, high = (space["low"], space["high"]) if isinstance(space, dict) else (min(space), max(space))
-    reach = EDGE * math.log(high / low) * isinstance(space, dict)
-    for edge, side, beyond in ((low, "lower", low / 3), (high, "upper", high * 3)):
-        alike = [trial for trial in findings.trials if trial.encoder == best.encoder and trial.outcome.epochs]
-        inner = [trial for trial in alike if abs(math.log(float(trial.params["learning_rate"]) / edge)) > reach]
-        if not inner or best.outcome.best.score - best_of(inner).outcome.best.score < CLEARLY:
+def _wider_learning_rates(findings: Findings, manifest: Manifest, best: Candidate) -> Iterator[Advice]:
+    """Suggest a wider range of learning rates if the best model clearly beats every trial away from one edge."""
+    space = manifest.space["search.learning_rate"]
+    is_range = isinstance(space, dict)
+    low, high = (space["low"], space["high"]) if is_range else (min(space), max(space))
+    edge_width = EDGE_SHARE * math.log(high / low) if is_range else 0
+    # Pruned trials count here, because a poor learning rate is often the reason for pruning.
+    trials = [trial for trial in findings.trials if trial.encoder == best.source and trial.outcome.epochs]
+    for side, edge, beyond in (("lower", low, low / 3), ("upper", high, high * 3)):
+        inner = [trial for trial in trials if abs(math.log(float(trial.params["learning_rate"]) / edge)) > edge_width]
+        if not inner or findings.dev_score(best) - max(trial.outcome.best.score for trial in inner) < MIN_LEAD:
             continue
-        if isinstance(space, dict):
-            wider = f"{{low: {min(low, float(f'{beyond:.2g}'))}, high: {max(high, float(f'{beyond:.2g}'))}}}"
-        else:
-            wider = str([*space, float(f"{beyond:.2g}")])
-        more = len(findings.trials) + max(2, len(findings.trials) // 2)
-        saw = f"The best learning rate, {best.params['learning_rate']:.2g}, lies on the {side} edge of those searched."
-        yield saw, {"search.learning_rate": wider, "search.trials": more}, False
+        new_rate = float(f"{beyond:.2g}")
+        wider = f"{{low: {min(low, new_rate)}, high: {max(high, new_rate)}}}" if is_range else str([*space, new_rate])
+        n_trials = len(findings.trials) + max(2, len(findings.trials) // 2)
+        rate = params_of(best)["learning_rate"]
+        reason = f"The best learning rate, {rate:.2g}, is on the {side} edge of the rates that were searched."
+        changes = {"search.learning_rate": wider, "search.trials": n_trials}
+        yield Advice(reason, changes, run_command(findings, another=False))
 
 
-def _never_predicted(selection: Selection, manifest: Manifest) -> Iterator[Change]:
-    dev = selection.dev
-    predicted = set(selection.choice.ensemble.predict(dev.probabilities).tolist())
-    if missed := [dev.labels[label] for label in sorted(set(dev.gold.tolist()) - predicted)]:
-        weights = manifest.space.get("search.class_weights") or [manifest.identity.get("training.class_weights")]
-        changes: dict[str, object] = {} if weights == ["balanced"] else {"search.class_weights": "[balanced]"}
-        changes |= {} if manifest.metric == "macro_f1" else {"metric": "macro_f1"}
-        if changes:
-            yield f"On dev, the selection never predicts {' or '.join(missed)}.", changes, True
+def _class_weights(findings: Findings, manifest: Manifest, selection: Selection) -> Iterator[Advice]:
+    """Suggest balanced class weights and macro F1 if the ensemble never predicts a label that dev has."""
+    per_class = selection.comparisons[DEV].second.per_class()
+    missed = [label for label, scores in per_class.items() if scores["support"] and scores["precision"] is None]
+    weights = manifest.space.get("search.class_weights") or [manifest.identity.get("training.class_weights")]
+    changes: dict[str, object] = {}
+    if weights != ["balanced"]:
+        changes["search.class_weights"] = "[balanced]"
+    if manifest.metric != "macro_f1":
+        changes["metric"] = "macro_f1"
+    if missed and changes:
+        reason = f"On dev, the selected ensemble never predicts {' or '.join(missed)}."
+        yield Advice(reason, changes, run_command(findings, another=True))
 
 
-def _many_cut(findings: Findings, manifest: Manifest) -> Iterator[Change]:
+def _longer_inputs(findings: Findings, manifest: Manifest, best: Candidate) -> Iterator[Advice]:
+    """Suggest twice the length limit if many training pairs were truncated, and the best encoder accepts more."""
     if findings.check is None:
         return
-    name, length = best_of(findings.finished).encoder, manifest.identity["training.max_length"]
-    share = findings.check.cuts.get(name, {}).get("train", 0) / findings.check.audit.profiles[0].pairs
-    if share >= MANY_CUT and (longer := min(2 * length, manifest.encoders[name].positions)) > length:
-        yield f"{share:.0%} of the training pairs were cut to {length} tokens.", {"training.max_length": longer}, True
+    length = manifest.identity["training.max_length"]
+    longer = min(2 * length, manifest.encoders[best.source].positions)
+    share = findings.check.cuts.get(best.source, {}).get(TRAIN, 0) / findings.check.audit.profiles[0].pairs
+    if share >= MIN_TRUNCATED_SHARE and longer > length:
+        reason = f"{share:.0%} of the training pairs were truncated to {length} tokens."
+        yield Advice(reason, {"training.max_length": longer}, run_command(findings, another=True))

@@ -1,49 +1,54 @@
-"""The untouched checkpoints: the baseline that fine-tuning has to beat."""
+"""Reports the baselines that fine-tuning has to beat: zero-shot models, and others that were not fine-tuned."""
 
+from dataclasses import replace
 from typing import Any
 
-from nlichain.ensembling.evaluation.predictions import Pool
-from nlichain.ensembling.evaluation.significance import compare
+from nlichain.ensembling.candidates.candidate import Candidate
+from nlichain.ensembling.candidates.kinds import ZERO_SHOT
+from nlichain.ensembling.evaluation.significance import Comparison
+from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.table import Cell, Ranged, Table, Worded, best, down
-from nlichain.trainables.common.metrics import Metric, score
-
-
-def _score(pool: Pool | None, name: str, metric: Metric) -> float | None:
-    if pool is None or name not in pool.probabilities:
-        return None
-    return score(metric, pool.gold, pool.probabilities[name].argmax(1))
+from nlichain.search.report.models import describe_training
+from nlichain.search.report.table import Cell, DisplayName, Table, WithInterval, best_per_column
+from nlichain.trainables.common.split_names import DEV, SCORED, TEST
 
 
 def zero_shot_rows(findings: Findings) -> list[dict[str, Any]]:
-    """For summary.json."""
-    if (selection := findings.selection) is None:
-        return []
-    metrics: dict[Metric, None] = dict.fromkeys(("accuracy", selection.options.metric))
-    return [
-        {"id": trial.id, "encoder": trial.encoder}
-        | {
-            f"{split}_{metric}": _score(pool, trial.id, metric)
-            for metric in metrics
-            for split, pool in (("dev", selection.dev), ("test", selection.test))
-        }
-        for trial in findings.untouched
-        if trial.id in selection.dev.probabilities
-    ]
-
-
-def baseline_table(findings: Findings) -> Table:
-    rows: list[list[Cell]] = []
+    """Return the `zero_shot` list of summary.json: each zero-shot model's scores on dev and test."""
     selection = findings.selection
-    for row in zero_shot_rows(findings):
-        assert selection is not None
-        metric, test = selection.options.metric, selection.test
-        cells: list[Cell] = [None, None]
-        if test is not None and row["id"] in test.probabilities:
-            untouched = test.probabilities[row["id"]].argmax(1)
-            found = compare(test, untouched, selection.choice.ensemble.predict(test.probabilities))
-            cells = [Ranged.of(found.first.estimate(metric)), Ranged.of(found.gain(metric), "+.3f")]
-        rows.append([row["id"], findings.encoder_name(row["encoder"]), row[f"dev_{metric}"], *cells])
-    header = ["model", "encoder", "dev", "test", Worded("the selection gains, on test", "The selection's gain on test")]
-    title = "The baseline to beat: each checkpoint as it comes, with no training"
-    return Table("zero-shot", title, header, rows, bold=best(rows, down(rows, 2), down(rows, 3)))
+    if selection is None:
+        return []
+    rows = []
+    for model in findings.candidates.of_kind(ZERO_SHOT):
+        row: dict[str, Any] = {"id": model.id, "encoder": model.source}
+        for metric in selection.options.metrics:
+            for split in SCORED:
+                is_scored = split in selection.comparisons and split in model.predictions
+                row[f"{split}_{metric}"] = findings.scored(model, split).score(metric) if is_scored else None
+        rows.append(row)
+    return rows
+
+
+def baseline_table(findings: Findings, selection: Selection) -> Table:
+    """Return the table of the study's own models that were not fine-tuned, with the ensemble's gain over each.
+
+    Its CSV file, zero-shot.csv, holds only the zero-shot models.
+    """
+    metric = selection.options.metric
+
+    def scores(model: Candidate) -> list[Cell]:
+        dev = findings.scored(model, DEV).score(metric)
+        if TEST not in selection.comparisons or TEST not in model.predictions:
+            return [dev, None, None]
+        test = Comparison(findings.scored(model, TEST), selection.comparisons[TEST].second)
+        return [dev, WithInterval.of(test.first.estimate(metric)), WithInterval.of(test.gain(metric), "+.3f")]
+
+    models = [model for model in findings.candidates.selectable if model.preprocessing and not model.fine_tuning]
+    cells = {model.id: [findings.source_name(model), *scores(model)] for model in models}
+    header = ["encoder", "dev", "test", DisplayName("the selection gains, on test", "The ensemble's gain on test")]
+    title = "The baseline to beat: models that were not fine-tuned"
+    zero_shot = [[model.id, *cells[model.id]] for model in models if model.kind == ZERO_SHOT.name]
+    csv_table = Table("zero-shot", title, ["model", *header], zero_shot)
+    rows = [[model.id, describe_training(model), *cells[model.id]] for model in models]
+    bold = best_per_column(rows, 3, 4)
+    return replace(csv_table, header=["model", "kind", *header], rows=rows, bold=bold, csv_table=csv_table)

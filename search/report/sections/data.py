@@ -1,12 +1,21 @@
-"""The data check as tables, for the report, `check` and `inspect`."""
+"""Presents the data check as tables, for the report and for the commands `check` and `inspect`."""
 
-from nlichain.search.report.table import Cell, Number, Table, Worded, best
+from nlichain.search.report.table import Cell, DisplayName, Number, Table, best_per_row
 from nlichain.search.study.data.check import DataCheck
 
 
 def data_tables(check: DataCheck) -> list[Table]:
-    audit = check.audit
-    sets: list[list[Cell]] = [
+    """Return the tables of set sizes, annotator agreement, overlap and partial-input accuracy, except empty ones."""
+    tables = [_sets(check), _agreement(check), _overlap(check), _one_sided(check)]
+    return [table for table in tables if table.rows]
+
+
+def _percent(share: float | None) -> Cell:
+    return None if share is None else Number(share, ".1%")
+
+
+def _sets(check: DataCheck) -> Table:
+    rows: list[list[Cell]] = [
         [
             profile.name,
             profile.pairs,
@@ -18,82 +27,52 @@ def data_tables(check: DataCheck) -> list[Table]:
             profile.duplicates,
             profile.conflicts,
         ]
-        for profile in audit.profiles
+        for profile in check.audit.profiles
     ]
-    overlaps = [
-        [
-            each.name,
-            each.other,
-            *(
-                None if s is None else Number(s, ".1%")
-                for s in (each.pairs, each.premises, each.hypotheses, each.groups)
-            ),
-        ]
-        for each in audit.overlaps
+    header = ["set", "pairs", "labels", DisplayName("words", "Words in a pair"), DisplayName("cut", "Truncated")]
+    header += ["skipped", DisplayName("marked", "With marks"), "duplicates", "conflicts"]
+    note = (
+        "Words in a pair are the median, the 95th percentile and the maximum. Truncated pairs are longer than "
+        "max_length, counted for the encoder that truncates the most. Marks are de-identification marks. Conflicts "
+        "are duplicate pairs with different labels."
+    )
+    return Table("data", "Sets", header, rows, note)
+
+
+def _agreement(check: DataCheck) -> Table:
+    rows: list[list[Cell]] = [
+        [profile.name, votes.pairs, votes.opinions, _percent(votes.unanimous), _percent(votes.pairwise), votes.alpha]
+        for profile in check.audit.profiles
+        if (votes := profile.agreement)
     ]
-    votes: list[list[Cell]] = [
-        [
-            profile.name,
-            each.pairs,
-            each.opinions,
-            Number(each.unanimous, ".1%"),
-            Number(each.pairwise, ".1%"),
-            each.alpha,
-        ]
-        for profile in audit.profiles
-        if (each := profile.agreement)
+    header = ["set", "pairs", DisplayName("opinions", "Annotations"), "unanimous", "agreement"]
+    header.append(DisplayName("alpha", "Krippendorff's alpha"))
+    note = (
+        "This counts the pairs with several annotations, including ties, before the data is split. Agreement is how "
+        "often two annotations of one pair are the same. Krippendorff's alpha is 0 for chance agreement, and 1 for "
+        "complete agreement."
+    )
+    return Table("agreement", "Agreement between annotators", header, rows, note)
+
+
+def _overlap(check: DataCheck) -> Table:
+    rows: list[list[Cell]] = [
+        [shared.name, shared.other, *map(_percent, (shared.pairs, shared.premises, shared.hypotheses, shared.groups))]
+        for shared in check.audit.overlaps
     ]
-    one_sided: list[list[Cell]] = [
-        [each.scored_on, each.fitted_on, each.premise, each.hypothesis, each.majority] for each in audit.one_sided
+    header: list[str] = [DisplayName("rows of", "Pairs of"), DisplayName("also in", "Compared with")]
+    header += ["same pair", "same premise", "same hypothesis", "same group"]
+    return Table("overlap", "Overlap", header, rows)
+
+
+def _one_sided(check: DataCheck) -> Table:
+    rows: list[list[Cell]] = [
+        [result.scored_on, result.fitted_on, result.premise, result.hypothesis, result.majority]
+        for result in check.audit.one_sided
     ]
-    tables = [
-        Table(
-            "data",
-            "Sets",
-            [
-                "set",
-                "pairs",
-                "labels",
-                Worded("words", "Words in a pair"),
-                "cut",
-                "skipped",
-                "marked",
-                "duplicates",
-                "conflicts",
-            ],
-            sets,
-            "Words in a pair: median, 95th percentile, most. Cut: pairs that lose tokens to max_length, under the "
-            "encoder that cuts most. Marked: pairs with de-identification marks. Conflicts: repeated pairs whose "
-            "labels differ.",
-        ),
-        Table(
-            "agreement",
-            "Agreement between annotators",
-            ["set", "pairs", "opinions", "unanimous", "agreement", Worded("alpha", "Krippendorff's alpha")],
-            votes,
-            "Pairs with several opinions, ties included, before any split is cut. Agreement: how often two "
-            "opinions on one pair are the same. Alpha: Krippendorff's, which is 0 by chance and 1 where all agree.",
-        ),
-        Table(
-            "overlap",
-            "Overlap",
-            [
-                Worded("rows of", "Pairs of"),
-                Worded("also in", "Compared with"),
-                "same pair",
-                "same premise",
-                "same hypothesis",
-                "same group",
-            ],
-            overlaps,
-        ),
-        Table(
-            "one-sided",
-            "Accuracy from one side of the pair",
-            ["scored on", "fitted on", "premise only", "hypothesis only", "majority label"],
-            one_sided,
-            "A bag-of-words model. Well above the majority label, it means that a model can score without inference.",
-            best(one_sided, *([(row, at) for at in (2, 3, 4)] for row in range(len(one_sided)))),
-        ),
-    ]
-    return [table for table in tables if table.rows]
+    header = ["scored on", "fitted on", "premise only", "hypothesis only", "majority label"]
+    note = (
+        "A bag-of-words model reads only the premise, or only the hypothesis. If it is far more accurate than the "
+        "majority label, a model can score well on this data without comparing the two."
+    )
+    return Table("one-sided", "Accuracy from one side of the pair", header, rows, note, best_per_row(rows, 2, 3, 4))

@@ -1,138 +1,159 @@
-"""Where the errors are: Tables 12 and 13 of Cengiz, Sert and Yuret (2019), for any study."""
+"""Counts errors by label and by kind of pair, like Tables 12 and 13 of Cengiz, Sert and Yuret (2019)."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import permutations
 
-import numpy as np
-
-from nlichain.ensembling.evaluation.predictions import Pool
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
+from nlichain.search.report.models import Chain, by_encoder_and_chain, grouped
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.report.sections.paper import Chain, by_strategy
-from nlichain.search.report.sections.results import best_of, grouped
-from nlichain.search.report.table import Cell, Table, Worded, best, down, heading
-from nlichain.trainables.common.metrics import confusion
+from nlichain.search.report.sections.paper import by_strategy
+from nlichain.search.report.table import Cell, DisplayName, Table, best_overall, format_heading
+from nlichain.trainables.common.split_names import SCORED, TEST
 from nlichain.trainables.data.pair_kinds import RULES
 
-MOST_VALUES = 30  # of one column; rarer ones are counted together
-MOST_TURNED = 10  # kinds of pair; more stay one to a row
+MAX_LABELS = 4  # with more labels, the table of errors by label is omitted
+MAX_VALUES = 30  # a column's rarer values are counted together
+MAX_KINDS_AS_COLUMNS = 10  # with more kinds of pair, each gets a row instead of a column
+Kinds = dict[str, list[int]]  # for each kind of pair, the rows of the split that are of that kind
 
 
 @dataclass(frozen=True)
-class _Model:
+class _ListedModel:
+    """A model whose errors are counted. `chain` is set if it is listed as the best trial of that chain."""
+
     title: str
-    predictions: np.ndarray
-    chain: Chain | None = None  # of which it is the best trial
+    scored: Scored
+    chain: Chain | None = None
 
 
 def error_tables(findings: Findings, selection: Selection, options: ReportOptions) -> Iterator[Table]:
-    corpus, categories = findings.corpus, options.category_rows
-    pools = {split: pool for split, pool in (("dev", selection.dev), ("test", selection.test)) if pool}
-    options.check_categories(key for pool in pools.values() for key in pool.ids)
-    for split, pool in pools.items():
-        models = _models(findings, selection, pool)
-        table = confusion(pool.gold, models[-1].predictions, len(pool.labels)).tolist()
-        rows = [
-            [label, *counts, sum(counts) - counts[at]]
-            for at, (label, counts) in enumerate(zip(pool.labels, table, strict=True))
-        ]
-        yield Table(
-            f"confusion-{split}",
-            f"The ensemble's confusion on {split}",
-            [Worded("true \\ predicted", "True label"), *map(Worded, pool.labels), "errors"],
-            rows,
-            above=["", *["Predicted label"] * len(pool.labels), ""],
-        )
-        if len(pool.labels) <= 4:
-            yield _by_label(split, pool, models)
-        kinds = dict(findings.slices[split].features) if split in findings.slices else {}
-        pairs = corpus.splits[split].pairs if corpus else []
-        # Where both splits number their rows, an id that dev has is taken to mean dev's pair.
-        own = {} if split == "test" and categories.keys() & set(pool.ids) & set(selection.dev.ids) else categories
-        for at, column in enumerate(options.by):
-            kinds |= _by_value(column, [pair.extra[at] for pair in pairs])
-        for column in next(iter(own.values()), {}):
-            kinds |= _by_value(column, [own.get(key, {}).get(column, "") for key in pool.ids])
-        if kinds:
-            yield _by_kind(split, pool, models, kinds)
+    """Yield the confusion matrix, the errors by label and the errors by kind of pair, for dev and then for test."""
+    ensembles = {split: selection.comparisons[split].second for split in SCORED if split in selection.comparisons}
+    options.check_categories(pair_id for ensemble in ensembles.values() for pair_id in ensemble.pool.ids)
+    for split, ensemble in ensembles.items():
+        models = _listed_models(findings, selection, split)
+        yield _confusion(split, ensemble)
+        if len(ensemble.pool.labels) <= MAX_LABELS:
+            yield _by_label(split, ensemble.pool.labels, models)
+        if kinds := _kinds_of_pair(findings, selection, options, split):
+            yield _by_kind(split, models, kinds)
 
 
-def _models(findings: Findings, selection: Selection, pool: Pool) -> list[_Model]:
-    """The best trial of each chain under the best encoder, the best single model, and the ensemble."""
-    single = selection.choice.single
-    encoder = next((trial.encoder for trial in findings.finished if trial.id == single), None)
-    chains = grouped((trial for trial in findings.finished if trial.encoder == encoder), lambda trial: trial.chain)
-    names = {chain: best_of(trials).id for chain, trials in chains.items()} if len(chains) > 1 else {}
+def _listed_models(findings: Findings, selection: Selection, split: str) -> list[_ListedModel]:
+    """Return each chain's best trial with the best single model's encoder, then that model, and last the ensemble."""
+    single = findings.candidates[selection.choice.single]
+    groups = by_encoder_and_chain(model for model in findings.fine_tuned if model.source == single.source)
+    listed = []
+    if single.fine_tuning and len(groups) > 1:
+        for (_, chain), models in groups.items():
+            best = findings.best_on_dev(models)
+            if split in best.predictions:
+                listed.append(_ListedModel(f"{chain_name(chain)} ({best.id})", findings.scored(best, split), chain))
+    comparison = selection.comparisons[split]
     return [
-        *(
-            _Model(f"{chain_name(chain)} ({name})", pool.probabilities[name].argmax(1), chain)
-            for chain, name in names.items()
-            if name in pool.probabilities
-        ),
-        _Model(f"best single ({single})", pool.probabilities[single].argmax(1)),
-        _Model("ensemble", selection.choice.ensemble.predict(pool.probabilities)),
+        *listed,
+        _ListedModel(f"best single ({single.id})", comparison.first),
+        _ListedModel("ensemble", comparison.second),
     ]
 
 
-def _turned(long: Table, models: Sequence[_Model], header: Sequence[str], first: Sequence[list[Cell]] = ()) -> Table:
-    """As the paper has it: a row for each model, whose counts stand in `long` from its third column on."""
-    counts = [long.column(at) for at in range(2, 2 + len(models))]
-    rows = [*first, *by_strategy({m.chain: own for m, own in zip(models, counts, strict=True) if m.chain is not None})]
-    rows += [["Selected"]] * (len(rows) > len(first))
-    rows += [[heading(m.title), *own] for m, own in zip(models, counts, strict=True) if m.chain is None]
-    bold = best(rows, *(down(rows, at)[len(first) :] for at in range(1, len(header))), pick=min)
-    note = f"{long.note} The fewest errors are in bold.".strip()
-    return replace(long, header=header, rows=rows, note=note, bold=bold, long_form=long)
+def _confusion(split: str, ensemble: Scored) -> Table:
+    labels = ensemble.pool.labels
+    matrix = ensemble.confusion().tolist()
+    rows = [[labels[index], *counts, sum(counts) - counts[index]] for index, counts in enumerate(matrix)]
+    header = [DisplayName("true \\ predicted", "True label"), *map(DisplayName, labels), "errors"]
+    group_header = ["", *["Predicted label"] * len(labels), ""]
+    title = f"The ensemble's confusion matrix on {split}"
+    return Table(f"confusion-{split}", title, header, rows, group_header=group_header)
 
 
-def _by_label(split: str, pool: Pool, models: Sequence[_Model]) -> Table:
-    mistakes = list(permutations(range(len(pool.labels)), 2))
-    tables = [confusion(pool.gold, model.predictions, len(pool.labels)) for model in models]
+def _by_label(split: str, labels: Sequence[str], models: Sequence[_ListedModel]) -> Table:
+    mistakes = list(permutations(range(len(labels)), 2))
+    matrices = [model.scored.confusion() for model in models]
     rows: list[list[Cell]] = [
-        [pool.labels[true], pool.labels[said], *(int(table[true, said]) for table in tables)] for true, said in mistakes
+        [labels[true], labels[predicted], *(int(matrix[true, predicted]) for matrix in matrices)]
+        for true, predicted in mistakes
     ]
     header = ["true", "predicted", *(model.title for model in models)]
-    names = _abbreviated(pool.labels)
-    key = "; ".join(f"{short}: {label}" for short, label in zip(names, pool.labels, strict=True) if short != label)
-    long = Table(f"errors-by-label-{split}", f"Errors by label on {split}", header, rows, key and f"{key}.")
-    turned = _turned(long, models, ["predicted label", *(Worded(names[said]) for _, said in mistakes)])
-    return replace(turned, above=["True label", *(names[true] for true, _ in mistakes)])
+    names = _abbreviated(labels)
+    note = " ".join(f"{name} is {label}." for name, label in zip(names, labels, strict=True) if name != label)
+    table = Table(f"errors-by-label-{split}", f"Errors by label on {split}", header, rows, note)
+    table = _transposed(table, models, ["predicted label", *(DisplayName(names[label]) for _, label in mistakes)])
+    return replace(table, group_header=["True label", *(names[true] for true, _ in mistakes)])
 
 
 def _abbreviated(labels: Sequence[str]) -> Sequence[str]:
-    short = [label[:3].upper() for label in labels]
-    return short if len(set(short)) == len(labels) > 2 else labels
+    """Return three or more labels as their first three letters, unless that makes two of them equal."""
+    names = [label[:3].upper() for label in labels]
+    return names if len(labels) > 2 and len(set(names)) == len(labels) else labels
 
 
-def _by_value(column: str, cells: list[str]) -> dict[str, list[int]]:
-    rows = defaultdict(list)
-    for row, cell in enumerate(cells):
-        if cell:
-            rows[cell].append(row)
+def _kinds_of_pair(findings: Findings, selection: Selection, options: ReportOptions, split: str) -> Kinds:
+    """Return the built-in kinds of pair, and those that the user defined with --by and --categories."""
+    kinds = dict(findings.slices[split].features) if split in findings.slices else {}
+    pairs = findings.corpus.splits[split].pairs if findings.corpus else []
+    for index, column in enumerate(options.by):
+        kinds |= _kinds_from_column(column, [pair.extra[index] for pair in pairs])
+    ids = selection.comparisons[split].second.pool.ids
+    categories = options.category_rows
+    # Ids are often row numbers. If an id of the file is in both splits, the file is taken to describe dev.
+    if split == TEST and categories.keys() & set(ids) & set(selection.dev.ids):
+        return kinds
+    for column in next(iter(categories.values()), {}):
+        kinds |= _kinds_from_column(column, [categories.get(pair_id, {}).get(column, "") for pair_id in ids])
+    return kinds
+
+
+def _kinds_from_column(column: str, cells: list[str]) -> Kinds:
+    """Return one kind for each of a column's most frequent values, and one for all its other values."""
+    rows = grouped((row for row, cell in enumerate(cells) if cell), lambda row: cells[row])
     ranked = sorted(rows, key=lambda value: (-len(rows[value]), value))
-    found = {f"{column}: {value}": rows[value] for value in ranked[:MOST_VALUES]}
-    if rest := [row for value in ranked[MOST_VALUES:] for row in rows[value]]:
-        found[f"{column}: {len(ranked) - MOST_VALUES} other values"] = rest
-    return found
+    kinds = {f"{column}: {value}": rows[value] for value in ranked[:MAX_VALUES]}
+    if others := ranked[MAX_VALUES:]:
+        kinds[f"{column}: {len(others)} other values"] = [row for value in others for row in rows[value]]
+    return kinds
 
 
-def _by_kind(split: str, pool: Pool, models: Sequence[_Model], kinds: dict[str, list[int]]) -> Table:
-    wrong = [model.predictions != pool.gold for model in models]
-    every = {"all pairs": list(range(len(pool.gold)))} | kinds
-    rows: list[list[Cell]] = [
-        [kind, len(at), *(int(errors[at].sum()) for errors in wrong), float(wrong[-1][at].mean()) if at else None]
-        for kind, at in every.items()
-    ]
+def _by_kind(split: str, models: Sequence[_ListedModel], kinds: Kinds) -> Table:
+    wrong = [model.scored.wrong[0] for model in models]
+    kinds = {"all pairs": list(range(len(wrong[0])))} | kinds
+    rows: list[list[Cell]] = []
+    for kind, pairs in kinds.items():
+        errors = [int(is_wrong[pairs].sum()) for is_wrong in wrong]
+        rows.append([kind, len(pairs), *errors, errors[-1] / len(pairs) if pairs else None])
     rules = " ".join(f"{name.capitalize()}: {rule}." for name, (rule, _) in RULES.items() if name in kinds)
-    note = rules and f"A pair counts where either side holds the following. {rules}"
+    note = f"A pair is of a kind if its premise or hypothesis contains the following. {rules}" if rules else ""
     header = ["kind", "pairs", *(model.title for model in models), "ensemble's error rate"]
-    long = Table(f"errors-by-kind-{split}", f"Errors by kind of pair on {split}", header, rows, note)
-    if len(every) > MOST_TURNED:
-        return long
-    header = ["kind of pair", *(kind if kind in (*RULES, "all pairs") else Worded(kind) for kind in every)]
-    turned = _turned(long, models, header, [["Pairs of this kind", *long.column(1)]])
-    return replace(turned, rows=[*turned.rows, ["Its error rate", *long.column(-1)]])
+    table = Table(f"errors-by-kind-{split}", f"Errors by kind of pair on {split}", header, rows, note)
+    if len(kinds) > MAX_KINDS_AS_COLUMNS:
+        return table
+    header = ["kind of pair", *(kind if kind in (*RULES, "all pairs") else DisplayName(kind) for kind in kinds)]
+    transposed = _transposed(table, models, header, [["Pairs of this kind", *table.column(1)]])
+    return replace(transposed, rows=[*transposed.rows, ["Ensemble's error rate", *table.column(-1)]])
+
+
+def _transposed(
+    table: Table, models: Sequence[_ListedModel], header: Sequence[str], first_rows: Sequence[list[Cell]] = ()
+) -> Table:
+    """Return the table with a row for each model, as in the paper. Its CSV file keeps the original layout.
+
+    Args:
+        table: A table with a column of error counts for each model, starting at its third column.
+        models: Those models.
+        header: The new table's header.
+        first_rows: Rows to put above the models.
+    """
+    columns = [(model, table.column(index)) for index, model in enumerate(models, 2)]
+    chains = {model.chain: counts for model, counts in columns if model.chain is not None}
+    rows = [*first_rows, *by_strategy(chains)]
+    if chains:
+        rows.append(["Selected"])
+    rows += [[format_heading(model.title), *counts] for model, counts in columns if model.chain is None]
+    model_rows = range(len(first_rows), len(rows))
+    fewest = (best_overall(rows, ((row, column) for row in model_rows), min) for column in range(1, len(header)))
+    note = f"{table.note} The lowest count in each column is in bold.".strip()
+    return replace(table, header=header, rows=rows, note=note, bold=frozenset().union(*fewest), csv_table=table)

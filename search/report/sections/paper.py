@@ -1,82 +1,97 @@
-"""Tables 7 to 11 of Cengiz, Sert and Yuret (2019), for any study. Each figure is that of the best trial, on dev."""
+"""Builds Tables 7 to 11 of Cengiz, Sert and Yuret (2019) for any study, from the dev scores of its best trials."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.selection.operators import OPERATORS, Ensemble
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.sections.results import best_of, grouped
-from nlichain.search.report.table import Cell, Number, Table, Worded, best, down
-from nlichain.trainables.common.metrics import score
+from nlichain.search.report.models import Chain, by_encoder_and_chain, grouped, strips_marks
+from nlichain.search.report.table import Cell, DisplayName, Number, Table, best_overall
 
-Chain = tuple[str, ...]
-_STAGES = {1: "Two-stage transfer", 2: "Three-stage transfer"}
+_SUBHEADINGS = {0: "", 1: "Two-stage transfer", 2: "Three-stage transfer"}  # by the length of the chain
 
 
 def by_strategy(cells: Mapping[Chain, Sequence[Cell]]) -> Iterator[list[Cell]]:
-    """A row for each chain, the shortest first, under the paper's headings."""
-    headed = {"": True}
-    for chain in sorted(cells, key=lambda chain: (len(chain), chain)):
-        if (title := _STAGES.get(len(chain), "Longer chains") if chain else "") not in headed:
-            headed[title] = True
-            yield [title]
-        yield [Worded(chain_name(chain), chain_name((*chain, "target")) if chain else "Direct training"), *cells[chain]]
+    """Yield a row for each chain, shortest first, with the paper's subheadings between chains of different lengths."""
+    chains = sorted(cells, key=lambda chain: (len(chain), chain))
+    for subheading, group in grouped(chains, lambda chain: _SUBHEADINGS.get(len(chain), "Longer chains")).items():
+        if subheading:
+            yield [subheading]
+        for chain in group:
+            display = chain_name((*chain, "target")) if chain else "Direct training"
+            yield [DisplayName(chain_name(chain), display), *cells[chain]]
 
 
 def grids(findings: Findings) -> list[Table]:
-    cells = grouped(findings.finished, lambda trial: (trial.encoder, trial.chain))
-    scores = {cell: best_of(trials).outcome.best.score for cell, trials in cells.items()}
-    encoders, figure = list(dict.fromkeys(encoder for encoder, _ in scores)), findings.dev_figure
-    note = f"{figure} of the best trial."
+    """Return the tables of direct training, of two-stage transfer, and of all chains with the best encoder."""
+    groups = by_encoder_and_chain(findings.fine_tuned)
+    scores = {key: max(map(findings.dev_score, models)) for key, models in groups.items()}
+    encoders = list(dict.fromkeys(encoder for encoder, _ in scores))
+    score_name = findings.dev_score_name
+    note = f"Each cell is the {score_name[0].lower()}{score_name[1:]} of the best trial."
 
-    def grid(name: str, title: str, columns: dict[str, Chain]) -> Table:
+    def grid(name: str, title: str, columns: Mapping[str, Chain]) -> Table:
         rows: list[list[Cell]] = [
             [findings.encoder_name(encoder), *(scores.get((encoder, chain)) for chain in columns.values())]
             for encoder in encoders
             if any((encoder, chain) in scores for chain in columns.values())
         ]
-        bold = best(rows, down(rows, *range(1, len(columns) + 1)))
-        return Table(name, title, ["encoder", *map(Worded, columns)], rows, note, bold)
+        return _with_best_in_bold(Table(name, title, ["encoder", *map(DisplayName, columns)], rows, note), 1)
 
-    leader = best_of(findings.finished).encoder
-    own = list(by_strategy({chain: [value] for (encoder, chain), value in scores.items() if encoder == leader}))
-    title = f"Training strategies, from {findings.encoder_name(leader).wording}"
-    return [
-        grid("direct", "Direct training, by encoder", {figure: ()}),
-        grid(
-            "two-stage",
-            "Two-stage transfer, by encoder and intermediate set",
-            {chain[0]: chain for chain in sorted({chain for _, chain in scores if len(chain) == 1})},
-        ),
-        Table("strategies", title, ["training strategy", figure], own * (len(own) > 2), note, best(own, down(own, 1))),
+    one_step_chains = {chain[0]: chain for chain in sorted({chain for _, chain in scores if len(chain) == 1})}
+    tables = [
+        grid("direct", "Direct training, by encoder", {score_name: ()}),
+        grid("two-stage", "Two-stage transfer, by encoder and intermediate set", one_step_chains),
     ]
+    best_encoder = findings.best_on_dev(findings.fine_tuned).source
+    by_chain = {chain: [score] for (encoder, chain), score in scores.items() if encoder == best_encoder}
+    if len(by_chain) > 1:
+        title = f"Training strategies with {findings.encoder_name(best_encoder).display}"
+        table = Table("strategies", title, ["training strategy", score_name], list(by_strategy(by_chain)), note)
+        tables.append(_with_best_in_bold(table, 1))
+    return tables
 
 
 def marks(findings: Findings) -> Table:
+    """Return the table that compares the best trials with de-identification marks kept and with them stripped."""
     rows: list[list[Cell]] = []
-    for (encoder, chain), trials in grouped(findings.finished, lambda trial: (trial.encoder, trial.chain)).items():
-        ways = {
-            strip: best_of(own).outcome.best.score for strip, own in grouped(trials, lambda t: t.strip_deid).items()
-        }
-        if len(ways) == 2:
-            gain = Number(ways[True] - ways[False], "+.3f")
-            rows.append([findings.encoder_name(encoder), chain_name(chain), ways[False], ways[True], gain])
+    for (encoder, chain), models in by_encoder_and_chain(findings.fine_tuned).items():
+        groups = grouped(models, strips_marks)
+        if len(groups) == 2:
+            kept, stripped = (max(map(findings.dev_score, groups[strips])) for strips in (False, True))
+            gain = Number(stripped - kept, "+.3f")
+            rows.append([findings.encoder_name(encoder), chain_name(chain), kept, stripped, gain])
     header = ["encoder", "chain", "marks kept", "marks stripped", "gain from stripping"]
-    title, note = "De-identification marks kept or stripped", f"{findings.dev_figure} of the best trial each way."
-    return Table("marks", title, header, rows, note, best(rows, down(rows, 2, 3)))
+    note = f"{findings.dev_score_name} is shown for the best trial with each setting."
+    bold = best_overall(rows, product(range(len(rows)), (2, 3)))
+    return Table("marks", "De-identification marks kept or stripped", header, rows, note, bold)
 
 
 def equal_weight(findings: Findings, selection: Selection) -> Table:
+    """Return the table that combines, for each encoder, the best trial of every chain with one intermediate set."""
+    dev = selection.dev
     rows: list[list[Cell]] = []
-    for encoder, trials in grouped(findings.finished, lambda trial: trial.encoder).items():
-        chains = grouped((trial for trial in trials if len(trial.chain) == 1), lambda trial: trial.chain)
-        picks, dev = tuple(best_of(own).id for own in chains.values()), selection.dev
-        if picks:
-            predictions = [Ensemble(operator, picks).predict(dev.probabilities) for operator in OPERATORS]
-            named = ", ".join(f"{pick} ({chain[0]})" for pick, chain in zip(picks, chains, strict=True))
-            scores = [score(findings.metric, dev.gold, prediction) for prediction in predictions]
-            rows.append([findings.encoder_name(encoder), named, *scores])
-    note = f"The best trial of each one-step chain, combined with equal weight. {findings.dev_figure}."
-    header, bold = ["encoder", "members", *OPERATORS], best(rows, down(rows, 2, 3, 4))
-    return Table("equal-weight", "One-step chains, combined", header, rows, note, bold)
+    for encoder, of_encoder in grouped(findings.fine_tuned, lambda model: model.source).items():
+        groups = by_encoder_and_chain(of_encoder)
+        sets = {findings.best_on_dev(models).id: chain[0] for (_, chain), models in groups.items() if len(chain) == 1}
+        if sets:
+            ensembles = (Ensemble(operator, tuple(sets)) for operator in OPERATORS)
+            scores = [Scored(dev, ensemble.predict(dev.probabilities)).score(findings.metric) for ensemble in ensembles]
+            members = ", ".join(f"{model_id} ({name})" for model_id, name in sets.items())
+            rows.append([findings.encoder_name(encoder), members, *scores])
+    note = (
+        "The best trials of the chains with one intermediate set are combined with equal weights. "
+        f"{findings.dev_score_name} is shown for each operator."
+    )
+    title = "Equal-weight ensembles of two-stage transfer"
+    return _with_best_in_bold(Table("equal-weight", title, ["encoder", "members", *OPERATORS], rows, note), 2)
+
+
+def _with_best_in_bold(table: Table, first_column: int) -> Table:
+    """Return the table with its highest value in bold, among the columns from `first_column` on."""
+    positions = product(range(len(table.rows)), range(first_column, len(table.header)))
+    return replace(table, bold=best_overall(table.rows, positions))

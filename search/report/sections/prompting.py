@@ -1,220 +1,248 @@
-"""The report's part on prompting against fine-tuning, after Figure 4 and Tables 4 and 5 of Wu and others (2023)."""
+"""Compares prompting with fine-tuning, like Figure 4 and Tables 4 and 5 of Wu and others (2023)."""
 
+from dataclasses import replace
 from statistics import mean
 
 import numpy as np
 
-from nlichain.ensembling.candidates.candidate import prompt_style
+from nlichain.ensembling.candidates.candidate import Candidate, prompt_style
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.plots import COLOURS, MARKERS, Plot, drawing, log_axis, short
+from nlichain.search.report.models import grouped
+from nlichain.search.report.plots import Plot, colour, drawing, legend_name, log_axis, marker
 from nlichain.search.report.shared_sample import Point, SharedSample, standard_deviation
-from nlichain.search.report.table import Cell, Number, Table, Worded, best, down, heading
+from nlichain.search.report.table import (
+    Cell,
+    DisplayName,
+    Number,
+    Table,
+    WithInterval,
+    best_per_column,
+    best_per_row,
+    format_heading,
+)
 from nlichain.trainables.common.split_names import DEV
 from nlichain.trainables.data.labels import ENTAILMENT
 
-THRESHOLDS = (0.5, 0.4, 0.3, 0.2, 0.1, 0.0)
+OVERLAP_THRESHOLDS = (0.5, 0.4, 0.3, 0.2, 0.1, 0.0)  # of ROUGE-1
+_PER_PAIR = DisplayName("seconds a pair", "Seconds per pair")
 
 
 def comparison_parts(findings: Findings) -> list[Table | Plot | str]:
-    comparison = findings.shared_sample
-    if not (comparison.prompted or comparison.points):
+    """Return the page's section on the learning curve, the prompted models, and accuracy by lexical overlap."""
+    sample = findings.shared_sample
+    if not (sample.prompted or sample.points):
         return [*_by_overlap(findings)]
-    sample = f"Every figure here is on the same {len(comparison.rows):,} {comparison.split} pairs."
-    parts: list[Table | Plot | str] = []
-    if comparison.points:
+    introduction = f"Every score in this section is on the same {len(sample.rows):,} {sample.split} pairs."
+    curve: list[Table | Plot] = []
+    if sample.points:
         dev = "the first fold's" if findings.folds else f"{len(findings.candidates.truth[DEV].ids):,} dev"
-        stopped = f"Fine-tuning also used {dev} labels to stop at its best epoch, which the sizes below do not count."
-        if comparison.split == "dev":
-            stopped += " With no labelled test split it is scored on those same pairs, which flatters it."
-        parts += [
-            f"{sample} {stopped}",
-            _plot(findings, comparison),
-            _crossings(comparison),
-            _curve(findings, comparison),
-        ]
-    else:
-        parts.append(sample)
-    return [*parts, _prompts(findings, comparison), _costs(comparison), *_by_overlap(findings)]
-
-
-def _lines(comparison: SharedSample) -> dict[str, list[Point]]:
-    lines: dict[str, list[Point]] = {}
-    for point in comparison.points:
-        lines.setdefault(f"{point.encoder}, {chain_name(point.chain)}", []).append(point)
-    return lines
+        introduction += f" Fine-tuning also used {dev} labels for early stopping, which the sizes below do not include."
+        if sample.split == DEV:
+            introduction += (
+                " There is no labelled test split, so it is scored on those same pairs, and its scores are "
+                "optimistically biased."
+            )
+        curve = [_plot(findings, sample), _crossings(sample), _curve_table(findings, sample)]
+    return [introduction, *curve, _prompts(findings, sample), _costs(sample), *_by_overlap(findings)]
 
 
 def overtakes(sizes: list[int], scores: list[float], line: float) -> tuple[int | None, int | None]:
-    """The largest size that is not above the line, and the size after it. None where the curve has none."""
-    behind = max((at for at, score in enumerate(scores) if score <= line), default=-1)
-    return sizes[behind] if behind >= 0 else None, sizes[behind + 1] if behind + 1 < len(sizes) else None
+    """Return the two training sizes between which a learning curve rises above `line` and then stays above it.
+
+    The first is None if the curve is above the line at every size. The second is None if it does not end above it.
+    """
+    last_below = max((index for index, score in enumerate(scores) if score <= line), default=-1)
+    before = sizes[last_below] if last_below >= 0 else None
+    after = sizes[last_below + 1] if last_below + 1 < len(sizes) else None
+    return before, after
 
 
-def _crossing(comparison: SharedSample, points: list[Point], line: float) -> tuple[int | None, int | None]:
-    return overtakes([point.size for point in points], [mean(comparison.scores(point.seeds)) for point in points], line)
+def _curves(sample: SharedSample) -> dict[str, list[Point]]:
+    """Return the points of each learning curve, by the name of its encoder and chain."""
+    return grouped(sample.points, lambda point: f"{point.encoder}, {chain_name(point.chain)}")
 
 
-def _plot(findings: Findings, comparison: SharedSample) -> Plot:
+def _crossing(sample: SharedSample, points: list[Point], line: float) -> tuple[int | None, int | None]:
+    return overtakes([point.size for point in points], [mean(sample.scores(point.seeds)) for point in points], line)
+
+
+def _prompted_name(model: Candidate) -> str:
+    return f"{model.source}, {prompt_style(model.settings)}"
+
+
+def _plot(findings: Findings, sample: SharedSample) -> Plot:
     note = (
-        "Bars span one standard deviation over seeds. A shaded band is the range in which fine-tuning overtakes a line."
+        "Error bars show one standard deviation over seeds. A shaded band marks the sizes between which fine-tuning "
+        "overtakes the prompted model of that colour."
     )
-    plot = Plot("curve", f"{heading(findings.metric_name)} against the number of labels", note)
-    lines = _lines(comparison)
+    plot = Plot("curve", f"{format_heading(findings.metric_name)} against the number of labels", note)
+    curves = list(_curves(sample).values())
     with drawing(plot, 3.6) as axes:
-        for at, points in enumerate(lines.values()):
-            scores, first = [comparison.scores(point.seeds) for point in points], points[0]
-            style = {"color": COLOURS[at % len(COLOURS)], "marker": MARKERS[at % len(MARKERS)], "capsize": 3}
-            label = f"{short(first.encoder)},\n{chain_name(first.chain)[:40]}"
-            bars = np.array([*map(standard_deviation, scores)], float)  # None becomes NaN, which draws no bar
-            axes.errorbar([point.size for point in points], [*map(mean, scores)], bars, label=label, **style)
-        for at, variant in enumerate(comparison.best_prompted, len(lines)):
-            line, colour = mean(comparison.scores([variant])), COLOURS[at % len(COLOURS)]
-            axes.axhline(
-                line, color=colour, ls="--", label=f"{short(variant.source)},\n{prompt_style(variant.settings)}"
-            )
-            ranges = [
-                (low, high) for low, high in (_crossing(comparison, p, line) for p in lines.values()) if low and high
-            ]
-            if ranges:
-                axes.axvspan(*min(ranges), color=colour, alpha=0.1, lw=0)
-        majority = comparison.scored(comparison.points[0].seeds).majority(comparison.metric)
+        for index, points in enumerate(curves):
+            scores = [sample.scores(point.seeds) for point in points]
+            style = {"color": colour(index), "marker": marker(index), "capsize": 3}
+            label = f"{legend_name(points[0].encoder)},\n{chain_name(points[0].chain)[:40]}"
+            bars = np.array(list(map(standard_deviation, scores)), float)  # None becomes NaN, which draws no bar
+            axes.errorbar([point.size for point in points], list(map(mean, scores)), bars, label=label, **style)
+        for index, model in enumerate(sample.best_prompted, len(curves)):
+            score = mean(sample.scores([model]))
+            label = f"{legend_name(model.source)},\n{prompt_style(model.settings)}"
+            axes.axhline(score, color=colour(index), ls="--", label=label)
+            crossings = (_crossing(sample, points, score) for points in curves)
+            if bands := [(before, after) for before, after in crossings if before and after]:
+                axes.axvspan(*min(bands), color=colour(index), alpha=0.1, lw=0)
+        majority = sample.scored(sample.points[0].seeds).majority(sample.metric)
         axes.axhline(majority, color="#999", ls=":", label="majority label")
-        log_axis(axes, [point.size for point in comparison.points])
-        axes.set(xlabel="training labels", ylabel=f"{comparison.split} {findings.metric_name}")
+        log_axis(axes, [point.size for point in sample.points])
+        axes.set(xlabel="training labels", ylabel=f"{sample.split} {findings.metric_name}")
     return plot
 
 
-def _crossings(comparison: SharedSample) -> Table:
+def _crossings(sample: SharedSample) -> Table:
+    """Return the table of how many labels each learning curve needs to overtake each prompted model."""
     rows: list[list[Cell]] = []
-    for variant in comparison.best_prompted:
-        line = mean(comparison.scores([variant]))
-        for name, points in _lines(comparison).items():
-            low, high = _crossing(comparison, points, line)
-            said = (
-                f"not by {low:,}"
-                if high is None
-                else f"{high:,} or fewer"
-                if low is None
-                else f"between {low:,} and {high:,}"
-            )
-            rows.append([f"{variant.source}, {prompt_style(variant.settings)}", line, name, said])
+    for model in sample.best_prompted:
+        score = mean(sample.scores([model]))
+        for name, points in _curves(sample).items():
+            before, after = _crossing(sample, points, score)
+            if after is None:
+                needed = f"not by {before:,}"
+            elif before is None:
+                needed = f"{after:,} or fewer"
+            else:
+                needed = f"between {before:,} and {after:,}"
+            rows.append([_prompted_name(model), score, name, needed])
     header = ["prompted model", "its score", "fine-tuned model", "labels needed to overtake it"]
-    return Table(
-        "crossings", "Where fine-tuning overtakes", header, rows, "From there on its mean over seeds stays above."
-    )
+    note = "From that number of labels on, the fine-tuned model's mean over seeds is above the prompted model's score."
+    return Table("crossings", "Where fine-tuning overtakes prompting", header, rows, note)
 
 
-def _curve(findings: Findings, comparison: SharedSample) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            *(
-                name,
-                point.size,
-                len(point.seeds),
-                mean(comparison.scores(point.seeds)),
-                standard_deviation(comparison.scores(point.seeds)),
-            ),
-            Number(mean(model.cost.training_seconds for model in point.seeds), ".1f"),
-            Number(mean(model.cost.seconds_per_pair for model in point.seeds), ".2g"),
-        ]
-        for name, points in _lines(comparison).items()
-        for point in points
-    ]
-    header = ["model", "labels", "seeds", findings.metric_name, "SD", "seconds to train", "seconds a pair"]
-    return Table("curve", "Fine-tuned models", header, rows, bold=best(rows, down(rows, 3)))
-
-
-def _prompts(findings: Findings, comparison: SharedSample) -> Table:
+def _curve_table(findings: Findings, sample: SharedSample) -> Table:
     rows: list[list[Cell]] = []
-    chosen = comparison.best_prompted
-    for variant in comparison.prompted:
-        scores, answered = comparison.scores([variant]), comparison.usage(variant)
-        notes = [*(f"{count:,}: {reason}" for reason, count in answered.unparsed.items()), *variant.settings["adapted"]]
-        dev = mean(comparison.scores([variant], split=DEV)) if DEV in variant.predictions else None
-        style = prompt_style(variant.settings) + (" (chosen)" if variant in chosen and dev is not None else "")
-        rows.append(
-            [
-                variant.source,
-                style,
-                dev,
-                mean(scores),
-                standard_deviation(scores),
-                sum(answered.unparsed.values()),
-                "; ".join(notes),
-            ]
-        )
-    header = ["model", "prompt", "dev", comparison.split, "SD", "unparsed", "notes"]
-    note = f"Mean {findings.metric_name} over the repeats. A reply that names no label counts as wrong."
-    note += " Dev chooses each model's prompt."
-    if any(variant.settings["shots"] and variant.settings["chain_of_thought"] for variant in comparison.prompted):
-        note += " The examples' reasoning is model-labelled, unless rationales.yaml says that it was edited."
-    return Table("prompting", "Prompted models", header, rows, note, best(rows, down(rows, 2), down(rows, 3)))
+    seeds = []
+    for name, points in _curves(sample).items():
+        for point in points:
+            seeds.append(point.seeds)
+            scores = sample.scores(point.seeds)
+            training = Number(mean(model.cost.training_seconds for model in point.seeds), ".1f")
+            predicting = Number(mean(model.cost.seconds_per_pair for model in point.seeds), ".2g")
+            rows.append([name, point.size, len(scores), mean(scores), standard_deviation(scores), training, predicting])
+    header = ["model", "labels", "seeds", findings.metric_name, "SD", "seconds to train", _PER_PAIR]
+    table = Table("curve", "Fine-tuned models", header, rows, bold=best_per_column(rows, 3))
+    return _with_intervals_and_ids(table, sample, seeds)
 
 
-def _costs(comparison: SharedSample) -> Table:
+def _prompts(findings: Findings, sample: SharedSample) -> Table:
     rows: list[list[Cell]] = []
-    for variant in comparison.prompted:
-        answered = comparison.usage(variant)
-        n_repeats, n_pairs = variant.predictions[comparison.split].labels.shape
-        replies = n_repeats * n_pairs
-        tokens = [
-            "unknown" if n is None else f"{n / replies:.1f}"
-            for n in (answered.prompt_tokens, answered.completion_tokens)
-        ]
-        cost = "unknown" if answered.cost is None else f"{answered.cost / n_repeats:.4f}"
-        rows.append(
-            [variant.source, prompt_style(variant.settings), *tokens, f"{answered.seconds / replies:.3f}", cost]
-        )
-    header = ["model", "prompt", "prompt tokens", "reply tokens", "seconds a pair", "cost of one pass"]
-    return Table(
-        "prompting-cost",
-        "Time, tokens and cost",
-        header,
-        rows,
-        "Tokens are means over pairs. Cost is in the unit of price_per_million.",
+    for model in sample.prompted:
+        scores = sample.scores([model])
+        unparsed = sample.usage(model).unparsed
+        notes = "; ".join([*(f"{count:,}: {reason}" for reason, count in unparsed.items()), *model.settings["adapted"]])
+        dev = mean(sample.scores([model], split=DEV)) if DEV in model.predictions else None
+        style = prompt_style(model.settings)
+        if dev is not None and model in sample.best_prompted:
+            style += " (chosen)"
+        rows.append([model.source, style, dev, mean(scores), standard_deviation(scores), sum(unparsed.values()), notes])
+    header = ["model", "prompt", "dev", sample.split, "SD", "unparsed", "notes"]
+    note = (
+        f"Each score is the mean {findings.metric_name} over the repeats. An unparsed reply names no label, and counts "
+        "as wrong. Each model's prompt is chosen by its dev score."
     )
+    if any(model.settings["shots"] and model.settings["chain_of_thought"] for model in sample.prompted):
+        note += " The reasoning in the examples is model-labelled, unless rationales.yaml says that it was edited."
+    table = Table("prompting", "Prompted models", header, rows, note, best_per_column(rows, 2, 3))
+    return _with_intervals_and_ids(table, sample, [[model] for model in sample.prompted])
+
+
+def _with_intervals_and_ids(table: Table, sample: SharedSample, models: list[list[Candidate]]) -> Table:
+    """Add an interval to the score in each row's fourth column, and a last column with the ids of the row's models.
+
+    In CSV, the ends of the interval are the last two columns, so that the earlier columns keep their positions.
+    """
+    rows = []
+    csv_rows = []
+    for row, of_row in zip(table.rows, models, strict=True):
+        ids = ", ".join(model.id for model in of_row)
+        interval = sample.scored(of_row).estimate(sample.metric).interval
+        rows.append([*row[:3], WithInterval(mean(sample.scores(of_row)), ".3f", interval), *row[4:], ids])
+        csv_rows.append([*row, ids, *(interval or (None, None))])
+    header = [*table.header, "id"]
+    score_name = table.header[3]
+    csv_table = replace(table, header=[*header, f"{score_name} low", f"{score_name} high"], rows=csv_rows)
+    note = (
+        f"{table.note} The 95% intervals cover the sampling of pairs, but not the variation between runs. To test the "
+        "difference between two models, give their ids to `nlichain compare --in STUDY`."
+    )
+    return replace(table, header=header, rows=rows, note=note.strip(), csv_table=csv_table)
+
+
+def _costs(sample: SharedSample) -> Table:
+    rows: list[list[Cell]] = []
+    for model in sample.prompted:
+        usage = sample.usage(model)
+        n_repeats, n_pairs = model.predictions[sample.split].labels.shape
+        n_replies = n_repeats * n_pairs
+        totals = usage.prompt_tokens, usage.completion_tokens
+        tokens = ["unknown" if total is None else f"{total / n_replies:.1f}" for total in totals]
+        cost = "unknown" if usage.cost is None else f"{usage.cost / n_repeats:.4f}"
+        rows.append([model.source, prompt_style(model.settings), *tokens, f"{usage.seconds / n_replies:.3f}", cost])
+    header = ["model", "prompt", "prompt tokens", "reply tokens", _PER_PAIR, "cost of one pass"]
+    note = "Tokens are means per pair. The cost is for one pass over the pairs, in the currency of price_per_million."
+    return Table("prompting-cost", "Time, tokens and cost", header, rows, note)
 
 
 def _by_overlap(findings: Findings) -> list[Table]:
-    """Accuracy on all positives and the negatives at or above each threshold, for pairs from `convert-qa`."""
-    comparison, selection, manifest = findings.shared_sample, findings.selection, findings.manifest
-    truth, split = findings.candidates.truth, comparison.split
+    """Return the table of accuracy as the negatives get harder, or no table unless the pairs are from `convert-qa`.
+
+    Each row scores all positives, and the negatives whose ROUGE-1 overlap is at or above a threshold.
+    """
+    sample = findings.shared_sample
+    manifest = findings.manifest
+    truth = findings.candidates.truth
+    split = sample.split
     if manifest is None or len(manifest.meanings) != 2 or ENTAILMENT not in manifest.meanings:
         return []
     if not all(name in truth and name in findings.slices and findings.slices[name].rouge1 for name in (DEV, split)):
         return []
+    systems = {_prompted_name(model): sample.scored([model]) for model in sample.best_prompted}
+    for name, points in _curves(sample).items():
+        systems[f"{name}, {points[-1].size:,} labels"] = sample.scored(points[-1].seeds)
+    if findings.selection and split in findings.selection.comparisons:
+        systems["ensemble"] = findings.selection.comparisons[split].second.on_rows(sample.rows)
+
     positive = truth[split].labels.index(manifest.labels[manifest.meanings.index(ENTAILMENT)])
-    rows = comparison.rows
-    systems = {
-        f"{model.source}, {prompt_style(model.settings)}": comparison.scored([model]).predictions
-        for model in comparison.best_prompted
-    }
-    for name, points in _lines(comparison).items():
-        systems[f"{name}, {points[-1].size:,} labels"] = comparison.scored(points[-1].seeds).predictions
-    if selection and split in selection.comparisons:
-        systems["ensemble"] = selection.comparisons[split].second.predictions[None, rows]
-    gold, overlap = truth[split].gold[rows], np.array(findings.slices[split].rouge1)[rows]
-    dev_positive, dev_overlap = truth[DEV].gold == positive, np.array(findings.slices[DEV].rouge1)
-    table: list[list[Cell]] = []
-    for threshold in THRESHOLDS:
-        kept, fitted = (gold == positive) | (overlap >= threshold), dev_positive | (dev_overlap >= threshold)
-        counts = [int((gold[kept] == positive).sum()), int((gold[kept] != positive).sum())]
-        if counts[1] and fitted.any() and (not table or table[-1][1:3] != counts):
-            says = _overlap_baseline(dev_overlap[fitted], dev_positive[fitted], overlap[kept])
-            scores = [float((predictions[:, kept] == gold[kept]).mean()) for predictions in systems.values()]
-            table.append([f"≥ {threshold:g}", *counts, float((says == (gold[kept] == positive)).mean()), *scores])
-    header = ["negatives' ROUGE-1", "positives", "negatives", "overlap only", *map(Worded, systems)]
+    pool = truth[split].take(sample.rows)
+    overlap = np.array(findings.slices[split].rouge1)[sample.rows]
+    dev_overlap = np.array(findings.slices[DEV].rouge1)
+    dev_is_positive = truth[DEV].gold == positive
+    rows: list[list[Cell]] = []
+    for threshold in OVERLAP_THRESHOLDS:
+        kept = np.flatnonzero((pool.gold == positive) | (overlap >= threshold))
+        dev_kept = dev_is_positive | (dev_overlap >= threshold)
+        n_positives = int((pool.gold == positive).sum())
+        n_negatives = len(kept) - n_positives
+        repeats_last_row = bool(rows) and rows[-1][2] == n_negatives
+        if n_negatives and dev_kept.any() and not repeats_last_row:
+            is_positive = _predict_from_overlap(dev_overlap[dev_kept], dev_is_positive[dev_kept], overlap)
+            baseline = Scored(pool, np.where(is_positive, positive, 1 - positive))
+            scores = [scored.on_rows(kept).score("accuracy") for scored in (baseline, *systems.values())]
+            rows.append([f"≥ {threshold:g}", n_positives, n_negatives, *scores])
+    header = ["negatives' ROUGE-1", "positives", "negatives", "overlap only", *map(DisplayName, systems)]
     note = (
-        "Every positive, and the negatives at or above each threshold; convert with --threshold 0 for the whole range. "
-        "The baseline is a decision tree of depth 2 on ROUGE-1 alone, fitted on dev at the same threshold. It can "
-        "score well at a high threshold, because there every pair with little overlap is a positive."
+        "Each row scores every positive pair, and the negative pairs whose ROUGE-1 is at or above the threshold. To "
+        "see all thresholds, run `nlichain convert-qa` with --threshold 0. The overlap-only baseline is a decision "
+        "tree of depth 2 on ROUGE-1, fitted on dev at the same threshold. It can score well at a high threshold, "
+        "because every pair with low overlap is then a positive."
     )
-    bold = best(table, *([(row, at) for at in range(3, len(header))] for row in range(len(table))))
-    return [Table("by-overlap", f"Accuracy on {split} by lexical overlap", header, table, note, bold)]
+    bold = best_per_row(rows, *range(3, len(header)))
+    return [Table("by-overlap", f"Accuracy on {split} by lexical overlap", header, rows, note, bold)]
 
 
-def _overlap_baseline(overlap: np.ndarray, positive: np.ndarray, asked: np.ndarray) -> np.ndarray:
+def _predict_from_overlap(dev_overlap: np.ndarray, dev_is_positive: np.ndarray, overlap: np.ndarray) -> np.ndarray:
+    """Fit a small decision tree on the dev pairs' overlap, and return whether it predicts each pair to be positive."""
     from sklearn.tree import DecisionTreeClassifier
 
-    return DecisionTreeClassifier(max_depth=2, random_state=0).fit(overlap[:, None], positive).predict(asked[:, None])
+    tree = DecisionTreeClassifier(max_depth=2, random_state=0).fit(dev_overlap[:, None], dev_is_positive)
+    return tree.predict(overlap[:, None])

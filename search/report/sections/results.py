@@ -1,153 +1,116 @@
-"""Tables of the selection and the trials."""
+"""Builds the tables of the ensemble's scores, its members and its cost, and of the scores by encoder and chain."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
 from statistics import mean, stdev
-from typing import TypeVar
 
-from nlichain.ensembling.selection.selector import Selection
+from nlichain.ensembling.selection.selector import CV, Selection
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
+from nlichain.search.report.models import (
+    by_encoder_and_chain,
+    describe_training,
+    fine_tuning_of,
+    params_of,
+    strips_marks,
+)
 from nlichain.search.report.params import ParamColumns
-from nlichain.search.report.table import Cell, Number, Ranged, Table, Worded, best, down
-from nlichain.search.study.records import TrainingRecord, Trial
-from nlichain.trainables.common.metrics import METRIC_NAMES, score
-
-K = TypeVar("K", bound=Hashable)
-
-
-def grouped(trials: Iterable[Trial], key: Callable[[Trial], K]) -> dict[K, list[Trial]]:
-    groups = defaultdict(list)
-    for trial in trials:
-        groups[key(trial)].append(trial)
-    return dict(groups)
-
-
-def best_of(trials: Iterable[Trial]) -> Trial:
-    return max(trials, key=lambda trial: trial.outcome.best.score)
+from nlichain.search.report.table import Cell, DisplayName, Number, Table, WithInterval, best_per_column, best_per_row
+from nlichain.trainables.common.metrics import METRIC_NAMES
+from nlichain.trainables.common.split_names import DEV, TEST
 
 
 def headline(findings: Findings, selection: Selection) -> Table:
-    metric, rows = selection.options.metric, list[list[Cell]]()
+    """Return the table that compares the majority baseline, the best single model and the ensemble on each split."""
+    metrics = selection.options.metrics[::-1]  # the metric that selection maximised comes first
     names = {
-        "dev": f"{findings.dev_name} (flattered by selection)",
-        "cv": "Cross-validated" + " on dev" * (not findings.folds),
-        "test": "Test",
+        DEV: f"{findings.dev_name} (optimistically biased)",
+        CV: "Cross-validated" if findings.folds else "Cross-validated on dev",
+        TEST: "Test",
     }
-    for split, found in selection.comparisons.items():
-        for each in dict.fromkeys((metric, "accuracy")):
-            what = names[split] + f", {METRIC_NAMES[each]}" * (metric != "accuracy")
-            single, ensemble = (Ranged.of(side.estimate(each)) for side in (found.first, found.second))
-            gain = (
-                Number(ensemble.value - single.value, "+.3f") if split == "dev" else Ranged.of(found.gain(each), "+.3f")
-            )
-            rows.append([what, found.first.majority(each), single, ensemble, gain])
-    header = ["accuracy" if metric == "accuracy" else "score", "majority baseline"]
+    rows: list[list[Cell]] = []
+    for split, comparison in selection.comparisons.items():
+        for metric in metrics:
+            name = f"{names[split]}, {METRIC_NAMES[metric]}" if len(metrics) > 1 else names[split]
+            single = WithInterval.of(comparison.first.estimate(metric))
+            ensemble = WithInterval.of(comparison.second.estimate(metric))
+            if split == DEV:  # selection maximised this gain, so an interval would mislead
+                gain = Number(ensemble.value - single.value, "+.3f")
+            else:
+                gain = WithInterval.of(comparison.gain(metric), "+.3f")
+            rows.append([name, comparison.first.majority(metric), single, ensemble, gain])
+    header = ["score" if len(metrics) > 1 else "accuracy", "majority baseline"]
     header += [f"best single ({selection.choice.single})", "ensemble", "gain"]
-    bold = best(rows, *([(row, at) for at in (1, 2, 3)] for row in range(len(rows))))
-    note = "The majority baseline always says the split's commonest label."
-    return Table("headline", "Scores, with 95% intervals", header, rows, note, bold)
+    note = "The majority baseline always predicts the split's most frequent label."
+    return Table("headline", "Scores, with 95% intervals", header, rows, note, best_per_row(rows, 1, 2, 3))
 
 
-def per_class(findings: Findings, selection: Selection) -> Table:
-    """On the pairs that the verdict rests on."""
-    split = selection.basis or "dev"
+def per_class(selection: Selection) -> Table:
+    """Return the table of the ensemble's precision, recall and F1 for each label, on the pairs used for the verdict."""
+    split = selection.basis or DEV
     rows: list[list[Cell]] = [
-        [label, *(own[key] for key in ("support", "precision", "recall", "f1"))]
-        for label, own in selection.comparisons[split].second.per_class().items()
+        [label, *(scores[key] for key in ("support", "precision", "recall", "f1"))]
+        for label, scores in selection.comparisons[split].second.per_class().items()
     ]
-    where = "in cross-validation" if split == "cv" else f"on {split}"
-    return Table("per-class", f"The ensemble by class, {where}", ["label", "pairs", "precision", "recall", "F1"], rows)
-
-
-def _settings(findings: Findings, item: TrainingRecord, columns: ParamColumns) -> list[Cell]:
-    chain = chain_name(item.chain) + ("" if item.strip_deid else " (marks kept)")
-    untouched = isinstance(item, Trial) and item.is_zero_shot
-    return [findings.encoder_name(item.encoder), "untouched" if untouched else chain, *columns.cells(item)]
+    where = "in cross-validation" if split == CV else f"on {split}"
+    header = ["label", "pairs", "precision", "recall", "F1"]
+    return Table("per-class", f"The ensemble's scores by label, {where}", header, rows)
 
 
 def members(findings: Findings, selection: Selection) -> Table:
-    dev, trials = selection.dev, {trial.id: trial for trial in findings.models}
-    columns = ParamColumns(findings.trials)
-    settings = ["encoder", "chain", *columns.header] if trials.keys() >= set(dev.probabilities) else []
-    rows = [
-        [
-            name,
-            times,
-            *(_settings(findings, trials[name], columns) if settings else []),
-            score(selection.options.metric, dev.gold, dev.probabilities[name].argmax(1)),
-        ]
-        for name, times in sorted(selection.choice.ensemble.members.items(), key=lambda member: -member[1])
-    ]
-    alone = Worded("dev, alone", f"{findings.dev_name} {METRIC_NAMES[selection.options.metric]}, alone")
-    header = ["model", "times picked", *settings, alone]
-    note = f"A trial is the mean of its {findings.folds} fold models." if findings.folds else ""
-    return Table("members", "Members", header, rows, note, best(rows, down(rows, len(header) - 1)))
+    """Return the table of the ensemble's members. In a study, it also shows how each of them was made."""
+    metric = selection.options.metric
+    columns = ParamColumns(map(params_of, findings.fine_tuned))
+    rows: list[list[Cell]] = []
+    for model_id, n_picks in sorted(selection.choice.ensemble.members.items(), key=lambda member: -member[1]):
+        model = findings.candidates[model_id]
+        row: list[Cell] = [model_id, n_picks]
+        if findings.manifest:
+            row += [findings.source_name(model), describe_training(model), *columns.cells(params_of(model))]
+        rows.append([*row, findings.scored(model, DEV).score(metric)])
+    header = ["model", "times picked"]
+    if findings.manifest:
+        header += ["encoder", DisplayName("chain", "Chain or kind"), *columns.header]
+    header.append(DisplayName("dev, alone", f"{findings.dev_name} {METRIC_NAMES[metric]}, alone"))
+    note = f"A trial's prediction is the mean of its {findings.folds} fold models." if findings.folds else ""
+    return Table("members", "Members", header, rows, note, best_per_column(rows, len(header) - 1))
 
 
 def frontier(findings: Findings, selection: Selection) -> Table:
+    """Return the table of the best ensemble under each limit on the number of members, with its inference time."""
+    header = [DisplayName("at most", "Limit"), "members", "operator", DisplayName("dev", findings.dev_name)]
+    header.append("cross-validated")
     rows: list[list[Cell]] = [
-        [
-            str(point.limit or "no limit"),
-            len(point.ensemble.members),
-            point.ensemble.operator,
-            point.dev,
-            point.cv,
-            *([Number(findings.cost(set(point.ensemble.members)), ".3g")] if findings.models else []),
-        ]
+        [str(point.limit or "no limit"), len(point.ensemble.members), point.ensemble.operator, point.dev, point.cv]
         for point in selection.frontier
     ]
-    header = [Worded("at most", "Limit"), "members", "operator", Worded("dev", findings.dev_name), "cross-validated"]
-    header += ["seconds for 1,000 pairs"] * bool(findings.models)
-    note = "To choose one, give its limit to `nlichain select` as --max-members."
-    return Table("cost", "Smaller ensembles", header, rows, note, best(rows, down(rows, 3), down(rows, 4)))
+    if findings.has_timings:
+        header.append("seconds for 1,000 pairs")
+        for row, point in zip(rows, selection.frontier, strict=True):
+            row.append(Number(findings.inference_cost(point.ensemble.members), ".3g"))
+    note = "To use one of these ensembles, run `nlichain select` with its limit as --max-members."
+    return Table("cost", "Smaller ensembles", header, rows, note, best_per_column(rows, 3, 4))
 
 
 def encoder_by_chain(findings: Findings) -> Table:
+    """Return the table of dev scores for each encoder and chain: over all its trials, and over the best one's seeds."""
     rows: list[list[Cell]] = []
-    for (encoder, chain), trials in grouped(findings.finished, lambda trial: (trial.encoder, trial.chain)).items():
-        top = best_of(trials)
-        repeats = [trial for trial in trials if (trial.params, trial.strip_deid) == (top.params, top.strip_deid)]
-        scores, starts = [trial.outcome.best.score for trial in repeats], len({trial.parent for trial in repeats})
-        prefix = "none" if not chain else "shared" if starts == 1 else f"{starts} different"
-        over_trials = [len(trials), top.outcome.best.score, mean(trial.outcome.best.score for trial in trials)]
-        over_seeds = [len(scores), mean(scores), stdev(scores) if len(scores) > 1 else None]
-        rows.append([findings.encoder_name(encoder), chain_name(chain), *over_trials, *over_seeds, prefix])
-    return Table(
-        "encoder-by-chain",
-        f"{findings.dev_figure} by encoder and chain",
-        ["encoder", "chain", "trials", "best", "mean", "seeds", "mean over seeds", "SD over seeds", "prefix"],
-        rows,
-        "Finished trials only. Seeds are the trials with the best trial's settings; list the learning rates to get "
-        "several. Seeds that shared a prefix leave the variance of intermediate training out of their spread: "
-        "training.intermediate.seeds repeats prefixes too.",
-        best(rows, down(rows, 3), down(rows, 4), down(rows, 6)),
+    for (encoder, chain), models in by_encoder_and_chain(findings.fine_tuned).items():
+        best = findings.best_on_dev(models)
+        seeds = [model for model in models if params_of(model) == params_of(best)]
+        seeds = [model for model in seeds if strips_marks(model) == strips_marks(best)]
+        n_prefixes = len({fine_tuning_of(model).prefix_seed for model in seeds})
+        prefix = "shared" if n_prefixes == 1 else f"{n_prefixes} different"
+        all_scores = [findings.dev_score(model) for model in models]
+        seed_scores = [findings.dev_score(model) for model in seeds]
+        over_trials = [len(models), max(all_scores), mean(all_scores)]
+        over_seeds = [len(seeds), mean(seed_scores), stdev(seed_scores) if len(seeds) > 1 else None]
+        names = [findings.encoder_name(encoder), chain_name(chain)]
+        rows.append([*names, *over_trials, *over_seeds, prefix if chain else "none"])
+    header = ["encoder", "chain", "trials", "best", "mean", "seeds", "mean over seeds", "SD over seeds", "prefix"]
+    note = (
+        "Only finished trials are counted. The seeds are the trials that have the best trial's settings. To get "
+        "several, give the learning rates as a list. If the prefix is shared, they all started from one run of the "
+        "intermediate stages, so their SD omits the variance of that training. Set training.intermediate.seeds to "
+        "repeat it."
     )
-
-
-def _progress(item: TrainingRecord) -> list[Cell]:
-    epochs, status = item.outcome.epochs, item.status.replace("running", "unfinished")
-    if item.status != "finished" and item.folds_done:
-        status += f" after {item.folds_done} of {len(item.stages)} folds"
-    notes = "; ".join(filter(None, [item.reason, *item.flags]))
-    return [len(epochs), item.outcome.best.score if epochs else None, status + (f": {notes}" if notes else "")]
-
-
-def stages(findings: Findings) -> list[Table]:
-    columns = ParamColumns([*findings.prefixes, *findings.trials])
-
-    def header(figure: str) -> list[str]:
-        return ["encoder", "chain", *columns.header, "epochs", Worded("best dev", figure), "status"]
-
-    def cells(item: TrainingRecord) -> list[Cell]:
-        return [*_settings(findings, item, columns), *_progress(item)]
-
-    prefixes = [[*cells(prefix), prefix.times_trained] for prefix in findings.prefixes]
-    trials: list[list[Cell]] = [[trial.id, *cells(trial)] for trial in findings.trials]
-    note = "Scored on target dev, or on a part of its own set where it stops on that. Trained 0 times: from the cache."
-    own = [Worded("id", "Trial"), *header(findings.dev_figure)]
-    bold = best(trials, [(at, len(own) - 2) for at, trial in enumerate(findings.trials) if trial.status == "finished"])
-    return [
-        Table("stages", "Intermediate stages", [*header("Best score"), "times trained"], prefixes, note),
-        Table("trials", "Trials", own, trials, bold=bold),
-    ]
+    title = f"{findings.dev_score_name} by encoder and chain"
+    return Table("encoder-by-chain", title, header, rows, note, best_per_column(rows, 3, 4, 6))

@@ -1,16 +1,17 @@
-"""Did transfer help? Each chain against direct training, on trials with the same settings."""
+"""Tests whether transfer helped, by comparing each chain with direct training on trials that have the same settings."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
+from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.evaluation.seeds import ONE_SEED, MatchedRuns, mean_gain
-from nlichain.ensembling.evaluation.significance import Difference, Finding, Scored, finding_of, format_p, holm, points
+from nlichain.ensembling.evaluation.significance import Difference, Finding, finding_of, format_p, holm, points
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
+from nlichain.search.report.models import Chain, by_encoder_and_chain, fine_tuning_of, grouped, params_of, strips_marks
 from nlichain.search.report.sections.advice import Advice, run_command
-from nlichain.search.report.sections.results import best_of, grouped
-from nlichain.search.report.table import Cell, Number, Ranged, Table, Worded, best, down
-from nlichain.search.study.records import Trial
+from nlichain.search.report.table import Cell, DisplayName, Number, Table, WithInterval, best_per_column
+from nlichain.trainables.common.split_names import DEV, TEST
 
 SEEDS_ADVISED = 3
 _ANSWERS: dict[Finding, str] = {"gain": "yes", "loss": "it hurt", "none": "no evidence", "unknown": "cannot tell"}
@@ -18,136 +19,166 @@ _ANSWERS: dict[Finding, str] = {"gain": "yes", "loss": "it hurt", "none": "no ev
 
 @dataclass(frozen=True)
 class Transfer:
+    """The comparison of one chain with direct training of the same encoder.
+
+    Attributes:
+        encoder: The encoder's name.
+        chain: The intermediate sets.
+        split: The split on which the models are scored.
+        chained: The chain's models whose settings a directly trained model also has.
+        direct: The directly trained models with those settings.
+        gain: The chain's score minus that of direct training, or None if no settings match.
+        holm_p: The gain's p-value, adjusted for the number of chains. It is None if no test is possible.
+    """
+
     encoder: str
-    chain: tuple[str, ...]
+    chain: Chain
     split: str
-    trials: list[Trial]  # of the chain, with settings that a direct trial has too
-    direct: list[Trial]
-    gain: Difference | None  # None where there are no such trials
+    chained: list[Candidate]
+    direct: list[Candidate]
+    gain: Difference | None
     holm_p: float | None = None
 
     @property
     def finding(self) -> Finding:
+        """Whether the adjusted p-value shows a gain, a loss or neither. It is `unknown` if no test is possible."""
         return finding_of(self.gain.value, self.holm_p) if self.gain else "unknown"
 
     @property
-    def prefixes(self) -> int:
-        return len({trial.prefix_seed for trial in self.trials})
+    def n_prefix_seeds(self) -> int:
+        """The number of separate runs of the intermediate stages from which the chain's models started."""
+        return len({fine_tuning_of(model).prefix_seed for model in self.chained})
 
-    def sentence(self, findings: Findings) -> str:
-        several = len({trial.encoder for trial in findings.finished}) > 1
-        name, gain = (
-            chain_name(self.chain) + f" (from {findings.encoder_name(self.encoder).wording})" * several,
-            self.gain,
-        )
+    def describe(self, findings: Findings) -> str:
+        """Return the result in a few sentences."""
+        name = chain_name(self.chain)
+        if len({model.source for model in findings.fine_tuned}) > 1:
+            name += f" (with {findings.encoder_name(self.encoder).display})"
+        unknown = f"It is unknown whether {name} helped"
+        gain = self.gain
         if gain is None:
-            return f"Cannot tell for {name}: no finished trial of it has the settings of a direct one."
-        size = f"{points(gain.value, findings.metric, '+.1f')} against direct training"
+            return f"{unknown}, because none of its finished trials has the same settings as a direct trial."
+        difference = f"it differs from direct training by {points(gain.value, findings.metric, '+.1f')}"
         if self.holm_p is None:
-            return f"Cannot tell for {name}: {size}, but {gain.withheld}."
-        opening = {"gain": f"Yes, {name} helped", "loss": f"No, {name} hurt"}
-        said = opening.get(self.finding, f"There is no evidence that {name} helped")
-        said += f": {size} ({format_p(self.holm_p)})."
+            return f"{unknown}: {difference}, but {gain.withheld}."
+        answers = {"gain": f"Yes, {name} helped", "loss": f"No, {name} hurt"}
+        answer = answers.get(self.finding, f"There is no evidence that {name} helped")
+        text = f"{answer}: {difference} ({format_p(self.holm_p)})."
         if self.finding == "none" and gain.detectable:
             size = f"below about {points(gain.detectable, findings.metric)}" if gain.detectable < 1 else "of any size"
-            said += f" A gain {size} could have been missed."
-        if self.prefixes == 1:
-            said += f" Its {len(self.trials)} trials share one prefix seed." * (len(self.trials) > 1)
-        return said
-
-
-def _settings(trial: Trial) -> tuple[object, ...]:
-    return trial.strip_deid, trial.cut_to, *sorted(trial.params.items())
+            text += f" The test could have missed a gain {size}."
+        if self.n_prefix_seeds == 1 and len(self.chained) > 1:
+            text += f" Its {len(self.chained)} trials all started from one run of the intermediate stages."
+        return text
 
 
 def transfers(findings: Findings) -> list[Transfer]:
-    """On test where that is labelled. Empty unless some encoder has finished both direct training and a chain."""
-    if (selection := findings.selection) is None:
+    """Compare each chain with direct training of the same encoder, on test if it is scored and otherwise on dev.
+
+    The result is empty unless some encoder has finished trials of both direct training and a chain.
+    """
+    if findings.selection is None:
         return []
-    split, pool = ("test", selection.test) if selection.test else ("dev", selection.dev)
-    runs = {
-        t.id: Scored(pool, pool.probabilities[t.id].argmax(1)) for t in findings.finished if t.id in pool.probabilities
-    }
-    cells = grouped((t for t in findings.finished if t.id in runs), lambda trial: (trial.encoder, trial.chain))
-    found = []
-    for encoder, chain in sorted(cells, key=lambda cell: (cell[0], len(cell[1]), cell[1])):
-        if not chain or (encoder, ()) not in cells:
+    split = TEST if findings.selection.test else DEV
+    groups = by_encoder_and_chain(model for model in findings.fine_tuned if split in model.predictions)
+    results = []
+    for encoder, chain in sorted(groups, key=lambda key: (key[0], len(key[1]), key[1])):
+        if not chain or (encoder, ()) not in groups:
             continue
-        direct, own = grouped(cells[encoder, ()], _settings), grouped(cells[encoder, chain], _settings)
-        shared = [setting for setting in own if setting in direct]
-        matched = [
-            MatchedRuns([runs[t.id] for t in direct[s]], [runs[t.id] for t in own[s]], [t.prefix_seed for t in own[s]])
-            for s in shared
-        ]
-        trials, rivals = ([trial for setting in shared for trial in side[setting]] for side in (own, direct))
-        found.append(
-            Transfer(encoder, chain, split, trials, rivals, mean_gain(matched, findings.metric) if matched else None)
-        )
-    tested = {at: each.gain.p for at, each in enumerate(found) if each.gain and each.gain.p is not None}
-    adjusted = dict(zip(tested, holm(list(tested.values())), strict=True))
-    return [replace(each, holm_p=adjusted.get(at)) for at, each in enumerate(found)]
+        direct_by_settings = grouped(groups[encoder, ()], _settings)
+        chained, direct, matched = [], [], []
+        for settings, models in grouped(groups[encoder, chain], _settings).items():
+            if controls := direct_by_settings.get(settings):
+                chained += models
+                direct += controls
+                first, second = ([findings.scored(model, split) for model in side] for side in (controls, models))
+                matched.append(MatchedRuns(first, second, [fine_tuning_of(model).prefix_seed for model in models]))
+        gain = mean_gain(matched, findings.metric) if matched else None
+        results.append(Transfer(encoder, chain, split, chained, direct, gain))
+    p_values = {row: result.gain.p for row, result in enumerate(results) if result.gain and result.gain.p is not None}
+    adjusted = dict(zip(p_values, holm(list(p_values.values())), strict=True))
+    return [replace(result, holm_p=adjusted.get(row)) for row, result in enumerate(results)]
+
+
+def _settings(model: Candidate) -> tuple[object, ...]:
+    return strips_marks(model), fine_tuning_of(model).cut_to, *sorted(params_of(model).items())
 
 
 def transfer_rows(findings: Findings) -> list[dict[str, Any]]:
-    """For summary.json."""
+    """Return the `transfer` list of summary.json, with one entry for each encoder and chain."""
     return [
         {
-            "encoder": each.encoder,
-            "chain": list(each.chain),
-            "basis": each.split,
-            "trials": [trial.id for trial in each.trials],
-            "direct_trials": [trial.id for trial in each.direct],
-            "prefix_seeds": each.prefixes,
-            "difference": each.gain and each.gain.value,
-            "interval": each.gain and each.gain.interval and list(each.gain.interval),
-            "p": each.gain and each.gain.p,
-            "holm_p": each.holm_p,
-            "finding": each.finding,
-            "sentence": each.sentence(findings),
+            "encoder": result.encoder,
+            "chain": list(result.chain),
+            "basis": result.split,
+            "trials": [model.id for model in result.chained],
+            "direct_trials": [model.id for model in result.direct],
+            "prefix_seeds": result.n_prefix_seeds,
+            "difference": result.gain.value if result.gain else None,
+            "interval": list(result.gain.interval) if result.gain and result.gain.interval else None,
+            "p": result.gain.p if result.gain else None,
+            "holm_p": result.holm_p,
+            "finding": result.finding,
+            "sentence": result.describe(findings),
         }
-        for each in transfers(findings)
+        for result in transfers(findings)
     ]
 
 
 def transfer_parts(findings: Findings) -> list[Table | Advice | str]:
-    if not (found := transfers(findings)):
+    """Return the page's section on transfer: an answer for each chain, a table, and advice if seeds are lacking."""
+    results = transfers(findings)
+    if not results:
         return []
+    parts: list[Table | Advice | str] = [result.describe(findings) for result in results]
+    parts.append(_table(findings, results))
+    if any(result.gain is None or result.gain.withheld == ONE_SEED for result in results):
+        parts.append(_more_seeds(findings))
+    return parts
+
+
+def _table(findings: Findings, results: list[Transfer]) -> Table:
     rows: list[list[Cell]] = [
         [
-            *(findings.encoder_name(each.encoder), chain_name(each.chain), len(each.trials), len(each.direct)),
-            *(each.prefixes, Ranged.of(each.gain, "+.3f") if each.gain else None),
-            *(None if each.holm_p is None else Number(each.holm_p, ".3f"), _ANSWERS[each.finding]),
+            findings.encoder_name(result.encoder),
+            chain_name(result.chain),
+            len(result.chained),
+            len(result.direct),
+            result.n_prefix_seeds,
+            WithInterval.of(result.gain, "+.3f") if result.gain else None,
+            None if result.holm_p is None else Number(result.holm_p, ".3f"),
+            _ANSWERS[result.finding],
         ]
-        for each in found
+        for result in results
     ]
-    header = ["encoder", "chain", "trials", "direct trials", "prefix seeds", Worded("gain", "Gain (95% interval)")]
-    header += [Worded("holm p", "Holm's p"), Worded("helped", "Helped?")]
-    figure = f"Test {findings.metric_name}" if found[0].split == "test" else findings.dev_figure
+    header = ["encoder", "chain", "trials", "direct trials", "prefix seeds", DisplayName("gain", "Gain (95% interval)")]
+    header += [DisplayName("holm p", "Holm's p"), DisplayName("helped", "Helped?")]
+    split = results[0].split
     note = (
-        f"{figure}, less that of direct trials with the same settings. The interval and p count the spread over groups "
-        "of pairs and over seeds; p is corrected for the number of chains by Holm's method, and the interval is not."
+        f"The gain is the chain's {split} {findings.metric_name} minus that of direct trials with the same settings. "
+        "The interval and p include the variation between groups of pairs and between seeds. Holm's method adjusts p "
+        "for the number of chains, but not the interval."
     )
-    if any(each.prefixes == 1 for each in found):
+    if any(result.n_prefix_seeds == 1 for result in results):
         note += (
-            " Where trials share one prefix seed, the answer holds for that one run of the intermediate stages: "
-            "training.intermediate.seeds repeats them."
+            " If a chain's trials share one prefix seed, the result applies only to that run of the intermediate "
+            "stages. Set training.intermediate.seeds to repeat those stages."
         )
-    if found[0].split == "dev" and not findings.folds:
-        note += " Dev also chose each trial's epoch, and may have stopped the chain's stages, which favours the chain."
-    table = Table("transfer", "Each chain against direct training", header, rows, note, best(rows, down(rows, 5)))
-    unsettled = any(each.gain is None or each.gain.withheld == ONE_SEED for each in found)
-    return [*(each.sentence(findings) for each in found), table, *[_more_seeds(findings)] * unsettled]
+    if split == DEV and not findings.folds:
+        note += (
+            " Dev also selected each trial's epoch, and may have been used for early stopping of the intermediate "
+            "stages, which biases the result in favour of the chain."
+        )
+    return Table("transfer", "Each chain against direct training", header, rows, note, best_per_column(rows, 5))
 
 
 def _more_seeds(findings: Findings) -> Advice:
-    """A grid of one setting repeats it with other seeds."""
-    changes: dict[str, object] = {
-        f"search.{name}": f"[{float(f'{value:.2g}') if isinstance(value, float) else value}]"
-        for name, value in best_of(findings.finished).params.items()
-    }
-    changes |= {
-        "search.trials": SEEDS_ADVISED * len({trial.config for trial in findings.trials}),
-        "search.prune": "false",
-    }
-    saw = f"For an answer, give every chain {SEEDS_ADVISED} seeds with the same settings."
-    return Advice(saw, changes, run_command(findings, another=True))
+    """Suggest a grid with only the best model's settings. The search then repeats them with different seeds."""
+    changes: dict[str, object] = {}
+    for name, value in params_of(findings.best_on_dev(findings.fine_tuned)).items():
+        rounded = float(f"{value:.2g}") if isinstance(value, float) else value
+        changes[f"search.{name}"] = f"[{rounded}]"
+    changes["search.trials"] = SEEDS_ADVISED * len({trial.config for trial in findings.trials})
+    changes["search.prune"] = "false"
+    reason = f"To find out, train every chain with {SEEDS_ADVISED} seeds and the same settings."
+    return Advice(reason, changes, run_command(findings, another=True))

@@ -11,9 +11,9 @@ from kit import merged, rewrite, summary_of
 from nlichain import run_study
 
 
-def follow(file, cli, saw):
+def follow(file, cli, reason):
     page = (file.parent / "out/report.html").read_text()
-    text, command = re.search(f"<p>([^<]*{saw}.*?)</p>\\s*<pre>(.*?)</pre>", page, re.S).groups()
+    text, command = re.search(f"<p>([^<]*{reason}.*?)</p>\\s*<pre>(.*?)</pre>", page, re.S).groups()
     study = json.loads(file.read_text())
     for key, value in re.findall("<code>(.*?)</code> to <code>(.*?)</code>", text):
         change = yaml.safe_load(value)
@@ -21,8 +21,8 @@ def follow(file, cli, saw):
             change = {part: change}
         study = merged(study, change)
     file.write_text(json.dumps(study))
-    status, _, said = cli(*shlex.split(html.unescape(command))[1:])
-    assert status == 0, said
+    status, _, stderr = cli(*shlex.split(html.unescape(command))[1:])
+    assert status == 0, stderr
 
 
 def test_a_longer_schedule_reuses_the_prefix(study, here, cli, tmp_path):
@@ -40,7 +40,7 @@ def test_a_wider_range_of_rates_extends_the_same_folder(study, here, cli, tmp_pa
     assert summary_of(tmp_path / "out")["trials"][2]["learning_rate"] == 3e-3
 
 
-def test_a_class_that_is_never_predicted_gets_weight_and_cut_pairs_get_room(study, here, cli, tmp_path):
+def test_a_class_that_is_never_predicted_gets_weight_and_truncated_pairs_get_a_longer_limit(study, here, cli, tmp_path):
     file = study(chains=[[]], search={"trials": 1}, training={"max_length": 8})
     rare = iter(["contradiction", "neutral"])
     rewrite(tmp_path / "train.jsonl", lambda pair: pair | {"label": next(rare, "entailment")})
@@ -48,11 +48,11 @@ def test_a_class_that_is_never_predicted_gets_weight_and_cut_pairs_get_room(stud
     follow(file, cli, "never predicts contradiction or neutral")
     assert (here[-1].stage.settings.class_weights, here[-1].stage.settings.metric) == ("balanced", "macro_f1")
     cli("report", tmp_path / "out")
-    follow(file, cli, "100% of the training pairs were cut")
+    follow(file, cli, "100% of the training pairs were truncated")
     assert (here[-1].stage.settings.max_length, (tmp_path / "out-3").is_dir()) == (16, True)
 
 
 def test_advice_is_not_given_without_its_cause(study, nli_encoder, here, tmp_path):
     kept = [{"name": str(nli_encoder), "keep_head": True}]
     run_study(study(chains=[[]], encoders=kept, search={"trials": 1, "learning_rate": [1e-9]}), tmp_path / "out")
-    assert not re.search("peaked at|edge of|were cut to", (tmp_path / "out/report.html").read_text())
+    assert not re.search("peaked at|edge of|were truncated to", (tmp_path / "out/report.html").read_text())

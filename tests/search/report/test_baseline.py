@@ -1,4 +1,4 @@
-"""The untouched checkpoint in a study: scored, selected, exported, and never in the way."""
+"""Tests that a study scores, selects and exports its zero-shot models."""
 
 import json
 
@@ -23,7 +23,8 @@ def test_it_scores_as_transformers_does_and_exports(keeping, nli_encoder, here, 
     file = keeping()
     for name in ("train", "dev", "test") if two_way else ():
         rewrite(
-            tmp_path / f"{name}.jsonl", lambda p: p | {"label": "not_" * (p["label"] != "entailment") + "entailment"}
+            tmp_path / f"{name}.jsonl",
+            lambda p: p | {"label": "entailment" if p["label"] == "entailment" else "not_entailment"},
         )
     run_study(file, tmp_path / "out")
     pairs = [json.loads(line) for line in (tmp_path / "test.jsonl").read_text().splitlines()]
@@ -35,12 +36,12 @@ def test_it_scores_as_transformers_does_and_exports(keeping, nli_encoder, here, 
     expected = {"contradiction": contradiction, "entailment": entailment, "neutral": neutral}
     if two_way:
         expected = {"entailment": entailment, "not_entailment": neutral + contradiction}
-    right = [max(expected, key=lambda name: expected[name][at]) == pair["label"] for at, pair in enumerate(pairs)]
+    right = [max(expected, key=lambda name: expected[name][row]) == pair["label"] for row, pair in enumerate(pairs)]
     (row,) = summary_of(tmp_path / "out")["zero_shot"]
     assert (row["encoder"], row["test_accuracy"]) == (str(nli_encoder), np.mean(right))
     stored = rows_of(tmp_path / f"out/predictions/test/{row['id']}.csv")
     for name, values in expected.items():
-        np.testing.assert_allclose([float(each[name]) for each in stored], values, atol=1e-5)
+        np.testing.assert_allclose([float(cells[name]) for cells in stored], values, atol=1e-5)
     page = (tmp_path / "out/report.html").read_text()
     assert page.index("The baseline to beat") < page.index("Scores, with 95% intervals")
 
@@ -59,15 +60,15 @@ def test_it_is_scored_once_and_a_kept_head_is_part_of_the_study(keeping, nli_enc
         run_study(keeping(encoders=[str(nli_encoder)]), tmp_path / "out")
 
 
-def test_a_head_that_does_not_fit_is_refused_unless_it_is_only_wished_for(keeping, encoder, here, tmp_path):
+def test_a_head_that_does_not_fit_is_refused_unless_keep_head_is_auto(keeping, encoder, here, tmp_path):
     with pytest.raises(InputError, match="LABEL_0"):
         run_study(keeping(encoders=[{"name": str(encoder), "keep_head": True}]), tmp_path / "out")
     for name in ("train", "dev", "test"):
         rewrite(tmp_path / f"{name}.jsonl", lambda pair: pair | {"label": pair["label"][:3]})
     with pytest.raises(InputError, match=r"do not match the target's \(con, ent, neu\)"):
         run_study(keeping(), tmp_path / "out")
-    wished = json.loads(keeping().read_text())["encoders"][0] | {"keep_head": "auto"}
-    assert run_study(keeping(encoders=[wished]), tmp_path / "out")["zero_shot"] == []
+    automatic = json.loads(keeping().read_text())["encoders"][0] | {"keep_head": "auto"}
+    assert run_study(keeping(encoders=[automatic]), tmp_path / "out")["zero_shot"] == []
     assert [job.stage.keep_head for job in here] == [False]
 
 

@@ -13,7 +13,7 @@ from kit import LABELS, rows_of, summary_of
 from nlichain.ensembling.evaluation.predictions import csv_bytes
 from nlichain.search.report.latex import latex
 from nlichain.search.report.plots import Plot, drawing, log_axis
-from nlichain.search.report.table import Ranged, Table, best, down
+from nlichain.search.report.table import Table, WithInterval, best_per_column
 
 
 @pytest.fixture
@@ -23,7 +23,7 @@ def overfull(tmp_path):
 
     def boxes(tables):
         body = "\n\n".join(tables)
-        start = r"\documentclass[a4paper]{article}\usepackage{booktabs}\begin{document}"
+        start = r"\documentclass[a4paper]{article}\usepackage{booktabs,graphicx}\begin{document}"
         (tmp_path / "paper.tex").write_text(f"{start}\n{body}\n\\end{{document}}\n")
         done = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, input=b"")
         assert done.returncode == 0, done.stdout[-2000:]
@@ -35,24 +35,34 @@ def overfull(tmp_path):
 def test_every_table_of_a_study_fits_a4(finished, overfull):
     tables = [path.read_text() for path in (finished / "out/tables").glob("*.tex")]
     assert (len(tables) > 15, overfull(tables)) == (True, [])
-    assert overfull([tables[0].replace(r"\toprule", r"\toprule " + "W" * 60 + r"\\")])
+    assert overfull([re.sub(r"\\resizebox.*\{%", "{", table) for table in tables])  # some need the scaling
 
 
-def test_so_do_wide_long_and_unbroken_ones(overfull):
-    draw, tables = np.random.default_rng(0), []
+def test_wide_long_and_unbreakable_tables_fit_a4(overfull):
+    rng = np.random.default_rng(0)
+    tables = []
 
     def text(most):
-        return "".join(draw.choice(list("WMabcdefghil_&%$#{}~^\\/-→βλΩ≠  "), draw.integers(1, most)))
+        return "".join(rng.choice(list("WMabcdefghil_&%$#{}~^\\/-→βλΩ≠  "), rng.integers(1, most)))
 
-    kinds = [lambda: text(12), lambda: text(90), lambda: "W" * 50, draw.random, lambda: int(draw.integers(10**6))]
-    kinds.append(lambda: Ranged(-draw.random(), "+.3f", (-1, 1)))
-    for columns, length in [*((draw.integers(2, 12), 3) for _ in range(30)), (42, 40), (4, 200)]:
-        makers = [kinds[at] for at in draw.integers(0, len(kinds), columns)]
+    kinds = [lambda: text(12), lambda: text(90), lambda: "W" * 50, rng.random, lambda: int(rng.integers(10**6))]
+    kinds.append(lambda: WithInterval(-rng.random(), "+.3f", (-1, 1)))
+    for columns, length in [*((rng.integers(2, 12), 3) for _ in range(30)), (42, 40), (4, 200)]:
+        makers = [kinds[index] for index in rng.integers(0, len(kinds), columns)]
         rows = [[make() for make in makers] for _ in range(length)]
-        above = ["", *[text(30)] * (columns - 1)] * (columns % 2)
-        bold = best(rows, *(down(rows, at) for at in range(columns)))
-        tables.append(latex(Table("", text(30), [text(40) for _ in makers], rows, bold=bold, above=above)))
+        group_header = ["", *[text(30)] * (columns - 1)] if columns % 2 else []
+        bold = best_per_column(rows, *range(columns))
+        tables.append(
+            latex(Table("", text(30), [text(40) for _ in makers], rows, bold=bold, group_header=group_header))
+        )
     assert overfull(tables) == []
+
+
+def test_a_table_that_is_split_into_blocks_keeps_every_cell_once():
+    rows = [[f"row{row}", *(f"cell{row}x{column}" for column in range(30))] for row in range(90)]
+    source = latex(Table("", "", ["name", *map(str, range(30))], rows))
+    assert sorted(re.findall(r"cell\w+", source)) == sorted(cell for row in rows for cell in row[1:])
+    assert source.count("row89 &") == 3  # each block of columns repeats the rows' names
 
 
 def test_the_papers_grids_have_the_best_figure_in_bold_and_models_for_rows(finished):
@@ -69,7 +79,7 @@ def test_the_papers_grids_have_the_best_figure_in_bold_and_models_for_rows(finis
 def test_a_negative_gain_and_its_interval_are_numbers_in_csv(finished, cli):
     for folder in (finished / "out/predictions").iterdir():
         wrong = [
-            [row["id"], *(0.5 * (row["label"] != own) for own in LABELS)] for row in rows_of(folder / "labels.csv")
+            [row["id"], *(0.5 * (row["label"] != label) for label in LABELS)] for row in rows_of(folder / "labels.csv")
         ]
         (folder / "wrong.csv").write_bytes(csv_bytes(["id", *LABELS], wrong))
     cli("select", finished / "out", "--members", "wrong")
