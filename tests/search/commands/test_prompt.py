@@ -1,7 +1,9 @@
 """`prompt` against a scripted OpenAI-compatible server on loopback, and `curve` beside it."""
 
+import json
 import re
 import threading
+from statistics import mean
 
 import pytest
 import yaml
@@ -184,6 +186,17 @@ def test_the_curve_starts_from_the_few_shot_examples_and_meets_the_prompts_in_on
         > int(overlap[0]["positives"]) + int(overlap[0]["negatives"])
     )
     assert (run_curve(file, out), len(here)) == (found, 4)
+
+
+def test_prompted_and_curve_models_are_compared_on_the_pairs_that_both_predicted(asking, cli):
+    file, out = asking(limit=12, repeats=2)
+    (prompted,) = run_prompts(file, out)["prompting"]
+    point = run_curve(file, out)["curve"][-1]
+    low, high = prompted["accuracy_interval"]
+    assert low < prompted["accuracy"] < high
+    compared = [json.loads(cli("compare", "p000", trial, "--in", out, "--json")[1]) for trial in point["trials"]]
+    assert [(each["pairs"], each["a"]["score"]) for each in compared] == [(12, prompted["accuracy"])] * 2
+    assert mean(each["b"]["score"] for each in compared) == pytest.approx(point["accuracy"])
 
 
 @pytest.mark.parametrize(("line", "found"), [(0.4, (None, 10)), (0.65, (500, 1000)), (0.9, (1000, None))])
