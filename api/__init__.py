@@ -1,12 +1,13 @@
-"""Which encoder, through which chain of tasks, combined how, is best? Is the gain real?
+"""Find the best encoder, chain of intermediate tasks and ensemble for a set of labelled sentence pairs.
 
-Importing this loads neither torch nor Ray: each function does that when it needs them.
+`fit` trains a model on labelled pairs, and `load` opens the result for prediction. docs/python.md describes the rest.
+Importing this package loads neither torch nor Ray. Each function imports them when it needs them.
 """
 
 from nlichain.ensembling import predict_pairs, select_ensemble
 from nlichain.search import InputError, RunError, fit, load, run_curve, run_prompts, run_study
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "RunError",

@@ -1,4 +1,4 @@
-"""Many models: selecting an ensemble from their probabilities, and running an exported one."""
+"""This package scores models' predictions, selects an ensemble from them, and runs an exported ensemble."""
 
 import os
 from collections.abc import Sequence
@@ -17,7 +17,29 @@ def select_ensemble(
     members: Sequence[str] = (),
     operator: Literal["sum", "product", "max"] | None = None,
 ) -> dict[str, Any]:
-    """Select on a predictions folder. Returns `best_single`, `ensemble`, `verdict` and more, as in summary.json."""
+    """Select an ensemble from a folder of predicted probabilities, as `nlichain select` does.
+
+    The ensemble is chosen greedily on the dev split. The test split is only scored. Nothing is written.
+
+    Args:
+        predictions: A folder with `dev/labels.csv` and one `dev/<model>.csv` for each model. It may have the same
+            files under `test/`. Any tool can write them: docs/formats.md describes the columns.
+        metric: The metric to maximise. Use "macro_f1" if the labels are imbalanced.
+        cv: Whether to cross-validate the selection on the dev split. The plain dev score is optimistically biased,
+            so keep this on unless you have test labels.
+        max_members: The largest number of distinct models in the ensemble. Lower it to make prediction cheaper.
+            By default there is no limit.
+        members: The names of models to score as a fixed ensemble, without a selection. Repeat a name to give that
+            model more weight. It cannot be combined with `max_members`.
+        operator: How the members' probabilities are combined. By default, the operator with the best dev score is used.
+
+    Returns:
+        The selection's part of summary.json. `best_single` and `ensemble` hold the scores with their 95% intervals,
+        `verdict` says whether the ensemble is better than the best single model, and `warnings` lists any problems.
+
+    Raises:
+        InputError: A file is missing or malformed, or an argument is invalid.
+    """
     from nlichain.ensembling.selection.selector import Options, select_from
     from nlichain.trainables.common.paths import path_from
 
@@ -26,9 +48,20 @@ def select_ensemble(
 
 
 def predict_pairs(model: str | os.PathLike[str], pairs: Any) -> list[dict[str, float]]:
-    """Each pair's probabilities by label, from the folder that `nlichain export` wrote.
+    """Predict label probabilities for sentence pairs with an exported model.
 
-    `pairs` holds (premise, hypothesis), or is a pandas DataFrame, a `datasets.Dataset` or a list of dicts.
+    Every call loads the model again. To predict many times, use `nlichain.load`.
+
+    Args:
+        model: The folder that `nlichain export` wrote.
+        pairs: A sequence of `(premise, hypothesis)` tuples. It can also be a pandas DataFrame, a `datasets.Dataset`
+            or a list of dicts that has a premise column and a hypothesis column.
+
+    Returns:
+        One dict for each pair, in the order of `pairs`, that maps each label to its probability.
+
+    Raises:
+        InputError: `model` is not an intact export, or a premise or a hypothesis is None or NaN.
     """
     from nlichain.trainables.common.environment import keep_private
 
@@ -40,8 +73,8 @@ def predict_pairs(model: str | os.PathLike[str], pairs: Any) -> list[dict[str, f
 
     bundle = read_export(Path(path_from(model, "model")))
     texts = texts_of(pairs, bundle.config.layout(Layout()))
-    from nlichain.ensembling.serving.predictor import Predictor  # torch, once the input is known to be right
+    # This import loads torch, which is slow, so it comes after the input has been checked.
+    from nlichain.ensembling.serving.predictor import Predictor
 
-    return [
-        dict(zip(bundle.config.labels, row, strict=True)) for row in Predictor(bundle).probabilities(texts).tolist()
-    ]
+    probabilities = Predictor(bundle).probabilities(texts)
+    return [dict(zip(bundle.config.labels, row, strict=True)) for row in probabilities.tolist()]

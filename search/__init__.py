@@ -1,6 +1,6 @@
-"""The study, as typed functions. Those that train or prompt return the study's summary, as in summary.json.
+"""This package runs a study: it searches, selects, scores and reports. This module holds its public functions.
 
-They raise InputError where the input is wrong, and RunError where the job could not finish. Warnings are Python's.
+The functions report warnings through Python's `warnings` module.
 """
 
 import os
@@ -20,7 +20,7 @@ _Location = str | os.PathLike[str]
 _Study = _Location | Mapping[str, Any]
 
 
-def _folders(out: object, cache: object) -> tuple[str, str | None]:
+def _out_and_cache(out: object, cache: object) -> tuple[str, str | None]:
     return _path_from(out, "out"), None if cache is None else _path_from(cache, "cache")
 
 
@@ -40,29 +40,83 @@ def fit(
     cache: _Location | None = None,
     address: str | None = None,
 ) -> dict[str, Any]:
-    """From labelled pairs to a model in the folder `out`, as `nlichain run FILE` with the flags of these names.
+    """Split labelled pairs, fine-tune models on them, and select and score an ensemble, as `nlichain run FILE` does.
 
-    `pairs`, `test` and each of `intermediates` is a pandas DataFrame, a `datasets.Dataset`, a list of dicts, a file or
-    an address. Their text is never stored. Called again, it resumes or extends.
+    Call it again with the same pairs and the same `out` to resume or extend the study. The text of the pairs is
+    never stored.
+
+    Args:
+        pairs: The labelled pairs, with a premise, a hypothesis and a label in each row. Give a pandas DataFrame, a
+            `datasets.Dataset`, a list of dicts, a file's path, or an https:// or hf:// address.
+        out: The study folder, or an s3:// prefix. It receives the models, the report and summary.json.
+        test: The test pairs, in any form that `pairs` accepts. By default, 20% of `pairs` is held out.
+        intermediates: One dataset or a list of datasets, each in any form that `pairs` accepts. For each one, the
+            search also tries fine-tuning on it before fine-tuning on `pairs`.
+        columns: The column to use for each role, such as `{"premise": "note", "group": "mrn"}`. The roles are
+            premise, hypothesis, label, id, group and annotator. Common column names are recognised without it.
+        labels: What each label in the data means, such as `{0: "entailment"}`. Numeric labels need it, unless the
+            data names its classes.
+        where: The rows of `pairs` to use, such as `{"split": "train"}`. A value can be a list of accepted values.
+        metric: The metric that the search and the selection maximise. The default is "accuracy". Use "macro_f1"
+            if the labels are imbalanced.
+        folds: The number of cross-validation folds, from 2 to 20, or 0 to hold out one dev split instead. By default,
+            up to 1,000 pairs outside the test split get five folds, if the time limit allows.
+        preset: The encoders and search settings to use. The default is "fast" on a CPU and "balanced" on a GPU.
+        time_limit: The time for the whole call, such as "20m". The number of trials is chosen to fit it. The call
+            exceeds the limit if it would otherwise have no model.
+        cache: A folder in which several studies share trained stages, or one that `nlichain fetch` has filled.
+            The default is `out`.
+        address: The address of a running Ray cluster: "auto" or "HOST:PORT". By default, the call uses the Ray that
+            your program has started, or starts one on this machine.
+
+    Returns:
+        The contents of summary.json. For example, `summary["ensemble"]["test_accuracy"]` is the test accuracy.
+
+    Raises:
+        InputError: An argument or the data is invalid, or `out` holds a different study.
+        RunError: The study could not finish, for example because every trial failed or the disk is full.
     """
     from nlichain.search.commands.run import run
-    from nlichain.search.python.arguments import layout_from, pairs_options, seconds_from
-    from nlichain.search.python.caller import progress_here
+    from nlichain.search.config.options import PairsOptions, time_limit_seconds
+    from nlichain.search.python.arguments import intermediates_from, layout_from
+    from nlichain.search.python.caller import python_progress
     from nlichain.search.study.caches import downloads_for
     from nlichain.trainables.data.formats.sources import as_part
 
-    out, cache = _folders(out, cache)
-    layout, downloads = layout_from(columns, labels, where), downloads_for(out, cache)
-    options = pairs_options(test, intermediates, layout, metric, preset, folds, downloads)
-    source, limit = as_part(pairs, "pairs", downloads), seconds_from(time_limit)
-    return run(source, out, cache, address, progress_here(in_logs=True), None, options, limit)
+    out, cache = _out_and_cache(out, cache)
+    downloads = downloads_for(out, cache)
+    options = PairsOptions(
+        test=None if test is None else as_part(test, "test", downloads),
+        intermediates=intermediates_from(intermediates, downloads),
+        layout=layout_from(columns, labels, where),
+        metric=metric,
+        preset=preset,
+        folds=folds,
+        interface="python",
+    )
+    source = as_part(pairs, "pairs", downloads)
+    seconds = time_limit_seconds(time_limit, "python")
+    return run(source, out, cache, address, python_progress(in_logs=True), None, options, seconds)
 
 
 def load(model: _Location) -> "Model":
-    """The selected ensemble of a study folder, or an export, ready to `predict`."""
+    """Load the selected ensemble of a study, or an exported model, for prediction.
+
+    Args:
+        model: The `out` folder of a finished study, or the folder that `nlichain export` wrote.
+
+    Returns:
+        The model. Its `predict` method labels new pairs.
+
+    Raises:
+        InputError: The folder is neither a study nor an export, has no selection yet, or has damaged files.
+        RunError: The study's storage could not be read, for example because S3 credentials have expired.
+    """
     from nlichain.search.commands.predict import open_bundle
 
-    bundle = open_bundle(location := _path_from(model, "model"))
+    location = _path_from(model, "model")
+    bundle = open_bundle(location)
+    # This import loads torch, which is slow, so it comes after the folder has been checked.
     from nlichain.search.python.model import Model
 
     return Model(bundle, location)
@@ -71,29 +125,83 @@ def load(model: _Location) -> "Model":
 def run_study(
     study: _Study, out: _Location, *, cache: _Location | None = None, address: str | None = None
 ) -> dict[str, Any]:
-    """Search, select, score and report, as `nlichain run` does. Called again, it resumes or extends.
+    """Run a study's search, select and score an ensemble, and write the report, as `nlichain run` does.
 
-    `study` is a study file, a dict of its keys, or labelled pairs. In a dict, a frame may stand for any data file.
+    Call it again with the same `out` to resume or extend the study.
+
+    Args:
+        study: The path of a study file, or a dict with the keys that docs/study.md lists. In a dict, paths are
+            relative to the working directory, and a DataFrame, a `datasets.Dataset` or a list of dicts can replace
+            any data file. Labelled pairs are accepted too, and get the defaults of `fit`.
+        out: The study folder, or an s3:// prefix. It receives the models, the report and summary.json.
+        cache: A folder in which several studies share trained stages, or one that `nlichain fetch` has filled.
+            The default is `out`.
+        address: The address of a running Ray cluster: "auto" or "HOST:PORT". By default, the call uses the Ray that
+            your program has started, or starts one on this machine.
+
+    Returns:
+        The contents of summary.json, with the `trials`, the `best_single` model, the `ensemble` and the `verdict`.
+
+    Raises:
+        InputError: The study or its data is invalid, or `out` holds a different study.
+        RunError: The study could not finish, for example because every trial failed or the disk is full.
     """
     from nlichain.search.commands.run import run
-    from nlichain.search.python.caller import progress_here
+    from nlichain.search.python.caller import python_progress
 
-    return run(study, *_folders(out, cache), address, progress_here())
+    out, cache = _out_and_cache(out, cache)
+    return run(study, out, cache, address, python_progress())
 
 
 def run_curve(
     study: _Study, out: _Location, *, cache: _Location | None = None, address: str | None = None
 ) -> dict[str, Any]:
-    """Fine-tune on each number of labels in `curve.sizes`, as `nlichain curve` does."""
-    from nlichain.search.commands.curve import curve
-    from nlichain.search.python.caller import progress_here
+    """Measure a learning curve by fine-tuning on each training-set size in `curve.sizes`, as `nlichain curve` does.
 
-    return curve(study, *_folders(out, cache), address, progress_here())
+    Call it again with the same `out` to resume or extend the curve.
+
+    Args:
+        study: The path of a study file, or a dict of its keys, as for `run_study`.
+        out: The study folder, or an s3:// prefix. Use the folder of `run_study` to get one report for both.
+        cache: A folder in which several studies share trained stages, or one that `nlichain fetch` has filled.
+            The default is `out`.
+        address: The address of a running Ray cluster: "auto" or "HOST:PORT". By default, the call uses the Ray that
+            your program has started, or starts one on this machine.
+
+    Returns:
+        The contents of summary.json. Its `curve` list has the scores of each encoder, chain and training-set size.
+
+    Raises:
+        InputError: The study or its data is invalid, or `out` holds a different study.
+        RunError: The training could not finish.
+    """
+    from nlichain.search.commands.curve import curve
+    from nlichain.search.python.caller import python_progress
+
+    out, cache = _out_and_cache(out, cache)
+    return curve(study, out, cache, address, python_progress())
 
 
 def run_prompts(study: _Study, out: _Location, *, cache: _Location | None = None) -> dict[str, Any]:
-    """Prompt the models under `prompting:`, as `nlichain prompt` does."""
-    from nlichain.search.commands.prompt import prompt
-    from nlichain.search.python.caller import progress_here
+    """Score the language models under the study's `prompting` key on the target data, as `nlichain prompt` does.
 
-    return prompt(study, *_folders(out, cache), progress_here())
+    A model that has an `endpoint` is sent the text of your pairs. Replies are stored, so a second call with the same
+    `out` sends only the prompts that have no reply yet.
+
+    Args:
+        study: The path of a study file, or a dict of its keys, as for `run_study`. It must have the key `prompting`.
+        out: The study folder, or an s3:// prefix. Use the folder of `run_study` to get one report for both.
+        cache: A folder that `nlichain fetch` has filled with models and data. The default is `out`.
+
+    Returns:
+        The contents of summary.json. Its `prompting` list has the scores and the cost of each model and prompt setting.
+
+    Raises:
+        InputError: The study, its data or its prompt template is invalid, or `out` holds a different study.
+        RunError: The prompting could not finish, for example because an endpoint stopped answering.
+    """
+    from nlichain.search.commands.prompt import prompt
+    from nlichain.search.python.caller import python_progress
+
+    out, cache = _out_and_cache(out, cache)
+    return prompt(study, out, cache, python_progress())

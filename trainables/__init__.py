@@ -1,4 +1,4 @@
-"""One model: its data, its stages and its store. Nothing here is public except the two errors."""
+"""This package reads data, and trains or prompts one model at a time. Only its two exceptions are public."""
 
 from nlichain.trainables.common.errors import InputError, RunError
 

@@ -1,4 +1,7 @@
-"""The `nlichain` command: arguments and display. Each command imports what it needs only when it runs."""
+"""This package is the `nlichain` command: it parses arguments and prints results.
+
+A command's heavy libraries are imported only when that command runs.
+"""
 
 import gc
 import os
@@ -6,24 +9,29 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from nlichain.search.cli.arguments import parser
+from nlichain.search.cli.arguments import build_parser
 from nlichain.search.cli.interrupts import MESSAGE, Interrupts
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.common.errors import InputError, RunError, printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Without `argv` it is the whole process."""
+    """Run one `nlichain` command and return its exit status: 0 on success, 2 for invalid input, and 1 otherwise.
+
+    Args:
+        argv: The arguments after the program's name. With None, they are read from `sys.argv`, and the process is
+            expected to exit afterwards, so its signal handlers are not restored.
+    """
     interrupts = Interrupts()
     try:
         if argv is None:
-            interrupts.watch()
+            interrupts.start_watchdog()
         _dispatch(argv)
-    except BrokenPipeError:  # as under `| head`
+    except BrokenPipeError:  # the reader of standard output has exited, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (Exception, KeyboardInterrupt) as error:
-        # A library may have turned the interrupt into an error of its own, as one does in mid-import.
-        if interrupts.first is not None or isinstance(error, KeyboardInterrupt):
+        # A library that is interrupted while it is being imported may raise another exception in the interrupt's place.
+        if interrupts.received_at is not None or isinstance(error, KeyboardInterrupt):
             print(MESSAGE, file=sys.stderr)
             return 1
         if not isinstance(error, InputError | RunError):
@@ -31,15 +39,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"nlichain: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     finally:
-        interrupts.ignore() if argv is None else interrupts.restore()
-    gc.freeze()  # spares the interpreter a last walk over its objects
+        if argv is None:
+            interrupts.ignore()
+        else:
+            interrupts.restore()
+    gc.freeze()  # the interpreter then skips a slow garbage collection at exit
     return 0
 
 
 def _dispatch(argv: Sequence[str] | None) -> None:
-    arguments = parser().parse_args(argv)
+    """Parse the arguments, then import and call the function that handles the chosen command."""
+    arguments = build_parser().parse_args(argv)
     keep_private()
-    # Imports and readers make millions of objects that all stay alive, and the default collects every 700.
+    # Imports and readers create millions of long-lived objects, and by default Python collects after every 700.
     gc.set_threshold(100_000, 20, 100)
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -1,135 +1,293 @@
-"""Commands and flags."""
+"""This module declares every command and flag, with its help text.
 
-from argparse import ArgumentParser, BooleanOptionalAction, _ActionsContainer
+The values of flags that are also arguments of `fit` are validated in `config/options.py`.
+"""
+
+from argparse import ArgumentParser, BooleanOptionalAction, _ActionsContainer, _SubParsersAction
 from pathlib import Path
 
+_STUDY_FILE = "The study's YAML file."
+_PAIRS_OR_STUDY_FILE = "A file of labelled pairs, or a study's YAML file."
+_STUDY_FOLDER = "The study folder."
+_OUT = "The folder or s3:// prefix in which the study is stored."
 
-def parser() -> ArgumentParser:
-    root = ArgumentParser(
+
+def build_parser() -> ArgumentParser:
+    """Return the parser of the `nlichain` command. A parsed `handler` is the `module.function` that runs a command."""
+    parser = ArgumentParser(
         prog="nlichain",
-        description="Which encoder, through which chain of tasks, combined how, is best? Is the gain real?",
-        epilog="Exit status: 0 on success, 2 for a fault in the input, 1 otherwise.",
+        description="Find the best encoder, chain of intermediate tasks and ensemble for labelled sentence pairs, "
+        "and test whether the gain is real.",
+        epilog="The exit status is 0 on success, 2 for invalid input, and 1 for any other failure.",
     )
-    commands = root.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    _add_study_commands(commands)
+    _add_folder_commands(commands)
+    _add_model_commands(commands)
+    _add_file_commands(commands)
+    return parser
 
-    def command(name: str, handler: str, purpose: str, *positional: tuple[str, str]) -> ArgumentParser:
-        own = commands.add_parser(name, help=purpose, description=purpose)
-        own.set_defaults(handler=handler)
-        for argument, meaning in positional:
-            own.add_argument(argument.lower(), metavar=argument, help=meaning)
-        return own
 
-    def trains(own: ArgumentParser, needs_out: bool = True) -> None:
-        own.add_argument("--out", metavar="DIR", required=needs_out, help="the study folder, or an s3:// prefix")
-        own.add_argument(
-            "--cache", metavar="DIR", help="where studies share stages, and what `fetch` gathered (default: --out)"
-        )
-        own.add_argument("--address", metavar="RAY", help="join a running Ray cluster: auto, or HOST:PORT")
-
-    def reports(own: ArgumentParser) -> None:
-        own.add_argument("--by", metavar="COLUMN", action="append", default=[], help="count errors by this data column")
-        own.add_argument(
-            "--categories", metavar="FILE", type=Path, help="count errors by this file's columns, joined by id"
-        )
-        own.add_argument("--with-text", action="store_true", help="show the most confident errors, with their text")
-
-    def reads(own: _ActionsContainer, picks: bool = True) -> None:
-        own.add_argument("--column", metavar="ROLE=NAME", action="append", default=[], help="such as premise=note")
-        own.add_argument("--label", metavar="NAME=MEANING", action="append", default=[], help="such as 0=entailment")
-        if picks:
-            own.add_argument("--where", metavar="COLUMN=VALUE", action="append", default=[], help="such as split=train")
-
-    def adds_sets(own: _ActionsContainer, preset: str) -> None:
-        own.add_argument("--test", metavar="FILE", help="default: a fifth of the pairs")
-        own.add_argument(
-            "--intermediate", metavar="FILE", action="append", default=[], help="also try training on it first"
-        )
-        own.add_argument("--preset", choices=["fast", "balanced", "best"], help=preset)
-
-    def plans(own: ArgumentParser) -> None:
-        own.add_argument("--time-limit", metavar="TIME", help="for the whole command, such as 20m; it sizes the search")
-        pairs = own.add_argument_group("with a file of pairs")
-        adds_sets(pairs, "default: fast; with a GPU, balanced")
-        reads(pairs)
-        pairs.add_argument("--metric", choices=["accuracy", "macro_f1"], help="default: accuracy")
-        pairs.add_argument("--folds", metavar="N", type=int, help="0 for a hold-out; default: by size and time limit")
-
-    study, folder = ("STUDY", "the study's YAML file"), ("DIR", "a study folder")
-    own = command("demo", "studies.demo", "run a whole small study on generated data, with no download")
-    own.add_argument("--out", metavar="DIR", type=Path, default=Path("nlichain-demo"), help="default: nlichain-demo")
-    either = ("STUDY", "a file of labelled pairs, or a study's YAML file")
-    own = command(
-        "check", "studies.check", "validate pairs or a study, and print the plan and its time; trains nothing", either
+def _add_study_commands(commands: _SubParsersAction) -> None:
+    demo = _add_command(commands, "studies.demo", "Run a small study on generated data. Nothing is downloaded.")
+    demo.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        default=Path("nlichain-demo"),
+        help="The folder in which the study is stored (default: nlichain-demo).",
     )
-    trains(own, False)
-    plans(own)
-    own.add_argument("--json", action="store_true", help="print the estimated time and the warnings as JSON")
-    own = command("run", "studies.run", "search, select, score and report; run again, it resumes or extends", either)
-    trains(own)
-    plans(own)
-    reports(own)
-    own = command("fetch", "studies.fetch", "download a study's encoders and data, for a machine without a network")
-    own.add_argument("study", metavar="STUDY", nargs="?", help="a study file, or pairs; your own need not be here")
-    own.add_argument("--cache", metavar="DIR", required=True, help="the folder to fill, to copy, and to give to `run`")
-    adds_sets(own.add_argument_group("without a study file"), "default: balanced, which also serves fast")
 
-    own = command("select", "folders.select", "select an ensemble", ("DIR", "a study folder or a predictions folder"))
-    own.add_argument("--out", metavar="DIR", help="write the summary and the report here (default: in a study folder)")
-    own.add_argument("--json", action="store_true", help="print the summary")
-    own.add_argument("--no-cv", action="store_true", help="skip the cross-validated estimate")
-    own.add_argument("--max-members", metavar="N", type=int, help="at most N distinct members")
-    own.add_argument(
-        "--members", metavar="ID", nargs="+", default=[], help="score this ensemble; repeat an id for weight"
+    check = _add_command(
+        commands,
+        "studies.check",
+        "Validate a file of pairs or a study, and print the plan and its estimated time. The study is not run.",
+        study=_PAIRS_OR_STUDY_FILE,
     )
-    own.add_argument("--operator", choices=["sum", "product", "max"], help="default: the best on dev")
-    own.add_argument("--metric", choices=["accuracy", "macro_f1"], help="default: the study's, or accuracy")
-    reports(own)
-    reports(command("report", "folders.report", "rebuild the report from the record", folder))
-    side = "a study folder, a predictions file, or with --in a trial, a chain or an encoder"
-    own = command("compare", "folders.compare", "say whether B is better than A", ("A", side), ("B", "the same"))
-    own.add_argument("--in", dest="study", metavar="STUDY", help="the study folder whose names A and B may be")
-    own.add_argument("--labels", metavar="FILE", type=Path, help="the true labels of a predictions file, by id")
-    own.add_argument("--metric", choices=["accuracy", "macro_f1"], help="default: the study's, or accuracy")
-    own.add_argument("--json", action="store_true", help="print the figures as JSON")
-    reads(own, picks=False)
-    own = command("ui", "folders.ui", "open the MLflow UI on loopback", folder)
-    own.add_argument("--port", type=int, help="default: 5000, or the next that is free")
-    own.add_argument("--no-browser", action="store_true", help="only print the address")
-    own = command("clean", "folders.clean", "remove weights that the selection does not use", folder)
-    own.add_argument("--dry-run", action="store_true", help="only say what it would free")
+    _add_training_flags(check, out_required=False)
+    _add_planning_flags(check)
+    check.add_argument("--json", action="store_true", help="Print the estimated time and the warnings as JSON.")
 
-    own = command("export", "models.export", "write the selected ensemble as one self-contained folder", folder)
-    own.add_argument("--out", metavar="MODEL", type=Path, required=True, help="a new folder")
-    own.add_argument("--single", action="store_true", help="one model, which Transformers loads as it is")
-    own.add_argument(
+    run = _add_command(
+        commands,
+        "studies.run",
+        "Train models, select and score an ensemble, and write a report. Run it again to resume or extend the study.",
+        study=_PAIRS_OR_STUDY_FILE,
+    )
+    _add_training_flags(run)
+    _add_planning_flags(run)
+    _add_report_flags(run)
+
+    fetch = _add_command(
+        commands, "studies.fetch", "Download a study's models and data, for use on a machine without a network."
+    )
+    fetch.add_argument(
+        "study", metavar="STUDY", nargs="?", help="A study file, or a file of pairs. Local data files are not read."
+    )
+    fetch.add_argument(
+        "--cache",
+        metavar="DIR",
+        required=True,
+        help="The folder to download into. Copy it to the other machine, and pass it to `run` as --cache.",
+    )
+    _add_dataset_flags(fetch.add_argument_group("without a study file"), "balanced, which includes the encoder of fast")
+
+    prompt = _add_command(
+        commands, "studies.prompt", "Score prompted language models on the study's target data.", study=_STUDY_FILE
+    )
+    prompt.add_argument("--out", metavar="DIR", required=True, help=_OUT)
+    prompt.add_argument("--cache", metavar="DIR", help="A folder that `fetch` has filled (default: the --out folder).")
+
+    curve = _add_command(
+        commands,
+        "studies.curve",
+        "Measure a learning curve by fine-tuning on increasing numbers of labelled pairs.",
+        study=_STUDY_FILE,
+    )
+    _add_training_flags(curve)
+
+
+def _add_folder_commands(commands: _SubParsersAction) -> None:
+    select = _add_command(
+        commands,
+        "folders.select",
+        "Select an ensemble from stored predictions.",
+        dir="A study folder, or a folder of predictions.",
+    )
+    select.add_argument(
+        "--out", metavar="DIR", help="Write the summary and the report here (default: DIR, if it is a study folder)."
+    )
+    select.add_argument("--json", action="store_true", help="Print the summary as JSON.")
+    select.add_argument("--no-cv", action="store_true", help="Do not cross-validate the selection.")
+    select.add_argument("--max-members", metavar="N", type=int, help="Select at most N distinct models.")
+    select.add_argument(
+        "--members",
+        metavar="ID",
+        nargs="+",
+        default=[],
+        help="Score these models as a fixed ensemble. Repeat an id to give that model more weight.",
+    )
+    select.add_argument(
+        "--operator",
+        choices=["sum", "product", "max"],
+        help="How to combine the members' probabilities (default: the operator with the best dev score).",
+    )
+    _add_scoring_metric_flag(select)
+    _add_report_flags(select)
+
+    report = _add_command(commands, "folders.report", "Rebuild the report from the stored results.", dir=_STUDY_FOLDER)
+    _add_report_flags(report)
+
+    compare = _add_command(
+        commands,
+        "folders.compare",
+        "Test whether model B scores better than model A on the same pairs.",
+        a="A study folder or a predictions file. With --in, it can also name a trial, a chain or an encoder.",
+        b="The model to compare with A, in any form that A accepts.",
+    )
+    compare.add_argument(
+        "--in", dest="study", metavar="STUDY", help="The study folder in which to look up the names A and B."
+    )
+    compare.add_argument(
+        "--labels", metavar="FILE", type=Path, help="A file with the true labels, matched to the predictions by id."
+    )
+    _add_scoring_metric_flag(compare)
+    compare.add_argument("--json", action="store_true", help="Print the comparison as JSON.")
+    _add_layout_flags(compare, with_where=False)
+
+    ui = _add_command(
+        commands, "folders.ui", "Open the study in the MLflow UI, served to this machine only.", dir=_STUDY_FOLDER
+    )
+    ui.add_argument("--port", type=int, help="The port to listen on (default: 5000, or the next free port).")
+    ui.add_argument("--no-browser", action="store_true", help="Print the address, and do not open a browser.")
+
+    clean = _add_command(
+        commands, "folders.clean", "Delete the weights that the selected models do not need.", dir=_STUDY_FOLDER
+    )
+    clean.add_argument("--dry-run", action="store_true", help="Print how much space would be freed. Delete nothing.")
+
+
+def _add_model_commands(commands: _SubParsersAction) -> None:
+    export = _add_command(
+        commands, "models.export", "Write the selected ensemble to one self-contained folder.", dir=_STUDY_FOLDER
+    )
+    export.add_argument("--out", metavar="MODEL", type=Path, required=True, help="The new folder to write.")
+    export.add_argument("--single", action="store_true", help="Export one model that Transformers can load directly.")
+    export.add_argument(
         "--log",
         action=BooleanOptionalAction,
-        help="log it as an MLflow model too (default: yes, unless MLFLOW_TRACKING_URI names a server)",
+        help="Also log the export as an MLflow model (default: yes, unless MLFLOW_TRACKING_URI names a server).",
     )
-    own = command(
-        "predict", "models.predict", "label pairs", ("MODEL", "an export or a study folder"), ("FILE", "the pairs")
-    )
-    own.add_argument(
-        "--out", metavar="CSV", type=Path, required=True, help="id, label, and a probability for each label"
-    )
-    own.add_argument("--format", choices=["csv", "mediqa"], default="csv", help="mediqa: only pair_id,label")
-    reads(own)
 
-    own = command("inspect", "files.inspect", "say what data files hold, and what is wrong with them")
-    own.add_argument("files", metavar="FILE", nargs="+", help="one file; or several, or a folder, to compare")
-    form = own.add_mutually_exclusive_group()
-    form.add_argument("--json", action="store_true", help="print the counts as JSON")
-    form.add_argument("--pairs", action="store_true", help="print the pairs as JSON Lines, as a model would get them")
-    own.add_argument("--keep-marks", action="store_true", help="with --pairs: keep de-identification marks")
-    reads(own)
-    own = command(
-        "convert-qa", "files.convert_qa", "turn SQuAD or RadQA layout into pairs", ("FILE", "JSON or Parquet")
+    predict = _add_command(
+        commands,
+        "models.predict",
+        "Predict a label for each pair in a file.",
+        model="An exported model, or a study folder.",
+        file="The file of pairs to label.",
     )
-    own.add_argument("--out", metavar="JSONL", type=Path, required=True)
-    own.add_argument("--threshold", type=float, default=0.2, help="the least ROUGE-1 of a negative (default: 0.2)")
+    predict.add_argument(
+        "--out",
+        metavar="CSV",
+        type=Path,
+        required=True,
+        help="The file to write. Each row has the pair's id, the predicted label, and every label's probability.",
+    )
+    predict.add_argument(
+        "--format",
+        choices=["csv", "mediqa"],
+        default="csv",
+        help="The output format. `mediqa` writes only the columns pair_id and label (default: csv).",
+    )
+    _add_layout_flags(predict)
 
-    own = command("prompt", "studies.prompt", "score prompted models on the target", study)
-    own.add_argument("--out", metavar="DIR", required=True, help="the study folder, or an s3:// prefix")
-    own.add_argument("--cache", metavar="DIR", help="what `fetch` gathered (default: --out)")
-    trains(command("curve", "studies.curve", "fine-tune on more and more labels", study))
-    return root
+
+def _add_file_commands(commands: _SubParsersAction) -> None:
+    inspect = _add_command(commands, "files.inspect", "Summarise data files, and report problems in them.")
+    inspect.add_argument(
+        "files", metavar="FILE", nargs="+", help="A data file. Give several files, or a folder, to compare them."
+    )
+    output = inspect.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="Print the counts as JSON.")
+    output.add_argument(
+        "--pairs", action="store_true", help="Print the pairs as JSON Lines, with the text that a model would receive."
+    )
+    inspect.add_argument(
+        "--keep-marks", action="store_true", help="With --pairs, keep de-identification marks such as [**Name**]."
+    )
+    _add_layout_flags(inspect)
+
+    convert = _add_command(
+        commands,
+        "files.convert_qa",
+        "Convert a question-answering dataset in SQuAD or RadQA format into labelled pairs.",
+        file="The dataset, as a JSON or Parquet file.",
+    )
+    convert.add_argument("--out", metavar="JSONL", type=Path, required=True, help="The file of pairs to write.")
+    convert.add_argument(
+        "--threshold",
+        type=float,
+        default=0.2,
+        help="Keep a sentence that has no answer only if its ROUGE-1 with the question reaches this (default: 0.2).",
+    )
+
+
+def _add_command(commands: _SubParsersAction, handler: str, description: str, **positionals: str) -> ArgumentParser:
+    """Add a command that is named after its handler function. Each keyword is a positional argument and its help."""
+    name = handler.split(".")[1].replace("_", "-")
+    command = commands.add_parser(name, help=description, description=description)
+    command.set_defaults(handler=handler)
+    for argument, help_text in positionals.items():
+        command.add_argument(argument, metavar=argument.upper(), help=help_text)
+    return command
+
+
+def _add_repeatable(parser: _ActionsContainer, flag: str, metavar: str, help_text: str) -> None:
+    parser.add_argument(flag, metavar=metavar, action="append", default=[], help=f"{help_text} It can be repeated.")
+
+
+def _add_training_flags(command: ArgumentParser, out_required: bool = True) -> None:
+    command.add_argument("--out", metavar="DIR", required=out_required, help=_OUT)
+    command.add_argument(
+        "--cache",
+        metavar="DIR",
+        help="A folder in which studies share trained stages, or that `fetch` has filled (default: the --out folder).",
+    )
+    command.add_argument("--address", metavar="RAY", help="Use the running Ray cluster at `auto` or at HOST:PORT.")
+
+
+def _add_planning_flags(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--time-limit",
+        metavar="TIME",
+        help="The time for the whole run, such as 20m. The number of trials is chosen to fit it.",
+    )
+    group = command.add_argument_group("with a file of pairs")
+    _add_dataset_flags(group, "fast on a CPU, balanced on a GPU")
+    _add_layout_flags(group)
+    group.add_argument("--metric", metavar="{accuracy,macro_f1}", help="The metric to maximise (default: accuracy).")
+    group.add_argument(
+        "--folds",
+        metavar="N",
+        type=int,
+        help="The number of cross-validation folds, or 0 to hold out one dev split "
+        "(default: 5 for a small file, if the time limit allows, and otherwise 0).",
+    )
+
+
+def _add_dataset_flags(group: _ActionsContainer, default_preset: str) -> None:
+    group.add_argument("--test", metavar="FILE", help="The test pairs (default: a fifth of the pairs is held out).")
+    _add_repeatable(group, "--intermediate", "FILE", "Also try fine-tuning on this dataset before the labelled pairs.")
+    group.add_argument(
+        "--preset",
+        metavar="{fast,balanced,best}",
+        help=f"The encoders and search settings to use (default: {default_preset}).",
+    )
+
+
+def _add_layout_flags(group: _ActionsContainer, with_where: bool = True) -> None:
+    _add_repeatable(group, "--column", "ROLE=NAME", "Name the column that has a role, such as premise=note.")
+    _add_repeatable(group, "--label", "NAME=MEANING", "Say what a label in the data means, such as 0=entailment.")
+    if with_where:
+        _add_repeatable(group, "--where", "COLUMN=VALUE", "Read only the rows with this value, such as split=train.")
+
+
+def _add_report_flags(command: ArgumentParser) -> None:
+    _add_repeatable(command, "--by", "COLUMN", "In the report, count the errors for each value of this data column.")
+    command.add_argument(
+        "--categories",
+        metavar="FILE",
+        type=Path,
+        help="In the report, count the errors for each category in this file, whose rows are matched to pairs by id.",
+    )
+    command.add_argument(
+        "--with-text", action="store_true", help="In the report, show the text of the most confident errors."
+    )
+
+
+def _add_scoring_metric_flag(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--metric",
+        choices=["accuracy", "macro_f1"],
+        help="The metric to score with (default: the study's metric, or accuracy without a study).",
+    )

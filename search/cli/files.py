@@ -1,4 +1,4 @@
-"""Commands that take a data file."""
+"""This module runs the commands that read data files outside a study, and parses the flags that describe a file."""
 
 import json
 import sys
@@ -7,34 +7,67 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
-from nlichain.search.commands.inspect import check_sets, read_sets
+from nlichain.search.commands.inspect import audit_datasets, read_datasets
+from nlichain.search.config.options import require_known_roles
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, printable
 from nlichain.trainables.data.annotations.votes import agreement
 from nlichain.trainables.data.formats.sources import DataSource, as_part, one_place
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.data.reading.columns import ROLES, Layout
+from nlichain.trainables.data.reading.columns import Layout
 
-EXAMPLES = {"--column": "premise=note", "--label": "0=neutral", "--where": "split=train"}
-
-
-def data_file(text: str, downloads: Downloads | None = None) -> DataSource:
-    return as_part(text, "FILE", downloads or Downloads.of())
+_EXAMPLES = {"--column": "premise=note", "--label": "0=neutral", "--where": "split=train"}
 
 
-def layout_of(arguments: Namespace) -> Layout:
-    def parsed(flag: str, values: list[str]) -> list[tuple[str, str]]:
-        if wrong := [value for value in values if "=" not in value]:
-            raise InputError(f"{flag} {wrong[0]}: needs an equals sign, as in {flag} {EXAMPLES[flag]}.")
-        return [(name.strip(), value) for name, value in (each.split("=", 1) for each in values)]
+def data_source(path_or_address: str, downloads: Downloads | None = None) -> DataSource:
+    """Convert a FILE argument into a local path or a remote file."""
+    return as_part(path_or_address, "FILE", downloads or Downloads.of())
 
-    columns = dict(parsed("--column", arguments.column))
-    if unknown := set(columns) - set(ROLES):
-        raise InputError(f"--column {min(unknown)}: is no role. The roles are {', '.join(ROLES)}.")
+
+def layout_from_flags(arguments: Namespace) -> Layout:
+    """Convert the --column, --label and --where flags into a Layout."""
+    columns = dict(_split_assignments("--column", arguments.column))
+    require_known_roles(columns, "cli")
+    labels = dict(_split_assignments("--label", arguments.label))
     where: dict[str, list[str]] = {}
-    for column, value in dict.fromkeys(parsed("--where", getattr(arguments, "where", []))):
+    for column, value in dict.fromkeys(_split_assignments("--where", getattr(arguments, "where", []))):
         where.setdefault(column, []).append(value.strip())
-    return Layout(columns, dict(parsed("--label", arguments.label)), where=where)
+    return Layout(columns, labels, where=where)
+
+
+def _split_assignments(flag: str, assignments: list[str]) -> list[tuple[str, str]]:
+    """Split each `NAME=VALUE` text at its first equals sign."""
+    names_and_values = []
+    for assignment in assignments:
+        name, equals_sign, value = assignment.partition("=")
+        if not equals_sign:
+            raise InputError(f"{flag} {assignment}: the value needs an equals sign, as in {flag} {_EXAMPLES[flag]}.")
+        names_and_values.append((name.strip(), value))
+    return names_and_values
+
+
+def inspect(arguments: Namespace) -> None:
+    """Run `nlichain inspect`: print the pairs in data files, their counts, or the results of the data check."""
+    datasets = read_datasets([data_source(file) for file in arguments.files], layout_from_flags(arguments))
+    if arguments.pairs or (arguments.json and len(datasets) == 1):
+        for name, pairs in datasets.items():
+            _print_reader_notes(name, pairs)
+            if arguments.json:
+                print(json.dumps(_counts(pairs)))
+            else:
+                _print_pairs(pairs if arguments.keep_marks else pairs.stripped())
+        return
+    from nlichain.search.report.sections.data import data_tables
+
+    check, warnings = audit_datasets(datasets)
+    if arguments.json:
+        counts = {name: _counts(pairs) for name, pairs in datasets.items()}
+        print(json.dumps({"files": counts, **asdict(check.audit)}))
+        return
+    for table in data_tables(check):
+        print(printable(table.text()))
+    for warning in warnings:
+        print(printable(f"Warning: {warning}"))
 
 
 def _counts(pairs: PairSet) -> dict[str, Any]:
@@ -42,42 +75,33 @@ def _counts(pairs: PairSet) -> dict[str, Any]:
     return {"pairs": len(pairs), "labels": labels, "skipped": pairs.skipped}
 
 
-def inspect(arguments: Namespace) -> None:
-    sets = read_sets([data_file(each) for each in arguments.files], layout_of(arguments))
-    if arguments.pairs or (arguments.json and len(sets) == 1):
-        for name, pairs in sets.items():
-            skipped = [f"{count} rows skipped: {reason}" for reason, count in pairs.skipped.items()]
-            votes = [agreed.describe()] if (agreed := agreement(pairs.tallies)) else []
-            sys.stderr.writelines(
-                printable(f"{name}: {note}\n") for note in (*pairs.notes, *pairs.leaks, *skipped, *votes)
-            )
-            if arguments.json:
-                print(json.dumps(_counts(pairs)))
-                continue
-            for pair in (pairs if arguments.keep_marks else pairs.stripped()).pairs:
-                label = pair.label and pairs.names[pair.label]
-                print(
-                    json.dumps({"id": pair.id, "premise": pair.premise, "hypothesis": pair.hypothesis, "label": label})
-                )
-        return
-    from nlichain.search.report.sections.data import data_tables
+def _print_reader_notes(name: str, pairs: PairSet) -> None:
+    """Print to standard error what the reader noticed in a file, such as skipped rows and annotator agreement."""
+    notes = [*pairs.notes, *pairs.leaks]
+    notes += [f"{count} rows were skipped: {reason}" for reason, count in pairs.skipped.items()]
+    if annotator_agreement := agreement(pairs.tallies):
+        notes.append(annotator_agreement.describe())
+    for note in notes:
+        print(printable(f"{name}: {note}"), file=sys.stderr)
 
-    check, warnings = check_sets(sets)
-    if arguments.json:
-        print(json.dumps({"files": {name: _counts(pairs) for name, pairs in sets.items()}, **asdict(check.audit)}))
-        return
-    for line in (*(table.text() for table in data_tables(check)), *(f"Warning: {text}" for text in warnings)):
-        print(printable(line))
+
+def _print_pairs(pairs: PairSet) -> None:
+    for pair in pairs.pairs:
+        label = pairs.names[pair.label] if pair.label else None
+        print(json.dumps({"id": pair.id, "premise": pair.premise, "hypothesis": pair.hypothesis, "label": label}))
 
 
 def convert_qa(arguments: Namespace) -> None:
+    """Run `nlichain convert-qa`: write pairs made from a question-answering dataset, and print their statistics."""
     from nlichain.search.report.table import Table
     from nlichain.trainables.data.qa import convert
 
-    if not 0 <= arguments.threshold <= 1:
-        raise InputError(f"--threshold {arguments.threshold}: ROUGE-1 lies between 0 and 1. The default is 0.2.")
-    raw, kept, counts = convert(cast(Path, one_place(data_file(arguments.file))), arguments.out, arguments.threshold)
-    rows = [[name, value, kept.figures()[name]] for name, value in raw.figures().items()]
-    print(Table("", f"Wrote {arguments.out}", ["measure", "raw", f"ROUGE-1 ≥ {arguments.threshold:g}"], rows).text())
-    for what, count in counts.items():
-        print(f"{what}: {count:,}")
+    threshold = arguments.threshold
+    if not 0 <= threshold <= 1:
+        raise InputError(f"--threshold {threshold}: the value should be between 0 and 1. The default is 0.2.")
+    path = cast(Path, one_place(data_source(arguments.file)))
+    unfiltered, kept, counts = convert(path, arguments.out, threshold)
+    rows = [[name, value, kept.figures()[name]] for name, value in unfiltered.figures().items()]
+    print(Table("", f"Wrote {arguments.out}", ["measure", "raw", f"ROUGE-1 ≥ {threshold:g}"], rows).text())
+    for description, count in counts.items():
+        print(f"{description}: {count:,}")

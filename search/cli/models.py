@@ -1,4 +1,4 @@
-"""Commands that ship and run the selected ensemble."""
+"""This module runs the commands that export the selected ensemble and predict with it."""
 
 import os
 import shlex
@@ -8,7 +8,7 @@ import sysconfig
 from argparse import Namespace
 from pathlib import Path
 
-from nlichain.search.cli.files import data_file, layout_of
+from nlichain.search.cli.files import data_source, layout_from_flags
 from nlichain.search.display.terminal import Display
 from nlichain.search.study.caches import downloads_for
 from nlichain.search.study.directory import StudyDirectory
@@ -16,43 +16,52 @@ from nlichain.trainables.common.errors import first_line, printable
 
 
 def export(arguments: Namespace) -> None:
+    """Run `nlichain export`, and log the exported model to MLflow if the flags allow it."""
     from nlichain.search.commands.export import export
 
     directory = StudyDirectory.existing(arguments.dir)
-    print(printable("\n".join(export(directory, arguments.out, Display(), arguments.single))), flush=True)
-    # Weights can hold patient text, so they go to a server only when the user says so.
-    on_this_disk = os.environ.get("MLFLOW_TRACKING_URI", "sqlite:").startswith("sqlite:")
-    if on_this_disk if arguments.log is None else arguments.log:
-        _log(directory, arguments.out)
+    lines = export(directory, arguments.out, Display(), arguments.single)
+    print(printable("\n".join(lines)), flush=True)
+    # Weights can memorise patient text, so they are sent to a server only if the user passes --log.
+    mlflow_is_local = os.environ.get("MLFLOW_TRACKING_URI", "sqlite:").startswith("sqlite:")
+    if arguments.log or (arguments.log is None and mlflow_is_local):
+        _log_to_mlflow(directory, arguments.out)
 
 
-def _log(directory: StudyDirectory, export: Path) -> None:
+def _log_to_mlflow(directory: StudyDirectory, export: Path) -> None:
+    """Log an exported model to MLflow, and print the shell command that serves it. A failure only prints a warning."""
     from nlichain.search.commands.export import log_model
     from nlichain.search.tracking.process import tracking_uri
 
-    needed = {"MLFLOW_DISABLE_TELEMETRY": "true"}
-    if "MLFLOW_TRACKING_URI" not in os.environ:  # the user's own may hold a password. Asked first: logging sets it
-        needed["MLFLOW_TRACKING_URI"] = tracking_uri(directory.local_folder)
+    variables = {"MLFLOW_DISABLE_TELEMETRY": "true"}
+    # The user's own URI is never printed, because it may contain a password. Logging sets it, so check first.
+    if "MLFLOW_TRACKING_URI" not in os.environ:
+        variables["MLFLOW_TRACKING_URI"] = tracking_uri(directory.local_folder)
     try:
         uri = log_model(directory, export)
-    except Exception as error:  # the export stands, whatever is wrong with MLflow
-        cause = first_line(getattr(error.__cause__, "orig", error))  # the database's own words, if it has any
-        print(printable(f"Warning: the export is whole, but MLflow did not take it: {cause}"), file=sys.stderr)
+    except Exception as error:  # the export is usable whatever has gone wrong in MLflow
+        cause = first_line(getattr(error.__cause__, "orig", error))  # SQLAlchemy keeps the database's error in `orig`
+        print(printable(f"Warning: the model was exported, but logging it to MLflow failed: {cause}"), file=sys.stderr)
         return
-    words = [f"{name}={shlex.quote(value)}" for name, value in needed.items()]
-    if shutil.which("mlflow") != str(Path(scripts := sysconfig.get_path("scripts"), "mlflow")):
-        words.append(f'PATH={shlex.quote(scripts)}:"$PATH"')  # mlflow finds its own server there too
-    print(f"Logged to MLflow. To serve it:\n  {' '.join(words)} mlflow models serve -m {uri} --env-manager local")
+    words = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    scripts = sysconfig.get_path("scripts")
+    if shutil.which("mlflow") != str(Path(scripts, "mlflow")):
+        words.append(f'PATH={shlex.quote(scripts)}:"$PATH"')  # `mlflow` also looks for its web server on PATH
+    print("The model was logged to MLflow. To serve it, run:")
+    print(f"  {' '.join(words)} mlflow models serve -m {uri} --env-manager local")
 
 
 def predict(arguments: Namespace) -> None:
+    """Run `nlichain predict`: write predictions for a file, and print their scores if the file has labels."""
     from nlichain.search.commands.predict import predict
 
-    file = data_file(arguments.file, downloads_for(arguments.model))
-    found = predict(arguments.model, file, arguments.out, layout_of(arguments), arguments.format == "mediqa")
-    for note in found.notes:
+    file = data_source(arguments.file, downloads_for(arguments.model))
+    result = predict(arguments.model, file, arguments.out, layout_from_flags(arguments), arguments.format == "mediqa")
+    for note in result.notes:
         print(printable(f"Warning: {file}: {note}"), file=sys.stderr)
-    print(f"Wrote {found.pairs:,} predictions to {arguments.out}", file=sys.stderr)
-    if found.scored:
-        scores = f"accuracy {found.accuracy:.4f}, macro F1 {found.macro_f1:.4f}, on {found.scored:,} labelled pairs"
-        print(f"{scores}; the majority baseline's accuracy is {found.majority:.4f}")
+    print(f"Wrote {result.pairs:,} predictions to {arguments.out}", file=sys.stderr)
+    if result.scored:
+        print(
+            f"accuracy {result.accuracy:.4f}, macro F1 {result.macro_f1:.4f}, on {result.scored:,} labelled pairs; "
+            f"the majority baseline's accuracy is {result.majority:.4f}"
+        )

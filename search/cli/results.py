@@ -1,4 +1,4 @@
-"""Results, on standard output."""
+"""This module formats a command's results for standard output."""
 
 import shlex
 from itertools import count
@@ -7,54 +7,73 @@ from typing import Any
 
 from nlichain.trainables.common.errors import printable
 from nlichain.trainables.common.metrics import METRIC_NAMES
+from nlichain.trainables.common.store import Store
 
 
-def show_selection(summary: dict[str, Any]) -> None:
-    if not summary["ensemble"]:
+def print_selection(summary: dict[str, Any]) -> None:
+    """Print the scores of the baselines, the best single model and the ensemble, followed by the verdicts."""
+    ensemble = summary["ensemble"]
+    if not ensemble:
         return
-    single, ensemble, metric = summary["best_single"], summary["ensemble"], summary["metric"]
-    members = ", ".join(name + (f" ×{times}" if times > 1 else "") for name, times in ensemble["members"].items())
-    for name, figures in (
-        ("Majority baseline: always the commonest label", summary["majority_baseline"]),
-        *((f"Untouched: {each['id']}, {each['encoder']}", each) for each in summary["zero_shot"]),
-        (f"Best single: {single['id']}", single),
-        (f"Ensemble: {ensemble['operator']} of {members}", ensemble),
-    ):
-        splits = {"dev": "out of fold" if summary["folds"] else "dev", "cv": "cross-validated", "test": "test"}
-        scores = [
-            f"{splits[split]} {value:.3f}"
-            for split in splits
-            if (value := figures.get(f"{split}_{metric}")) is not None
-        ]
-        print(printable(f"{name}\n  {metric}: {', '.join(scores)}"))
+    _print_scores("Majority baseline: always predicts the most frequent label", summary["majority_baseline"], summary)
+    for model in summary["zero_shot"]:
+        _print_scores(f"Zero-shot: {model['id']}, {model['encoder']}", model, summary)
+    _print_scores(f"Best single: {summary['best_single']['id']}", summary["best_single"], summary)
+    members = [name if weight == 1 else f"{name} ×{weight}" for name, weight in ensemble["members"].items()]
+    _print_scores(f"Ensemble: {ensemble['operator']} of {', '.join(members)}", ensemble, summary)
     print(summary["verdict"]["sentence"])
     for transfer in summary["transfer"]:
         print(printable(transfer["sentence"]))
 
 
-def _with_interval(value: float, interval: list[float] | None) -> str:
-    return f"{value:.3f}" + (" (95% interval {:.3f} to {:.3f})".format(*interval) if interval else "")
+def _print_scores(title: str, scores: dict[str, Any], summary: dict[str, Any]) -> None:
+    """Print a title, and below it one model's score on each split for which it has one."""
+    metric = summary["metric"]
+    split_names = {"dev": "out of fold" if summary["folds"] else "dev", "cv": "cross-validated", "test": "test"}
+    values = {name: scores.get(f"{split}_{metric}") for split, name in split_names.items()}
+    listed = ", ".join(f"{name} {value:.3f}" for name, value in values.items() if value is not None)
+    print(printable(f"{title}\n  {metric}: {listed}"))
 
 
-def comparison_text(found: dict[str, Any]) -> str:
-    metric, lines = METRIC_NAMES[found["metric"]], []
-    for letter, side in (("A", found["a"]), ("B", found["b"])):
-        lines += [
-            f"{letter}: {side['name']}: {side['model']}",
-            f"  {metric} {_with_interval(side['score'], side['interval'])}",
-        ]
-    size = f"{found['pairs']:,} pairs in {found['groups']:,} groups; majority baseline {found['majority_baseline']:.3f}"
-    return printable("\n".join([*lines, size, found["sentence"]]))
+def print_report_path(folder: str | Path) -> None:
+    print(f"Report: {Store(folder).url}/report.html")
 
 
-def show_result(summary: dict[str, Any], out: str) -> None:
-    """The last lines of a run: the one figure to quote, and what to type next."""
-    ensemble, metric = summary["ensemble"], summary["metric"]
-    if (value := ensemble[f"test_{metric}"]) is None:
-        print("\nThere is no test score: it takes labelled test pairs, and every member's predictions on them.")
-    else:
-        figure = _with_interval(value, ensemble[f"test_{metric}_interval"])
-        majority = summary["majority_baseline"][f"test_{metric}"]
-        print(f"\nTest {METRIC_NAMES[metric]}: {figure}; majority baseline {majority:.3f}")
-    free = next(name for at in count(1) if not Path(name := "model" if at == 1 else f"model-{at}").exists())
-    print(printable(f"Next: nlichain export {shlex.quote(out)} --out {free}"))
+def print_test_score(summary: dict[str, Any]) -> None:
+    """Print the ensemble's test score with its 95% interval, or explain why there is no test score."""
+    key = f"test_{summary['metric']}"
+    ensemble = summary["ensemble"]
+    if ensemble[key] is None:
+        print("\nThere is no test score. It requires labelled test pairs, and predictions for them from every member.")
+        return
+    score = _with_interval(ensemble[key], ensemble[f"{key}_interval"])
+    majority = summary["majority_baseline"][key]
+    print(f"\nTest {METRIC_NAMES[summary['metric']]}: {score}; majority baseline {majority:.3f}")
+
+
+def print_export_command(study_folder: str) -> None:
+    """Print the `nlichain export` command for a study, with a target folder that does not exist yet."""
+    names = ("model" if number == 1 else f"model-{number}" for number in count(1))
+    unused_name = next(name for name in names if not Path(name).exists())
+    print(printable(f"Next: nlichain export {shlex.quote(study_folder)} --out {unused_name}"))
+
+
+def comparison_text(comparison: dict[str, Any]) -> str:
+    """Format the result of `nlichain compare`: both models' scores, the size of the data, and the verdict."""
+    metric = METRIC_NAMES[comparison["metric"]]
+    lines = []
+    for letter in "AB":
+        model = comparison[letter.lower()]
+        lines.append(f"{letter}: {model['name']}: {model['model']}")
+        lines.append(f"  {metric} {_with_interval(model['score'], model['interval'])}")
+    lines.append(
+        f"Both were scored on {comparison['pairs']:,} pairs in {comparison['groups']:,} groups. "
+        f"The majority baseline scores {comparison['majority_baseline']:.3f}."
+    )
+    return printable("\n".join([*lines, comparison["sentence"]]))
+
+
+def _with_interval(score: float, interval: list[float] | None) -> str:
+    if not interval:
+        return f"{score:.3f}"
+    return f"{score:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})"

@@ -1,10 +1,12 @@
-"""`fetch`: gathers what a study would download, for a machine without a network. It reads none of the user's pairs."""
+"""This module implements `nlichain fetch`, which downloads a study's models and data for a machine without a network.
+
+It never reads the user's local data files.
+"""
 
 from pathlib import Path
 
-from nlichain.search.config.draft import PairsOptions
-from nlichain.search.config.kinds import is_study
-from nlichain.search.config.loader import Given, read_study
+from nlichain.search.config.loader import Given, StudyFile, is_study_file, read_study
+from nlichain.search.config.options import PairsOptions
 from nlichain.search.config.presets import preset
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning.progress import Progress
@@ -12,52 +14,84 @@ from nlichain.trainables.common.downloads import FOLDER, Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.formats.remote import Remote
-from nlichain.trainables.data.formats.sources import as_part
+from nlichain.trainables.data.formats.sources import DataSource, as_part
 from nlichain.trainables.data.formats.tables import SUFFIXES
 from nlichain.trainables.models.hub import fetch_model, is_hub_name
 
-EITHER_DEFAULT = "balanced"  # it has the encoder of `fast` too, and the other machine's GPUs cannot be seen from here
+# The other machine's default is `fast` or `balanced`, depending on its GPUs. `balanced` has the encoders of both.
+DEFAULT_PRESET = "balanced"
+_Needs = tuple[list[DataSource], dict[str, bool]]  # the datasets, and each model's name with whether it is optional
 
 
 def downloads_in(cache: str) -> Downloads:
-    if not (store := Store(cache)).local:
-        raise InputError(f"--cache {cache}: `fetch` fills a folder, to be copied. Give one.")
+    """Return the downloads folder inside `cache`. Raise InputError unless `cache` is a writable local folder."""
+    store = Store(cache)
+    if not store.local:
+        raise InputError(f"--cache {cache}: `fetch` can only write to a local folder. Give a folder's path.")
     store.require_writable("--cache")
     return Downloads(Path(store.root, FOLDER), fetched=True)
 
 
 def fetch(source: str | None, options: PairsOptions, downloads: Downloads, progress: Progress) -> int:
-    """`source` is a study file, or else pairs, which need not be here. Returns the bytes of all that it needs."""
-    if source and is_study(Path(source)):
-        options.refuse_beside(source)
-        study = (file := read_study(source, Given(downloads=downloads))).study
-        parts = [*study.target.paths, *(part for each in study.intermediates.values() for part in each.train_paths)]
-        models = dict.fromkeys(study.prompting.local_models if study.prompting else (), False)
-        models |= {each.name: each.optional for each in study.encoders}
-        for name in [name for name in models if not is_hub_name(file.locate(name))]:
-            progress.say(f"{name} is a folder, so it is not fetched. Copy it yourself")
-            del models[name]
+    """Download every hub model and remote data file that a study needs, and return their total size in bytes.
+
+    Args:
+        source: A study file, a file of pairs, or None to fetch only a preset's encoders. A local file of pairs does
+            not have to exist on this machine.
+        options: The test file, intermediate files and preset that go with a file of pairs.
+        downloads: The folder to download into.
+        progress: The receiver of progress messages and warnings.
+
+    Raises:
+        InputError: A data file or a required model cannot be downloaded, or none of the optional models can.
+    """
+    if source and is_study_file(Path(source)):
+        options.require_none(source)
+        datasets, models = _needs_of_study(read_study(source, Given(downloads=downloads)), progress)
     else:
-        pairs = as_part(source, "STUDY", downloads) if source else None
-        if isinstance(pairs, Path) and pairs.is_dir() and StudyDirectory(pairs).is_study:
-            raise InputError(f"{pairs}: is a study's folder. Name its study file.")
-        if isinstance(pairs, Path) and not (pairs.exists() or pairs.suffix.lower() in SUFFIXES):
-            raise InputError(f"{pairs}: no such study file. Check the path, or leave it out to fetch a --preset.")
-        parts = [part for part in (pairs, options.test, *options.intermediates) if part]
-        models = {each["name"]: each["optional"] for each in preset(options.preset or EITHER_DEFAULT)["encoders"]}
-    files, failed = list[Path](), list[InputError]()
-    for part in dict.fromkeys(parts):
-        if isinstance(part, Remote):
-            progress.say(f"Fetching {part}")
-            files += part.files()
+        datasets, models = _needs_of_pairs(source, options, downloads)
+    files: list[Path] = []
+    for dataset in dict.fromkeys(datasets):
+        if isinstance(dataset, Remote):
+            progress.say(f"Fetching {dataset}")
+            files += dataset.files()
+    n_failed = 0
     for name, optional in models.items():
         progress.say(f"Fetching {name}")
         try:
             files += fetch_model(name, downloads)
         except InputError as error:
-            failed.append(error)
-            if not optional or len(failed) == len(models):
+            n_failed += 1
+            if not optional or n_failed == len(models):
                 raise
-            progress.warn(f"{name} is left out: {error}")
+            progress.warn(f"The optional encoder {name} was skipped, because it could not be downloaded: {error}")
     downloads.mark_fetched()
     return sum(path.stat().st_size for path in files)
+
+
+def _needs_of_study(file: StudyFile, progress: Progress) -> _Needs:
+    """Return the datasets and hub models that a study file names. Local model folders are reported and left out."""
+    study = file.study
+    datasets = [*study.target.paths, *(path for source in study.intermediates.values() for path in source.train_paths)]
+    models = dict.fromkeys(study.prompting.local_models if study.prompting else (), False)
+    models |= {encoder.name: encoder.optional for encoder in study.encoders}
+    for name in list(models):
+        if not is_hub_name(file.locate(name)):
+            progress.say(f"The model {name} is a local folder, so it is not fetched. Copy it to the other machine.")
+            del models[name]
+    return datasets, models
+
+
+def _needs_of_pairs(source: str | None, options: PairsOptions, downloads: Downloads) -> _Needs:
+    """Return the datasets that the command line names, and the encoders of the preset."""
+    pairs = as_part(source, "STUDY", downloads) if source else None
+    if isinstance(pairs, Path):
+        if pairs.is_dir() and StudyDirectory(pairs).is_study:
+            raise InputError(f"{pairs}: this is a study folder, but `fetch` needs a study file. Give the YAML file.")
+        if not pairs.exists() and pairs.suffix.lower() not in SUFFIXES:
+            raise InputError(
+                f"{pairs}: there is no such study file. Check the path, or omit it to fetch only a preset's encoders."
+            )
+    datasets = [dataset for dataset in (pairs, options.test, *options.intermediates) if dataset]
+    encoders = preset(options.preset or DEFAULT_PRESET)["encoders"]
+    return datasets, {encoder["name"]: encoder["optional"] for encoder in encoders}

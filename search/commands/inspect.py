@@ -1,4 +1,4 @@
-"""`inspect`: data files outside any study, as the reader and the data check see them."""
+"""This module implements `nlichain inspect`, which reads and checks data files without a study."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,32 +16,35 @@ if TYPE_CHECKING:
     from nlichain.search.study.data.check import DataCheck
 
 
-def read_sets(paths: list[DataSource], layout: Layout) -> dict[str, PairSet]:
+def read_datasets(paths: list[DataSource], layout: Layout) -> dict[str, PairSet]:
+    """Read each data file, and return its pairs under the file's name. Full paths are used if two names are equal."""
     files = _data_files(paths)
-    distinct = len({path.name for path in files}) == len(files)
-    return {path.name if distinct else str(path): read_pairs(path, layout) for path in files}
+    names_differ = len({path.name for path in files}) == len(files)
+    return {path.name if names_differ else str(path): read_pairs(path, layout) for path in files}
 
 
-def check_sets(sets: dict[str, PairSet]) -> tuple["DataCheck", list[str]]:
-    """The check, and its warnings. Counting a file's pairs needs none of these imports."""
+def audit_datasets(datasets: dict[str, PairSet]) -> tuple["DataCheck", list[str]]:
+    """Check datasets for problems such as duplicates and overlap, and return the results and their warnings."""
+    # These imports are slow, and printing a file's pairs or counts does not need them.
     from nlichain.search.study.data.check import DataCheck
     from nlichain.trainables.data.audit import audit
 
-    check = DataCheck(key="", audit=audit(sets, {}))
-    numbers = any(is_number(label) for pairs in sets.values() for label in pairs.labels)
-    return check, check.warnings() + [
-        "labels are bare numbers; a study needs `labels:` to say what each means"
-    ] * numbers
+    check = DataCheck(key="", audit=audit(datasets, {}))
+    warnings = list(check.warnings())
+    if any(is_number(label) for pairs in datasets.values() for label in pairs.labels):
+        warnings.append("The labels are numbers. To train on them, say what each means with `labels:` or --label.")
+    return check, warnings
 
 
 def _data_files(paths: list[DataSource]) -> list[DataSource]:
-    """A folder stands for its data files or its splits: train first, then dev, then test."""
-    found = []
+    """Replace each folder in `paths` by the data files or saved splits in it, in the order train, dev, test."""
+    files = []
     for path in paths:
-        inside: Sequence[DataSource] = [path]
+        contents: Sequence[DataSource] = [path]
         if isinstance(path, Path) and path.is_dir() and not is_saved_set(path):
-            inside = saved_splits(path) or [file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES]
-        if not inside:
-            raise InputError(f"{path}: holds no data file ({', '.join(SUFFIXES)}). Name one.")
-        found += sorted(inside, key=lambda file: ("train" not in file.name.lower(), "test" in file.name.lower()))
-    return list(dict.fromkeys(found))
+            tables = [file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES]
+            contents = saved_splits(path) or tables
+        if not contents:
+            raise InputError(f"{path}: this folder holds no data file. Name a file that ends in {', '.join(SUFFIXES)}.")
+        files += sorted(contents, key=lambda file: ("train" not in file.name.lower(), "test" in file.name.lower()))
+    return list(dict.fromkeys(files))

@@ -1,1 +1,1 @@
-"""The study file: its schema, its loader, and the search space that it spans."""
+"""This package defines, reads and validates a study's settings, and derives the search space from them."""

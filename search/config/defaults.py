@@ -1,4 +1,4 @@
-"""The values of the keys that a study leaves out.
+"""This module supplies the default values of the keys that a study file omits.
 
 A study folder stores the defaults that it began with and resumes with them, so a release may improve any of them.
 """
@@ -17,13 +17,13 @@ _SECTIONS = ("target", "search", "training", "intermediate", "curve")  # these m
 
 
 class Defaults(BaseModel, frozen=True):
-    """Every default that decides a result. A preset overrides a recipe, and a recipe overrides `study`.
+    """This record holds every default that affects results. A preset overrides a recipe, which overrides `study`.
 
     Attributes:
-        study: The defaults of every study.
-        recipes: By recipe, its defaults for `training:`.
-        fold_epochs: By recipe, the epochs to search with folds, where its own limit relies on early stopping.
-        presets: By preset, its keys.
+        study: The defaults that apply to every study.
+        recipes: The defaults for the `training` section, by recipe.
+        fold_epochs: The numbers of epochs to search with folds, for each recipe that relies on early stopping.
+        presets: The study keys of each preset, by its name.
     """
 
     study: Keys
@@ -68,7 +68,7 @@ class Defaults(BaseModel, frozen=True):
         recipe = _word(training.get("recipe", self.study["training"]["recipe"]))
         defaults = _merged(self.study, {"training": self.recipes.get(recipe, {})})
         if _section(keys, "target").get("folds"):
-            # With folds an intermediate stage stops on its own set, and the schema refuses `stop_on: target`.
+            # With folds an intermediate stage stops on its own dataset, and the schema refuses `stop_on: target`.
             intermediate = dict(defaults["training"]["intermediate"])
             del intermediate["stop_on"]
             defaults["training"] = defaults["training"] | {"intermediate": intermediate}
@@ -95,11 +95,12 @@ def _count(value: object) -> int:
 
 
 def _section(keys: Keys, name: str) -> Keys:
-    """Return a section of keys that are not yet validated, or an empty one if it is missing or is no mapping."""
+    """Return a section of keys that are not yet validated, or an empty one if it is missing or is not a mapping."""
     section = keys.get(name)
     return section if isinstance(section, dict) else {}
 
 
 def _merged(defaults: Keys, keys: Keys) -> Keys:
+    """Return `defaults` overridden by `keys`. A section in `_SECTIONS` is merged key by key."""
     sections = [name for name in _SECTIONS if name in defaults and isinstance(keys.get(name), dict)]
     return defaults | keys | {name: _merged(defaults[name], keys[name]) for name in sections}

@@ -1,4 +1,4 @@
-"""A study as a Python dict, made into what its file would give."""
+"""This module converts a study that is given as a Python dict into the values that a study file would give."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -9,40 +9,47 @@ from typing import Any
 from nlichain.trainables.data.formats.frames import is_frame, not_a_frame
 from nlichain.trainables.data.formats.locations import Frame
 
-Place = tuple[str | int, ...]  # the keys that lead to a value
-_SETS = {"target": ("train", "dev", "test", "test_labels"), "intermediates": ("train",)}
+KeyPath = tuple[str | int, ...]  # the keys and list indices that lead to a value, such as ("target", "train", 0)
+_DATASET_KEYS = {"target": ("train", "dev", "test", "test_labels"), "intermediates": ("train",)}
 
 
-def as_written(study: Mapping[str, Any]) -> tuple[dict[str, Any], list[Place], dict[str, Frame]]:
-    """With every scalar as text and every frame as its address; the place of each value; and the frames by name."""
-    places, frames = list[Place](), dict[str, Frame]()
+def settings_from_dict(study: Mapping[str, Any]) -> tuple[dict[str, Any], list[KeyPath], dict[str, Frame]]:
+    """Convert a study dict into nested dicts, lists and strings, like those that the loader reads from YAML.
 
-    def plain(value: Any, place: Place) -> Any:
-        places.append(place)
-        if _holds_data(place):
-            name = ".".join(map(str, place))
+    Returns:
+        The converted settings, in which each in-memory table is replaced by a `memory://NAME` address.
+        The key path of every value in them, for error messages.
+        The in-memory tables, by name.
+    """
+    key_paths: list[KeyPath] = []
+    frames: dict[str, Frame] = {}
+
+    def convert(value: Any, key_path: KeyPath) -> Any:
+        key_paths.append(key_path)
+        if _expects_dataset(key_path):
+            name = ".".join(map(str, key_path))
             if is_frame(value):
                 return frames.setdefault(name, Frame(name, value)).address
             if not isinstance(value, str | os.PathLike | Real | list | tuple) and type(value) is not dict:
                 raise not_a_frame(value, name)
         if isinstance(value, Mapping):
-            return {str(key): plain(item, (*place, str(key))) for key, item in value.items() if item is not None}
+            return {str(key): convert(item, (*key_path, str(key))) for key, item in value.items() if item is not None}
         if isinstance(value, str | os.PathLike):
             return os.fspath(value)
         if isinstance(value, timedelta):
             return f"{value.total_seconds():f}s"
         if isinstance(value, Iterable):
-            return [plain(item, (*place, at)) for at, item in enumerate(value)]
+            return [convert(item, (*key_path, index)) for index, item in enumerate(value)]
         return None if value is None else str(value)
 
-    return plain(study, ()), places, frames
+    return convert(study, ()), key_paths, frames
 
 
-def _holds_data(place: Place) -> bool:
-    """Elsewhere a list of dicts is no table, as under `encoders`."""
-    match [key for key in place if isinstance(key, str)]:
+def _expects_dataset(key_path: KeyPath) -> bool:
+    """Return whether the value at this key path is a dataset. Only there is a list of dicts read as a table."""
+    match [key for key in key_path if isinstance(key, str)]:
         case ["intermediates", _]:
             return True
         case ["target", key, *rest] | ["intermediates", _, key, *rest]:
-            return key in _SETS[str(place[0])] and rest in ([], ["file"])
+            return key in _DATASET_KEYS[str(key_path[0])] and rest in ([], ["file"])
     return False

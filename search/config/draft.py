@@ -1,19 +1,17 @@
-"""The study file that a file of pairs and a few flags stand for."""
+"""This module generates a study file from a file of labelled pairs and the options that were given with it."""
 
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from nlichain.search.config.durations import format_duration
 from nlichain.search.config.loader import Given
-from nlichain.search.config.presets import PresetName
-from nlichain.trainables.common.errors import InputError
+from nlichain.search.config.options import PairsOptions
 from nlichain.trainables.common.hashing import digest
-from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.data.formats.locations import Frame
 from nlichain.trainables.data.formats.remote import Remote
 from nlichain.trainables.data.formats.sources import DataSource, written
@@ -21,105 +19,103 @@ from nlichain.trainables.data.labels import is_number, label_name
 from nlichain.trainables.data.reading.columns import Layout, plain
 from nlichain.trainables.data.reading.reader import first_pair
 
-DEV_SHARE, TEST_SHARE = 0.15, 0.2
-_STAMP = re.compile(r"^# As written: (\w+)\n", re.M)
-_SAYS_NOTHING = re.compile(r"train(ing)?|data|pairs|dev|test|all", re.I)  # of a file's name
-
-
-@dataclass(frozen=True)
-class PairsOptions:
-    """What the command line, or `fit`, can say of a file of pairs."""
-
-    test: DataSource | None = None
-    intermediates: tuple[DataSource, ...] = ()
-    layout: Layout = field(default_factory=Layout)
-    metric: Metric | None = None
-    preset: PresetName | None = None
-    folds: int | None = None  # 0 for a hold-out
-
-    @property
-    def given(self) -> dict[str, str]:
-        """The flags that were used, each with the study's key for it."""
-        flags = {
-            ("--test", "target.test"): self.test,
-            ("--intermediate", "intermediates"): self.intermediates,
-            ("--column", "target.columns"): self.layout.columns,
-            ("--label", "target.labels"): self.layout.labels,
-            ("--where", "target.where"): self.layout.where,
-            ("--metric", "metric"): self.metric,
-            ("--preset", "preset"): self.preset,
-            ("--folds", "target.folds"): self.folds is not None,
-        }
-        return {flag: key for (flag, key), value in flags.items() if value}
-
-    def refuse_beside(self, study: object) -> None:
-        for flag, key in self.given.items():
-            raise InputError(
-                f"{flag} goes with a file of pairs, and {study} is a study file. Set `{key}` in it instead."
-            )
+DEV_SHARE = 0.15
+TEST_SHARE = 0.2
+# The last line of a generated file has the hash of the rest, which shows whether the user has edited it.
+_HASH_LINE = re.compile(r"^# As written: (\w+)\n", re.M)
+_GENERIC_FILE_NAME = re.compile(r"train(ing)?|data|pairs|dev|test|all", re.I)
 
 
 def draft_study(pairs: DataSource, options: PairsOptions, preset: str, given: Given, out: str) -> str:
-    """Every choice is spelled out, so that the user sees what there is to change. It holds paths, and no pair."""
-    layout, test = options.layout, written(options.test) if options.test else TEST_SHARE
-    defaults, time_limit = given.defaults.study, given.time_limit
-    sets = {name: _source(path, _layout_in(path, layout)) for name, path in _named(options.intermediates)}
-    own: dict[str, Any] = {
-        "name": _stem(pairs)[:200],
+    """Return the YAML text of the study file for a file of pairs.
+
+    The preset's values are written out, so that the user sees what can be changed. The text holds the paths of the
+    data, and none of the pairs.
+
+    Args:
+        pairs: The labelled pairs.
+        options: The options that were given with them.
+        preset: The name of the preset to use.
+        given: The time limit, and the defaults that the study folder uses.
+        out: The study folder. It appears only in a comment that says how to run the file.
+    """
+    defaults = given.defaults.study
+    intermediates = {
+        name: _dataset_section(source, _intermediate_layout(source, options.layout))
+        for name, source in _with_unique_names(options.intermediates)
+    }
+    settings: dict[str, Any] = {
+        "name": _dataset_name(pairs)[:200],
         "preset": preset,
         "metric": options.metric or defaults["metric"],
         "seed": defaults["seed"],
     }
-    scoring = {"folds": options.folds} if options.folds else {"dev": DEV_SHARE}
-    own |= {"time_limit": _duration(time_limit)} if time_limit else {}
-    own["target"] = _source(pairs, layout) | scoring | {"test": test}
-    own |= {"intermediates": sets, "chains": [[], *([name] for name in sets)]} if sets else {}
-    study = own | given.defaults.with_preset(own)
+    if given.time_limit:
+        settings["time_limit"] = format_duration(given.time_limit)
+    validation = {"folds": int(options.folds)} if options.folds else {"dev": DEV_SHARE}
+    test = written(options.test) if options.test else TEST_SHARE
+    settings["target"] = _dataset_section(pairs, options.layout) | validation | {"test": test}
+    if intermediates:
+        settings["intermediates"] = intermediates
+        settings["chains"] = [[], *([name] for name in intermediates)]
+    study = settings | given.defaults.with_preset(settings)
+    # These defaults are written out too, because they are the ones that a user is most likely to change.
     for section, keys in {"target": ["stratify"], "training": ["recipe", "max_length"]}.items():
-        study[section] = own.get(section, {}) | {key: defaults[section][key] for key in keys} | study[section]
+        study[section] = settings.get(section, {}) | {key: defaults[section][key] for key in keys} | study[section]
+    command = shlex.join(["nlichain", "run", f"{out}/study.yaml", "--out", out])
     text = (
-        "# Made by `nlichain run` from a file of pairs. nlichain's docs/study.md describes every key.\n"
-        "# Edit it as you like: it is then never replaced. To run it:\n"
-        f"#   nlichain run {' '.join(shlex.join([f'{out}/study.yaml', '--out', out]).splitlines())}\n"
+        "# `nlichain run` generated this file from a file of pairs. nlichain's docs/study.md describes every key.\n"
+        "# You can edit it. An edited file is never overwritten. To run it:\n"
+        f"#   {' '.join(command.splitlines())}\n"
     ) + yaml.safe_dump(study, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
     return f"{text}# As written: {digest(text)}\n"
 
 
 def is_unedited(text: str) -> bool:
-    stamp = _STAMP.search(text)
-    return stamp is not None and stamp[1] == digest(_STAMP.sub("", text))
+    """Return whether `text` is a generated study file that nobody has changed since it was written."""
+    hash_line = _HASH_LINE.search(text)
+    return hash_line is not None and hash_line[1] == digest(_HASH_LINE.sub("", text))
 
 
-def _source(path: DataSource, layout: Layout) -> dict[str, Any]:
+def _dataset_section(path: DataSource, layout: Layout) -> dict[str, Any]:
+    """Return the study file's keys for one dataset: its path, and any column names, label meanings and row filter."""
     where = {column: list(values) for column, values in layout.where.items()}
-    said = {"columns": dict(layout.columns), "labels": dict(layout.labels), "where": where}
-    return {"train": written(path)} | {key: value for key, value in said.items() if value}
+    keys = {"columns": dict(layout.columns), "labels": dict(layout.labels), "where": where}
+    return {"train": written(path)} | {key: value for key, value in keys.items() if value}
 
 
-def _layout_in(path: DataSource, layout: Layout) -> Layout:
-    """What applies to this file, of all that was said of the target. An intermediate set often comes from elsewhere."""
+def _intermediate_layout(path: DataSource, layout: Layout) -> Layout:
+    """Return the part of the target's layout that also applies to an intermediate dataset.
+
+    A column name applies if the dataset has that column. The meaning of a numeric label applies unless the dataset
+    names its own classes. The row filter never applies.
+    """
     stream = first_pair(path, Layout(layout.columns, optional=tuple(layout.columns)))
-    names, numbered = set(map(plain, stream.header)), not stream.naming.from_metadata
+    column_names = set(map(plain, stream.header))
+    lacks_class_names = not stream.naming.from_metadata
     return Layout(
-        {role: name for role, name in layout.columns.items() if plain(name) in names},
-        {name: meaning for name, meaning in layout.labels.items() if numbered or not is_number(label_name(name))},
+        {role: name for role, name in layout.columns.items() if plain(name) in column_names},
+        {
+            name: meaning
+            for name, meaning in layout.labels.items()
+            if lacks_class_names or not is_number(label_name(name))
+        },
     )
 
 
-def _stem(path: DataSource) -> str:
+def _dataset_name(path: DataSource) -> str:
+    """Derive a dataset's name from its file name. A generic one such as `train` is prefixed with the folder's name."""
     if isinstance(path, Frame):
         return path.name
     if isinstance(path, Remote):
-        return path.repository.split("/")[1] if path.repository else _stem(Path("/", path.name))
+        return path.repository.split("/")[1] if path.repository else _dataset_name(Path("/", path.name))
     stem = re.sub(r"[-_.]*\*", "", Path(path.name.removesuffix(".gz")).stem).strip() or "pairs"
-    return f"{folder}-{stem}" if _SAYS_NOTHING.fullmatch(stem) and (folder := path.absolute().parent.name) else stem
+    folder = path.absolute().parent.name
+    return f"{folder}-{stem}" if folder and _GENERIC_FILE_NAME.fullmatch(stem) else stem
 
 
-def _named(paths: Sequence[DataSource]) -> list[tuple[str, DataSource]]:
-    stems = [_stem(path) for path in paths]
-    numbered = [f"{stem}-{at}" if stems.count(stem) > 1 else stem for at, stem in enumerate(stems, 1)]
-    return list(zip(numbered, paths, strict=True))
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds / 60:.0f}m" if seconds % 60 == 0 else f"{seconds:f}".rstrip("0").rstrip(".") + "s"
+def _with_unique_names(paths: Sequence[DataSource]) -> list[tuple[str, DataSource]]:
+    """Pair each dataset with a name. Names that would be equal get the dataset's position as a suffix."""
+    names = [_dataset_name(path) for path in paths]
+    unique = [f"{name}-{number}" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
+    return list(zip(unique, paths, strict=True))

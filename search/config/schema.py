@@ -1,4 +1,4 @@
-"""The study file's schema. docs/study.md describes every key."""
+"""This module defines the study file's schema as pydantic models. docs/study.md describes every key."""
 
 from collections.abc import Collection
 from typing import Annotated, Any, Generic, Literal, Self, get_type_hints
@@ -41,6 +41,8 @@ from nlichain.trainables.hyperparameters import SEARCHABLE, ClassWeights, Hyperp
 
 
 class Columns(Section):
+    """This section names the column for each role. A role that is None is found by the common column names."""
+
     premise: str | None = None
     hypothesis: str | None = None
     label: str | None = None
@@ -50,29 +52,34 @@ class Columns(Section):
 
 
 class Source(Section):
+    """This section describes one dataset: its files, and how to read their rows, columns and labels."""
+
     train: Data
     where: Where = {}
     columns: Columns = Columns()
     labels: dict[str, str] = {}
     sha256: Checksums = []
-    limit: Annotated[Size | None, Field(exclude_if=lambda given: given is None)] = None
+    limit: Annotated[Size | None, Field(exclude_if=lambda limit: limit is None)] = None
 
     @model_validator(mode="after")
-    def _pair_up(self) -> Self:
+    def _check_checksums(self) -> Self:
         with_checksums(paths_of(self.train), self.sha256)
         return self
 
     @property
     def layout(self) -> Layout:
-        """Train's."""
+        """Return the column names, label meanings and row filter with which the training files are read."""
         return Layout(self.columns.model_dump(exclude_none=True), self.labels, where=self.where | where_of(self.train))
 
     @property
     def train_paths(self) -> list[DataSource]:
+        """Return the training files, with their checksums attached."""
         return with_checksums(paths_of(self.train), self.sha256)
 
 
 class Target(Source):
+    """This section describes the dataset that the final model is trained and scored on, with its splits."""
+
     dev: Split | None = None
     folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
     test: Split | None = None
@@ -81,70 +88,79 @@ class Target(Source):
     stratify: bool = True
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _check_splits(self) -> Self:
         if self.dev is None and self.folds is None:
-            raise ValueError("`target.dev` is missing. Add it, or `folds: 5` to score every pair out of fold")
+            raise ValueError("the key `target.dev` is missing. Add it, or add `folds: 5` to use cross-validation")
         if self.test_labels and not paths_of(self.test):
-            raise ValueError("test_labels needs `test:` to name a file")
+            raise ValueError("`test_labels` is set, but `test` does not name a file. Name one, or remove `test_labels`")
         if sum(self.fractions.values()) >= 1:
-            raise ValueError("dev and test together take all of train; lower the fractions")
+            raise ValueError("the fractions `dev` and `test` leave no training pairs. Lower them")
         return self
 
     @property
     def paths(self) -> list[DataSource]:
-        """Of all its splits, and of the test labels."""
+        """Return the files of every split, and the file of test labels."""
         return [*self.train_paths, *paths_of(self.dev), *paths_of(self.test), *paths_of(self.test_labels)]
 
     @property
     def has_frames(self) -> bool:
-        """Rows from Python, which only the call that passed them can read."""
+        """Return whether any split is an in-memory table, which only the Python call that passed it can read."""
         return any(isinstance(part, Frame) for part in self.paths)
 
     @property
     def fractions(self) -> dict[str, float]:
-        """The splits that are cut from train, in that order. With folds, a fraction for dev stays where it is."""
+        """Return the fraction of the training pairs that each split takes, in the order in which they are split off.
+
+        With folds, a fraction for dev is ignored.
+        """
         splits = {"test": self.test, "dev": None if self.folds else self.dev}
         return {name: split for name, split in splits.items() if isinstance(split, float)}
 
 
 class EncoderChoice(ModelName):
+    """This section is one entry of `encoders`: a pretrained checkpoint, and how to load it."""
+
     lowercase: bool | None = None
     keep_head: Annotated[bool | Literal["auto"], Lower] = "auto"
-    optional: bool = False  # left out, with a warning, where it cannot be had
+    optional: bool = False  # if it cannot be loaded, it is skipped with a warning
 
 
 class Range(Section, Generic[T]):
+    """This section is the range that a hyperparameter is sampled from. Both ends are included."""
+
     low: T
     high: T
 
     @model_validator(mode="after")
-    def _rises(self) -> Self:
+    def _check_order(self) -> Self:
         if self.low > self.high:  # type: ignore[operator]
-            raise ValueError("low is above high; swap them")
+            raise ValueError("`low` is greater than `high`. Swap them")
         return self
 
 
 def _class_weights(value: Any) -> Any:
+    """Accept `true` and `yes` for `balanced`, and `false` and `no` for `none`."""
     word = str(value).lower()
     return {"true": "balanced", "yes": "balanced", "false": "none", "no": "none"}.get(word, word)
 
 
-def _value(name: str) -> Any:
-    """The type of one value of a searchable hyperparameter."""
-    kind, limits = get_type_hints(Hyperparameters)[name], dict[str, Any](SEARCHABLE[name].limits)
+def _value_type(name: str) -> Any:
+    """Return the pydantic type of one value of a searchable hyperparameter, with its bounds."""
+    kind = get_type_hints(Hyperparameters)[name]
+    limits = dict[str, Any](SEARCHABLE[name].limits)
     if kind is ClassWeights:
         return Annotated[kind, BeforeValidator(_class_weights)]
     return Annotated[kind, Field(**limits, allow_inf_nan=False) if kind is float else Field(**limits)]
 
 
-def _dimension(name: str) -> Any:
-    """The type of its key under `search:`."""
-    value = _value(name)
+def _dimension_type(name: str) -> Any:
+    """Return the pydantic type of a hyperparameter's key under `search`: a list or, if it has a scale, also a range."""
+    value = _value_type(name)
     if SEARCHABLE[name].scale is None:
         return Several[value]  # type: ignore[valid-type]
     return Annotated[
         Annotated[Range[value], Tag("range")] | Annotated[Several[value], Tag("list")],  # type: ignore[valid-type]
-        Discriminator(lambda given: "range" if isinstance(given, dict | Range) else "list"),
+        Discriminator(lambda values: "range" if isinstance(values, dict | Range) else "list"),
     ]
 
 
@@ -153,21 +169,26 @@ def _section(keys: dict[str, Any]) -> Any:
 
 
 _Searched: Any = _section(
-    {name: (_dimension(name) | None, Field(each.space, validate_default=True)) for name, each in SEARCHABLE.items()}
+    {
+        name: (_dimension_type(name) | None, Field(searchable.space, validate_default=True))
+        for name, searchable in SEARCHABLE.items()
+    }
 )
 _Fixed: Any = _section(
-    {name: (_value(name), getattr(Hyperparameters, name)) for name in SEARCHABLE if hasattr(Hyperparameters, name)}
+    {name: (_value_type(name), getattr(Hyperparameters, name)) for name in SEARCHABLE if hasattr(Hyperparameters, name)}
 )
 
 
 class Search(_Searched):
-    """Also has a key for each searchable hyperparameter."""
+    """This is the `search` section. It inherits one key for each searchable hyperparameter."""
 
     trials: Count = 24
     prune: bool = True
 
 
 class IntermediateTraining(Section):
+    """This is the `training.intermediate` section, which has the fixed settings of every intermediate stage."""
+
     learning_rate: Rate = 2e-5
     batch_size: Count = 32
     max_epochs: Count | None = None
@@ -177,7 +198,10 @@ class IntermediateTraining(Section):
 
 
 class Training(_Fixed):
-    """Also has a key for each searchable hyperparameter with a default. A key reaches the one of its name."""
+    """This is the `training` section. It inherits one key for each searchable hyperparameter that has a default.
+
+    Each key sets the field of `Hyperparameters` that has the same name.
+    """
 
     recipe: Annotated[Recipe, Lower] = "anneal"  # defaults.py has the other recipe's values of the next three keys
     max_epochs: Count = 5
@@ -190,6 +214,8 @@ class Training(_Fixed):
 
 
 class Resources(Section):
+    """This is the `resources` section: the cores, GPUs and workers of each stage, and timeouts in seconds."""
+
     cpus_per_trial: Rate = 1
     gpus_per_trial: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     workers_per_trial: Count = 1
@@ -199,6 +225,8 @@ class Resources(Section):
 
 
 class Curve(Section):
+    """This is the `curve` section: the training-set sizes and the training settings of `nlichain curve`."""
+
     sizes: Several[Annotated[Size | Literal["all"], Lower]] = [10, 100, 500, 1000, "all"]
     seeds: Count = 3
     learning_rate: Rate | None = None
@@ -206,16 +234,21 @@ class Curve(Section):
     min_steps: Count = 25
 
 
+def _as_dataset_section(value: Any) -> Any:
+    """Expand a path or a list of paths to `{"train": value}`."""
+    return {"train": value} if isinstance(value, str | list) else value
+
+
 class Study(Section):
+    """This model is a whole validated study file."""
+
     name: Annotated[str, Field(min_length=1, max_length=200)]
     preset: Annotated[PresetName | None, Lower] = None
     time_limit: Duration | None = None
     zero_shot: bool = False
     seed: Annotated[int, Field(ge=0)] = 0
     target: Target
-    intermediates: dict[
-        str, Annotated[Source, BeforeValidator(lambda v: {"train": v} if isinstance(v, str | list) else v)]
-    ] = {}
+    intermediates: dict[str, Annotated[Source, BeforeValidator(_as_dataset_section)]] = {}
     encoders: Several[Annotated[EncoderChoice, BeforeValidator(as_named)]]
     chains: Several[Annotated[tuple[str, ...], Listed]] | None = None
     metric: Annotated[Metric, Lower] = "accuracy"
@@ -227,63 +260,78 @@ class Study(Section):
 
     @field_validator("encoders")
     @classmethod
-    def _named_once(cls, encoders: list[EncoderChoice]) -> list[EncoderChoice]:
+    def _check_distinct_names(cls, encoders: list[EncoderChoice]) -> list[EncoderChoice]:
         distinct([encoder.name for encoder in encoders])
         return encoders
 
     @field_validator("chains", mode="before")
     @classmethod
-    def _nested(cls, chains: Any) -> Any:
+    def _check_nested(cls, chains: Any) -> Any:
         if isinstance(chains, list) and len(chains) > 1 and all(isinstance(chain, str) for chain in chains):
-            raise ValueError(f"is a list of lists: write [[{', '.join(chains)}]] for one chain, or [[{chains[0]}], …]")
+            raise ValueError(
+                f"the value should be a list of lists. Write [[{', '.join(chains)}]] for one chain, "
+                f"or [[{chains[0]}], [{chains[1]}]] for separate chains"
+            )
         return chains
 
     @field_validator("chains")
     @classmethod
-    def _known_sets(cls, chains: list[tuple[str, ...]] | None, info: ValidationInfo) -> list[tuple[str, ...]] | None:
+    def _check_known_datasets(
+        cls, chains: list[tuple[str, ...]] | None, info: ValidationInfo
+    ) -> list[tuple[str, ...]] | None:
         known = info.data.get("intermediates")
         for name in (name for chain in chains or () for name in chain):
             if known is not None and name not in known:
                 raise ValueError(
-                    f"'{name}' is not under `intermediates:` ({', '.join(known) or 'empty'}); add it there"
+                    f"the dataset '{name}' is not under `intermediates:`, "
+                    f"which has {', '.join(known) or 'no datasets'}. Add it there, or correct the name"
                 )
         return chains
 
     @field_validator("training")
     @classmethod
-    def _no_leak(cls, training: Training, info: ValidationInfo) -> Training:
-        own, target = training.intermediate, info.data.get("target")
-        if target and target.folds and "stop_on" in own.model_fields_set and own.stop_on == "target":
+    def _check_no_leak_into_folds(cls, training: Training, info: ValidationInfo) -> Training:
+        intermediate = training.intermediate
+        target = info.data.get("target")
+        stops_on_target = "stop_on" in intermediate.model_fields_set and intermediate.stop_on == "target"
+        if target and target.folds and stops_on_target:
             raise ValueError(
-                "`intermediate.stop_on: target` would show a prefix the pairs that `target.folds` holds out. "
-                "Remove it: with folds, an intermediate stage stops on its own set"
+                "`intermediate.stop_on: target` cannot be used with `target.folds`, "
+                "because early stopping would see the held-out pairs. "
+                "Remove it, and each intermediate stage will stop on its own dataset"
             )
         return training
 
     @property
     def preprocessing(self) -> Preprocessing:
-        """The study's preprocessing. A search over `target.strip_deid` varies that field, from its first value."""
+        """Return the study's text preprocessing. If `target.strip_deid` is searched, its first value is used."""
         return Preprocessing(self.target.strip_deid[0], self.training.max_length)
 
     @property
     def all_chains(self) -> list[tuple[str, ...]]:
+        """Return the chains to search. The default is direct training, and each intermediate dataset alone."""
         return self.chains or [(), *((name,) for name in self.intermediates)]
 
     @property
     def used_intermediates(self) -> dict[str, Source]:
+        """Return the intermediate datasets that occur in at least one chain, by name."""
         return {name: self.intermediates[name] for chain in self.all_chains for name in chain}
 
     @property
     def keep_heads(self) -> dict[str, bool | Literal["auto"]]:
+        """Return each encoder's `keep_head` setting, by the encoder's name."""
         return {encoder.name: encoder.keep_head for encoder in self.encoders}
 
     def wants_head(self, encoder: str) -> bool:
-        """To train on from, or to score untouched."""
+        """Return whether the study needs this encoder's own head, either to fine-tune it or to score it zero-shot."""
         return self.zero_shot or bool(self.keep_heads[encoder])
 
     def without(self, encoders: Collection[str]) -> Self:
-        return self.model_copy(update={"encoders": [each for each in self.encoders if each.name not in encoders]})
+        """Return a copy of the study without the named encoders."""
+        kept = [encoder for encoder in self.encoders if encoder.name not in encoders]
+        return self.model_copy(update={"encoders": kept})
 
 
 def chain_name(chain: tuple[str, ...]) -> str:
+    """Return a chain's display name, such as `multinli → snli`. The empty chain is named `direct`."""
     return " → ".join(chain) or "direct"

@@ -1,4 +1,4 @@
-"""The search space: what a trial can start from, and the values that it can train with."""
+"""This module defines the search space: the configurations and hyperparameter values that a trial can have."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, Self
 from nlichain.search.config.schema import Range, Study, chain_name
 from nlichain.trainables.hyperparameters import SEARCHABLE
 
-Params = dict[str, Any]  # a value for each hyperparameter that is searched
-Dimension = Range[Any] | list[Any]
+Params = dict[str, Any]  # the value of each searched hyperparameter
+Dimension = Range[Any] | list[Any]  # the values that one hyperparameter can take
+# The study file's key for each field of Configuration.
 CHOICE_KEYS = {
     "encoder": "encoders",
     "chain": "chains",
@@ -19,12 +20,12 @@ CHOICE_KEYS = {
 
 
 class Configuration(NamedTuple):
-    """What a trial starts from."""
+    """A configuration is a trial's categorical choices: its encoder, chain, text cleaning and intermediate seed."""
 
     encoder: str
     chain: tuple[str, ...]
     strip_deid: bool = True
-    prefix_seed: int = 0  # which of `intermediate.seeds`
+    prefix_seed: int = 0  # from 0 to `training.intermediate.seeds` - 1
 
     def __str__(self) -> str:
         return f"{self.encoder}, {chain_name(self.chain)}"
@@ -32,24 +33,36 @@ class Configuration(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchSpace:
-    choices: dict[str, list[Any]]  # for each field of Configuration
+    """A search space lists the configurations and hyperparameter values that a study allows.
+
+    Attributes:
+        choices: The allowed values of each field of `Configuration`.
+        dimensions: The range or list of values of each searched hyperparameter.
+        fixed: The values under `training`. A trial uses them for each hyperparameter that it has no value for.
+    """
+
+    choices: dict[str, list[Any]]
     dimensions: dict[str, Dimension]
-    fixed: Params  # what a trial trained with, if it ran while a hyperparameter was not searched
+    fixed: Params
 
     @classmethod
     def of(cls, study: Study) -> Self:
+        """Build the search space that a study describes."""
         choices: dict[str, list[Any]] = {
             "encoder": [encoder.name for encoder in study.encoders],
             "chain": study.all_chains,
             "strip_deid": study.target.strip_deid,
             "prefix_seed": list(range(study.training.intermediate.seeds)),
         }
-        dimensions = {name: given for name in SEARCHABLE if (given := getattr(study.search, name)) is not None}
+        dimensions = {name: values for name in SEARCHABLE if (values := getattr(study.search, name)) is not None}
         return cls(choices, dimensions, study.training.model_dump(include=set(SEARCHABLE)))
 
     @property
     def configs(self) -> list[Configuration]:
-        """Every encoder and chain comes before any of them comes again with other marks or another prefix seed."""
+        """List every configuration, ordered so that each encoder and chain appears once before any is repeated.
+
+        The repeats differ in `strip_deid` or in the seed of the intermediate stages.
+        """
         order = (self.choices[name] for name in ("prefix_seed", "strip_deid", "encoder", "chain"))
         return [
             Configuration(encoder, chain, strip, seed)
@@ -59,7 +72,7 @@ class SearchSpace:
 
     @property
     def grid(self) -> list[Params] | None:
-        """Every combination, unless some dimension is a range."""
+        """List every combination of hyperparameter values, or return None if any hyperparameter is a range."""
         lists = [dimension for dimension in self.dimensions.values() if isinstance(dimension, list)]
         if len(lists) < len(self.dimensions):
             return None
@@ -67,52 +80,61 @@ class SearchSpace:
 
     @property
     def lowest(self) -> Params:
-        """The least of each dimension: the trial that is least likely to diverge or to run out of memory."""
-        return {name: _ends(dimension)[0] for name, dimension in self.dimensions.items()}
+        """Return the lowest value of each hyperparameter, which is least likely to diverge or run out of memory."""
+        return {name: _bounds(dimension)[0] for name, dimension in self.dimensions.items()}
 
     @property
     def typical(self) -> Params:
-        """For training without a search: the middle of what has a scale, and the least of the rest."""
+        """Return representative hyperparameter values, for training without a search.
+
+        A hyperparameter with a linear or log scale gets the middle of its values, and any other gets its lowest value.
+        """
         params = self.lowest
         for name, dimension in self.dimensions.items():
             if scale := SEARCHABLE[name].scale:
-                low, high = _ends(dimension)
+                low, high = _bounds(dimension)
                 middle = math.sqrt(low * high) if scale == "log" else (low + high) / 2
                 params[name] = round(middle) if isinstance(low, int) else float(f"{middle:.3g}")
         return params
 
     @property
     def first(self) -> Params:
-        """The best guess before any result: the middle of a range, and what a list names first."""
-        return self.typical | {name: each[0] for name, each in self.dimensions.items() if isinstance(each, list)}
+        """Return the hyperparameter values to try first: the middle of each range, and the first value of each list."""
+        return self.typical | {name: values[0] for name, values in self.dimensions.items() if isinstance(values, list)}
 
     @property
     def most_epochs(self) -> int:
-        return _ends(self.dimensions.get("max_epochs") or [self.fixed["max_epochs"]])[1]
+        """Return the largest `max_epochs` that a trial can have."""
+        return _bounds(self.dimensions.get("max_epochs") or [self.fixed["max_epochs"]])[1]
 
     def spread(self, name: str) -> list[Any]:
-        """Values of a dimension of whole numbers that stand for all of it."""
+        """Return representative values of an integer hyperparameter: its list, or the ends and middle of its range."""
         dimension = self.dimensions[name]
-        return dimension if isinstance(dimension, list) else sorted({*_ends(dimension), self.typical[name]})
+        return dimension if isinstance(dimension, list) else sorted({*_bounds(dimension), self.typical[name]})
 
     def epochs(self, params: Params) -> int:
+        """Return the `max_epochs` of a trial with these hyperparameter values."""
         return (self.fixed | params)["max_epochs"]
 
     def completed(self, params: Params) -> Params:
-        """A recorded trial's value in each of today's dimensions."""
+        """Return a stored trial's value for each hyperparameter that the study now searches.
+
+        A hyperparameter that was not searched when the trial ran gets its fixed value.
+        """
         return {name: (self.fixed | params)[name] for name in self.dimensions}
 
     def excludes(self, config: Configuration, params: Params) -> list[str]:
-        """The study's keys that leave no room for this trial."""
+        """Return the study keys whose current values do not allow a trial with this configuration and these values."""
         keys = [CHOICE_KEYS[name] for name, value in config._asdict().items() if value not in self.choices[name]]
         for name, value in (self.fixed | params).items():
             allowed = self.dimensions.get(name) or [self.fixed[name]]
-            if not (allowed.low <= value <= allowed.high if isinstance(allowed, Range) else value in allowed):
+            is_allowed = allowed.low <= value <= allowed.high if isinstance(allowed, Range) else value in allowed
+            if not is_allowed:
                 keys.append(f"search.{name}")
         return keys
 
     def to_json(self) -> dict[str, Any]:
-        """By the study's keys."""
+        """Return the allowed values as a JSON object whose keys are those of the study file."""
         choices = self.choices | {"chain": [chain_name(chain) for chain in self.choices["chain"]]}
         return {CHOICE_KEYS[name]: values for name, values in choices.items()} | {
             f"search.{name}": dimension.model_dump() if isinstance(dimension, Range) else dimension
@@ -120,13 +142,15 @@ class SearchSpace:
         }
 
     def describe(self) -> str:
-        def values(dimension: Dimension) -> str:
+        """Describe the searched values in one line, such as `learning rate 1e-05 to 5e-05; batch size 16`."""
+
+        def text(dimension: Dimension) -> str:
             if isinstance(dimension, Range):
                 return f"{dimension.low:g} to {dimension.high:g}"
             return ", ".join(f"{value:g}" if isinstance(value, float) else str(value) for value in dimension)
 
-        return "; ".join(f"{name.replace('_', ' ')} {values(each)}" for name, each in self.dimensions.items())
+        return "; ".join(f"{name.replace('_', ' ')} {text(values)}" for name, values in self.dimensions.items())
 
 
-def _ends(dimension: Dimension) -> tuple[Any, Any]:
+def _bounds(dimension: Dimension) -> tuple[Any, Any]:
     return (dimension.low, dimension.high) if isinstance(dimension, Range) else (min(dimension), max(dimension))

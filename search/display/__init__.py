@@ -1,1 +1,1 @@
-"""Progress, for whoever waits: in a terminal, a log or a notebook."""
+"""This package shows a command's progress in a terminal, a log file or a notebook."""

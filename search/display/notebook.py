@@ -1,26 +1,29 @@
-"""Progress in Jupyter: one output that is rewritten in place, and needs no widget."""
+"""This module shows progress in Jupyter, as one HTML output that is updated in place. It needs no widgets."""
 
 import sys
 import time
 from html import escape
 
-from nlichain.search.display.terminal import MOST_RUNNING, Display, state_line
+from nlichain.search.display.terminal import MAX_STAGES_SHOWN, Display, status_line
 from nlichain.search.tuning.progress import ProgressState
 from nlichain.trainables.common.errors import printable
 
-EVERY_SECONDS = 1
+UPDATE_INTERVAL_SECONDS = 1
 
 
 def in_notebook() -> bool:
+    """Return whether this process is a Jupyter kernel."""
     return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
 
 
 class NotebookDisplay(Display):
+    """This display prints messages in the notebook cell's output, and shows a progress bar for each running stage."""
+
     def __init__(self) -> None:
         super().__init__()
-        self._output = (
-            sys.stdout
-        )  # as it is now: Tune's own printing is sent nowhere. Standard error looks like a fault
+        # The stream is saved now, because `sys.stdout` is redirected during training to silence Ray Tune.
+        # Standard error is not used, because Jupyter colours it like an error.
+        self._output = sys.stdout
         self._panel = None
 
     def say(self, text: str) -> None:
@@ -35,14 +38,14 @@ class NotebookDisplay(Display):
             self._panel = None
         elif self._panel is None:
             self._panel = display(HTML(_html(state)), display_id=True)
-        elif time.monotonic() > self._shown + EVERY_SECONDS:
-            self._shown = time.monotonic()
+        elif time.monotonic() > self._last_update + UPDATE_INTERVAL_SECONDS:
+            self._last_update = time.monotonic()
             self._panel.update(HTML(_html(state)))
 
 
 def _html(state: ProgressState) -> str:
     rows = (
-        f'<div><progress value="{share:.2f}"></progress> {escape(title)}, epoch {epoch}</div>'
-        for title, epoch, share in state.running[:MOST_RUNNING]
+        f'<div><progress value="{fraction_done:.2f}"></progress> {escape(title)}, epoch {epoch}</div>'
+        for title, epoch, fraction_done in state.running[:MAX_STAGES_SHOWN]
     )
-    return f"<b>{escape(state_line(state))}</b>{''.join(rows)}"
+    return f"<b>{escape(status_line(state))}</b>{''.join(rows)}"

@@ -1,4 +1,4 @@
-"""Progress on standard error."""
+"""This module shows progress on standard error."""
 
 import sys
 import time
@@ -12,17 +12,17 @@ from rich.text import Text
 from nlichain.search.tuning.progress import Progress, ProgressState, duration
 from nlichain.trainables.common.errors import printable
 
-MOST_RUNNING = 12  # stages that are shown
-PLAIN_EVERY_SECONDS = 30
+MAX_STAGES_SHOWN = 12
+LOG_INTERVAL_SECONDS = 30
 
 
 class Display(Progress):
-    """A live panel in a terminal, and plain lines elsewhere."""
+    """This display shows live progress bars in a terminal, and prints a periodic status line to a file or a pipe."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False)
         self._live: Live | None = None
-        self._shown = time.monotonic()
+        self._last_update = time.monotonic()
 
     def say(self, text: str) -> None:
         if self._live is None:
@@ -40,29 +40,30 @@ class Display(Progress):
                 self._live = Live(console=self._console, auto_refresh=False, transient=True, redirect_stdout=False)
                 self._live.start()
             self._live.update(_panel(state), refresh=True)
-        elif time.monotonic() > self._shown + PLAIN_EVERY_SECONDS:
-            self._shown = time.monotonic()
-            self.say(state_line(state))
+        elif time.monotonic() > self._last_update + LOG_INTERVAL_SECONDS:
+            self._last_update = time.monotonic()
+            self.say(status_line(state))
 
 
-def state_line(state: ProgressState) -> str:
-    stages, trials = state.stages, state.trials
-    endings = ", ".join(f"{count} {status}" for status, count in state.endings.items() if status != "finished")
-    parts = [
-        f"Stages {stages[0]}/{stages[1]}",
-        f"trials {trials[0]}/{trials[1]}" + (f" ({endings})" if endings else ""),
-    ]
+def status_line(state: ProgressState) -> str:
+    """Return one line with the numbers of finished stages and trials, the best score so far, and the time left."""
+    trials = "Trials ended: {} of {}".format(*state.trials)
+    if unfinished := [f"{count} {status}" for status, count in state.endings.items() if status != "finished"]:
+        trials += f" ({', '.join(unfinished)})"
+    parts = [trials]
+    if state.stages[1]:
+        parts.append("intermediate stages trained: {} of {}".format(*state.stages))
     if state.best:
-        parts.append(f"best so far {state.best.outcome.best.score:.3f} ({state.best.id})")
+        parts.append(f"best score so far: {state.best.outcome.best.score:.3f} ({state.best.id})")
     if not state.running:
         parts.append("waiting for a worker")
     elif state.seconds_left is not None:
         parts.append(f"about {duration(state.seconds_left)} left")
-    return ", ".join(parts)
+    return "; ".join(parts)
 
 
 def _panel(state: ProgressState) -> Group:
     running = Table.grid(padding=(0, 2))
-    for title, epoch, share in state.running[:MOST_RUNNING]:
-        running.add_row(Text(printable(title), no_wrap=True), f"epoch {epoch}", ProgressBar(1, share, width=20))
-    return Group(Text(), running, Text(state_line(state), style="bold"))
+    for title, epoch, fraction_done in state.running[:MAX_STAGES_SHOWN]:
+        running.add_row(Text(printable(title), no_wrap=True), f"epoch {epoch}", ProgressBar(1, fraction_done, width=20))
+    return Group(Text(), running, Text(status_line(state), style="bold"))

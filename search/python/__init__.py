@@ -1,1 +1,4 @@
-"""The Python interface: arguments, warnings and frames. The public functions load it only when they are called."""
+"""This package adapts the commands to Python callers: it converts arguments, issues warnings and returns DataFrames.
+
+The public functions import it only when they are called.
+"""

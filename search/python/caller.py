@@ -1,4 +1,4 @@
-"""What a Python caller hears of a job: its progress, and its warnings as Python warnings."""
+"""This module shows a command's progress to a Python caller, and issues its warnings as Python warnings."""
 
 import inspect
 import sys
@@ -11,39 +11,62 @@ from nlichain.trainables.common.errors import printable
 
 
 def warn(text: str) -> None:
-    """From the line of the caller's own code."""
-    frame, level = inspect.currentframe(), 1
+    """Issue a UserWarning that points at the line of the user's code that called nlichain."""
+    frame = inspect.currentframe()
+    level = 1
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith(("nlichain.", "contextlib")):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(printable(text), stacklevel=level)
 
 
-class _Caller(Progress):
-    def __init__(self, shown: Progress) -> None:
-        self._shown, self._told = shown, set[str]()
-        self._held: list[str] | None = None  # while stages train, when the libraries' warnings are all turned off
+class _PythonProgress(Progress):
+    """This class passes progress on to a display, and issues each distinct warning once as a Python warning.
+
+    Python warnings are filtered out during training, to silence the libraries. A warning that arises then is kept
+    and issued when training ends.
+    """
+
+    def __init__(self, display: Progress) -> None:
+        self._display = display
+        self._seen_warnings: set[str] = set()
+        self._delayed_warnings: list[str] | None = None  # None except during training
 
     def say(self, text: str) -> None:
-        self.warn(text.removeprefix(WARNING)) if text.startswith(WARNING) else self._shown.say(text)
+        if text.startswith(WARNING):
+            self.warn(text.removeprefix(WARNING))
+        else:
+            self._display.say(text)
 
     def warn(self, text: str) -> None:
-        if text not in self._told:
-            self._told.add(text)
-            warn(text) if self._held is None else self._held.append(text)
+        if text in self._seen_warnings:
+            return
+        self._seen_warnings.add(text)
+        if self._delayed_warnings is None:
+            warn(text)
+        else:
+            self._delayed_warnings.append(text)
 
     def start(self) -> None:
-        self._held = []
+        self._delayed_warnings = []
 
     def show(self, state: ProgressState | None) -> None:
-        self._shown.show(state)
+        self._display.show(state)
         if state is None:
-            held, self._held = self._held or [], None
-            for text in held:
+            delayed = self._delayed_warnings or []
+            self._delayed_warnings = None
+            for text in delayed:
                 warn(text)
 
 
-def progress_here(in_logs: bool = False) -> Progress:
-    """It shows in a notebook and a terminal, and with `in_logs` wherever standard error goes."""
+def python_progress(in_logs: bool = False) -> Progress:
+    """Return the progress reporter for a call from Python. It shows progress in a notebook or a terminal.
+
+    Args:
+        in_logs: Whether to write progress lines also when standard error is a file or a pipe.
+    """
     if in_notebook():
-        return _Caller(NotebookDisplay())
-    return _Caller(Display() if sys.stderr and (in_logs or sys.stderr.isatty()) else Progress())
+        return _PythonProgress(NotebookDisplay())
+    if sys.stderr and (in_logs or sys.stderr.isatty()):
+        return _PythonProgress(Display())
+    return _PythonProgress(Progress())

@@ -1,4 +1,4 @@
-"""What `nlichain.load` returns."""
+"""This module defines the model object that `nlichain.load` returns."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,31 +17,44 @@ from nlichain.trainables.data.reading.prediction_input import texts_by_row
 
 
 class Model:
-    """The selected ensemble, in memory."""
+    """A Model is a trained ensemble that is loaded in memory and labels new pairs. Get one from `nlichain.load`."""
 
     def __init__(self, bundle: Bundle, location: str) -> None:
-        self._predictor, self._location, self._downloads = Predictor(bundle), location, downloads_for(location)
+        self._predictor = Predictor(bundle)
+        self._location = location
+        self._downloads = downloads_for(location)
 
     def __repr__(self) -> str:
         config = self._predictor.config
         return f"<nlichain model {self._location!r}: {', '.join(config.members)}; labels {', '.join(config.labels)}>"
 
     def predict(self, pairs: Any, *, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
-        """A row for each of `pairs`, on its index: the `label`, and each label's probability.
+        """Predict the label, and the probability of every label, for each premise and hypothesis in `pairs`.
 
-        `pairs` is a pandas DataFrame, a `datasets.Dataset`, a list of dicts or a file. `columns` is as in `fit`, and
-        by default what the model was trained with. A row that lacks a text gets missing values, and a warning.
+        Args:
+            pairs: A pandas DataFrame, a `datasets.Dataset`, a list of dicts, a file's path, or an https:// or hf://
+                address. It needs a premise column and a hypothesis column. Other columns are ignored.
+            columns: The columns that hold the texts, such as `{"premise": "note", "hypothesis": "claim"}`. By
+                default, the column names of the training data are tried first, and then the common names.
+
+        Returns:
+            A DataFrame with one row for each row of `pairs`, and the same index if `pairs` is a DataFrame. The column
+            `label` holds the most probable label, and one further column for each label holds its probability.
+            A row without a premise or without a hypothesis gets missing values, and a warning is issued.
+
+        Raises:
+            InputError: `pairs` cannot be read, or has no premise column or no hypothesis column.
         """
         config = self._predictor.config
         layout = config.layout(layout_from(columns))
         is_empty = isinstance(pairs, list | tuple) and not pairs
         texts = [] if is_empty else texts_by_row(as_part(pairs, "pairs", self._downloads), layout)
-        whole = [at for at, pair in enumerate(texts) if all(pair)]
-        found = np.full((len(texts), len(config.labels)), np.nan)
-        found[whole] = self._predictor.probabilities([texts[at] for at in whole])
-        labels = [config.labels[row.argmax()] if all(pair) else None for pair, row in zip(texts, found, strict=True)]
-        if lacking := len(texts) - len(whole):
-            warn(f"{lacking:,} of {len(texts):,} rows lack a premise or a hypothesis, and get no prediction")
-        frame = pd.DataFrame(found, pairs.index if is_pandas(pairs) else None, config.labels)
+        complete_rows = [row for row, pair in enumerate(texts) if all(pair)]
+        probabilities = np.full((len(texts), len(config.labels)), np.nan)
+        probabilities[complete_rows] = self._predictor.probabilities([texts[row] for row in complete_rows])
+        labels = [config.labels[probabilities[row].argmax()] if all(pair) else None for row, pair in enumerate(texts)]
+        if n_incomplete := len(texts) - len(complete_rows):
+            warn(f"{n_incomplete:,} of {len(texts):,} rows lack a premise or a hypothesis, so they have no prediction.")
+        frame = pd.DataFrame(probabilities, index=pairs.index if is_pandas(pairs) else None, columns=config.labels)
         frame.insert(0, "label", labels, allow_duplicates=True)
         return frame

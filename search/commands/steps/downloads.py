@@ -1,4 +1,7 @@
-"""Downloads a study's data. Without a network, says all that is missing at once, and the command that gets it."""
+"""This module downloads a study's remote data files.
+
+Without a network, it lists every missing file and model in one error, with the `nlichain fetch` command that gets them.
+"""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -25,69 +28,111 @@ def gathered_corpus(
     trains: bool = True,
     prompts: bool = False,
 ) -> Corpus:
-    """The study's pairs, once all that it needs is here or can be had. Models are downloaded when they are loaded."""
+    """Download and read a study's pairs, and check that its models are either on this machine or downloadable.
+
+    The models themselves are downloaded later, when they are loaded.
+
+    Args:
+        file: The study.
+        directory: The study folder, if there is one. Encoders that are stored in it need no download.
+        progress: The receiver of progress messages.
+        keep: The names of further columns of the target data to read.
+        trains: Whether the command needs the study's encoders.
+        prompts: Whether the command needs the study's local language models.
+
+    Raises:
+        InputError: The data is invalid, or a file or model is missing and cannot be downloaded.
+    """
     study = file.study
-    parts = [*study.target.paths, *(part for each in study.used_intermediates.values() for part in each.train_paths)]
-    models = _absent_encoders(file, directory) if trains else []
+    datasets = [*study.target.paths]
+    for source in study.used_intermediates.values():
+        datasets += source.train_paths
+    models = _missing_encoders(file, directory) if trains else []
     if prompts and study.prompting:
-        models += [name for name in study.prompting.local_models if _absent(file, name)]
-    download(parts, file.downloads, file.to_fetch, progress, models)
+        models += [name for name in study.prompting.local_models if _needs_download(file, name)]
+    download(datasets, file.downloads, file.to_fetch, progress, models)
     corpus = corpus_for(study, directory, keep)
     if models and file.downloads.fetched:
-        raise _missing(None, [], models, file.downloads, file.to_fetch)
-    if models and (refusal := ask_hub(models[0], None)) and is_outage(refusal):
-        why = "HF_HUB_OFFLINE is set" if "HF_HUB_OFFLINE" in str(refusal) else first_line(refusal)
-        raise _missing(f"The hub cannot be reached ({why})", [], models, file.downloads, file.to_fetch)
+        raise _offline_error(None, [], models, file.downloads, file.to_fetch)
+    hub_error = ask_hub(models[0], None) if models else None
+    if hub_error and is_outage(hub_error):
+        cause = "HF_HUB_OFFLINE is set" if "HF_HUB_OFFLINE" in str(hub_error) else first_line(hub_error)
+        raise _offline_error(f"The hub cannot be reached ({cause})", [], models, file.downloads, file.to_fetch)
     return corpus
 
 
 def download(
-    parts: Iterable[DataSource],
+    datasets: Iterable[DataSource],
     downloads: Downloads,
-    to_fetch: Sequence[str],
+    fetch_arguments: Sequence[str],
     progress: Progress,
-    models: Sequence[str] = (),
+    missing_models: Sequence[str] = (),
 ) -> None:
-    """`to_fetch` are the arguments for `fetch`, and `models` what else is not here."""
-    files = [part for part in dict.fromkeys(parts) if isinstance(part, Remote) and not part.at_hand()]
+    """Download each remote dataset that is not on this machine yet.
+
+    Args:
+        datasets: The study's datasets. Local and in-memory ones are ignored.
+        downloads: The folder of downloads. If `nlichain fetch` filled it, no host is contacted.
+        fetch_arguments: The arguments of the `nlichain fetch` command that the error message suggests.
+        progress: The receiver of progress messages.
+        missing_models: The models that the error message should also list as missing.
+
+    Raises:
+        InputError: A dataset is missing and cannot be downloaded.
+    """
+    files = [dataset for dataset in dict.fromkeys(datasets) if isinstance(dataset, Remote) and not dataset.at_hand()]
     if files and downloads.fetched:
-        raise _missing(None, files, models, downloads, to_fetch)
-    for at, file in enumerate(files):
+        raise _offline_error(None, files, missing_models, downloads, fetch_arguments)
+    for index, file in enumerate(files):
         progress.say(f"Downloading {file}")
         try:
             file.files()
         except Unreachable as error:
-            raise _missing(str(error).split(". ")[0], files[at:], models, downloads, to_fetch) from None
+            first_sentence = str(error).split(". ")[0]
+            raise _offline_error(first_sentence, files[index:], missing_models, downloads, fetch_arguments) from None
 
 
-def _absent(file: StudyFile, model: str) -> bool:
+def _needs_download(file: StudyFile, model: str) -> bool:
     return is_hub_name(file.locate(model)) and not is_at_hand(model, file.downloads)
 
 
-def _absent_encoders(file: StudyFile, directory: StudyDirectory | None) -> list[str]:
-    """One that the folder knows is stored with it. Optional ones count only where none at all is here."""
-    choices, known = file.study.encoders, set[str]()
-    with suppress(InputError):  # whatever is wrong with the folder is said once it is opened
-        known = set(directory.manifest().encoders) if directory is not None and directory.is_study else known
-    absent = [each for each in choices if each.name not in known and _absent(file, each.name)]
-    return [each.name for each in absent if not each.optional or len(absent) == len(choices)]
+def _missing_encoders(file: StudyFile, directory: StudyDirectory | None) -> list[str]:
+    """Return the names of the encoders that must be downloaded before the study can run.
+
+    An encoder that is stored in the study folder is not missing. Optional encoders count only if every encoder is
+    missing.
+    """
+    stored: set[str] = set()
+    with suppress(InputError):  # a damaged folder is reported later, when it is opened
+        if directory is not None and directory.is_study:
+            stored = set(directory.manifest().encoders)
+    encoders = file.study.encoders
+    missing = [encoder for encoder in encoders if encoder.name not in stored and _needs_download(file, encoder.name)]
+    return [encoder.name for encoder in missing if not encoder.optional or len(missing) == len(encoders)]
 
 
-def _missing(
-    why: str | None, files: Sequence[Remote], models: Sequence[str], downloads: Downloads, to_fetch: Sequence[str]
+def _offline_error(
+    network_failure: str | None,
+    files: Sequence[Remote],
+    models: Sequence[str],
+    downloads: Downloads,
+    fetch_arguments: Sequence[str],
 ) -> InputError:
-    """Without a reason, it is that the cache was fetched."""
+    """Build the error that lists the missing files and models, and the `nlichain fetch` command that downloads them.
+
+    `network_failure` is None if no download was tried, because the cache was filled by `nlichain fetch`.
+    """
     cache = str(downloads.folder.parent) if downloads.fetched else "cache"
-    if why is None:
-        why = f"{cache} was filled by `nlichain fetch`, so no host is asked"
+    if network_failure is None:
+        reason = f"The cache {cache} was filled by `nlichain fetch`, so nothing is downloaded"
     else:
-        why += ", and there is no --cache that `nlichain fetch` has filled"
+        reason = f"{network_failure}, and no --cache from `nlichain fetch` was given"
     lines = [
-        f"{why}. Missing on this machine:",
+        f"{reason}. These are missing on this machine:",
         *(f"  {file}" for file in files),
-        *(f"  the model {name}, which is no folder either" for name in dict.fromkeys(models)),
-        "Check the names. Then, on a machine with a network, run",
-        f"  {shlex.join(['nlichain', 'fetch', *to_fetch, '--cache', cache])}",
-        f"and copy that folder here, to give it as --cache {shlex.quote(cache)}. Your own data need not go there.",
+        *(f"  the model {name} (no local folder has that name either)" for name in dict.fromkeys(models)),
+        "Check the names. Then run this command on a machine with a network. It does not need your local data files.",
+        f"  {shlex.join(['nlichain', 'fetch', *fetch_arguments, '--cache', cache])}",
+        f"Copy that folder to this machine, and add --cache {shlex.quote(cache)} to your command.",
     ]
     return InputError("\n".join(lines))

@@ -1,4 +1,7 @@
-"""The presets, as data. A study folder keeps the values that it began with, so a release may change them."""
+"""This package holds the presets as YAML files.
+
+A study folder stores the values that it began with, so a release may change them.
+"""
 
 from importlib.resources import files
 from typing import Any, Literal

@@ -1,4 +1,4 @@
-# Adds a stronger encoder, which costs about four times as much. The default on a GPU.
+# This preset adds a stronger encoder, which costs about four times as much. It is the default on a GPU.
 encoders:
   - {name: cross-encoder/nli-MiniLM2-L6-H768, optional: true}
   - {name: cross-encoder/nli-deberta-v3-base, optional: true}

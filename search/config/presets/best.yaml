@@ -1,4 +1,4 @@
-# Adds large and biomedical encoders. It needs a GPU.
+# This preset adds large and biomedical encoders. It needs a GPU.
 encoders:
   - {name: cross-encoder/nli-MiniLM2-L6-H768, optional: true}
   - {name: cross-encoder/nli-deberta-v3-base, optional: true}

@@ -1,4 +1,4 @@
-# One small encoder that already knows NLI. The default on a CPU.
+# This preset has one small encoder that is already trained on NLI. It is the default on a CPU.
 encoders:
   - {name: cross-encoder/nli-MiniLM2-L6-H768, optional: true}
 zero_shot: true

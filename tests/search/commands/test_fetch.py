@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 from kit import summary_of
 
 from nlichain.search.config import presets
@@ -62,7 +63,7 @@ def test_a_study_keeps_to_its_fetched_cache_without_the_flag(remote, host, here,
     assert (host.asked, len(summary_of(tmp_path / "out")["trials"])) == ([], 3)
     remote.write_text(remote.read_text().replace('"target": {', '"target": {"limit": 20, '))
     assert f"with --cache {tmp_path}/cache it reuses" in cli("check", remote, "--out", "out")[2]
-    assert "is a study's folder" in cli("fetch", "out", "--cache", "cache")[2]
+    assert "is a study folder" in cli("fetch", "out", "--cache", "cache")[2]
 
 
 def test_the_command_for_a_signed_address_leaves_the_signature_out(host, cli):
@@ -77,6 +78,11 @@ def test_a_stored_cache_and_its_study_open_as_they_are(here, cli, tmp_path, monk
     assert cli("export", "out", "--out", "model", "--no-log")[0] == 0
     assert cli("run", "study.yaml", "--out", "out", "--cache", "cache")[0] == 0
     assert (here, summary_of(Path("out"))["ensemble"]) == ([], before["ensemble"])
+    study = yaml.safe_load(Path("study.yaml").read_text())  # a new folder must name the defaults that the old one had
+    study["target"]["stratify"] = False
+    study["training"]["recipe"] = "classic"
+    study["encoders"] = [{"name": name, "keep_head": False} for name in study["encoders"]]
+    Path("study.yaml").write_text(yaml.safe_dump(study))
     assert cli("run", "study.yaml", "--out", "new", "--cache", "cache")[0] == 0
     assert [job.stage.key for job in here] == [path.name for path in Path("out/stages").iterdir()]
 
@@ -90,7 +96,7 @@ def test_without_a_network_all_that_is_missing_is_listed_with_the_command(remote
     assert command_in(said) == ["fetch", str(remote), "--cache", "cache"]
 
 
-def test_a_copy_that_was_cut_short_is_mended_by_the_command_that_it_names(remote, host, cli, tmp_path):
+def test_a_copy_that_was_cut_short_is_repaired_by_the_command_that_it_names(remote, host, cli, tmp_path):
     cli("fetch", remote, "--cache", "my cache")
     next((tmp_path / "my cache").rglob("*.safetensors")).write_bytes(b"half")
     host.asked.clear()
@@ -119,7 +125,7 @@ def test_a_file_of_pairs_needs_only_its_preset_fetched(remote, host, encoder, he
     assert cli("fetch", "--cache", "cache")[0] == 2  # none of them is there
     host.publish(names[0], encoder)
     status, _, said = cli("fetch", "not-here.csv", "--cache", "cache")
-    assert status == 0 and f"Warning: {names[1]} is left out" in said
+    assert status == 0 and f"Warning: The optional encoder {names[1]} was skipped" in said
     host.asked.clear()
     assert cli("run", "first.jsonl", "--out", "out", "--cache", "cache", "--folds", 0)[0] == 0
     status, _, said = cli("check", f"{host.url}/train.jsonl", "--cache", "cache", "--preset", "fast")
@@ -131,11 +137,11 @@ def test_a_file_of_pairs_needs_only_its_preset_fetched(remote, host, encoder, he
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        (["study.yaml", "--cache", "s3://bucket/cache"], "fills a folder"),
+        (["study.yaml", "--cache", "s3://bucket/cache"], "only write to a local folder"),
         (["study.yml", "--cache", "cache"], "no such file"),
         (["study", "--cache", "cache"], "no such study file"),
         (["study.yaml", "--cache", "cache", "--preset", "fast"], "is a study file"),
-        (["study.yaml", "--cache", "train.jsonl"], "not a folder"),
+        (["study.yaml", "--cache", "train.jsonl"], "not a writable folder"),
     ],
 )
 def test_a_wrong_argument_fetches_nothing(remote, host, cli, tmp_path, arguments, said):

@@ -10,7 +10,7 @@ import yaml
 from kit import files_in, rows_of, summary_of, warnings_of
 
 from nlichain.search.commands.demo import generated_pairs
-from nlichain.search.config.loader import Given, parse_study
+from nlichain.search.config.loader import Given, is_study_file, parse_study
 from nlichain.search.tuning.default_folds import MOST_PAIRS
 
 
@@ -85,7 +85,7 @@ def test_edits_to_the_plan_are_kept_and_win(pairs, here, cli, tmp_path):
     assert "--metric is ignored" in said
     before = files_in(out)
     status, _, said = cli("run", write(tmp_path / "other.csv", generated_pairs(60, 1)), "--out", out)
-    assert (status, "has your edits" in said, files_in(out)) == (2, True, before)
+    assert (status, "edited by hand" in said, files_in(out)) == (2, True, before)
 
 
 def test_flags_reach_the_plan(named, here, cli, tmp_path):
@@ -130,7 +130,7 @@ def test_a_column_that_looks_like_a_patient_id_is_pointed_out(named, cli, tmp_pa
     assert (f"grouped by the column '{column}'" in printed, "looks like" in printed) == (True, False)
 
 
-def test_an_encoder_that_cannot_be_had_is_left_out_until_it_can(pairs, named, encoder, here, cli, tmp_path):
+def test_an_encoder_that_cannot_be_loaded_is_skipped_until_it_can(pairs, named, encoder, here, cli, tmp_path):
     named.append(str(tmp_path / "later"))
     assert f"Warning: {named[1]} is left out" in cli("check", pairs)[1]
     assert cli("run", pairs, "--out", tmp_path / "out", "--folds", 0)[0] == 0
@@ -139,7 +139,10 @@ def test_an_encoder_that_cannot_be_had_is_left_out_until_it_can(pairs, named, en
     assert cli("run", pairs, "--out", tmp_path / "out")[0] == 0
     summary = summary_of(tmp_path / "out")
     assert (summary["trials"][-1]["encoder"], warnings_of(summary)) == (named[1], [])
-    for name, advice in (("./nothing", "No encoder can be had"), ("nobody/nothing", "nlichain fetch --preset fast")):
+    for name, advice in (
+        ("./nothing", "No encoder could be loaded"),
+        ("nobody/nothing", "nlichain fetch --preset fast"),
+    ):
         named[:] = [name]
         status, _, said = cli("run", pairs, "--out", tmp_path / "none")
         assert (status, advice in said, (tmp_path / "none").exists()) == (2, True, False)
@@ -165,25 +168,65 @@ def test_check_names_a_download_and_does_not_make_it(pairs, named, cli, host):
             "'netural' has only 1",
         ),
         ("wards.csv", [p | {"group": p["label"]} for p in generated_pairs(30, 0)], "occurs in 1 of the 3 groups"),
-        ("qa.json", json.dumps({"data": [{"paragraphs": []}]}), "nlichain convert-qa"),
-        ("scores.csv", "id,entailment,neutral\na,0.2,0.8\n", "a model's predictions"),
-        ("cluster.yaml", "cluster_name: x\n", "ray up"),
-        ("summary.json", '{\n "format": 1,\n "encoders": {}}', "records that nlichain keeps"),
-        ("paper.pdf", "%PDF-1.7\0", "application/pdf"),
-        ("notes.txt", "The patient was seen today in the clinic and is doing well.\n", "plain text"),
         ("reviews.csv", "text,label\ngood,positive\n", "found: text, label"),
         ("pairs.xls", "", "Save it as .xlsx"),
         ("study.txt", "target: {train: [\n", "not valid YAML"),
     ],
 )
-def test_a_file_that_cannot_be_used_is_told_what_it_is_or_needs(named, cli, tmp_path, name, content, said):
+def test_a_file_that_cannot_be_used_is_refused_with_the_fix(named, cli, tmp_path, name, content, said):
     (tmp_path / name).write_text(content) if isinstance(content, str) else write(tmp_path / name, content)
     status, _, error = cli("run", tmp_path / name, "--out", tmp_path / "out")
     assert (status, (tmp_path / "out").exists()) == (2, False)
     assert said in error
 
 
-@pytest.mark.parametrize(("flags", "said"), [("--time-limit=20", "its unit"), ("--preset=fast", "Set `preset` in it")])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("qa.json", json.dumps({"data": [{"paragraphs": []}]})),
+        ("scores.csv", "id,entailment,neutral\na,0.2,0.8\n"),
+        ("cluster.yaml", "cluster_name: x\n"),
+        ("summary.json", '{\n "format": 1,\n "encoders": {}}'),
+        ("paper.pdf", "%PDF-1.7\0"),
+        ("notes.txt", "The patient was seen today in the clinic and is doing well.\n"),
+    ],
+)
+def test_a_file_that_is_neither_pairs_nor_a_study_is_refused_with_a_description_of_both(cli, tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    status, _, error = cli("run", tmp_path / name, "--out", tmp_path / "out")
+    assert (status, (tmp_path / "out").exists()) == (2, False)
+    assert error.startswith(f"nlichain: {tmp_path / name}")
+    assert "the columns premise, hypothesis and label" in error
+    assert "a YAML file with the key `target:`" in error
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "is_study"),
+    [
+        ("study.YML", "", True),
+        ("study", "preset: fast\ntarget:\n  train: a.csv\n", True),
+        ("study.json", json.dumps({"preset": "fast", "target": {"train": "a.csv"}}, indent=1), True),
+        ("pairs.json", json.dumps({"premise": "a", "hypothesis": "b", "target": "neutral"}), False),
+        ("pairs.txt", "premise\thypothesis\ttarget\n", False),
+    ],
+)
+def test_a_study_file_is_recognised_by_its_suffix_or_its_target_section(tmp_path, name, content, is_study):
+    (tmp_path / name).write_text(content)
+    assert is_study_file(tmp_path / name) == is_study
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--time-limit=20", "--time-limit 20: the value should be a duration with its unit"),
+        ("--time-limit=0s", "--time-limit 0s: the time limit should be more than zero"),
+        ("--folds=1", "--folds 1: the number of folds should be from 2 to 20"),
+        ("--metric=f1", "--metric f1: this metric does not exist"),
+        ("--preset=quick", "--preset quick: this preset does not exist"),
+        ("--column=note=premise", "--column: 'note' is not a column role"),
+        ("--preset=fast", "Set `preset` in it"),
+    ],
+)
 def test_a_flag_that_does_not_fit_is_refused(study, cli, flags, said):
     status, _, error = cli("check", study(), flags)
     assert (status, said in error) == (2, True)
@@ -200,14 +243,8 @@ def test_the_plan_on_s3_can_be_run(pairs, here, cli, bucket):
     assert (status, "Test accuracy" in printed, len(here)) == (0, True, 1)
 
 
-def test_check_tells_other_studies_what_they_miss(study, nli_encoder, cli):
-    printed = cli("check", study(target={"dev": 0.2}, encoders=[str(nli_encoder)]))[1]
-    assert all(key in printed for key in ("`keep_head: true`", "`training.recipe: anneal`", "`target.stratify: true`"))
-    assert "would add" not in cli("check", study(preset="fast"))[1]
-
-
 @pytest.mark.parametrize("name", ["fast", "balanced", "best"])
-def test_a_preset_lies_under_the_studys_own_keys(tmp_path, name):
+def test_a_studys_own_keys_override_its_preset(tmp_path, name):
     own = {"preset": name, "target": {"train": "a.csv", "dev": 0.2}, "training": {"max_length": 99}}
     study = parse_study(yaml.safe_dump(own), tmp_path / "study.yaml")
     assert (study.training.max_length, study.training.recipe, study.target.stratify) == (99, "anneal", True)

@@ -1,4 +1,4 @@
-"""Bad input: exit 2, the cause and the fix, and nothing trained."""
+"""These tests check that an invalid study exits with status 2, names the cause and the fix, and trains nothing."""
 
 import subprocess
 import sys
@@ -18,18 +18,19 @@ LEAST = "target:\n  train: a.csv\n  dev: 0.2\nencoders: bert\n"
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (LEAST + "search:\n  trails: 3\n", "line 6: unknown key `search.trails`. The nearest known key is `trials`"),
-        (LEAST + "search: {learning_rate: {low: 1, hihg: 2}}", "nearest known key is `high`"),
-        (LEAST + "intermediates: {snli: {train: a, limt: 2}}", "nearest known key is `limit`"),
-        (LEAST.replace("encoders", "encoder"), "nearest known key is `encoders`"),
+        (LEAST + "search:\n  trails: 3\n", "line 6: the key `search.trails` is unknown. Did you mean `trials`?"),
+        (LEAST + "search: {learning_rate: {low: 1, hihg: 2}}", "Did you mean `high`"),
+        (LEAST + "intermediates: {snli: {train: a, limt: 2}}", "Did you mean `limit`"),
+        (LEAST.replace("encoders", "encoder"), "Did you mean `encoders`"),
         (LEAST.replace("  dev: 0.2\n", ""), "`target.dev` is missing"),
         (LEAST.replace("0.2", "20"), "between 0 and 1"),
-        (LEAST + "search: {trials: 0}", "line 5: `search.trials`: should be greater than or equal to 1"),
-        (LEAST + "search: {time_limit: 20}", "with its unit"),
+        (LEAST + "search: {trials: 0}", "line 5: `search.trials`: the value should be greater than or equal to 1"),
+        (LEAST + "time_limit: 20", "line 5: `time_limit`: the value should be a duration with its unit"),
+        (LEAST + "search: {time_limit: 20m}", "line 5: `search.time_limit` is not a key. Use `time_limit`"),
         (LEAST + "search: 3", "`search` should hold"),
         (LEAST + "chains: [[snli]]", "'snli' is not under `intermediates:`"),
-        (LEAST + "seed: 1\nseed: 2", "line 6: `seed` stands twice"),
-        (LEAST + "search:\n\ttrials: 3", "line 6: not valid YAML"),
+        (LEAST + "seed: 1\nseed: 2", "line 6: the key `seed` appears twice"),
+        (LEAST + "search:\n\ttrials: 3", "line 6: this is not valid YAML"),
         (LEAST + "a: &a [*a]", "nests too deeply"),
         ("just words", "is not a study file"),
         (LEAST, "a.csv: no such file"),
@@ -45,10 +46,10 @@ def test_a_wrong_study_file_is_explained(tmp_path, cli, text, message):
 def test_yaml_as_people_type_it(tmp_path):
     text = LEAST.replace("  dev", "  labels: {no: contradiction, 1: entailment}\n  dev")
     (tmp_path / "s.yaml").write_text(
-        text + "search: {learning_rate: 2e-5, prune: no, time_limit: 1h30m}\ntraining:\n", "utf-16"
+        text + "search: {learning_rate: 2e-5, prune: no}\ntime_limit: 1h30m\ntraining:\n", "utf-16"
     )
     study = read_study(tmp_path / "s.yaml").study
-    assert (study.search.learning_rate, study.search.prune, study.search.time_limit) == ([2e-5], False, 5400)
+    assert (study.search.learning_rate, study.search.prune, study.time_limit) == ([2e-5], False, 5400)
     assert (study.target.labels, study.target.train) == ({"no": "contradiction", "1": "entailment"}, tmp_path / "a.csv")
 
 
@@ -66,7 +67,7 @@ def test_yaml_as_people_type_it(tmp_path):
         ({"target": {"dev": 0.001}}, "", "empty split"),
         ({"encoders": ["./nowhere"]}, "", "no such folder"),
         ({"encoders": ["."]}, "", "cannot be loaded"),
-        ({"resources": {"gpus_per_trial": 1, "workers_per_trial": 999}}, "", "the most that there can ever be"),
+        ({"resources": {"gpus_per_trial": 1, "workers_per_trial": 999}}, "", "the available machines have at most"),
         ({"training": {"precision": "fp16"}}, "", "fp16 needs a GPU"),
     ],
 )
@@ -84,9 +85,9 @@ def test_check_prints_the_plan_and_writes_nothing(study, cli, tmp_path):
     for expected in (
         "2 intermediate stages",
         "4 trials",
-        "tuned step",
-        "GB of disk space",
-        "pairs cut to",
+        "padding-free step",
+        "GB of disk",
+        "pairs are cut to training.max_length",
         "hypothesis only",
     ):
         assert expected in printed

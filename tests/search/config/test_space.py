@@ -1,4 +1,4 @@
-"""A new searchable setting takes its declaration and the loop, and nothing else."""
+"""A new searchable hyperparameter needs only its declaration and its use in the training loop."""
 
 import json
 import os
@@ -39,7 +39,7 @@ def edit(path, old, new):
 def test_a_setting_that_is_only_declared_is_searched_and_leaves_old_folders_as_they_are(tmp_path):
     source = shutil.copytree(ROOT / ".links", tmp_path / "source") / "nlichain/trainables"
     edit(source / "hyperparameters.py", "    min_steps: int", f"{DECLARATION}    min_steps: int")
-    edit(source / "training/loop.py", "= settings.learning_rate", "= (1 - settings.damping) * settings.learning_rate")
+    edit(source / "training/loop.py", "learning_rate * factor", "learning_rate * factor * (1 - settings.damping)")
     folder = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "old")
     stored = json.loads((folder / "out/summary.json").read_text())["trials"]
     variables = os.environ | {"PYTHONPATH": f"{tmp_path / 'source'}:{ROOT / 'tests'}"}
@@ -48,7 +48,7 @@ def test_a_setting_that_is_only_declared_is_searched_and_leaves_old_folders_as_t
     found = json.loads(done.stdout)
     assert found["as it was"] == [stored, []]
     assert "training.damping changed" in found["fixed"]
-    assert "`search.damping`: should be less than or equal to 1" in found["out of bounds"]
+    assert "`search.damping`: the value should be less than or equal to 1" in found["out of bounds"]
     assert "search.damping changed" in found["without the old value"]
     trials, trained = found["listed"]
     assert (trials[:2], [trial["damping"] for trial in trials[2:]], trained) == (stored, [1, 1], [1, 1])

@@ -1,4 +1,4 @@
-"""`fit`, `load` and `run_study`, with rows from Python."""
+"""These tests call `fit`, `load` and `run_study` with in-memory data."""
 
 import json
 import warnings
@@ -13,11 +13,12 @@ from kit import files_in, rows_of, summary_of
 import nlichain
 from nlichain import InputError
 from nlichain.search.commands.demo import generated_pairs
+from nlichain.search.commands.steps.conclusions import study_findings
 from nlichain.search.config.loader import read_study
-from nlichain.search.report.findings import findings_of
 from nlichain.search.report.sections.advice import run_command
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import read_inputs
+from nlichain.search.tuning.progress import Progress
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_an_edited_plan_is_run_by_fit_and_explains_itself_to_the_command(frame, 
     plan = tmp_path / "out/study.yaml"
     plan.write_text(plan.read_text().replace("trials: 4", "trials: 5"))
     status, _, said = cli("run", plan, "--out", tmp_path / "out")
-    assert status == 2 and "memory://pairs: stands for rows that were passed from Python" in said
+    assert status == 2 and "memory://pairs: this name refers to rows that were passed from Python" in said
     again = nlichain.fit(frame, tmp_path / "out", test=frame.head(30), intermediates=frame.to_dict("records"))
     assert len(again["trials"]) == 5
     with pytest.raises(InputError, match="holds a different study"):
@@ -101,7 +102,8 @@ def test_a_dict_takes_pythons_own_durations_and_numbers():
 def test_the_reports_advice_to_a_python_caller_is_a_call_that_works(frame, here, tmp_path):
     def advised(out):
         directory = StudyDirectory(out)
-        return run_command(findings_of(directory, read_inputs(directory), directory.trials(), None), another=True)
+        findings = study_findings(directory, read_inputs(directory), directory.trials(), Progress())
+        return run_command(findings, another=True)
 
     nlichain.fit(frame, tmp_path / "out", folds=0)
     call = advised(tmp_path / "out")
@@ -117,9 +119,9 @@ def test_the_reports_advice_to_a_python_caller_is_a_call_that_works(frame, here,
 
 
 def test_a_warning_from_mid_training_outlives_the_libraries_filter():
-    from nlichain.search.python.caller import progress_here
+    from nlichain.search.python.caller import python_progress
 
-    progress = progress_here()
+    progress = python_progress()
     with pytest.warns(UserWarning, match="t000 predicts one label"):
         progress.start()
         with warnings.catch_warnings(action="ignore"):
@@ -134,20 +136,22 @@ def test_a_warning_from_mid_training_outlives_the_libraries_filter():
         ({"pairs": []}, "`pairs` is empty"),
         ({"pairs": {"premise": ["a"]}}, "of the type dict"),
         ({"pairs": datasets.DatasetDict(train=None, test=None)}, "holds the splits train, test"),
-        ({"pairs": [{"premise": "a", "hypothesis": "b"}, ("c", "d")]}, "row 1: is no dict"),
-        ({"pairs": [{"premise": [[1]], "hypothesis": "b"}]}, "the list `pairs`, row 0: `premise` holds ids"),
+        ({"pairs": [{"premise": "a", "hypothesis": "b"}, ("c", "d")]}, "row 1: this row is not a dict"),
+        ({"pairs": [{"premise": [[1]], "hypothesis": "b"}]}, "the list `pairs`, row 0: the column `premise` holds ids"),
         ({"pairs": [{"premise": "a", "hypothesis": "b", "verdict": "x"}]}, "no labels. It has .* 'verdict'"),
         ({"pairs": [{"premise": "a", "hypothesis": "b", "label": 0}]}, r"in `fit`, labels={0: MEANING}"),
         ({"pairs": [("a", "b", "neutral")]}, "items of the type tuple"),
         ({"out": pd.DataFrame()}, "`out` is of the type DataFrame"),
-        ({"intermediates": {"snli": []}}, "should be a list of sets"),
+        ({"intermediates": {"snli": []}}, "should be a list of datasets"),
         ({"where": {"patient_id": np.array([-1, -2])}}, "no row is picked"),
         ({"where": {"patient_id": pd.NA}}, "no row is picked"),
-        ({"time_limit": 20}, "`time_limit`: 20 should be a duration with its unit"),
-        ({"columns": {"note": "premise"}}, "'note' is no role"),
+        ({"time_limit": 20}, "`time_limit=20`: the value should be a duration with its unit"),
+        ({"time_limit": timedelta(0)}, "`time_limit=.*`: the time limit should be more than zero"),
+        ({"metric": "f1"}, "`metric='f1'`: this metric does not exist. Use one of accuracy, macro_f1"),
+        ({"columns": {"note": "premise"}}, "`columns`: 'note' is not a column role"),
         ({"labels": ["a", "b"]}, "`labels` should be a dict"),
         ({"preset": "quick"}, "one of fast, balanced, best"),
-        ({"folds": 1}, "`folds`: 1 should be"),
+        ({"folds": 1}, "`folds=1`: the number of folds should be"),
         ({"where": {"ward": 3}}, "no column 'ward'"),
     ],
 )
@@ -160,9 +164,9 @@ def test_a_wrong_argument_is_named_and_nothing_is_written(frame, tmp_path, argum
 @pytest.mark.parametrize(
     ("study", "said"),
     [
-        ({"target": {"train": "a.csv", "dev": 0.2}, "encoder": "x"}, "The study: unknown key `encoder`"),
+        ({"target": {"train": "a.csv", "dev": 0.2}, "encoder": "x"}, "The study: the key `encoder` is unknown"),
         ({"target": {"train": np.zeros((2, 2)), "dev": 0.2}}, "`target.train` is of the type ndarray"),
-        ({}, "The study: `target` is missing"),
+        ({}, "The study: the key `target` is missing"),
     ],
 )
 def test_a_fault_in_a_dict_names_its_key(tmp_path, study, said):
@@ -203,9 +207,9 @@ def test_predict_pairs_scores_the_texts_in_whatever_holds_them(export):
     assert nlichain.predict_pairs(export, pd.DataFrame(pairs, columns=["a", "b"]).itertuples(index=False)) == wanted
     assert (nlichain.predict_pairs(export, []), len(nlichain.predict_pairs(export, [("", "b")]))) == ([], 1)
     for wrong, said in (
-        ([pairs[0], ("a", np.nan)], "row 1: lacks its premise or its hypothesis"),
-        (frame.assign(premise=[pd.NA, "a"]), "row 0: lacks"),
-        (("no", "it"), r"row 0: is no \(premise, hypothesis\)"),
+        ([pairs[0], ("a", np.nan)], "row 1: this row lacks its premise or its hypothesis"),
+        (frame.assign(premise=[pd.NA, "a"]), "row 0: this row lacks"),
+        (("no", "it"), r"row 0: this item is not a \(premise, hypothesis\)"),
         ([{"a": "x", "b": "y"}], "It has 'a', 'b'"),
         (swapped[0], "of the type dict"),
     ):
