@@ -89,16 +89,18 @@ def single_models(folder: Path, best: dict[str, Any], work: Path) -> Figures:
     from nlichain.ensembling.serving.export import Bundle
     from nlichain.ensembling.serving.predictor import Predictor
     from nlichain.ensembling.serving.single import single_model
-    from nlichain.search.study.bundle import bundle_of, require_selection
+    from nlichain.search.study.bundle import bundle_of
+    from nlichain.search.study.candidates import trial_candidate
 
     directory = StudyDirectory(folder / "folds")
     pairs = read_pairs(folder / "outside.jsonl").pairs
-    trials = directory.trials()
+    manifest = directory.manifest()
     name = best["id"]
-    choice = require_selection(directory).replace(ensemble=Ensemble("sum", (name,)))
-    bundle = bundle_of(directory, directory.manifest(), choice, trials)
-    held_out = [stage.outcome.best.accuracy for trial in trials if trial.id == name for stage in trial.stages]
-    fold = replace(bundle.config.members[name], checkpoints=(bundle.config.checkpoints(name)[np.argmax(held_out)],))
+    trial = next(trial for trial in directory.trials() if trial.id == name)
+    bundle = bundle_of(directory, manifest, [trial_candidate(trial, manifest)], Ensemble("sum", (name,)), 1)
+    member = bundle.config.members[name]
+    best_fold = np.argmax([stage.outcome.best.accuracy for stage in trial.stages])
+    fold = replace(member, checkpoints=(member.checkpoints[best_fold],))
 
     def scored(model: Bundle) -> float:
         predicted = Predictor(model).probabilities([(pair.premise, pair.hypothesis) for pair in pairs]).argmax(1)

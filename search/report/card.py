@@ -210,9 +210,8 @@ def _licences(manifest: Manifest, members: Sequence[Candidate]) -> str:
     for name, encoder in manifest.encoders.items():
         if name in sources:
             revision = f" at {encoder.commit}" if encoder.commit else ""
-            lines.append(
-                f"- The encoder {_code(encoder.name)}{revision}: its card states {encoder.licence or 'no licence'}."
-            )
+            licence = f"its card states {encoder.licence}" if encoder.licence else "no licence is stated"
+            lines.append(f"- The encoder {_code(encoder.name)}{revision}: {licence}.")
     sets = dict.fromkeys(name for model in members if model.fine_tuning for name in model.fine_tuning.chain)
     lines += [f"- The intermediate set {_code(name)}." for name in sets]
     return "\n".join([*lines, "- The target set, and any data use agreement that came with it."])
