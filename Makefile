@@ -34,8 +34,9 @@ $(OLDEST_VENV)/installed: pyproject.toml
 	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --constraint $(OLDEST_VENV)/resolved.txt --editable '.[dev]'
 	touch $@
 
+# Old packages call functions that their newer dependencies have deprecated.
 test-oldest: $(OLDEST_VENV)/installed
-	$(OLDEST_VENV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(OLDEST_VENV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -W ignore::DeprecationWarning
 
 test-slurm: install
 	VENV=$(VENV) .ci/slurm

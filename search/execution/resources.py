@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlichain.search.config.schema import Study
-from nlichain.search.tuning.schedule import ResourceAllocation
+from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.trainables.common.errors import InputError
 
 MAX_SLOTS = 1024  # the most workers at a time, for a cluster that sets no limit on its size

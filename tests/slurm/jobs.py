@@ -15,6 +15,7 @@ import pytest
 from kit import NLICHAIN, eventually, free_port, small_study, started, summary_of
 
 from nlichain.search.commands.demo import generated_pairs, write_pairs
+from nlichain.search.study.directory import StudyDirectory
 
 SCRIPT = Path(__file__).parents[2] / "examples/study.sbatch"
 NODES, NOBODY, PATIENCE = ("n1", "n2"), 65534, 900
@@ -92,8 +93,8 @@ class Job:
 
     @property
     def epochs(self):
-        records = (*self.out.glob("trials/*.json"), *self.out.glob("prefixes/*.json"))
-        return sum(len(json.loads(path.read_text())["outcome"]["epochs"]) for path in records)
+        directory = StudyDirectory(self.out)
+        return sum(len(record.outcome.epochs) for record in (*directory.trials(), *directory.prefixes()))
 
     @property
     def over(self):
@@ -137,7 +138,7 @@ def nothing_is_left(nodes=NODES):
     assert [command for node in nodes for command in commands_on(node).values()] == []
     scratches = [Path(f"/proc/{slurmd(node).pid}/root/run/scratch") for node in nodes]
     folders = [folder for scratch in scratches for folder in scratch.glob("nlichain-*") if folder.stat().st_uid == 0]
-    assert [path for folder in folders for path in folder.iterdir()] == []
+    assert [path for folder in folders for path in folder.rglob("*")] == []
 
 
 @pytest.fixture(autouse=True)

@@ -22,7 +22,7 @@ from nlichain.search.config.schema import Study
 from nlichain.search.execution.ray.janitor import janitor
 from nlichain.search.execution.resources import MAX_SLOTS, Machines, allocate
 from nlichain.search.execution.signals import signals_deferred
-from nlichain.search.tuning.schedule import ResourceAllocation
+from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.trainables.common.environment import PRIVATE, QUIET, local_ray_home, variables
 from nlichain.trainables.common.errors import InputError, RunError, first_line
 from nlichain.trainables.common.store import Store

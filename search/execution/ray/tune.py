@@ -18,7 +18,8 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
+from nlichain.search.tuning.allocation import ResourceAllocation
+from nlichain.search.tuning.schedule import Schedule
 from nlichain.trainables.common.environment import variables
 from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.ray import patches

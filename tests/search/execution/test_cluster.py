@@ -16,7 +16,8 @@ from nlichain.search import RunError, run_study
 from nlichain.search.config.loader import read_study
 from nlichain.search.execution.ray import cluster
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.tuning.schedule import ResourceAllocation, Schedule
+from nlichain.search.tuning.allocation import ResourceAllocation
+from nlichain.search.tuning.schedule import Schedule
 from nlichain.trainables.common.environment import local_ray_home, variables
 
 

@@ -1,6 +1,5 @@
 """Real processes, really killed."""
 
-import json
 import os
 import signal
 import socket
@@ -15,11 +14,13 @@ from kit import NLICHAIN, eventually, mlflow_runs, started, summary_of, unusual,
 from nlichain.search import run_study
 from nlichain.search.cli.interrupts import MESSAGE
 from nlichain.search.commands.steps import conclusions, session
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tracking.runs import mirrored
 
 
 def epochs_done(out):
-    return sum(len(json.loads(path.read_text())["outcome"]["epochs"]) for path in out.glob("[tp]r[ie]*/*.json"))
+    directory = StudyDirectory(out)
+    return sum(len(record.outcome.epochs) for record in (*directory.trials(), *directory.prefixes()))
 
 
 def alive(process):

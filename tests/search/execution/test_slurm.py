@@ -8,12 +8,14 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
+from kit import scored
 
 from nlichain.search.execution.ray import cluster
 from nlichain.search.execution.slurm import batch, job
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.records import StageRecord, Trial
 
 SCRIPT = Path(__file__).parents[3] / "examples/study.sbatch"
-RECORDS = Path(__file__).parents[2] / "fixtures/format-1/out/trials"
 SCONTROL = """#!/bin/sh
 if [ "$1" = show ]; then echo "$RECORD"; else echo "$@" >> asked; fi
 """
@@ -38,6 +40,10 @@ def submit(tmp_path, monkeypatch, capfd):
     (tmp_path / "scontrol").write_text(SCONTROL)
     (tmp_path / "scontrol").chmod(0o755)
     (tmp_path / "it's out").mkdir()
+    stage = StageRecord(key="a", outcome=scored(0.5, done=False))
+    StudyDirectory(tmp_path / "trained").save(
+        Trial(id="t000", encoder="e", chain=(), params={}, seed=0, stages=(stage,))
+    )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(batch, "RUN", ("sh", "-c", RUN))
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SLURM")}
@@ -45,7 +51,7 @@ def submit(tmp_path, monkeypatch, capfd):
         "PATH": f"{tmp_path}:{environment['PATH']}",
         "SLURM_JOB_ID": "7",
         "RECORD": record(),
-        "TRAINS": str(RECORDS),
+        "TRAINS": "trained/trials",
     }
     handlers = {number: signal.getsignal(number) for number in (batch.TIME_LIMIT_SIGNAL, *batch.STOP_SIGNALS)}
 

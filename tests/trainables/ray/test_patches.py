@@ -13,7 +13,7 @@ from ray.air.execution._internal.actor_manager import RayActorManager
 from ray.exceptions import OutOfMemoryError, RayActorError
 
 from nlichain.search.execution.ray import cluster, tune
-from nlichain.search.tuning.schedule import ResourceAllocation
+from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.ray import patches
 
