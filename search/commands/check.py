@@ -171,7 +171,7 @@ def _describe_encoders(
         yield f"  These are also scored zero-shot: {', '.join(plan.zero_shot_encoders)}"
     if not plan.study.preset and _lacks_nli_encoder(plan):
         suggested = preset("fast")["encoders"][0]["name"]
-        yield f"  No encoder has an NLI head. One that has usually scores higher: add {suggested} to `encoders`"
+        yield f"  No encoder has an NLI head. NLI encoders usually score higher, so add {suggested} to `encoders`"
 
 
 def _lacks_nli_encoder(plan: Plan) -> bool:

@@ -72,7 +72,7 @@ class CostModel:
         return self.allocation.threads(self.plan, planned, self._n_trials)
 
     def speed_up(self, planned: PlannedStage, workers: int | None = None) -> float:
-        """Return how many times faster a stage computes than one thread does, on `workers` or else on its own."""
+        """Return how many times faster a stage computes than one thread. `workers` overrides its worker count."""
         # Two threads were measured to be 1.39 times as fast as one (docs/performance.md), which is close to √2.
         return (workers or self.allocation.workers(planned)) * math.sqrt(self.threads(planned))
 

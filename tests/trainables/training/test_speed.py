@@ -13,11 +13,12 @@ def blas_threads():
 
 
 def test_one_batch_is_timed_on_no_more_threads_than_a_worker_has(monkeypatch):
-    calls = set()
+    calls = []
+    real_logits = Packed.logits
 
     def logits(self, tokens, rows):
-        calls.add((len(rows), torch.get_num_threads(), *blas_threads()))
-        return torch.ones(1)
+        calls.append((len(rows), torch.get_num_threads(), *blas_threads()))
+        return real_logits(self, tokens, rows)
 
     monkeypatch.setattr(Packed, "logits", logits)
     model = tiny_model("bert")
@@ -25,4 +26,4 @@ def test_one_batch_is_timed_on_no_more_threads_than_a_worker_has(monkeypatch):
     with threadpool_limits(2, "blas"):
         assert seconds_per_token(job, model_files(model.config, model.state_dict(), ()), random_examples(8).tokens) > 0
         assert blas_threads() == {2}
-    assert calls == {(4, 1, 1)}
+    assert calls[-2:] == [(4, 1, 1)] * 2  # an earlier call may compare the padding-free step with the stock one
