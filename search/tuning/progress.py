@@ -58,7 +58,7 @@ class Progress:
             self.say(f"{item.title}: {_describe_ending(item)}, with {split} score {item.outcome.best.score:.3f}")
         if item.status == "finished":
             for flag in item.flags:
-                self.warn(f"{item.title} {flag}")
+                self.warn(f"{item.title}: {flag}")
 
     def start(self) -> None:
         """Signal that training is about to begin."""

@@ -67,7 +67,7 @@ def test_the_search_fills_the_limit_from_the_most_promising_configuration(timed,
 
 
 def test_trials_that_stop_early_need_no_time_for_all_their_epochs(timed):
-    trials, seconds = timed(2500, chains=[[]], training={"max_epochs": 80})
+    trials, seconds = timed(2500, chains=[[]], training={"recipe": "classic", "max_epochs": 80})
     assert (len(trials), seconds < 2500, [trial.flags for trial in trials]) == (4, True, [[]] * 4)
 
 

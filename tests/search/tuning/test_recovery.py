@@ -1,4 +1,4 @@
-"""Each kind of file in a study folder, damaged and deleted in turn."""
+"""Recovery after each kind of file in a study folder is damaged or deleted."""
 
 import shutil
 
@@ -30,7 +30,7 @@ TRAINED = ["stages/*/weights/entry.json", "stages/*/weights/*/model.safetensors"
     ("kind", "harm"),
     [(kind, harm) for kind in RECORDS + DERIVED + TRAINED for harm in HARM if "shape" not in harm or ".json" in kind],
 )
-def test_run_mends_the_folder_or_names_a_remedy_that_works(finished, cli, here, kind, harm):
+def test_run_repairs_the_folder_or_names_a_remedy_that_works(finished, cli, here, kind, harm):
     out, expected = finished / "out", summary_of(finished / "out")
     paths = list(out.glob(kind.format(member=next(iter(expected["ensemble"]["members"])))))
     assert paths
@@ -77,13 +77,13 @@ def test_without_its_manifest_a_folder_still_refuses_another_study(finished, enc
     assert (status, "different study" in said) == (2, True)
 
 
-def test_a_curve_is_mended_too(finished, encoder, cli, here):
+def test_a_curve_is_repaired_too(finished, encoder, cli, here):
     out, file = finished / "out", small_study(finished, encoder, curve={"sizes": [10], "seeds": 2, "min_steps": 1})
     expected = run_curve(file, out)["curve"]
-    for name in ("curve/c001.json", "curve-results.json"):
+    for name, remedy in (("curve/c001.json", "nlichain curve"), ("candidates/c001.json", "`curve`")):
         HARM["another shape"](out / name)
         status, _, said = cli("run", file, "--out", out)
-        assert (status, name in said, "nlichain curve" in said) == (2, True, True)
+        assert (status, name in said, remedy in said) == (2, True, True)
         (out / name).unlink()
         assert run_curve(file, out)["curve"] == expected
     assert len(list(out.glob("curve/*"))) == 4
@@ -110,7 +110,7 @@ def test_a_member_with_a_damaged_result_still_gets_to_predict_a_new_test_split(f
     assert found["ensemble"]["test_accuracy"] is not None
 
 
-def test_a_selection_outlives_lost_predictions_and_gives_way_to_a_lost_member(finished, cli):
+def test_a_selection_outlives_lost_predictions_and_is_replaced_if_a_member_is_lost(finished, cli):
     out = finished / "out"
     shutil.copy(out / "predictions/dev/t000.csv", out / "predictions/dev/other.csv")
     cli("select", out, "--members", "other", "t001")
