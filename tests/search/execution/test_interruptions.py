@@ -88,5 +88,5 @@ def test_a_signal_while_ray_starts_gives_one_message_and_leaves_no_process(study
             time.sleep(0.1)
         eventually(lambda: (has_started(), driver.poll())[1] is not None)
         eventually(lambda: not any(map(alive, family)), 20)  # left alone, an agent takes a minute or stays
-        errors = driver.stderr.read()
-    assert (driver.returncode, errors) == ((-9, "") if signal.SIGKILL in signals else (1, f"{MESSAGE}\n"))
+        errors = unusual(driver.stderr.read().splitlines())  # the warnings about the data come before Ray starts
+    assert (driver.returncode, errors) == ((-9, []) if signal.SIGKILL in signals else (1, [MESSAGE]))
