@@ -219,9 +219,8 @@ def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None])
     clock: list[float] = []
     on_gpu = case.device == "cuda"
     if on_gpu:
-        for (
-            adapter
-        ) in ADAPTERS.values():  # This includes the families that studies do not yet run padding-free on a GPU.
+        # This includes the families that studies do not yet run padding-free on a GPU.
+        for adapter in ADAPTERS.values():
             adapter.on_gpu = True
 
     def tick() -> None:

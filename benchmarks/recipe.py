@@ -83,7 +83,7 @@ def starting_model(model: str, labels: tuple[str, ...], settings: Any, keep_head
     from nlichain.trainables.data.labels import match_head
     from nlichain.trainables.models.encoders import build_model, stored_labels
     from nlichain.trainables.stage import Stage
-    from nlichain.trainables.training.own_head import adapt_head
+    from nlichain.trainables.training.recipe import adapt_head
 
     files = checkpoint(model)[0]
     if keep_head:

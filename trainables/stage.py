@@ -6,7 +6,7 @@ This module does not import torch.
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal
@@ -118,19 +118,6 @@ class Epoch:
 
 
 @dataclass(frozen=True)
-class Speed:
-    """Seconds on one worker, for each of these."""
-
-    training: float = 0  # a token
-    scoring: float = 0  # a token
-    untouched: float = 0  # a token that is scored in fp32, where that differs
-    step: float = 0  # whatever its tokens
-    epoch: float = 0  # to write its snapshot
-    stage: float = 0  # to load and to save
-    warm_up: float = 0  # once: a worker's first step also allocates
-
-
-@dataclass(frozen=True)
 class Tally:
     """The counts of correct, predicted and actual pairs for each label, from which a fold's score is computed.
 
@@ -191,12 +178,10 @@ class Outcome:
 
     @classmethod
     def from_json(cls, value: dict[str, Any]) -> "Outcome":
+        """Build an outcome from the content of its stored outcome.json."""
         epochs = tuple(Epoch(**epoch) for epoch in value["epochs"])
         tally = Tally.of(value["tally"]["metric"], np.array(value["tally"]["counts"])) if value.get("tally") else None
         return replace(cls(**value), epochs=epochs, warnings=tuple(value["warnings"]), tally=tally)
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 def mean_outcome(outcomes: Sequence[Outcome]) -> Outcome:

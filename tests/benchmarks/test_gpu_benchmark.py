@@ -6,7 +6,7 @@ import pytest
 
 from nlichain.trainables.models import memory
 from nlichain.trainables.models.packed import kernels
-from nlichain.trainables.models.packed.families import post_norm
+from nlichain.trainables.models.packed.families import bert
 from nlichain.trainables.training import devices
 
 TOY = ["--cpu", "--models", "toy", "--batch", "4", "--batches", "1", "--rounds", "1"]
@@ -33,7 +33,7 @@ def test_it_fills_its_tables_at_toy_size(script, capsys):
 
 
 def test_it_fails_on_a_wrong_packed_step(script, monkeypatch):
-    monkeypatch.setattr(post_norm, "linear", lambda *arguments: 1.5 * kernels.linear(*arguments))
+    monkeypatch.setattr(bert, "linear", lambda *arguments: 1.5 * kernels.linear(*arguments))
     monkeypatch.setattr(script, "alone", lambda *_: None)
     with pytest.raises(SystemExit, match="padding-free step is wrong"):
         script.main([*TOY, "--trials"])

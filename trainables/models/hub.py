@@ -10,6 +10,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub  # This is fast, because the package imports each function only when it is first used.
+
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.hashing import digest
@@ -102,8 +104,6 @@ def download_size(source: str, downloads: Downloads | None = None) -> int | None
     """Return how many bytes of a model remain to be downloaded, or None if the Hub does not report file sizes."""
     if Path(source).is_dir() or (downloads and downloads.fetched and find_folder(source, downloads=downloads)):
         return 0
-    from huggingface_hub import snapshot_download
-
     with _explaining_hub_errors(source):
         hub_error = ask_hub(source, None)
         if hub_error and is_outage(hub_error):
@@ -113,7 +113,7 @@ def download_size(source: str, downloads: Downloads | None = None) -> int | None
             _download_by_name(source, None, ("config.json",))  # This raises if the name is wrong.
             return 0 if is_at_hand(source, Downloads.of()) else None
         for pattern in WEIGHTS:
-            files = snapshot_download(source, dry_run=True, **_file_filter(pattern))
+            files = huggingface_hub.snapshot_download(source, dry_run=True, **_file_filter(pattern))
             if any(fnmatchcase(file.filename, pattern) for file in files):
                 break
     sizes = [file.file_size for file in files if file.will_download]
@@ -146,21 +146,18 @@ def _explaining_hub_errors(source: str) -> Iterator[None]:
 
 def _lists_files(source: str, commit: str | None) -> bool:
     """Return whether the Hub lists this model's files. Some mirrors serve files but cannot list them."""
-    from huggingface_hub import list_repo_tree
     from huggingface_hub.errors import HfHubHTTPError
 
     try:
-        return any(True for _ in list_repo_tree(source, revision=commit, recursive=True))
+        return any(True for _ in huggingface_hub.list_repo_tree(source, revision=commit, recursive=True))
     except HfHubHTTPError:
         return False
 
 
 def _download_listed(source: str, commit: str | None, patterns: Sequence[str]) -> Path:
     """Download a model's config and tokenizer files, and the weights of the first of `patterns` that matches any."""
-    from huggingface_hub import snapshot_download
-
     for pattern in patterns:
-        folder = Path(snapshot_download(source, revision=commit, **_file_filter(pattern)))
+        folder = Path(huggingface_hub.snapshot_download(source, revision=commit, **_file_filter(pattern)))
         if any(folder.glob(pattern)):
             break
     return folder
@@ -171,11 +168,10 @@ def _download_by_name(source: str, commit: str | None, patterns: Sequence[str]) 
 
     The weights are those of the first of `patterns` that exists. They come last, so a folder that has them is complete.
     """
-    from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 
     def download(name: str) -> Path:
-        return Path(hf_hub_download(source, name, revision=commit))
+        return Path(huggingface_hub.hf_hub_download(source, name, revision=commit))
 
     def download_if_present(name: str) -> Path | None:
         try:
@@ -202,13 +198,13 @@ def _download_by_name(source: str, commit: str | None, patterns: Sequence[str]) 
 
 def _cached_snapshot(source: str, commit: str | None, patterns: Sequence[str], hub_error: Exception) -> Path:
     """Return the model's folder in the Hub's local cache, or raise `hub_error` if no file there matches `patterns`."""
-    from huggingface_hub import snapshot_download
-
     for pattern in patterns:
         with suppress(OSError):
-            folder = Path(snapshot_download(source, revision=commit, local_files_only=True, **_file_filter(pattern)))
-            if any(folder.glob(pattern)):
-                return folder
+            folder = huggingface_hub.snapshot_download(
+                source, revision=commit, local_files_only=True, **_file_filter(pattern)
+            )
+            if any(Path(folder).glob(pattern)):
+                return Path(folder)
     raise hub_error
 
 
@@ -231,7 +227,7 @@ def revision(folder: Path) -> str:
     return digest(hashes)
 
 
-def encoder_key(folder: Path, lowercase: bool, version: int = 1) -> str:
+def encoder_key(folder: Path, lowercase: bool, version: int) -> str:
     """Return the hash that identifies an encoder in the store: of its files, its casing and its `Encoder.version`."""
     parts = [revision(folder), lowercase]
     return digest([*parts, version] if version > 1 else parts)

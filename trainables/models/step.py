@@ -27,10 +27,10 @@ _comparisons: dict[tuple[str, torch.device], bool] = {}
 def choose_step(
     model: Model, step: str, sample: Tokens, train: Tokens | None, workers: int = 1
 ) -> tuple[Classifier, tuple[str, ...]]:
-    """Wrap a model in the padding-free step if that is wanted and gives the stock model's logits, or else in the stock.
+    """Wrap a model in the padding-free step if that is wanted and gives the stock model's logits.
 
-    A process compares the two steps once for each encoder and device. The comparison draws no random numbers, and
-    leaves the model's weights, gradients and training mode as they were.
+    Any other model is wrapped in the stock step. A process compares the two steps once for each encoder and device. The
+    comparison draws no random numbers, and leaves the model's weights, gradients and training mode as they were.
 
     Args:
         model: A Transformers classifier, already on its device.
@@ -87,9 +87,10 @@ def agrees_with_stock(model: Model, sample: Tokens) -> bool:
 
 def _shortened(sample: Tokens) -> Tokens:
     """Cut the middle out of the first pairs to reach `COMPARED_LENGTHS`, which keeps tokens of both segments."""
-    pieces = []
-    for start, length, limit in zip(sample.starts, sample.lengths, COMPARED_LENGTHS, strict=False):
-        pieces.append(np.delete(np.arange(start, start + length), slice(limit // 2, -limit // 2)))
+    pieces = [
+        np.delete(np.arange(start, start + length), slice(limit // 2, -limit // 2))
+        for start, length, limit in zip(sample.starts, sample.lengths, COMPARED_LENGTHS, strict=False)
+    ]
     index = np.concatenate(pieces)
     lengths = np.array([len(piece) for piece in pieces])
     types = None if sample.types is None else sample.types[index]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import IO
 
 import numpy as np
@@ -109,4 +109,4 @@ def save_result(store: Store, key: str, snapshot: Snapshot) -> None:
 
 
 def _outcome_file(outcome: Outcome) -> dict[str, bytes]:
-    return {"outcome.json": json.dumps(outcome.to_json()).encode()}
+    return {"outcome.json": json.dumps(asdict(outcome)).encode()}

@@ -1,8 +1,8 @@
-"""Run the training loop. It yields after every epoch, and leaves saving, pruning and tracking to its caller."""
+"""Train a stage, or evaluate it zero-shot. Saving, pruning and tracking are left to the caller."""
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,11 +14,12 @@ from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.metrics import confusion, label_counts, score
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.hyperparameters import Recipe
+from nlichain.trainables.models.heads import merge
 from nlichain.trainables.models.prediction import Heartbeat, predict
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Epoch, Outcome, Stage, Tally
-from nlichain.trainables.training.batches import StageData, epoch_batches
+from nlichain.trainables.training.batches import Examples, StageData, epoch_batches
 from nlichain.trainables.training.stepper import Stepper
 
 ANNEALED_SHARE = 0.3  # the fraction of all steps over which the `anneal` recipe decays the learning rate
@@ -121,7 +122,26 @@ def train(
     yield Snapshot(outcome, {}, {}, {}, best_probabilities)
 
 
-def schedule(step: int, per_epoch: int, epochs: int, recipe: Recipe = "classic") -> float:
+def score_zero_shot(
+    stage: Stage, validation: Examples, predict: Callable[[Tokens], np.ndarray], workers: int
+) -> Snapshot:
+    """Evaluate a zero-shot model on the validation pairs, and return the result as a finished stage's last snapshot.
+
+    The outcome has one epoch, with no training pairs and no training time. Its loss is the validation loss.
+    """
+    began = time.perf_counter()
+    gold = validation.gold
+    probabilities = _to_validation_labels(stage, predict(validation.tokens))
+    seconds_per_pair = (time.perf_counter() - began) * workers / len(gold)
+    prediction = probabilities.argmax(1)
+    loss = float(-np.log(probabilities[np.arange(len(gold)), gold].clip(1e-30)).mean())
+    epoch = Epoch(loss, score(stage.settings.metric, gold, prediction), score("accuracy", gold, prediction), 0.0, 0)
+    one_label = len(set(prediction.tolist())) == 1
+    outcome = Outcome((epoch,), done=True, one_label=one_label, seconds_per_pair=seconds_per_pair)
+    return Snapshot(outcome, {}, {}, {}, probabilities)
+
+
+def schedule(step: int, per_epoch: int, epochs: int, recipe: Recipe) -> float:
     """Return the learning-rate multiplier at `step`, counted from 0, in a run of `epochs` * `per_epoch` steps.
 
     It rises linearly over a tenth of the steps or over one epoch, whichever is shorter. With `classic` it then falls
@@ -145,5 +165,4 @@ def predict_together(
 
 def _to_validation_labels(stage: Stage, probabilities: np.ndarray) -> np.ndarray:
     """Convert probabilities over the stage's labels to its validation labels, summing the labels that merge."""
-    columns = project(stage.labels, stage.validation_labels)
-    return probabilities @ np.eye(len(stage.validation_labels), dtype=np.float32)[list(columns or ())]
+    return merge(probabilities, project(stage.labels, stage.validation_labels) or ())

@@ -1,17 +1,45 @@
-"""Apply a stage's hyperparameters to a model: frozen layers, dropout, layer-wise decay, and class weights."""
+"""Apply a stage's settings to a model: its head, frozen layers, dropout, layer-wise decay, and class weights."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import torch
+from accelerate.utils import broadcast
 from torch import Tensor, nn
 
-from nlichain.trainables.hyperparameters import ClassWeights
+from nlichain.trainables.common.hashing import derive_seed
+from nlichain.trainables.hyperparameters import ClassWeights, Hyperparameters
 from nlichain.trainables.models.encoders import Model
+from nlichain.trainables.models.heads import HEAD_FIT_PAIRS, Match, relabel
+from nlichain.trainables.models.prediction import Heartbeat
+from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.models.tokens import Tokens
+from nlichain.trainables.stage import Stage
 
 # Parts of the names of parameters that the first layer already uses, and that therefore count as embeddings. MPNet and
 # DeBERTa list their relative-position tables after their layers.
 _BELOW_THE_LAYERS = ("embed", "relative_attention_bias", "deberta.encoder.")
+
+
+def adapt_head(model: Model, match: Match, stage: Stage, train: Tokens, heartbeat: Heartbeat) -> None:
+    """Change the model's existing head in place to output the stage's labels, with the same result on every worker.
+
+    Where `match` merges several outputs into one label, the merged output is fitted on a sample of `train`.
+    """
+    rows = np.random.default_rng(derive_seed(stage.settings.seed, "fit")).permutation(len(train))[:HEAD_FIT_PAIRS]
+    rows = rows[np.argsort(-train.lengths[rows], kind="stable")]
+    classifier = Classifier(model.eval())
+    size = min(stage.settings.batch_size, 16)
+
+    def sample_logits() -> Tensor:
+        batches = []
+        for start in range(0, len(rows), size):
+            batches.append(classifier.logits(train, rows[start : start + size]))
+            heartbeat(0.0)
+        return broadcast(torch.cat(batches))  # Workers on different hardware would round differently.
+
+    relabel(model, match, stage.labels, sample_logits)
 
 
 def _layer_lists(module: nn.Module) -> Iterator[list[nn.ModuleList]]:
@@ -50,7 +78,7 @@ def depths(model: Model) -> tuple[dict[str, int], int]:
 
 
 def freeze(model: Model, layers: int) -> None:
-    """Freeze the lowest `layers` layers and its embeddings, or nothing if `layers` is 0. The head always trains."""
+    """Freeze the embeddings and the lowest `layers` layers, or nothing if `layers` is 0. The head always trains."""
     depth, count = depths(model)
     for name, tensor in model.named_parameters():
         if layers and depth[name] <= min(layers, count):
@@ -69,26 +97,28 @@ def set_dropout(model: Model, rate: float | None) -> None:
                 setattr(module, name, rate)
 
 
-def rate_scales(model: Model, trained: Mapping[str, Tensor], layer_decay: float) -> tuple[list[float], float]:
-    """Return the layer-wise learning-rate multiplier of each tensor in `trained`, and that of the embeddings."""
-    depth, layers = depths(model)
-    # The padding-free step's table of used words is not a parameter of the model. It has the embeddings' depth of 0.
-    return [layer_decay ** (layers + 1 - depth.get(name, 0)) for name in trained], layer_decay ** (layers + 1)
-
-
-def parameter_groups(tensors: Sequence[Tensor], scales: Sequence[float], weight_decay: float) -> list[dict[str, Any]]:
-    """Group tensors for the optimizer by their learning-rate multiplier and by whether they get weight decay.
+def parameter_groups(
+    model: Model, trained: Mapping[str, Tensor], settings: Hyperparameters
+) -> tuple[list[dict[str, Any]], float]:
+    """Group the `trained` tensors for the optimizer, by their layer-wise learning-rate multiplier and weight decay.
 
     Matrices come first. Biases and norms follow, and get no weight decay. Snapshots number the optimizer's state in
     this order, so it must not change.
+
+    Returns:
+        The groups, each with its multiplier under `scale`, and the multiplier of the embeddings.
     """
-    groups: dict[tuple[bool, float], list[Tensor]] = {}
-    for tensor, scale in sorted(zip(tensors, scales, strict=True), key=lambda pair: pair[0].ndim <= 1):
-        groups.setdefault((tensor.ndim > 1, scale), []).append(tensor)
-    return [
-        {"params": members, "weight_decay": weight_decay if decays else 0.0, "scale": scale}
-        for (decays, scale), members in groups.items()
+    depth, layers = depths(model)
+    members: dict[tuple[float, bool], list[Tensor]] = {}
+    for name, tensor in sorted(trained.items(), key=lambda item: item[1].ndim <= 1):
+        # The padding-free step's table of used words is not a parameter of the model. It has the embeddings' depth, 0.
+        scale = settings.layer_decay ** (layers + 1 - depth.get(name, 0))
+        members.setdefault((scale, tensor.ndim > 1), []).append(tensor)
+    groups = [
+        {"params": tensors, "weight_decay": settings.weight_decay if is_matrix else 0.0, "scale": scale}
+        for (scale, is_matrix), tensors in members.items()
     ]
+    return groups, settings.layer_decay ** (layers + 1)
 
 
 def class_weights(gold: np.ndarray, labels: int, kind: ClassWeights) -> np.ndarray | None:

@@ -28,9 +28,8 @@ from nlichain.trainables.stage import (
 from nlichain.trainables.training import checkpoints
 from nlichain.trainables.training.batches import StageData
 from nlichain.trainables.training.devices import choose_precision, new_accelerator
-from nlichain.trainables.training.loop import Snapshot, predict_together, train
-from nlichain.trainables.training.own_head import adapt_head, score_zero_shot
-from nlichain.trainables.training.recipe import freeze, set_dropout
+from nlichain.trainables.training.loop import Snapshot, predict_together, score_zero_shot, train
+from nlichain.trainables.training.recipe import adapt_head, freeze, set_dropout
 
 
 def run_stage(
@@ -125,8 +124,8 @@ def run_stage(
                 writing = writer.submit(checkpoints.prepare_snapshot(store, key, snapshot))
             yield snapshot.outcome
         del snapshots  # This frees the optimizer's state.
-        if is_writer and is_trained(store, key):  # Another study that shares the cache finished this stage first.
-            is_writer = False
+        # Another study that shares the cache may have finished this stage first.
+        is_writer = is_writer and not is_trained(store, key)
         if is_writer:
             writing = writer.submit(checkpoints.prepare_weights(store, key, model))
         predict_missing_splits()

@@ -1,12 +1,14 @@
 """Run optimizer steps: compute the loss, apply AdamW, and split a batch that does not fit in memory."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from nlichain.trainables.hyperparameters import Hyperparameters
 from nlichain.trainables.models.memory import free_memory, is_out_of_memory
@@ -14,8 +16,7 @@ from nlichain.trainables.models.packed.padding import to_device
 from nlichain.trainables.models.step import without_cudnn_attention
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.training.batches import Examples
-from nlichain.trainables.training.optimizer import ClippingAdamW
-from nlichain.trainables.training.recipe import class_weights, parameter_groups, rate_scales
+from nlichain.trainables.training.recipe import class_weights, parameter_groups
 
 MAX_GRADIENT_NORM = 1.0
 
@@ -33,8 +34,7 @@ class Stepper:
         self.examples = examples
         self.accelerator = accelerator
         self.tensors = list(classifier.trained().values())
-        scales, self.embedding_scale = rate_scales(classifier.model, classifier.trained(), settings.layer_decay)
-        groups = parameter_groups(self.tensors, scales, settings.weight_decay)
+        groups, self.embedding_scale = parameter_groups(classifier.model, classifier.trained(), settings)
         self.on_cpu = classifier.device.type == "cpu"
         self.optimizer = accelerator.prepare(
             ClippingAdamW(groups, MAX_GRADIENT_NORM) if self.on_cpu else torch.optim.AdamW(groups, fused=True)
@@ -129,3 +129,44 @@ class Stepper:
             elif (scaler := self.accelerator.scaler) is not None:
                 scaler.load_state_dict(scaler.state_dict() | {"scale": float(value)})
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+
+
+class ClippingAdamW(torch.optim.AdamW):
+    """A fused AdamW that clips the gradients' total norm during the update, and also accepts bf16 gradients.
+
+    It is for a CPU, where the time of clipping and of AdamW depends on their number of passes over memory. Its state
+    has the same form as that of torch's own AdamW.
+    """
+
+    def __init__(self, groups: list[dict[str, Any]], max_norm: float) -> None:
+        super().__init__(groups, fused=True)
+        self._max_norm = max_norm
+        self._scratch = torch.empty(0)
+
+    @torch.no_grad()
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        gradients = [param.grad for group in self.param_groups for param in group["params"] if param.grad is not None]
+        total_norm = torch.stack([norm.float() for norm in torch._foreach_norm(gradients)]).norm()
+        divisor = ((total_norm + 1e-6) / self._max_norm).clamp(min=1)
+        for group in self.param_groups:
+            pending = {param: param.grad for param in group["params"] if param.grad is not None}
+            for tensor in [param for param in pending if pending[param].dtype != param.dtype]:
+                # One fp32 buffer is reused for all bf16 gradients, so it is still in the CPU's cache for the update.
+                widened = self._scratch.resize_(tensor.shape).copy_(pending.pop(tensor))
+                self._update(group, {tensor: widened}, divisor)
+            self._update(group, pending, divisor)
+
+    def _update(self, group: dict[str, Any], gradients: dict[Tensor, Tensor], divisor: Tensor) -> None:
+        """Apply AdamW to the parameters that are the keys of `gradients`, with each gradient divided by `divisor`."""
+        for tensor in gradients:
+            if not self.state[tensor]:
+                moments = {name: torch.zeros_like(tensor) for name in ("exp_avg", "exp_avg_sq")}
+                self.state[tensor] = {"step": torch.zeros(()), **moments}
+        exp_avgs, exp_avg_sqs, steps = (
+            [self.state[tensor][name] for tensor in gradients] for name in ("exp_avg", "exp_avg_sq", "step")
+        )
+        adamw(
+            list(gradients), list(gradients.values()), exp_avgs, exp_avg_sqs, [], steps,
+            fused=True, grad_scale=divisor, beta1=group["betas"][0], beta2=group["betas"][1],
+            **{name: group[name] for name in ("lr", "weight_decay", "eps", "amsgrad", "maximize")},
+        )  # fmt: skip

@@ -12,7 +12,7 @@ from kit import hyperparameters, random_examples, tiny_model, without_dropout
 from nlichain.trainables.models.packed import classifier as packed
 from nlichain.trainables.models.packed import kernels
 from nlichain.trainables.models.packed.classifier import Packed
-from nlichain.trainables.models.packed.families import ADAPTERS, is_packable, post_norm
+from nlichain.trainables.models.packed.families import ADAPTERS, bert, is_packable
 from nlichain.trainables.models.step import agrees_with_stock, choose_step
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
@@ -127,7 +127,7 @@ def test_bf16_stays_close_to_fp32(family):
 def test_the_self_check_notices_a_wrong_step(monkeypatch):
     model, tokens = tiny_model("bert"), random_examples(8).tokens
     assert agrees_with_stock(model, tokens)
-    monkeypatch.setattr(post_norm, "linear", lambda rows, *own: torch.cat([rows @ each.weight.T for each in own], 1))
+    monkeypatch.setattr(bert, "linear", lambda rows, *own: torch.cat([rows @ each.weight.T for each in own], 1))
     assert not agrees_with_stock(model, tokens)
 
 

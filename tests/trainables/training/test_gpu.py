@@ -12,7 +12,7 @@ from nlichain.trainables.common.store import Store
 from nlichain.trainables.models import step
 from nlichain.trainables.models.memory import free_memory
 from nlichain.trainables.models.packed import classifier as packed
-from nlichain.trainables.models.packed.families import ADAPTERS, post_norm
+from nlichain.trainables.models.packed.families import ADAPTERS, bert
 from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.stage import load_probabilities
@@ -78,7 +78,7 @@ def test_a_stage_learns_in_mixed_precision_and_an_abandoned_one_frees_the_device
 
 def test_a_wrong_packed_step_falls_back_with_a_warning(monkeypatch):
     monkeypatch.setattr(step, "_comparisons", {})
-    monkeypatch.setattr(post_norm, "linear", lambda rows, *own: torch.cat([rows @ layer.weight.T for layer in own], 1))
+    monkeypatch.setattr(bert, "linear", lambda rows, *own: torch.cat([rows @ layer.weight.T for layer in own], 1))
     tokens = random_examples(8).tokens
     classifier, warnings = step.choose_step(tiny_model("bert").cuda(), "tuned", tokens, tokens)
     assert (classifier.step, len(warnings)) == ("stock", 1)

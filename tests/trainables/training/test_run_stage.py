@@ -173,7 +173,7 @@ def test_a_damaged_parent_is_named(tmp_path):
 
 
 def test_warm_up_ends_within_an_epoch_and_decay_ends_near_zero():
-    rates = [loop.schedule(step, 100, 80) for step in range(8000)]
+    rates = [loop.schedule(step, 100, 80, "classic") for step in range(8000)]
     assert rates.index(1) == 99
     assert 0 < rates[-1] < rates[0] < 0.02
 

@@ -1,8 +1,9 @@
-"""This module holds the parts of the padding-free forward pass that all families share: batch, dropout, attention."""
+"""Define what all families share in the padding-free forward pass: the batch, dropout, attention and `Adapter`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -71,3 +72,17 @@ class ForwardPass:
             outputs.append(output.reshape(-1, head_size))
         padded = torch.cat(outputs) if len(outputs) > 1 else outputs[0]
         return self.batch.out_of_groups.unpad(padded).view(len(qkv), -1)
+
+
+class Adapter(ABC):
+    """The padding-free forward pass of one family. It uses a Transformers classifier's weights, and has none itself."""
+
+    on_gpu = False  # Set this once benchmarks/gpu.py has shown that the adapter is correct and faster on a GPU.
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.body = model.base_model
+
+    @abstractmethod
+    def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
+        """Compute the [pairs, labels] logits from `words`, the [tokens, size] word embeddings of the batch."""

@@ -2,14 +2,10 @@
 
 from typing import Any
 
-from nlichain.trainables.models.packed.families.adapter import Adapter
-from nlichain.trainables.models.packed.families.bert import Bert
+from nlichain.trainables.models.packed.families.bert import Bert, DistilBert, Electra, Roberta, XlmRoberta
 from nlichain.trainables.models.packed.families.deberta import Deberta
-from nlichain.trainables.models.packed.families.distilbert import DistilBert
-from nlichain.trainables.models.packed.families.electra import Electra
 from nlichain.trainables.models.packed.families.modernbert import ModernBert
-from nlichain.trainables.models.packed.families.roberta import Roberta
-from nlichain.trainables.models.packed.families.xlm_roberta import XlmRoberta
+from nlichain.trainables.models.packed.forward import Adapter
 
 ADAPTERS: dict[str, type[Adapter]] = {
     "bert": Bert,

@@ -14,9 +14,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from transformers.activations import ACT2FN
 
-from nlichain.trainables.models.packed.families.adapter import Adapter
-from nlichain.trainables.models.packed.families.post_norm import Layer
-from nlichain.trainables.models.packed.forward import ForwardPass
+from nlichain.trainables.models.packed.families.bert import Layer
+from nlichain.trainables.models.packed.forward import Adapter, ForwardPass
 from nlichain.trainables.models.packed.kernels import linear
 
 
@@ -87,9 +86,8 @@ def _attend(attention: Any, hidden: Tensor, table: Tensor | None, rows: Tensor, 
     if table is None:
         return run.attend(linear(hidden, *projections), attention.dropout.p, terms=1 + len(terms))
     table = run.drop(table, attention.pos_dropout.p)
-    if (
-        attention.share_att_key
-    ):  # With one product for tokens and table, the weights are read once and get one gradient.
+    if attention.share_att_key:
+        # With one product for the tokens and the table, the weights are read once and get one gradient.
         qkv, table_qkv = linear(torch.cat([hidden, table]), *projections).split([len(hidden), len(table)])
         projected = dict(zip(("p2c", "c2p"), table_qkv.chunk(3, 1), strict=False))
     else:

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nlichain.trainables.models.packed.families.adapter import Adapter
-from nlichain.trainables.models.packed.forward import ForwardPass
+from nlichain.trainables.models.packed.forward import Adapter, ForwardPass
 from nlichain.trainables.models.packed.kernels import linear
 
 
