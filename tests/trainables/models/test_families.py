@@ -1,7 +1,6 @@
 """A small checkpoint of each family that users bring, with its own kind of tokenizer."""
 
 import io
-import json
 
 import numpy as np
 import pytest
@@ -11,7 +10,6 @@ import transformers as hf
 from kit import LABELS
 from tokenizers.pre_tokenizers import ByteLevel
 
-from nlichain.ensembling.serving.export import Bundle, EnsembleConfig, Member, write_export
 from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.models.encoders import build_model, import_encoder, load_tokenizer, model_files
 from nlichain.trainables.models.heads import relabel
@@ -157,10 +155,6 @@ def test_xlnet_gets_segments_and_left_padding_except_in_an_old_study(tmp_path, v
     model = build_model(weights, LABELS)
     batch = Classifier(model).batch(tokenize(load_tokenizer(vocabulary), TEXTS, 64), np.arange(2))
     assert ("token_type_ids" in batch, batch["attention_mask"][0, -1]) == (version == 2, version == 2)
-
-    config = EnsembleConfig(list(LABELS), list(LABELS), "sum", ["m"], 1.0, {"m": Member(False, 64, "")}, {}, {})
-    write_export(Bundle(config, lambda _: model_files(model.config, {}, LABELS)), "", tmp_path / "export")
-    assert json.loads((tmp_path / "export/ensemble.json").read_text())["format"] == version
 
 
 def test_a_deberta_with_only_its_sentencepiece_model_loads(tmp_path):

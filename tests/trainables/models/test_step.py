@@ -66,7 +66,8 @@ def test_a_stage_falls_back_to_the_stock_step_and_warns(changed_transformers, tm
 
 def test_an_export_falls_back_too_and_compares_its_members_once(changed_transformers, compared, monkeypatch):
     pairs = [("The patient has fever.", "There is no fever."), ("He is well.", "He is well today.")]
-    predicted = predict_pairs(EXPORT, pairs)
+    with pytest.warns(UserWarning, match="so the stock Transformers step was used"):
+        predicted = predict_pairs(EXPORT, pairs)
     monkeypatch.setattr(step, "is_packable", lambda *_: False)
     assert predicted == predict_pairs(EXPORT, pairs)
     assert compared == ["bert"]

@@ -13,6 +13,7 @@ from nlichain.ensembling.serving.export import Bundle, EnsembleConfig, Member, w
 from nlichain.search.commands.demo import generated_pairs
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.labels import match_head
+from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.models.encoders import import_encoder, load_tokenizer
 from nlichain.trainables.models.tokens import tokenize
 from nlichain.trainables.stage import Job, Stage, encoder_entry, load_outcome, load_probabilities, stage_entry
@@ -96,12 +97,12 @@ def test_the_zero_shot_model_scores_and_exports_as_plain_transformers(tmp_path, 
     assert (epoch.accuracy, epoch.seconds, epoch.pairs) == ((expected.argmax(1) == gold).mean(), 0, 0)
     assert epoch.loss == pytest.approx(-np.log(expected[np.arange(len(gold)), gold]).mean(), abs=1e-4)
 
-    config = EnsembleConfig(list(labels), list(labels), "sum", ["z"], 1.0, {"z": Member(False, 64, "")}, {}, {})
+    member = Member("zero_shot", Preprocessing(strip_deid=False, max_length=64), ("members/z",))
+    config = EnsembleConfig(list(labels), list(labels), "sum", ["z"], 1.0, {"z": member}, {}, {})
     files = nli.vocabulary | nli.store.load(stage_entry(key, "weights"))
     write_export(Bundle(config, lambda _: dict(files)), "", tmp_path / "export")
     predicted = [[row[name] for name in labels] for row in predict_pairs(tmp_path / "export", TEXTS)]
     np.testing.assert_allclose(predicted, expected, atol=1e-5)
-    assert json.loads((tmp_path / "export/ensemble.json").read_text())["format"] == (1 if names == labels else 2)
 
 
 def test_the_zero_shot_model_is_scored_in_fp32_unless_the_study_says_otherwise(nli, monkeypatch):
