@@ -16,6 +16,10 @@ Json = dict[str, Any]
 Changes = dict[str, bytes | None]  # by file, in the order to apply them: its new content, or None to remove it
 
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
+_SPLITS = "splits.json"
+_CURVE_RESULTS = "curve-results.json"
+_PROMPT_RESULTS = "prompting/results.json"
+_NO_GUESS = -1  # a reply that named no label, or a pair that was not predicted
 _SEARCHABLE = (
     *("learning_rate", "batch_size", "max_epochs", "weight_decay", "layer_decay", "class_weights", "frozen_layers"),
 )
@@ -52,10 +56,22 @@ def study_changes(store: Store) -> Changes:
     except _UNREADABLE:
         return {}
     records = dict(_records(store))
-    return _encoded(records | dict(_candidates(store, manifest)) | {"splits.json": splits, "study.json": manifest})
+    candidates = dict(_candidate_changes(store, manifest))
+    return _encoded(records | candidates | {_SPLITS: splits, "study.json": manifest})
 
 
 def apply_changes(store: Store, changes: Changes) -> None:
+    """Write and remove the files that `study_changes` returned. The caller must hold the folder's lease.
+
+    Raises:
+        InputError: The user has a file named splits.json in the folder. Nothing has been changed.
+    """
+    existing = store.read(_SPLITS) if _SPLITS in changes else None
+    if existing is not None and not re.match(rb'{"format": ?\d+, ?"fractions":', existing):
+        raise InputError(
+            f"{store.url}/{_SPLITS} is not a file of nlichain's, but this version needs that name in a study folder. "
+            "Rename the file, and run the same command again."
+        )
     for name, data in changes.items():
         if data is None:
             store.remove(name)
@@ -68,6 +84,7 @@ def _encoded(changes: dict[str, Any]) -> Changes:
 
 
 def _manifest(old: Json, store: Store) -> Json:
+    """Return study.json in the newest format, with the defaults of version 0.1 so that the study resumes with them."""
     defaults = json.loads(files(__package__).joinpath("defaults-0.1.json").read_bytes())
     identity = _identity_defaults(defaults["study"], old["space"]["encoders"]) | old["identity"]
     settings = old["settings"]
@@ -102,7 +119,9 @@ def _identity_defaults(study: Json, encoders: list[str]) -> Json:
 
 def _encoder(old: Json) -> Json:
     """Return an encoder's record. Its trials' seeds hashed its name as typed, and must go on doing so."""
-    return old | {"seed_name": old["name"], "packed_on_cpu": old["tunable"] or old["family"] in _PACKED_ON_CPU_ONLY}
+    # The first release recorded no `version`, and trained these families with the stock step on every device.
+    packed_on_cpu_only = "version" in old and old["family"] in _PACKED_ON_CPU_ONLY
+    return old | {"seed_name": old["name"], "packed_on_cpu": old["tunable"] or packed_on_cpu_only}
 
 
 def _last_scoring(store: Store) -> list[Json]:
@@ -143,68 +162,83 @@ def _record(old: Json) -> Json:
     return record
 
 
-def _candidates(store: Store, manifest: Json) -> Iterator[tuple[str, Json | None]]:
+def _candidate_changes(store: Store, manifest: Json) -> Iterator[tuple[str, Json | None]]:
     """Yield a file for each model that `curve` and `prompt` scored, and then the removal of their results files."""
-    identity, labels = manifest["identity"], manifest["labels"]
-    has_prompted = store.read("prompting/results.json") is not None
-
-    def predictions(guesses: list[list[int]], rows: list[int]) -> Json:
-        # A guess was an index into the labels in the models' order, or -1 for none.
-        one_hot = {index: [int(name == label) for name in sorted(labels)] for index, label in enumerate(labels)}
-        one_hot[-1] = [0] * len(labels)
-        return {"probabilities": [[one_hot[guess] for guess in repeat] for repeat in guesses], "rows": rows}
-
-    def curve_candidates(results: Json) -> Iterator[Json]:
-        split = results["split"]
-        for name, guesses in results["guesses"].items():
-            data = store.read(f"curve/{name}.json")
-            if data is None:
-                continue
-            trial = json.loads(data)
-            trial = trial if "params" in trial else _record(trial)
-            outcome = trial["stages"][0]["outcome"]
-            # The curve was scored on the prompted models' sample of rows, or without those on its own sample.
-            rows = [row for row, guess in enumerate(guesses) if guess >= 0] if has_prompted else results["rows"][split]
-            yield {
-                "id": name,
-                "kind": "curve",
-                "source": trial["encoder"],
-                "fine_tuning": {key: trial[key] for key in ("chain", "params", "size")},
-                "cost": {
-                    "training_seconds": sum(epoch["seconds"] for epoch in outcome["epochs"]),
-                    "seconds_per_pair": outcome["seconds_per_pair"],
-                },
-                "predictions": {split: predictions([[guesses[row] for row in rows]], rows)},
-            }
-
-    def prompted_candidates(results: Json) -> Iterator[Json]:
-        for number, variant in enumerate(results["variants"]):
-            by_split = {}
-            for split, usage in variant["splits"].items():
-                by_split[split] = predictions(usage.pop("guesses"), results["rows"][split]) | {"usage": usage}
-            yield {
-                "id": f"p{number:03d}",
-                "kind": "prompted",
-                "source": variant["model"],
-                "settings": {key: variant[key] for key in ("shots", "chain_of_thought", "aligned_answers", "adapted")},
-                "predictions": by_split,
-            }
-
-    # The curve comes first, since its rows depend on whether the other file exists.
-    for name, convert in (("curve-results.json", curve_candidates), ("prompting/results.json", prompted_candidates)):
+    identity = manifest["identity"]
+    # The curve comes first, because converting it reads the prompted models' results.
+    for name, convert in ((_CURVE_RESULTS, _curve_candidates), (_PROMPT_RESULTS, _prompted_candidates)):
         data = store.read(name)
         if data is None:
             continue
         try:
             results = json.loads(data)
             split_keys = {"train": identity["target.train"], "dev": identity["target.dev"], "test": results["test"]}
-            candidates = list(convert(results))
+            candidates = list(convert(store, results, manifest["labels"]))
         except _UNREADABLE:
-            raise InputError(
-                f"{store.url}/{name}, or a record that it names, is damaged. Delete that file: `nlichain curve` and "
-                "`nlichain prompt` compute their results again from what is stored."
-            ) from None
+            raise _damaged(store, name) from None
         for candidate in candidates:
             record = {"format": STUDY_FORMAT, "split_keys": split_keys, "candidate": candidate}
             yield f"candidates/{candidate['id']}.json", record
         yield name, None
+
+
+def _curve_candidates(store: Store, results: Json, labels: list[str]) -> Iterator[Json]:
+    split = results["split"]
+    has_prompted = False
+    with suppress(*_UNREADABLE):
+        prompted = json.loads(store.read(_PROMPT_RESULTS) or b"")
+        has_prompted = (prompted["test"], prompted["split"]) == (results["test"], split)
+    for name, guesses in results["guesses"].items():
+        data = store.read(f"curve/{name}.json")
+        if data is None:
+            continue
+        try:
+            trial = json.loads(data)
+            if "params" not in trial:
+                trial = _record(trial)
+        except _UNREADABLE:
+            raise _damaged(store, f"curve/{name}.json") from None
+        outcome = trial["stages"][0]["outcome"]
+        rows = results["rows"][split]
+        if has_prompted:  # the curve was then scored on their sample, which may differ from its own
+            rows = [row for row, guess in enumerate(guesses) if guess != _NO_GUESS]
+        yield {
+            "id": name,
+            "kind": "curve",
+            "source": trial["encoder"],
+            "fine_tuning": {key: trial[key] for key in ("chain", "params", "size")},
+            "cost": {
+                "training_seconds": sum(epoch["seconds"] for epoch in outcome["epochs"]),
+                "seconds_per_pair": outcome["seconds_per_pair"],
+            },
+            "predictions": {split: _predictions([[guesses[row] for row in rows]], rows, labels)},
+        }
+
+
+def _prompted_candidates(store: Store, results: Json, labels: list[str]) -> Iterator[Json]:
+    for number, variant in enumerate(results["variants"]):
+        by_split = {}
+        for split, usage in variant["splits"].items():
+            guesses = usage.pop("guesses")
+            by_split[split] = _predictions(guesses, results["rows"][split], labels) | {"usage": usage}
+        yield {
+            "id": f"p{number:03d}",
+            "kind": "prompted",
+            "source": variant["model"],
+            "settings": {key: variant[key] for key in ("shots", "chain_of_thought", "aligned_answers", "adapted")},
+            "predictions": by_split,
+        }
+
+
+def _predictions(guesses: list[list[int]], rows: list[int], labels: list[str]) -> Json:
+    """Convert indices [repeats, pairs] into `labels` to one-hot rows whose labels are in alphabetical order."""
+    one_hot = {index: [int(name == label) for name in sorted(labels)] for index, label in enumerate(labels)}
+    one_hot[_NO_GUESS] = [0] * len(labels)
+    return {"probabilities": [[one_hot[guess] for guess in repeat] for repeat in guesses], "rows": rows}
+
+
+def _damaged(store: Store, name: str) -> InputError:
+    command = "prompt" if name == _PROMPT_RESULTS else "curve"
+    return InputError(
+        f"{store.url}/{name} is damaged. Restore it from a copy, or delete it and run `nlichain {command}` again."
+    )
