@@ -7,7 +7,6 @@ needs no disk space, so `nlichain clean` can take the lease on a full disk.
 """
 
 import _thread
-import itertools
 import os
 import random
 import re
@@ -31,7 +30,8 @@ from nlichain.trainables.common.store import Store
 LEASE_SECONDS = 60
 MIN_ATTEMPTS = 4  # drivers that start together may see each other's claims, so each steps back and tries again
 _ANY_CLAIM = re.compile(r"\.claim\d+-.*")
-_CLAIM = re.compile(r"\.claim1-(?P<scope>\w+)-(?P<pid>\d+)-\w+-(?P<host>.*)")
+# The scope is the hash from `_process_scope`. Any other word in its place means that the claim has no scope.
+_CLAIM = re.compile(r"\.claim1-(?:(?P<scope>[0-9a-f]{12})|\w+)-(?P<pid>\d+)-\w+-(?P<host>.*)")
 
 
 class Holder(NamedTuple):
@@ -77,11 +77,10 @@ def _acquired(store: Store, claim: str) -> Iterator[None]:
     """Take the lease, or raise an `InputError` that says who has it. Delete the claim file when the block ends."""
     requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
     deadline = time.monotonic() + (1.5 * LEASE_SECONDS if requeued else 0)
+    attempt = 0
     try:
-        for attempt in itertools.count(1):
-            holder = _try_claim(store, claim)
-            if holder is None:
-                break
+        while holder := _try_claim(store, claim):
+            attempt += 1
             if attempt >= MIN_ATTEMPTS and time.monotonic() >= deadline:
                 raise _in_use_error(store, holder)
             time.sleep(random.SystemRandom().uniform(0, min(0.1 * attempt, 1)))
@@ -96,9 +95,7 @@ def _try_claim(store: Store, claim: str) -> Holder | None:
     try:
         store.touch(claim, create=True)
         now = store.modified(claim) or time.time()  # ages are measured on the server's clock, which all drivers share
-        for other_claim in _claims(store):
-            if other_claim == claim:
-                continue
+        for other_claim in _claims(store) - {claim}:
             if holder := _live_holder(store, other_claim, now):
                 store.remove(claim)
                 return holder
@@ -110,14 +107,16 @@ def _try_claim(store: Store, claim: str) -> Holder | None:
     return None
 
 
-def _claims(store: Store) -> list[str]:
-    return [name for name in store.names() if _ANY_CLAIM.fullmatch(name)]
+def _claims(store: Store) -> set[str]:
+    return set(filter(_ANY_CLAIM.fullmatch, store.names()))
 
 
 def _live_holder(store: Store, claim: str, now: float) -> Holder | None:
     """Return the driver that made a claim, or None if its process has ended or its claim has expired.
 
-    A driver on this machine keeps its lease for as long as its process exists, even while it is suspended.
+    A driver on this machine keeps its lease for as long as its process exists, even while it is suspended. A claim is
+    from this machine if it has this host's name and either this process's scope or none. The scope tells apart
+    containers that share a host name but cannot see each other's processes.
     """
     renewed = store.modified(claim)
     if renewed is None:
@@ -126,8 +125,7 @@ def _live_holder(store: Store, claim: str, now: float) -> Holder | None:
     host = "another machine"
     if match := _CLAIM.fullmatch(claim):
         host = unquote(match["host"])
-        # On a local disk, version 0.1 writes "locked" as the scope, so only the host name identifies the machine.
-        if match["scope"] == _process_scope() or (match["scope"] == "locked" and host == socket.gethostname()):
+        if host == socket.gethostname() and match["scope"] in (None, _process_scope()):
             pid = int(match["pid"])
             with suppress(psutil.AccessDenied):
                 return Holder(host, pid) if _process_holds_claim(pid, age) else None
@@ -136,14 +134,12 @@ def _live_holder(store: Store, claim: str, now: float) -> Holder | None:
 
 def _process_holds_claim(pid: int, claim_age: float) -> bool:
     """Return whether a process on this machine still holds a claim that was last renewed `claim_age` seconds ago."""
-    try:
+    with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_ZOMBIE:
-            return False
         # A process that started after an expired claim's last renewal has only reused the dead driver's id.
-        return claim_age < LEASE_SECONDS or time.time() - process.create_time() > claim_age
-    except psutil.NoSuchProcess:
-        return False
+        id_was_reused = claim_age >= LEASE_SECONDS and time.time() - process.create_time() <= claim_age
+        return process.status() != psutil.STATUS_ZOMBIE and not id_was_reused
+    return False
 
 
 def _process_scope() -> str:

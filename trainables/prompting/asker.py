@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import asdict, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from nlichain.trainables.common.errors import InputError, RunError
@@ -15,23 +15,21 @@ from nlichain.trainables.prompting.replies import CHARACTERS_PER_TOKEN, Generato
 IndexedReplies = list[tuple[int, Reply]]  # each reply with the index of its request
 
 
+@dataclass
 class Asker:
     """Gets replies from the store or, if they are not stored yet, from a model, and adds up their cost.
 
-    Args:
+    Attributes:
         store: The store that holds the replies.
         max_cost: The limit on the total cost, or None for no limit.
         tick: A function that is called with the number of replies received and the number of requests.
-
-    Attributes:
         spent: The cost of every reply used so far, including those that were read from the store.
     """
 
-    def __init__(self, store: Store, max_cost: float | None, tick: Callable[[int, int], None]) -> None:
-        self.store = store
-        self.max_cost = max_cost
-        self.tick = tick
-        self.spent = 0.0
+    store: Store
+    max_cost: float | None
+    tick: Callable[[int, int], None]
+    spent: float = 0.0
 
     def ask(self, generator: Generator, price: Price | None, requests: Sequence[Request], watched: bool) -> list[Reply]:
         """Return a reply for each request, in order. Each new reply is stored as soon as it arrives.
@@ -77,8 +75,7 @@ class _Dispatcher:
         self._running: dict[Future[IndexedReplies], set[int]] = {}
         self._highest_cost: float | None = None
         for index, name in enumerate(self._names):
-            stored = asker.store.read_json(name)
-            if stored is not None:
+            if (stored := asker.store.read_json(name)) is not None:
                 self._record(index, _stored_reply(stored, f"{asker.store.url}/{name}"))
         # Sorting by length keeps the padding in a local model's batches small. The last batch is sent first.
         missing = sorted(set(range(len(requests))) - self._replies.keys(), key=self._prompt_length)
@@ -208,9 +205,10 @@ def _reply_names(generator: Generator, requests: Sequence[Request]) -> list[str]
 
 
 def _stored_reply(stored: Any, url: str) -> Reply:
+    """Convert a stored record to a `Reply`. The key `said` is optional, because only a refusal has that message."""
     try:
-        stored = {"said": None} | stored
-        return Reply(**{field.name: stored[field.name] for field in fields(Reply)})
+        required = {field.name: stored[field.name] for field in fields(Reply) if field.name != "said"}
+        return Reply(**required, said=stored.get("said"))
     except (KeyError, TypeError):
         raise InputError(f"{url}: this stored reply is damaged. Delete the file to send its request again.") from None
 

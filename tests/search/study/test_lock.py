@@ -125,7 +125,7 @@ def test_an_expired_claim_whose_process_id_was_reused_is_taken_over(tmp_path):
         assert_taken_over(directory)
 
 
-def test_a_driver_of_version_0_1_holds_a_local_folder_until_it_is_killed(tmp_path):
+def test_a_claim_without_a_scope_is_matched_to_its_process_by_the_host_name(tmp_path):
     directory = StudyDirectory(tmp_path)
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as driver:
         (tmp_path / f".claim1-locked-{driver.pid}-0123abcd-{socket.gethostname()}").touch()
@@ -133,6 +133,12 @@ def test_a_driver_of_version_0_1_holds_a_local_folder_until_it_is_killed(tmp_pat
     assert_taken_over(directory)
     (tmp_path / f".claim1-locked-{driver.pid}-0123abcd-file-server").touch()
     assert_refused(directory, "on file-server")
+
+
+def test_a_container_with_the_same_host_name_keeps_the_lease_although_its_process_is_not_visible(tmp_path):
+    with subprocess.Popen(["true"]) as ended:
+        (tmp_path / f".claim1-0123456789ab-{ended.pid}-0123abcd-{socket.gethostname()}").touch()
+    assert_refused(StudyDirectory(tmp_path), "on .*clears within")
 
 
 def test_a_claim_in_a_newer_format_is_respected(tmp_path):
