@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +15,7 @@ from nlichain.search.study.disks import is_shared
 from nlichain.search.study.lock import current_holder, locked
 from nlichain.search.study.outputs import REPORT, SELECTION, SUMMARY, stored_summary
 from nlichain.search.tracking.database import database_path
-from nlichain.search.tracking.process import ui_command, user_tracking_uri
+from nlichain.search.tracking.process import tracking_uri, user_tracking_uri
 from nlichain.search.tracking.runs import mirrored
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError, RunError, StoreError
@@ -65,10 +66,14 @@ def _send_records(directory: StudyDirectory, progress: Progress, still_running: 
 
 def serve(directory: StudyDirectory, port: int, ready: Callable[[str], None]) -> None:
     """Serve the MLflow UI until the user interrupts it. Call `ready` with the UI's address once it is listening."""
-    command, variables = ui_command(directory.local_folder, port)
-    directory.local_folder.mkdir(parents=True, exist_ok=True)
-    with database_path(directory.local_folder).with_name("mlflow-ui.log").open("w") as log:
-        server = subprocess.Popen(command, env=variables | dict(os.environ), stdout=log, stderr=log, process_group=0)
+    folder = directory.local_folder
+    # With one worker and no job runner, the server uses an eighth of the memory that it would by default.
+    command = [sys.executable, "-m", "mlflow", "ui", "--backend-store-uri", tracking_uri(folder), "--workers", "1"]
+    command += ["--host", "127.0.0.1", "--port", str(port), "--artifacts-destination", str(folder / "mlartifacts")]
+    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
+    folder.mkdir(parents=True, exist_ok=True)
+    with database_path(folder).with_name("mlflow-ui.log").open("w") as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log, process_group=0)
     try:
         while not _listening(port) and server.poll() is None:
             time.sleep(0.2)

@@ -128,26 +128,21 @@ class Tracker:
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
         os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")  # a retried create_run would make a second run
         self._study = study
-        self._artifacts = None
+        self._artifacts = None if user_tracking_uri() else artifacts_uri(folder)
         if not user_tracking_uri():
             prepare_database(folder, _create_schema)
-            self._artifacts = artifacts_uri(folder)
         uri = tracking_uri(folder)
         self.client = MlflowClient(uri)
-        on_databricks = uri.startswith("databricks")
-        if not on_databricks:
+        if not uri.startswith("databricks"):
             try:
                 self._open_experiment(name, search_all=True)
+                return
             except MlflowException as error:
-                on_databricks = "Databricks workspace" in str(error)  # the user gave the workspace's https:// address
-                if not on_databricks:
+                if "Databricks workspace" not in str(error):  # the user may give a workspace's https:// address
                     raise
-        if on_databricks:  # there an experiment's name is a path, and there are too many experiments to search
-            path = f"{_databricks_home(self.client)}/{name.replace('/', '-')}"
-            self._open_experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME") or path, search_all=False)
-        self.ids = {key: run.info.run_id for key, run in self._runs.items()}
-        self._states = {key: run.data.tags.get("nlichain.state") for key, run in self._runs.items()}
-        self._stages = {key: run.data.tags.get("nlichain.stage") for key, run in self._runs.items()}
+        # On Databricks, an experiment's name is a path, and there are too many experiments to search.
+        path = f"{_databricks_home(self.client)}/{name.replace('/', '-')}"
+        self._open_experiment(os.environ.get("MLFLOW_EXPERIMENT_NAME") or path, search_all=False)
 
     def _open_experiment(self, name: str, search_all: bool) -> None:
         """Find the study's runs and their experiment, or create the experiment.
@@ -165,7 +160,8 @@ class Tracker:
         runs = list(self._find_runs(active))
         if search_all and not runs:
             runs = list(self._find_runs([experiment.experiment_id for experiment in self.client.search_experiments()]))
-        self._runs = {run.data.tags["nlichain.key"]: run for run in runs}
+        self.ids = {run.data.tags["nlichain.key"]: run.info.run_id for run in runs}
+        self._tags = {run.data.tags["nlichain.key"]: run.data.tags for run in runs}
         if runs:
             self._experiment = runs[0].info.experiment_id
         elif active:
@@ -199,16 +195,16 @@ class Tracker:
 
         client = self.client
         state = digest(asdict(run))
-        if self._states.get(run.key) == state and self._has_files(run):
+        logged_tags = self._tags.get(run.key, {})
+        if logged_tags.get("nlichain.state") == state and self._has_files(run):
             return
-        stage = run.tags.get("nlichain.stage")
-        if self._stages.get(run.key) not in (None, stage):  # a different trial now has this trial id
-            client.delete_run(self.ids.pop(run.key))
-            self._runs.pop(run.key, None)
-        self._stages[run.key] = stage
+        if logged_tags.get("nlichain.stage") not in (None, run.tags.get("nlichain.stage")):
+            client.delete_run(self.ids.pop(run.key))  # a different trial now has this trial id
         logged_epochs: dict[str, int] = {}
+        logged_params: dict[str, str] = {}
         if run.key in self.ids:
             logged_epochs = {name: len(client.get_metric_history(self.ids[run.key], name)) for name in run.curves}
+            logged_params = client.get_run(self.ids[run.key]).data.params
         else:
             tags = {"nlichain.study": self._study, "nlichain.key": run.key, **run.tags}
             if run.key != STUDY_RUN:
@@ -221,7 +217,6 @@ class Tracker:
             logged = logged_epochs.get(name, 0)
             metrics += [Metric(name, value, now, epoch) for epoch, value in enumerate(values[logged:], logged + 1)]
         # MLflow refuses to change a parameter, and chains that differ in a parameter can share one stage.
-        logged_params = self._runs[run.key].data.params if run.key in self._runs else {}
         params = [Param(name, value) for name, value in run.params.items() if name not in logged_params]
         client.log_batch(run_id, metrics, params, [RunTag(name, value[:5000]) for name, value in run.tags.items()])
         for name, text in run.files.items():
@@ -231,7 +226,7 @@ class Tracker:
         else:
             client.set_terminated(run_id, run.status)
         client.set_tag(run_id, "nlichain.state", state)  # this comes last, so that an interrupted update is repeated
-        self._states[run.key] = state
+        self._tags[run.key] = run.tags | {"nlichain.state": state}
 
     def log_model(self, export: Path) -> str:
         """Log an exported model, with the code that runs it, under the study's run. Return the model's URI."""
@@ -254,16 +249,6 @@ class Tracker:
                 signature=ModelSignature(Schema([ColSpec("string", "premise"), ColSpec("string", "hypothesis")])),
                 pip_requirements=[f"{name}=={version(name).split('+')[0]}" for name in SERVING_NEEDS],
             ).model_uri
-
-
-def ui_command(folder: Path, port: int) -> tuple[list[str], dict[str, str]]:
-    """Return the command and the environment variables that serve a study's MLflow UI on loopback.
-
-    With one worker and no job runner, the server uses an eighth of the memory that it would by default.
-    """
-    command = [sys.executable, "-m", "mlflow", "ui", "--backend-store-uri", tracking_uri(folder), "--workers", "1"]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--artifacts-destination", str(folder / "mlartifacts")]
-    return command, {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 
 
 def _mirror(folder: Path, study: str, name: str) -> None:

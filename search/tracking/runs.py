@@ -32,22 +32,18 @@ def _training_run(item: TrainingRecord, metric: str) -> Run:
     }
     params = item.model_dump(include={"encoder", "strip_deid", "prefix_seed", "seed"}) | item.params | {"chain": chain}
     curve_fields = {"dev_accuracy": "accuracy", f"dev_{metric}": "score"}
-    if not isinstance(item, Trial):
+    if isinstance(item, Trial):
+        key = item.id
+        name = f"{item.id} {'zero-shot' if item.is_zero_shot else chain}"
+        kind = item.kind.replace("_", "-")
+        if kind == "trial":
+            tags["nlichain.trial"] = item.id
+        elif kind == "curve":
+            params["size"] = item.size
+    else:
         key = item.keys[0]
         name = f"stage {chain}"
         kind = "intermediate"
-    elif item.kind == "zero_shot":
-        key = item.id
-        name = f"{item.id} zero-shot"
-        kind = "zero-shot"
-    else:
-        key = item.id
-        name = f"{item.id} {chain}"
-        kind = item.kind
-        if item.kind == "curve":
-            params["size"] = item.size
-        else:
-            tags["nlichain.trial"] = item.id
     tags["nlichain.kind"] = kind
     if kind != "zero-shot":
         curve_fields |= {"train_loss": "loss", "train_seconds": "seconds"}
@@ -69,8 +65,7 @@ class Mirror:
         self._directory = directory
         self._manifest = manifest
         self._study = Run(STUDY_RUN, manifest.name, "RUNNING", {"nlichain.kind": "study"})
-        self._running: dict[str, Run] = {}
-        self._begun = False
+        self._sent: dict[str, Run] = {}  # the latest state of each run
         directory.local_folder.mkdir(parents=True, exist_ok=True)
         program = [sys.executable, "-P", "-m", "nlichain.search.tracking.process"]
         self._process = subprocess.Popen(
@@ -83,16 +78,13 @@ class Mirror:
 
     def begin(self) -> None:
         """Send all of the study's records. Nothing is written to MLflow before this, so call it once input is valid."""
-        self._begun = True
         self.send(self._study)
         for item in (*self._directory.prefixes(), *self._directory.trials(), *self._directory.trials("curve")):
             self.changed(item)
 
     def send(self, run: Run) -> None:
         """Send a run's complete state to the child process, without waiting for MLflow to store it."""
-        self._running.pop(run.key, None)
-        if run.status == "RUNNING":
-            self._running[run.key] = run
+        self._sent[run.key] = run
         self._write(json.dumps(asdict(run)))
 
     def _write(self, line: str) -> None:
@@ -143,13 +135,13 @@ class Mirror:
             The reason why MLflow is not up to date, or None if it is.
         """
         assert self._process.stdout is not None
-        for run in list(self._running.values()):
+        for run in [run for run in self._sent.values() if run.status == "RUNNING"]:
             self.send(replace(run, status=status))
         self._write("close")
         pipe = self._process.stdout.fileno()
         output = b""
         try:
-            if not self._begun:
+            if not self._sent:  # `begin` was never called
                 return None
             while select.select([pipe], [], [], PATIENCE_SECONDS)[0]:
                 chunk = os.read(pipe, 4096)

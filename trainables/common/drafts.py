@@ -66,15 +66,14 @@ def publish(draft: Path, final: Path, *, exclusive: bool = False) -> None:
     except FileExistsError:
         raise
     except OSError:  # file systems without hard links report that with different errors; a real fault recurs below
-        with _guarded(final):
-            if final.exists():
-                raise FileExistsError(final) from None
-            draft.replace(final)
+        _publish_under_guard(draft, final)
 
 
-@contextmanager
-def _guarded(final: Path) -> Iterator[None]:
-    """Let one writer at a time create `final`, on a file system that has neither hard links nor file locks."""
+def _publish_under_guard(draft: Path, final: Path) -> None:
+    """Rename a draft to `final` unless that exists, on a file system that has neither hard links nor file locks.
+
+    A guard file lets only one writer at a time check for `final` and rename.
+    """
     guard = final.with_name(f".{final.name}{SUFFIX}")
     waiting_since = time.monotonic()  # the guard's modification time may come from another machine's clock
     while True:
@@ -88,6 +87,8 @@ def _guarded(final: Path) -> Iterator[None]:
             waiting_since = time.monotonic()
         time.sleep(0.02)
     try:
-        yield
+        if final.exists():
+            raise FileExistsError(final)
+        draft.replace(final)
     finally:
         guard.unlink(missing_ok=True)

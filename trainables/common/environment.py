@@ -36,16 +36,14 @@ def keep_private() -> None:
 @contextmanager
 def variables(values: dict[str, str]) -> Iterator[None]:
     """Set environment variables while the block runs, and restore their earlier values afterwards."""
-    before = {name: os.environ.get(name) for name in values}
+    before = {name: os.environ[name] for name in values if name in os.environ}
     os.environ.update(values)
     try:
         yield
     finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+        os.environ.update(before)
+        for name in values.keys() - before.keys():
+            os.environ.pop(name, None)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import fsspec
 
@@ -67,7 +67,8 @@ class Store:
             self.fs = fsspec.filesystem("file")
         elif url.startswith("s3://") and url.removeprefix("s3://").strip("/"):
             self.url = url.rstrip("/")
-            self.fs = transfers.connect()
+            # With a higher max_concurrency, s3fs reads files above 50 MiB through code that never retries.
+            self.fs = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, max_concurrency=1)
         else:
             raise InputError(
                 f"{url}: nlichain cannot store files at this address. Give a folder or s3://BUCKET/PREFIX."
@@ -317,9 +318,8 @@ class Store:
             self.write(name, data)
             return {"bytes": len(data), "sha256": hashlib.sha256(data).hexdigest()}
         with self._reporting("write", name):
-            checksum = hashlib.sha256()
-            for chunk in _chunks_of(data):
-                checksum.update(chunk)
+            data.seek(0)
+            checksum = hashlib.file_digest(cast(io.BufferedReader, data), "sha256")
             size = data.tell()
             if self.local:
                 data.close()  # SMB cannot rename an open file
@@ -330,12 +330,11 @@ class Store:
 
     def _finish(self, entry: str, attempt: str, files: Mapping[str, bytes | IO[bytes]], cleanup: ExitStack) -> bool:
         """Store an attempt's files and then its marker. Return whether this attempt's marker was the first."""
-        listed: dict[str, dict[str, object]] = {}
-        marker = {"format": FORMAT, "attempt": attempt, "files": listed}
+        marker: dict[str, Any] = {"format": FORMAT, "attempt": attempt, "files": {}}
         try:
             with cleanup:
                 for name, data in files.items():
-                    listed[name] = self._publish(f"{entry}/{attempt}/{name}", data)
+                    marker["files"][name] = self._publish(f"{entry}/{attempt}/{name}", data)
             self.write(f"{entry}/{MARKER}", json.dumps(marker).encode(), exclusive=True)
         except (FileExistsError, StoreError) as error:
             # The marker may have been written although the server's reply was lost. The error may also come from
@@ -357,16 +356,13 @@ class Store:
 
     def _marker(self, entry: str) -> dict[str, Any] | None:
         """Return an entry's marker, or None if the marker is missing or malformed."""
-        data = self.read(f"{entry}/{MARKER}")
-        if data is None:
-            return None
-        try:
+        data = self.read(f"{entry}/{MARKER}") or b""
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
             marker = json.loads(data)
             check_format(marker, FORMAT, f"{self.url}/{entry}")
             files = {name: {key: file[key] for key in ("bytes", "sha256")} for name, file in marker["files"].items()}
             return {"format": marker["format"], "attempt": marker["attempt"], "files": files} if files else None
-        except (ValueError, KeyError, TypeError, AttributeError):
-            return None
+        return None
 
     def _entry_files(self, entry: str) -> Iterator[tuple[str, str, Iterator[bytes]]]:
         """Yield each file of an entry as its name in the entry, its name in the store, and its verified chunks."""
@@ -391,7 +387,7 @@ class Store:
     def _chunks(self, name: str) -> Iterator[bytes]:
         if self.local:
             with Path(self.root, name).open("rb") as file:
-                yield from _chunks_of(file)
+                yield from iter(partial(file.read, 2**20), b"")
         else:
             yield from transfers.download(self.fs, f"{self.root}/{name}")
 
@@ -403,11 +399,6 @@ def _with_parent(path: str) -> Path:
     except FileExistsError as error:  # callers would take that error to mean that another writer was first
         raise NotADirectoryError(f"{error.filename} is a file, not a folder") from None
     return Path(path)
-
-
-def _chunks_of(file: IO[bytes]) -> Iterator[bytes]:
-    file.seek(0)
-    return iter(partial(file.read, 2**20), b"")
 
 
 def _exhaust(chunks: Iterator[bytes]) -> None:

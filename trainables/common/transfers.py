@@ -3,16 +3,8 @@
 from collections.abc import Iterator
 from typing import IO, Any
 
-import fsspec
-
 PART_BYTES = 2**23
 PARTS_AT_ONCE = 8
-
-
-def connect() -> Any:
-    """Return a new fsspec file system for S3 that does not cache listings."""
-    # With a higher max_concurrency, s3fs reads files above 50 MiB through code that never retries.
-    return fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True, max_concurrency=1)
 
 
 def path_of(file: IO[bytes]) -> str:

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -102,12 +101,11 @@ def _message_of(error: Any) -> str:
     return ": ".join(filter(None, (place, message, _message_of(_field(error, "metadata", "raw")))))
 
 
-def _texts(content: Any) -> Iterator[str]:
-    """Yield the text parts of a message's content. Other parts, such as Mistral's `thinking` chunks, are skipped."""
-    for chunk in content if isinstance(content, list) else [content]:
-        text = _field(chunk, "text") if _field(chunk, "type") in ("text", "output_text") else chunk
-        if isinstance(text, str):
-            yield text
+def _texts(content: Any) -> list[str]:
+    """Return the text parts of a message's content. Other parts, such as Mistral's `thinking` chunks, are skipped."""
+    chunks = content if isinstance(content, list) else [content]
+    parts = [_field(chunk, "text") if _field(chunk, "type") in ("text", "output_text") else chunk for chunk in chunks]
+    return [part for part in parts if isinstance(part, str)]
 
 
 def _token_count(usage: Any, *path: str) -> int | None:
@@ -145,7 +143,7 @@ def read_completion(body: Any, max_tokens: int) -> Reply:
     content = _field(message, "content")
     completion_tokens = _token_count(usage, "completion_tokens")
     kinds = [str(_field(chunk, "type")) for chunk in content] if isinstance(content, list) else []
-    texts = list(_texts(content))
+    texts = _texts(content)
     text = "".join(texts)
     answer = without_thinking(text)
     has_thinking = (

@@ -48,6 +48,8 @@ class Endpoint:
         self.concurrency = concurrency
         self._url = url
         self._fields = dict(fields)
+        self.identity: object = [url, name, self._fields] if fields else [url, name]
+        self._where = f"{name} at {url}"
         address = Address.parse(url)
         self._key_variable = address.key_variable(key_variable)
         self._key = os.environ.get(self._key_variable or "", "").strip()
@@ -92,11 +94,6 @@ class Endpoint:
                 **self._key_headers,
             }
         )
-
-    @property
-    def identity(self) -> object:
-        """Return the URL, the model's name and any extra request fields, which are hashed into reply keys."""
-        return [self._url, self.name, self._fields] if self._fields else [self._url, self.name]
 
     def close(self) -> None:
         """Make requests that are waiting to be retried fail at once."""
@@ -179,10 +176,6 @@ class Endpoint:
                 refused |= named
                 return None
             return Reply("", error.fault or REFUSED, 0, 0, said=message)
-
-    @property
-    def _where(self) -> str:
-        return f"{self.name} at {self._url}"
 
     def _raise_if_permanent(self, error: ServerError, cause: str) -> None:
         """Raise an error for the user if a retry cannot help, as with a wrong key, no credit or an unknown model."""

@@ -64,8 +64,7 @@ class Local:
 
         A prompt that does not fit in the context window is not truncated. Its reply is empty and has a `fault`.
         """
-        if self._loaded is None:
-            self._loaded = self._load()
+        self._loaded = self._loaded or self._load()
         model, tokenizer = self._loaded
         config = model.config
         settings = requests[0]
@@ -74,7 +73,8 @@ class Local:
         prompts = [self._encode(tokenizer, request.prompt) for request in requests]
         room = window - (0 if config.is_encoder_decoder else settings.max_tokens)
         fitting = [index for index, ids in enumerate(prompts) if len(ids) <= room]
-        generated = self._generate_batch([prompts[index] for index in fitting], settings) if fitting else []
+        batch = [prompts[index] for index in fitting]
+        generated = self._generate_batch(model, tokenizer, batch, settings) if batch else []
         replies = dict(zip(fitting, generated, strict=True))
         fault = f"the prompt and its reply are longer than the model's window of {window} tokens"
         return [replies.get(index, Reply("", fault, 0, 0)) for index in range(len(requests))]
@@ -88,11 +88,9 @@ class Local:
         )
         return tokenizer(text, add_special_tokens=False)["input_ids"]
 
-    def _generate_batch(self, prompts: list[list[int]], request: Request) -> list[Reply]:
+    def _generate_batch(self, model: Any, tokenizer: Any, prompts: list[list[int]], request: Request) -> list[Reply]:
         import torch
 
-        assert self._loaded is not None
-        model, tokenizer = self._loaded
         start = time.perf_counter()
         inputs = tokenizer.pad({"input_ids": prompts}, return_tensors="pt").to(model.device)
         sampling = (

@@ -1,6 +1,6 @@
 """Early detection that a model will not produce usable replies, with advice on which setting to change."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.prompting.replies import CUT, FILTERED, SPENT, TOO_LONG, UNFINISHED, Reply, Request
@@ -19,7 +19,7 @@ class ReplyMonitor:
         self._model = model
         self._max_tokens = 0
         self._prompts: set[str] = set()
-        self._prompts_by_fault: dict[str, set[str]] = {SPENT: set(), UNFINISHED: set(), CUT: set()}
+        self._prompts_by_fault = defaultdict[str | None, set[str]](set)
         self._replies_by_fault = Counter[str | None]()
 
     def record(self, request: Request, reply: Reply) -> None:
@@ -27,12 +27,11 @@ class ReplyMonitor:
         self._max_tokens = request.max_tokens
         self._prompts.add(request.prompt)
         self._replies_by_fault[reply.fault] += 1
-        if reply.fault in self._prompts_by_fault:
-            self._prompts_by_fault[reply.fault].add(request.prompt)
+        self._prompts_by_fault[reply.fault].add(request.prompt)
 
     @property
     def _complete_replies(self) -> int:
-        return self._replies_by_fault.total() - sum(self._replies_by_fault[fault] for fault in self._prompts_by_fault)
+        return sum(count for fault, count in self._replies_by_fault.items() if fault not in (SPENT, UNFINISHED, CUT))
 
     @property
     def max_concurrency(self) -> int:

@@ -32,10 +32,12 @@ class _Entry(BaseModel):
     rationale: str = ""
     source: str = ""
 
-    def is_usable_for(self, pair: Pair) -> bool:
-        """Return False if the pair's label has changed or the model failed to write this rationale, and else True."""
-        model_failed = not self.rationale.strip() and self.source.endswith(UNREACHED)
-        return self.label in ("", pair.label) and not model_failed
+
+def _is_usable(entry: _Entry | None, pair: Pair) -> bool:
+    """Return False if there is no entry, the pair's label has changed or the model failed to write the rationale."""
+    if entry is None or entry.label not in ("", pair.label):
+        return False
+    return bool(entry.rationale.strip()) or not entry.source.endswith(UNREACHED)
 
 
 def _read_entries(store: Store) -> list[_Entry]:
@@ -79,11 +81,7 @@ def rationales_for(
     """
     entries = {(entry.premise, entry.hypothesis): entry for entry in _read_entries(store)}
     before = dict(entries)
-    needed = []
-    for pair in examples:
-        entry = entries.get((pair.premise, pair.hypothesis))
-        if entry is None or not entry.is_usable_for(pair):
-            needed.append(pair)
+    needed = [pair for pair in examples if not _is_usable(entries.get((pair.premise, pair.hypothesis)), pair)]
     missing = needed
     written: dict[Pair, str] = {}
     for attempt in range(ATTEMPTS):

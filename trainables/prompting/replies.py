@@ -71,10 +71,7 @@ class Generator(Protocol):
     name: str
     batch_size: int  # the most requests in one call of `generate`
     concurrency: int  # the most calls of `generate` at the same time
-
-    @property
-    def identity(self) -> object:
-        """Return everything about the model that affects a reply, as a JSON value. It is hashed into reply keys."""
+    identity: object  # everything about the model that affects a reply, as a JSON value; it is hashed into reply keys
 
     def generate(self, requests: Sequence[Request]) -> list[Reply]:
         """Return one reply for each request, in order."""
