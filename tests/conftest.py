@@ -76,11 +76,6 @@ def study(tmp_path, encoder):
 
 
 @pytest.fixture
-def seeded():
-    return str
-
-
-@pytest.fixture
 def here(monkeypatch, request):
     """Stages train in this process, and MLflow is left out. So are plots, unless the test is marked `plots`.
 

@@ -83,8 +83,8 @@ def summary_of(out):
 
 
 def unusual(warnings):
-    """Without those that a study as small as ours gets, always or by the luck of its seeds."""
-    usual = ("dev is too small", "test was scored before", "predicts one label", "does no better than")
+    """Return the warnings other than those that every small study of generated pairs gets."""
+    usual = ("dev is too small", "test was scored before")
     usual += ("share their hypothesis", "the hypothesis alone predicts")  # generated pairs have few hypotheses
     return [text for text in warnings if not any(part in text for part in usual)]
 

@@ -78,7 +78,8 @@ class CandidateSet:
         for predictions in (model.predictions[split] for model in candidates):
             positions = rows if predictions.rows is None else np.searchsorted(predictions.rows, rows)
             labels.append(predictions.labels[:, positions])
-        return Scored(self.truth[split].take(rows), np.concatenate(labels))
+        truth = self.truth[split]
+        return Scored(truth if len(rows) == len(truth.ids) else truth.take(rows), np.concatenate(labels))
 
 
 def read_predictions_folder(

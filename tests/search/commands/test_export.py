@@ -48,9 +48,9 @@ def test_an_export_alone_gives_the_studys_test_accuracy(study, cli, tmp_path):
     )
 
 
-def test_predict_takes_unlabelled_files_and_leaves_nothing_half_written(cli, tmp_path):
+def test_predict_takes_unlabelled_files_and_leaves_nothing_half_written(cli, tmp_path, tmp_path_factory):
     (pairs := tmp_path / "new.csv").write_text("pairID,sentence1,sentence2\n=1+1,No fever.,There is fever.\n-5,a,b\n")
-    export = shutil.copytree(FORMAT_1 / "export", tmp_path / "export")
+    export = shutil.copytree(FORMAT_1 / "export", tmp_path_factory.mktemp("old") / "export")
     assert cli("predict", export, pairs, "--out", tmp_path / "p.csv", "--format", "mediqa")[:2] == (0, "")
     assert [(list(row), row["pair_id"]) for row in rows_of(tmp_path / "p.csv")] == [
         (["pair_id", "label"], key) for key in ("'=1+1", "-5")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kit import LABELS, new_schedule, rewrite, rows_of, simulate, summary_of
+from kit import LABELS, new_schedule, rewrite, rows_of, simulate, summary_of, warnings_of
 from sklearn.metrics import f1_score
 
 from nlichain import InputError, run_curve, run_study
@@ -42,11 +42,20 @@ def test_each_pair_is_scored_by_the_model_that_did_not_see_it_and_test_by_their_
         own = [np.load(path) for key in trial.keys for path in (out / "stages" / key).glob("test-*/*/*.npy")]
         assert test == pytest.approx(np.mean(own, axis=0))
         assert row["dev_macro_f1"] == pytest.approx(f1_score(gold, dev.argmax(1), average="macro"))
-    assert "runs a little low" in (out / "report.html").read_text()
+    assert "usually scores slightly higher" in (out / "report.html").read_text()
     cli("select", out, "--members", "t000", "t001")
     assert cli("export", out, "--out", tmp_path / "model", "--no-log")[0] == 0
     printed = cli("predict", tmp_path / "model", tmp_path / "test.jsonl", "--out", tmp_path / "p.csv")[1]
     assert f"macro F1 {summary_of(out)['ensemble']['test_macro_f1']:.4f}" in printed
+
+
+def test_folds_learn_the_generated_task_from_random_weights(study, here, tmp_path):
+    search = {"trials": 1, "learning_rate": [0.005]}
+    file = study(target={"train": "first.jsonl", "folds": 3}, chains=[[]], search=search, training={"max_epochs": 4})
+    summary = run_study(file, tmp_path / "out")
+    assert summary["majority_baseline"]["dev_accuracy"] < 0.4
+    assert min(summary["ensemble"][f"{split}_accuracy"] for split in ("dev", "cv", "test")) > 0.65
+    assert warnings_of(summary) == []
 
 
 def test_a_fold_runs_every_epoch_and_keeps_the_last(study, here, tmp_path):

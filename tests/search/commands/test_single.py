@@ -50,7 +50,7 @@ def test_a_soup_has_the_users_labels_the_limit_and_the_cleaning(study, nli_encod
     found, scores = as_the_card_says(cli, tmp_path / "one", tmp_path / "test.jsonl", monkeypatch)
     assert set(found[0]) == set(OWN.values())
     own, ensemble = float(scores.split()[1].rstrip(",")), summary_of(out)["ensemble"]["test_accuracy"]
-    assert f"Its test accuracy is {own:.3f}, the ensemble's {ensemble:.3f}" in printed
+    assert f"Its test accuracy is {own:.3f}, the ensemble's is {ensemble:.3f}" in printed
     cli("export", out, "--out", tmp_path / "all", "--no-log")
     soup, *folds = (
         safetensors.numpy.load_file(folder / "model.safetensors")["bert.pooler.dense.weight"]
@@ -59,7 +59,7 @@ def test_a_soup_has_the_users_labels_the_limit_and_the_cleaning(study, nli_encod
     assert (soup, len(folds)) == (pytest.approx(np.mean(folds, axis=0), abs=1e-6), 2)
     assert json.loads((tmp_path / "one/config.json").read_text())["architectures"] == ["BertForSequenceClassification"]
     (tmp_path / "test.jsonl").unlink()
-    assert "is unmeasured" in cli("export", out, "--single", "--out", tmp_path / "two", "--no-log")[1]
+    assert "was not compared with the ensemble" in cli("export", out, "--single", "--out", tmp_path / "two", "--no-log")[1]
 
 
 def test_the_weights_hold_the_calibration(finished, cli, monkeypatch):

@@ -14,6 +14,7 @@ import nlichain
 from nlichain import InputError
 from nlichain.search.commands.demo import generated_pairs
 from nlichain.search.commands.steps.conclusions import study_findings
+from nlichain.search.config import presets
 from nlichain.search.config.loader import read_study
 from nlichain.search.report.sections.advice import run_command
 from nlichain.search.study.directory import StudyDirectory
@@ -49,6 +50,19 @@ def test_a_frame_trains_the_stages_of_its_csv_and_its_text_is_never_stored(frame
     assert cli("export", tmp_path / "out", "--out", tmp_path / "model", "--no-log", "--single")[0] == 0
     stored = b"".join(filter(None, [*files_in(tmp_path / "out").values(), *files_in(tmp_path / "model").values()]))
     assert not any(text.encode() in stored for text in (*frame.premise, *frame.hypothesis))
+
+
+@pytest.mark.parametrize("folds", [0, 3])
+def test_fit_improves_on_the_zero_shot_model(named, here, tmp_path, monkeypatch, folds):
+    """The labels of the checkpoint's task are rotated, so only fine-tuning can get them right."""
+    rotated = {"entailment": "neutral", "neutral": "contradiction", "contradiction": "entailment"}
+    pairs = [pair | {"label": rotated[pair["label"]]} for pair in generated_pairs(400, 0, noise=0)]
+    preset = presets.preset
+    fast_rate = {"search": {"learning_rate": [0.005], "batch_size": [8], "prune": False}, "trials_each": 1}
+    monkeypatch.setattr(presets, "preset", lambda name: preset(name) | fast_rate)  # for a model this small
+    summary = nlichain.fit(pairs, tmp_path / "out", folds=folds)
+    assert summary["zero_shot"][0]["test_accuracy"] < 0.3
+    assert summary["ensemble"]["test_accuracy"] > 0.7
 
 
 def test_an_edited_plan_is_run_by_fit_and_explains_itself_to_the_command(frame, here, cli, tmp_path):
