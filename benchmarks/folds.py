@@ -25,7 +25,7 @@ from recipe import SMALL
 from sets import drawn, test_split, write_pairs
 
 from nlichain.ensembling.selection.operators import Ensemble
-from nlichain.ensembling.selection.selector import Options, select_from
+from nlichain.ensembling.selection.selector import CV, Options, select_from
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.data.reading.reader import read_pairs
@@ -222,7 +222,7 @@ def shuffled(seed: int, work: Path) -> list[object]:
     shared = sum(len({p.group for p in part.train.pairs} & {p.group for p in part.dev.pairs}) for part in folds)
     ensemble = summary["ensemble"]
     majority = summary["majority_baseline"]["dev_accuracy"]
-    scored = select_from(folder / "out/predictions", Options()).comparisons["cv"].second
+    scored = select_from(folder / "out/predictions", Options()).ensemble_by_split[CV]
     _, guessed, pairs = scored.counts.sum(0)
     chance = guessed @ pairs / pairs.sum() ** 2  # the accuracy of the same predictions in a random order
     figures = (majority, chance, ensemble["dev_accuracy"], ensemble["cv_accuracy"], *ensemble["cv_accuracy_interval"])

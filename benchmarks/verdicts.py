@@ -9,7 +9,10 @@ from harness import table
 from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.evaluation.seeds import MatchedRuns, mean_gain
-from nlichain.ensembling.evaluation.significance import METRICS, Comparison, Difference, compare
+from nlichain.ensembling.evaluation.significance import Comparison, Difference, compare
+from nlichain.trainables.common.metrics import METRIC_NAMES
+
+METRICS = list(METRIC_NAMES)
 
 
 def simulated(

@@ -7,7 +7,6 @@ A percentile bootstrap is not used. It is too narrow for few groups, it has zero
 macro F1 it doubles the small-sample bias. benchmarks/verdicts.py measures the coverage of these intervals.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -18,7 +17,6 @@ from nlichain.trainables.common.metrics import Metric, from_counts
 
 ALPHA = 0.05
 MIN_GROUPS = 6  # five groups have only 32 permutations, so their smallest two-sided p-value is 0.0625
-MIN_GROUPS_PER_LABEL = 3  # for an interval on macro F1
 CORRECT, PREDICTED, ACTUAL = range(3)  # the middle axis of `counts`
 
 
@@ -65,20 +63,6 @@ def leave_one_out_scores(metric: Metric, counts: np.ndarray) -> np.ndarray:
 def t_quantile(degrees_of_freedom: float, level: float = 1 - ALPHA / 2) -> float:
     """Return a quantile of Student's t distribution. The default is the one for a two-sided 95% interval."""
     return float(stdtrit(degrees_of_freedom, level))
-
-
-def why_no_interval(metric: Metric, counts: np.ndarray, labels: Sequence[str]) -> str | None:
-    """Return the reason why these pairs are too few for a confidence interval, or None if they are enough."""
-    if len(counts) < MIN_GROUPS:
-        groups = "one group" if len(counts) == 1 else f"{len(counts)} groups"
-        return f"the pairs are in {groups}, and at least {MIN_GROUPS} groups are needed"
-    if metric == "macro_f1":
-        groups_per_label = np.count_nonzero(counts[:, ACTUAL], axis=0)
-        rare = [label for label, count in zip(labels, groups_per_label, strict=True) if count < MIN_GROUPS_PER_LABEL]
-        if rare:
-            subject = f"the label '{rare[0]}' is" if len(rare) == 1 else f"{len(rare)} labels, such as '{rare[0]}', are"
-            return f"{subject} in fewer than {MIN_GROUPS_PER_LABEL} groups of pairs"
-    return None
 
 
 def score_interval(metric: Metric, counts: np.ndarray) -> tuple[float, float]:

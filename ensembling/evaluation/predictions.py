@@ -48,9 +48,8 @@ class Pool:
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the true labels and groups of the pairs with these row numbers, as a pool without probabilities."""
-        ids = [self.ids[row] for row in rows]
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
-        return replace(self, ids=ids, gold=self.gold[rows], groups=groups, probabilities={})
+        return replace(self, ids=[self.ids[row] for row in rows], gold=self.gold[rows], groups=groups, probabilities={})
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,11 @@ def read_pool(
             f"{truth.path}: the column `label` is missing. Use the columns id, label and optionally group."
         )
     paths = sorted(folder.glob("[!.]*.[cC][sS][vV]"), key=lambda path: path.stem)
+    expected = "`id`, then one probability column for each label"
     models = {
-        path: _read_model(path, truth) for path in paths if path.name != "labels.csv" and path.stem not in leave_out
+        path: _read_with_numpy(path, truth) or _aligned_probabilities(_read_id_table(path, expected), truth)
+        for path in paths
+        if path.name != "labels.csv" and path.stem not in leave_out
     }
     if labels is None and not models:
         raise InputError(f"{folder}: the folder holds no model's predictions. Add a <model>.csv beside labels.csv.")
@@ -164,10 +166,9 @@ def read_predicted(
             f"{path}: no column could be identified as the predictions. Name their column `predicted`, or keep only "
             "`id` and a probability column for each label."
         )
-    has_prediction = values.sum(1) > 0
-    if not has_prediction.all():
-        row = int(has_prediction.argmin())
-        raise InputError(f"{path}, line {table.lines[row]}: id {table.ids[row]} has no prediction. Add one.")
+    for line, pair_id, has_prediction in zip(table.lines, table.ids, values.sum(1) > 0, strict=True):
+        if not has_prediction:
+            raise InputError(f"{path}, line {line}: id {pair_id} has no prediction. Add one.")
     return table.ids, labels, values
 
 
@@ -202,11 +203,6 @@ def _read_id_table(path: Path, expected: str, id_names: Set[str] = frozenset({"i
             )
         first_lines[pair_id] = line
     return _IdTable(path, lines, ids, columns)
-
-
-def _read_model(path: Path, truth: _IdTable) -> _Probabilities:
-    expected = "`id`, then one probability column for each label"
-    return _read_with_numpy(path, truth) or _aligned_probabilities(_read_id_table(path, expected), truth)
 
 
 def _read_with_numpy(path: Path, truth: _IdTable) -> _Probabilities | None:
@@ -291,9 +287,7 @@ def _true_labels(truth: _IdTable, labels: Sequence[str], meanings: list[str]) ->
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     """Return the header and rows as the contents of a UTF-8 CSV file with Unix line endings."""
     stream = io.StringIO()
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows(rows)
+    csv.writer(stream, lineterminator="\n").writerows([header, *rows])
     return stream.getvalue().encode()
 
 

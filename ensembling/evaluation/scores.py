@@ -9,15 +9,16 @@ import numpy as np
 from nlichain.ensembling.evaluation.intervals import (
     ACTUAL,
     CORRECT,
+    MIN_GROUPS,
     PREDICTED,
     Estimate,
     score_from_counts,
     score_interval,
-    why_no_interval,
 )
 from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.trainables.common.metrics import Metric, confusion, majority_score
 
+MIN_GROUPS_PER_LABEL = 3  # for an interval on macro F1
 NONE = -1  # the prediction of a model that gave none of the pool's labels; it always counts as wrong
 
 
@@ -70,7 +71,15 @@ class Scored:
 
     def withheld(self, metric: Metric) -> str | None:
         """Return the reason why the score has no confidence interval, or None if it has one."""
-        return why_no_interval(metric, self.counts, self.pool.labels)
+        if len(self.counts) < MIN_GROUPS:
+            groups = "one group" if len(self.counts) == 1 else f"{len(self.counts)} groups"
+            return f"the pairs are in {groups}, and at least {MIN_GROUPS} groups are needed"
+        groups_per_label = np.count_nonzero(self.counts[:, ACTUAL], axis=0)
+        rare = [self.pool.labels[index] for index in np.flatnonzero(groups_per_label < MIN_GROUPS_PER_LABEL)]
+        if metric == "macro_f1" and rare:
+            subject = f"the label '{rare[0]}' is" if len(rare) == 1 else f"{len(rare)} labels, such as '{rare[0]}', are"
+            return f"{subject} in fewer than {MIN_GROUPS_PER_LABEL} groups of pairs"
+        return None
 
     def majority(self, metric: Metric) -> float:
         """Return the score of a baseline that always predicts the most frequent true label."""

@@ -73,14 +73,13 @@ def _labels_and_groups(path: Path, file: LabelFile) -> dict[str, tuple[str, str]
     if not file.ballots:
         raise InputError(f"{path}: the file has no rows. Add one row for each pair.")
     count = Count()
-    names = file.naming.names
     rows = {}
     for pair_id, ballots in file.ballots.items():
         label = count.decide(ballots)
         if label is None:
             why = "".join(f" ({reason})" for reason in count.undecided)
             raise InputError(f"{path}: id {pair_id} has no label{why}. Add one, or remove the pair from every file.")
-        rows[pair_id] = names[label], file.groups[pair_id]
+        rows[pair_id] = file.naming.names[label], file.groups[pair_id]
     return rows
 
 

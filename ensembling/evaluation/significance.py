@@ -20,11 +20,9 @@ from nlichain.ensembling.evaluation.intervals import (
     t_quantile,
 )
 from nlichain.ensembling.evaluation.predictions import Pool
-from nlichain.ensembling.evaluation.scores import NONE as NONE
-from nlichain.ensembling.evaluation.scores import Scored as Scored
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.trainables.common.metrics import Metric
 
-METRICS: tuple[Metric, ...] = ("accuracy", "macro_f1")
 MAX_EXACT_GROUPS = 13  # up to this many groups, the test tries every permutation
 N_PERMUTATIONS = 9999  # with more groups, it draws this many at random
 POWER = 0.8

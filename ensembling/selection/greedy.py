@@ -28,11 +28,7 @@ class GreedyPath:
 
 def winner(paths: Sequence[GreedyPath]) -> Ensemble:
     """Return the ensemble with the highest score. A tie goes to fewer members, and then to the earlier operator."""
-
-    def rank(path: GreedyPath) -> tuple[float, int, int]:
-        return -max(path.scores), len(path.best.members), OPERATORS.index(path.operator)
-
-    return min(paths, key=rank).best
+    return min(paths, key=lambda path: (-max(path.scores), len(path.best.members), OPERATORS.index(path.operator))).best
 
 
 class Greedy:

@@ -11,15 +11,15 @@ import numpy as np
 from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder
 from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.ensembling.evaluation.scores import Scored
-from nlichain.ensembling.evaluation.significance import METRICS, Comparison, Finding, compare, verdict
+from nlichain.ensembling.evaluation.significance import Comparison, Finding, compare, verdict
 from nlichain.ensembling.selection import cautions
 from nlichain.ensembling.selection.calibration import fit_temperature
 from nlichain.ensembling.selection.cross_validation import held_out_predictions
 from nlichain.ensembling.selection.greedy import Greedy, GreedyPath, winner
 from nlichain.ensembling.selection.operators import OPERATORS, Ensemble, Operator, log_probabilities
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.common.metrics import Metric
-from nlichain.trainables.common.split_names import DEV, TEST
+from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
+from nlichain.trainables.common.split_names import DEV, SCORED, TEST
 
 CV = "cv"  # stands in place of a split's name for the cross-validated selection on dev
 FRONTIER = (1, 2, 3, 5, 10)  # the limits on members for which the report shows score against cost
@@ -105,6 +105,16 @@ class Selection:
     warnings: tuple[str, ...]
 
     @property
+    def single_by_split(self) -> dict[str, Scored]:
+        """The best single model's predictions, with the same keys as `comparisons`."""
+        return {split: comparison.first for split, comparison in self.comparisons.items()}
+
+    @property
+    def ensemble_by_split(self) -> dict[str, Scored]:
+        """The ensemble's predictions, with the same keys as `comparisons`."""
+        return {split: comparison.second for split, comparison in self.comparisons.items()}
+
+    @property
     def basis(self) -> str | None:
         """The comparison that decides the verdict: `test`, otherwise `cv`, and None if there is neither."""
         return next((split for split in (TEST, CV) if split in self.comparisons), None)
@@ -128,11 +138,10 @@ class Selection:
 
     def summary(self) -> dict[str, Any]:
         """Return the keys of summary.json that describe the selection."""
-        single = {split: comparison.first for split, comparison in self.comparisons.items()}
-        ensemble = {split: comparison.second for split, comparison in self.comparisons.items()}
+        ensemble = self.ensemble_by_split
         return {
             "metric": self.options.metric,
-            "best_single": {"id": self.choice.single, **self._scores_summary(single)},
+            "best_single": {"id": self.choice.single, **self._scores_summary(self.single_by_split)},
             "ensemble": {
                 "operator": self.choice.ensemble.operator,
                 "members": self.choice.ensemble.members,
@@ -141,7 +150,7 @@ class Selection:
             },
             "majority_baseline": {
                 f"{split}_{metric}": ensemble[split].majority(metric) if split in ensemble else None
-                for metric, split in product(self.options.metrics, (DEV, TEST))
+                for metric, split in product(self.options.metrics, SCORED)
             },
             "per_class": {split: scored.per_class() for split, scored in ensemble.items()},
             "verdict": self._verdict_summary(),
@@ -174,6 +183,11 @@ class Selection:
         }
 
 
+def score_of(ensemble: Ensemble, pool: Pool, metric: Metric) -> float:
+    """Return an ensemble's score on a pool's pairs."""
+    return Scored(pool, ensemble.predict(pool.probabilities)).score(metric)
+
+
 def select(candidates: CandidateSet, options: Options) -> Selection:
     """Select an ensemble by its dev score, and then score it on test if that split is labelled."""
     selection = select_on(candidates.pool(DEV), options)
@@ -194,13 +208,12 @@ def select_on(dev: Pool, options: Options) -> Selection:
     _check(dev, options)
     operators = (options.operator,) if options.operator else OPERATORS
     greedy = Greedy(dev.probabilities, dev.gold, options.metric)
-
-    def dev_score(ensemble: Ensemble) -> float:
-        return Scored(dev, ensemble.predict(dev.probabilities)).score(options.metric)
-
     paths = greedy.paths(operators, options.max_members)
     if options.members:
-        ensemble = max((Ensemble(operator, options.members) for operator in operators), key=dev_score)
+        ensemble = max(
+            (Ensemble(operator, options.members) for operator in operators),
+            key=lambda fixed: score_of(fixed, dev, options.metric),
+        )
     else:
         ensemble = winner(paths)
     temperature = fit_temperature(ensemble.operator, ensemble.scores(dev.probabilities), dev.gold)
@@ -223,7 +236,7 @@ def select_on(dev: Pool, options: Options) -> Selection:
     for limit in limits:
         best = winner(greedy.paths(operators, limit))
         cv_score = Scored(dev, held_out[limit]).score(options.metric) if held_out else None
-        frontier.append(FrontierPoint(limit, best, dev_score(best), cv_score))
+        frontier.append(FrontierPoint(limit, best, score_of(best, dev, options.metric), cv_score))
     return Selection(options, choice, dev, None, comparisons, tuple(frontier), tuple(warnings))
 
 
@@ -244,9 +257,10 @@ def _check(dev: Pool, options: Options) -> None:
         raise InputError(
             f"No model is left to select from. {' '.join(dev.warnings)} Add a model whose probabilities are finite."
         )
-    if options.metric not in METRICS or options.operator not in (None, *OPERATORS):
+    if options.metric not in METRIC_NAMES or options.operator not in (None, *OPERATORS):
         raise InputError(
-            f"The metric must be one of {', '.join(METRICS)}, and the operator must be one of {', '.join(OPERATORS)}."
+            f"The metric must be one of {', '.join(METRIC_NAMES)}, "
+            f"and the operator must be one of {', '.join(OPERATORS)}."
         )
     if options.max_members is not None and options.max_members < 1:
         raise InputError("--max-members must be at least 1.")

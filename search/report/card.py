@@ -1,17 +1,15 @@
 """Writes the model card of an export, in Markdown."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nlichain.ensembling.candidates.candidate import Candidate
-from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.evaluation.significance import Comparison, points
 from nlichain.ensembling.selection.selector import CV, Selection
 from nlichain.ensembling.serving.export import EnsembleConfig, Member
 from nlichain.search.config.schema import chain_name
-from nlichain.search.report.models import describe_training, params_of
-from nlichain.search.report.params import ParamColumns
-from nlichain.search.report.table import WithInterval, format_cell, format_heading
+from nlichain.search.report.models import describe_training, param_cells, params_of
+from nlichain.search.report.table import Row, WithInterval, format_cell, format_heading
 from nlichain.search.study.records import Manifest
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 from nlichain.trainables.common.split_names import DEV, TEST
@@ -46,14 +44,14 @@ class Single:
 
     def sentences(self) -> list[str]:
         """Return sentences that compare this model with the ensemble, and say whether a new head was fitted."""
-        sentences = [self._against_ensemble()]
-        if self.differs:
-            n_changed, n_checked = self.differs
-            sentences.append(
-                "A new head was fitted to merge the checkpoint's labels, which changes "
-                f"{n_changed:,} of {n_checked:,} predictions."
-            )
-        return sentences
+        if self.differs is None:
+            return [self._against_ensemble()]
+        n_changed, n_checked = self.differs
+        return [
+            self._against_ensemble(),
+            "A new head was fitted to merge the checkpoint's labels, which changes "
+            f"{n_changed:,} of {n_checked:,} predictions.",
+        ]
 
     def _against_ensemble(self) -> str:
         if self.on_test is None:
@@ -129,8 +127,9 @@ def _code(text: str) -> str:
     return "`" + " ".join(text.replace("`", "'").replace("|", "/").split()) + "`"
 
 
-def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+def _markdown_table(rows: Sequence[Row]) -> str:
+    lines = [map(format_heading, rows[0]), ["---"] * len(rows[0]), *(map(format_cell, row.values()) for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _ensemble_usage(config: EnsembleConfig) -> list[str]:
@@ -167,48 +166,46 @@ def _checkpoint_usage(member: Member) -> list[str]:
 
 
 def _members_table(members: Sequence[Candidate], config: EnsembleConfig) -> str:
-    columns = ParamColumns(map(params_of, members))
-    header = ["Member", "Weight", "Encoder", "Chain or kind", *map(format_heading, columns.header)]
-    rows = [
-        [
-            model.id,
-            str(config.picks.count(model.id)),
-            _code(model.source),
-            _code(chain_name(model.fine_tuning.chain)) if model.fine_tuning else describe_training(model),
-            *map(format_cell, columns.cells(params_of(model))),
-            "stripped" if config.members[model.id].preprocessing.strip_deid else "kept",
-        ]
+    param_names = {name for model in members for name in params_of(model)}
+    rows: list[Row] = [
+        {
+            "Member": model.id,
+            "Weight": config.picks.count(model.id),
+            "Encoder": _code(model.source),
+            "Chain or kind": (
+                _code(chain_name(model.fine_tuning.chain)) if model.fine_tuning else describe_training(model)
+            ),
+            **param_cells(params_of(model), param_names),
+            "De-identification marks": "stripped" if config.members[model.id].preprocessing.strip_deid else "kept",
+        }
         for model in members
     ]
-    return _markdown_table([*header, "De-identification marks"], rows)
+    return _markdown_table(rows)
 
 
 def _scores_table(selection: Selection, folds: int | None, single: Single | None) -> str:
-    splits = (DEV, CV, TEST)
-    systems: dict[str, dict[str, Scored]] = {}
+    columns = {DEV: f"{'Out of fold' if folds else 'Dev'} (optimistically biased)", CV: "Cross-validated", TEST: "Test"}
+    systems = {"Ensemble": selection.ensemble_by_split, "Best single model": selection.single_by_split}
     if single:
-        systems["**This model**"] = {TEST: single.on_test.second} if single.on_test else {}
-    ensemble = {split: comparison.second for split, comparison in selection.comparisons.items()}
-    systems["Ensemble"] = ensemble
-    systems["Best single model"] = {split: comparison.first for split, comparison in selection.comparisons.items()}
-    rows = []
+        systems = {"**This model**": {TEST: single.on_test.second} if single.on_test else {}, **systems}
+    rows: list[Row] = []
     for metric in reversed(selection.options.metrics):
-        for name, scored in systems.items():
-            cells = (WithInterval.of(scored[split].estimate(metric)) if split in scored else None for split in splits)
-            rows.append([f"{name}, {METRIC_NAMES[metric]}", *map(format_cell, cells)])
-        majority = (ensemble[split].majority(metric) if split in ensemble else None for split in splits)
-        rows.append([f"Majority baseline, {METRIC_NAMES[metric]}", *map(format_cell, majority)])
-    dev_name = "Out of fold" if folds else "Dev"
-    header = ["With 95% intervals", f"{dev_name} (optimistically biased)", "Cross-validated", "Test"]
-    return _markdown_table(header, rows)
+        scores: dict[str, Row] = {
+            name: {split: WithInterval.of(scored.estimate(metric)) for split, scored in by_split.items()}
+            for name, by_split in systems.items()
+        }
+        scores["Majority baseline"] = {split: scored.majority(metric) for split, scored in systems["Ensemble"].items()}
+        for name, by_split in scores.items():
+            cells = {column: by_split.get(split) for split, column in columns.items()}
+            rows.append({"With 95% intervals": f"{name}, {METRIC_NAMES[metric]}", **cells})
+    return _markdown_table(rows)
 
 
 def _licences(manifest: Manifest, members: Sequence[Candidate]) -> str:
     """Return a list of the encoders and data sets from which the members are derived."""
     lines = []
-    sources = {model.source for model in members}
     for name, encoder in manifest.encoders.items():
-        if name in sources:
+        if any(model.source == name for model in members):
             revision = f" at {encoder.commit}" if encoder.commit else ""
             licence = f"its card states {encoder.licence}" if encoder.licence else "no licence is stated"
             lines.append(f"- The encoder {_code(encoder.name)}{revision}: {licence}.")

@@ -4,9 +4,8 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Sequence
-from itertools import groupby
 
-from nlichain.search.report.table import Cell, DisplayName, Table, format_cell, format_heading
+from nlichain.search.report.table import Cell, DisplayName, Table, format_cell, format_heading, spans
 
 PREAMBLE = "% Needs \\usepackage{booktabs}\n% Needs \\usepackage{graphicx}\n"  # the first line marks the file as ours
 CELL_WIDTH, HEADING_WIDTH = 24, 11  # characters on a line
@@ -33,11 +32,10 @@ def latex(table: Table) -> str:
         [_cell_lines(cell, (row, column) in table.bold) for column, cell in enumerate(row_cells)]
         for row, row_cells in enumerate(table.rows)
     ]
-    n_columns = len(table.header)
     n_rows = max(1, MAX_LINES // max((len(lines) for row in cells for lines in row), default=1))
     blocks = []
-    for start in range(1, max(2, n_columns), MAX_COLUMNS - 1):
-        columns = [0, *range(start, min(start + MAX_COLUMNS - 1, n_columns))]  # the first column names the rows
+    for start in range(1, max(2, len(table.header)), MAX_COLUMNS - 1):
+        columns = [0, *range(len(table.header))[start : start + MAX_COLUMNS - 1]]  # the first column names the rows
         blocks += [_tabular(table, columns, cells[row : row + n_rows]) for row in range(0, len(cells), n_rows)]
     caption = " ".join(f"{table.title}. {table.note}".translate(_ESCAPES).split())
     body = "\n\\par\\medskip\n".join(blocks)
@@ -69,8 +67,7 @@ def _group_header(names: Sequence[str]) -> list[str]:
     cells = [names[0].translate(_ESCAPES)]
     rules = ""
     last = 1
-    for name, group in groupby(names[1:]):
-        span = len(list(group))
+    for name, span in spans(names[1:]):
         cells.append(rf"\multicolumn{{{span}}}{{c}}{{{_stack(_wrap(name, span * HEADING_WIDTH), 'c', 'b')}}}")
         if name:
             rules += rf"\cmidrule(l){{{last + 1}-{last + span}}}"

@@ -1,25 +1,27 @@
 """Groups candidates, and describes them in the report's tables."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from typing import TypeVar
 
 from nlichain.ensembling.candidates.candidate import Candidate, FineTuning
 from nlichain.ensembling.candidates.kinds import KINDS
 from nlichain.search.config.schema import chain_name
-from nlichain.search.report.params import Params
+from nlichain.search.report.table import Cell, DisplayName, Number, Row
+from nlichain.trainables.hyperparameters import SEARCHABLE
 
+_CSV_HEADERS = {"batch_size": "batch", "max_epochs": "most epochs"}  # programs read these, so they never change
 Chain = tuple[str, ...]
+Params = Mapping[str, bool | int | float | str]
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     """Return the items grouped by key, with the keys in order of first appearance."""
-    groups = defaultdict(list)
+    groups: dict[Key, list[Item]] = {}
     for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def by_encoder_and_chain(models: Iterable[Candidate]) -> dict[tuple[str, Chain], list[Candidate]]:
@@ -36,6 +38,17 @@ def fine_tuning_of(model: Candidate) -> FineTuning:
 def params_of(model: Candidate) -> Params:
     """Return a candidate's searched hyperparameters, which are empty if it was not fine-tuned."""
     return model.fine_tuning.params if model.fine_tuning else {}
+
+
+def param_cells(params: Params, names: Collection[str]) -> Row:
+    """Return a cell for each hyperparameter in `names`, by column name. One that `params` lacks is None."""
+    cells: dict[str, Cell] = {}
+    for name, hyperparameter in SEARCHABLE.items():
+        if name in names:
+            column = DisplayName(_CSV_HEADERS.get(name, hyperparameter.title), name.replace("_", " ").capitalize())
+            value = params.get(name)
+            cells[column] = Number(value, hyperparameter.form) if isinstance(value, float) else value
+    return cells
 
 
 def strips_marks(model: Candidate) -> bool:

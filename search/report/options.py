@@ -51,14 +51,12 @@ class ReportOptions:
             if self.by or self.with_text:
                 raise InputError(_why_no_pairs(inputs))
             return
-        pairs = [pair for split in corpus.scored.values() for pair in split.pairs]
         for index, column in enumerate(self.by):
-            if not any(pair.extra[index] for pair in pairs):
+            if not any(pair.extra[index] for split in corpus.scored.values() for pair in split.pairs):
                 raise InputError(
                     f"--by {column}: {corpus.dev.source} has no such column, or the column is empty. Check the name."
                 )
-        labelled = (split for split in corpus.scored.values() if split.labelled)
-        self.check_categories(pair.id for split in labelled for pair in split.pairs)
+        self.check_categories(pair.id for split in corpus.scored.values() if split.labelled for pair in split.pairs)
 
     def check_categories(self, ids: Iterable[str]) -> None:
         """Raise `InputError` if a categories file was given, and it has none of these pair ids."""

@@ -1,9 +1,8 @@
 """Assembles the report's sections, and renders the page, the table files and the figure files."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from importlib.resources import files
-from itertools import groupby
+from itertools import chain
 
 from jinja2 import Environment, StrictUndefined
 
@@ -14,55 +13,40 @@ from nlichain.search.report.findings import Findings
 from nlichain.search.report.latex import latex
 from nlichain.search.report.models import describe_training
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.report.plots import Plot
-from nlichain.search.report.sections import history, paper, results
-from nlichain.search.report.sections.advice import Advice, advice
-from nlichain.search.report.sections.baseline import baseline_table
-from nlichain.search.report.sections.data import data_tables
-from nlichain.search.report.sections.errors import error_tables
-from nlichain.search.report.sections.prompting import comparison_parts
-from nlichain.search.report.sections.suspects import suspect_labels, suspect_parts
-from nlichain.search.report.sections.transfer import transfer_parts
-from nlichain.search.report.table import Table, format_cell, format_heading
+from nlichain.search.report.sections import advice, data, errors, history, paper, prompting, results, suspects, transfer
+from nlichain.search.report.table import Table, format_cell, format_heading, spans
 from nlichain.search.study.outputs import SUSPECTS
 from nlichain.search.tuning.seen import LOUD
 
 SHOWS_DATA = "<!-- This report shows values from the data. -->"
-Part = Table | Plot | Advice | str
-
-
-@dataclass(frozen=True)
-class Section:
-    """A section of the page. A part that is a string is a paragraph."""
-
-    title: str
-    parts: Sequence[Part]
+Part = Table | plots.Plot | advice.Advice | str  # a string is a paragraph
 
 
 def render(findings: Findings, options: ReportOptions) -> dict[str, bytes]:
     """Return the report's files by name: report.html, tables/NAME.csv and .tex, and figures/NAME.pdf and .svg."""
-    suspects = suspect_labels(findings, findings.selection, options.with_text) if findings.selection else None
-    sections = _sections(findings, options, suspects)
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.globals |= {"format_cell": format_cell, "format_heading": format_heading, "spans": _spans}
-    template = environment.from_string(files("nlichain.search.report").joinpath("report.html.j2").read_text("utf-8"))
+    sections = _sections(findings, options)
     warnings = _warnings(findings)
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(files("nlichain.search.report").joinpath("report.html.j2").read_text("utf-8"))
     page = template.render(
         findings=findings,
         title=_title(findings),
         sections=sections,
         severe_warnings=[warning for warning in warnings if warning.startswith(LOUD)],
         warnings=[warning for warning in warnings if not warning.startswith(LOUD)],
+        format_cell=format_cell,
+        format_heading=format_heading,
+        spans=spans,
     )
     texts = {"report.html": page if options == ReportOptions() else f"{page}\n{SHOWS_DATA}\n"}
-    if suspects:
-        texts[SUSPECTS] = suspects.csv()
+    if findings.selection:
+        texts[SUSPECTS] = suspects.suspect_labels(findings, findings.selection, options.with_text).csv()
     figures: dict[str, bytes] = {}
-    for part in (part for section in sections for part in section.parts):
-        if isinstance(part, Table) and part.exported:
+    for part in chain(*sections.values()):
+        if isinstance(part, Table) and part.name:
             texts |= {f"tables/{part.name}.csv": part.csv(), f"tables/{part.name}.tex": latex(part)}
-        elif isinstance(part, Plot):
-            figures |= {f"figures/{part.name}.{suffix}": data for suffix, data in part.files.items()}
+        elif isinstance(part, plots.Plot):
+            figures |= {f"figures/{part.name}.{suffix}": content for suffix, content in part.files.items()}
     return {name: text.encode() for name, text in texts.items()} | figures
 
 
@@ -77,47 +61,45 @@ def _title(findings: Findings) -> str:
     return f"One model: {model.id}" if model.fine_tuning else f"One model: {model.id} ({describe_training(model)})"
 
 
-def _sections(findings: Findings, options: ReportOptions, suspects: Table | None) -> list[Section]:
-    """Return the page's sections in order, without empty tables or empty sections."""
-    sections = []
-    selection = findings.selection
-    if selection and suspects:
-        overview: list[Part] = [
-            baseline_table(findings, selection),
-            results.headline(findings, selection),
-            _explain_scores(findings, selection),
-            results.members(findings, selection),
-        ]
-        sections += [
-            Section("", overview),
-            Section("Did transfer help?", transfer_parts(findings)),
-            Section("What to try next", advice(findings, selection)),
-            Section("Selection", [plots.greedy_paths(findings, selection)]),
-        ]
-        if findings.fine_tuned:
-            search: list[Part] = [
-                plots.encoder_by_chain(findings),
-                results.encoder_by_chain(findings),
-                *paper.grids(findings),
-                *plots.hyperparameters(findings),
-                paper.marks(findings),
-                paper.equal_weight(findings, selection),
-            ]
-            sections.append(Section("Search", search))
-        sections += [
-            Section("Cost", [plots.cost(findings, selection), results.frontier(findings, selection)]),
-            Section("Errors", [results.per_class(selection), *error_tables(findings, selection, options)]),
-            Section("Labels to review", suspect_parts(findings, suspects)),
-        ]
-    sections.append(Section("Prompt or fine-tune?", comparison_parts(findings)))
-    if findings.check:
-        sections.append(Section("Data check", data_tables(findings.check)))
-    sections.append(Section("Everything that was trained", history.history_tables(findings)))
-    filled = [
-        Section(section.title, [part for part in section.parts if not isinstance(part, Table) or part.rows])
-        for section in sections
+def _sections(findings: Findings, options: ReportOptions) -> dict[str, list[Part]]:
+    """Return the parts of each section of the page, by its title and in order, without empty tables or sections."""
+    sections: dict[str, Sequence[Part]] = {}
+    if selection := findings.selection:
+        sections = {
+            "": [
+                results.baselines(findings, selection),
+                results.headline(findings, selection),
+                _explain_scores(findings, selection),
+                results.members(findings, selection),
+            ],
+            "Did transfer help?": transfer.transfer_parts(findings),
+            "What to try next": advice.advice(findings, selection),
+            "Selection": [plots.greedy_paths(findings, selection)],
+            "Search": _search_parts(findings, selection) if findings.fine_tuned else [],
+            "Cost": [plots.cost(findings, selection), results.frontier(findings, selection)],
+            "Errors": [results.per_class(selection), *errors.error_tables(findings, selection, options)],
+            "Labels to review": suspects.suspect_parts(findings, selection, options.with_text),
+        }
+    sections |= {
+        "Prompt or fine-tune?": prompting.comparison_parts(findings),
+        "Data check": data.data_tables(findings.check) if findings.check else [],
+        "Everything that was trained": history.history_tables(findings),
+    }
+    filled = {
+        title: [part for part in parts if not isinstance(part, Table) or part.rows] for title, parts in sections.items()
+    }
+    return {title: parts for title, parts in filled.items() if parts}
+
+
+def _search_parts(findings: Findings, selection: Selection) -> list[Part]:
+    return [
+        plots.encoder_by_chain(findings),
+        results.encoder_by_chain(findings),
+        *paper.grids(findings),
+        *plots.hyperparameters(findings),
+        paper.marks(findings),
+        paper.equal_weight(findings, selection),
     ]
-    return [section for section in filled if section.parts]
 
 
 def _explain_scores(findings: Findings, selection: Selection) -> str:
@@ -162,8 +144,3 @@ def _warnings(findings: Findings) -> list[str]:
     if n_unfinished := statuses.count("running"):
         warnings.append(f"{n_unfinished} trials are unfinished. Run the study again to finish them.")
     return warnings + (findings.check.warnings(leaks=False) if findings.check else [])
-
-
-def _spans(group_header: Sequence[str]) -> list[tuple[str, int]]:
-    """Return each run of equal headings as (heading, number of columns)."""
-    return [(name, len(list(run))) for name, run in groupby(group_header)]

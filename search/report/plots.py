@@ -13,7 +13,6 @@ from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.models import by_encoder_and_chain, grouped
 from nlichain.search.study.outputs import FIGURE_CREATOR
-from nlichain.search.study.records import Trial
 from nlichain.trainables.common.metrics import METRIC_NAMES
 from nlichain.trainables.hyperparameters import SEARCHABLE
 
@@ -89,10 +88,7 @@ def marker(index: int) -> str:
 
 def log_axis(axes: Any, values: list[float]) -> None:
     """Make the x axis logarithmic, with a range that holds these values and at least two ticks at round numbers."""
-    from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
-
-    def tick(value: float, _: int) -> str:
-        return f"{value:g}" if value >= 1 else f"{value:.0e}"
+    from matplotlib.ticker import LogLocator, NullFormatter
 
     low, high = min(values), max(values)
     margin = max((high / low) ** 0.05, (4.5 * low / high) ** 0.5)
@@ -103,7 +99,7 @@ def log_axis(axes: Any, values: list[float]) -> None:
     elif high < 300 * low:
         steps = (1, 2, 5)
     axes.xaxis.set_major_locator(LogLocator(subs=steps))
-    axes.xaxis.set_major_formatter(FuncFormatter(tick))
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}" if value >= 1 else f"{value:.0e}")
     axes.xaxis.set_minor_formatter(NullFormatter())
 
 
@@ -135,8 +131,7 @@ def cost(findings: Findings, selection: Selection) -> Plot:
         if points[0].cv is not None:
             axes.plot(costs, [point.cv for point in points], "s-", color=colour(0), label="cross-validated")
         for x, point in zip(costs, points, strict=True):
-            label = str(len(point.ensemble.members))
-            axes.annotate(label, (x, point.dev), (0, 6), textcoords="offset points", ha="center")
+            axes.annotate(len(point.ensemble.members), (x, point.dev), (0, 6), textcoords="offset points", ha="center")
         axes.margins(y=0.2)
         unit = "seconds for 1,000 pairs, on one worker of this study" if findings.has_timings else "models to run"
         axes.set(xlabel=unit, ylabel=METRIC_NAMES[selection.options.metric], xlim=(0, None))
@@ -170,35 +165,31 @@ def encoder_by_chain(findings: Findings) -> Plot:
     return plot
 
 
-def hyperparameters(findings: Findings) -> list[Plot]:
+def hyperparameters(findings: Findings) -> Iterator[Plot]:
     """Plot the dev score of finished and pruned trials against each hyperparameter that can be searched as a range."""
-    scored = [trial for trial in findings.trials if trial.status in ("finished", "pruned")]
-    plots = []
-    for name, hyperparameter in SEARCHABLE.items():
-        trials = [trial for trial in scored if name in trial.params]
-        if hyperparameter.scale and trials:
-            plots.append(_hyperparameter(findings, name, trials))
-    return plots
-
-
-def _hyperparameter(findings: Findings, name: str, trials: list[Trial]) -> Plot:
-    encoders = list(dict.fromkeys(trial.encoder for trial in trials))
-    title = SEARCHABLE[name].title
     scored_on = "on the folds that they finished" if findings.folds else "at their best epoch before they were pruned"
     note = f"Hollow marks are pruned trials, scored {scored_on}."
-    plot = Plot(name.replace("_", "-"), f"{title.capitalize()} against {findings.metric_name}", note)
-    with drawing(plot) as axes:
-        for index, (chain, of_chain) in enumerate(sorted(grouped(trials, lambda trial: trial.chain).items())):
-            axes.plot([], [], "o", color=colour(index), label=chain_name(chain).lstrip("_")[:40])
-            for (encoder, status), series in grouped(of_chain, lambda trial: (trial.encoder, trial.status)).items():
-                values = [trial.params[name] for trial in series]
-                scores = [trial.outcome.best.score for trial in series]
-                fill = colour(index) if status == "finished" else "none"
-                axes.plot(values, scores, marker(encoders.index(encoder)), color=colour(index), mfc=fill)
-        if len(encoders) > 1:
-            for index, encoder in enumerate(encoders):
-                axes.plot([], [], marker(index), color="#777", label=legend_name(encoder))
-        if SEARCHABLE[name].scale == "log":
-            log_axis(axes, [float(trial.params[name]) for trial in trials])
-        axes.set(xlabel=title, ylabel=findings.dev_score_name)
-    return plot
+    for name, hyperparameter in SEARCHABLE.items():
+        trials = [trial for trial in findings.trials if trial.status in ("finished", "pruned") and name in trial.params]
+        if not (hyperparameter.scale and trials):
+            continue
+        encoders = list(dict.fromkeys(trial.encoder for trial in trials))
+        plot = Plot(name.replace("_", "-"), f"{hyperparameter.title.capitalize()} against {findings.metric_name}", note)
+        with drawing(plot) as axes:
+            for index, (chain, of_chain) in enumerate(sorted(grouped(trials, lambda trial: trial.chain).items())):
+                axes.plot([], [], "o", color=colour(index), label=chain_name(chain).lstrip("_")[:40])
+                for (encoder, status), series in grouped(of_chain, lambda trial: (trial.encoder, trial.status)).items():
+                    axes.plot(
+                        [trial.params[name] for trial in series],
+                        [trial.outcome.best.score for trial in series],
+                        marker(encoders.index(encoder)),
+                        color=colour(index),
+                        mfc=colour(index) if status == "finished" else "none",
+                    )
+            if len(encoders) > 1:
+                for index, encoder in enumerate(encoders):
+                    axes.plot([], [], marker(index), color="#777", label=legend_name(encoder))
+            if hyperparameter.scale == "log":
+                log_axis(axes, [float(trial.params[name]) for trial in trials])
+            axes.set(xlabel=hyperparameter.title, ylabel=findings.dev_score_name)
+        yield plot

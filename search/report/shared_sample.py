@@ -12,6 +12,7 @@ from nlichain.ensembling.candidates.candidate import Candidate, Usage
 from nlichain.ensembling.candidates.candidate_set import CandidateSet
 from nlichain.ensembling.candidates.kinds import CURVE, PROMPTED
 from nlichain.ensembling.evaluation.scores import Scored
+from nlichain.search.config.schema import chain_name
 from nlichain.search.report.models import fine_tuning_of, grouped
 from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.common.split_names import DEV
@@ -25,6 +26,11 @@ class Point:
     chain: tuple[str, ...]
     size: int
     seeds: list[Candidate]
+
+    @property
+    def curve(self) -> str:
+        """The name of the curve that it belongs to."""
+        return f"{self.encoder}, {chain_name(self.chain)}"
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,11 @@ class SharedSample:
             lambda model: (model.source, fine_tuning_of(model).chain, fine_tuning_of(model).size or 0),
         )
         return [Point(*key, seeds[key]) for key in sorted(seeds)]
+
+    @cached_property
+    def curves(self) -> dict[str, list[Point]]:
+        """The points of each learning curve, by the curve's name."""
+        return grouped(self.points, lambda point: point.curve)
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -97,16 +108,20 @@ class SharedSample:
 
     def prompt_rows(self) -> list[dict[str, Any]]:
         """Return the rows of `prompting` in summary.json."""
-        rows = []
-        for model in self.prompted:
-            usage = self.usage(model)
-            dev_accuracy = mean(self.scores([model], "accuracy", DEV)) if DEV in model.predictions else None
-            rows.append(
-                {"id": model.id, "model": model.source, **model.settings, **self._score_keys([model]), **vars(usage)}
-                | {"unparsed": sum(usage.unparsed.values()), "unparsed_reasons": usage.unparsed}
-                | {"dev_accuracy": dev_accuracy, "best": model in self.best_prompted}
-            )
-        return rows
+        return [
+            {
+                "id": model.id,
+                "model": model.source,
+                **model.settings,
+                **self._score_keys([model]),
+                **vars(self.usage(model)),
+                "unparsed": sum(self.usage(model).unparsed.values()),
+                "unparsed_reasons": self.usage(model).unparsed,
+                "dev_accuracy": mean(self.scores([model], "accuracy", DEV)) if DEV in model.predictions else None,
+                "best": model in self.best_prompted,
+            }
+            for model in self.prompted
+        ]
 
     def curve_rows(self) -> list[dict[str, Any]]:
         """Return the rows of `curve` in summary.json."""

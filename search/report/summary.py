@@ -3,7 +3,7 @@
 from typing import Any
 
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.sections.baseline import zero_shot_rows
+from nlichain.search.report.sections.results import zero_shot_rows
 from nlichain.search.report.sections.transfer import transfer_rows
 from nlichain.search.study.records import Trial
 
@@ -32,7 +32,7 @@ def _trial_row(trial: Trial, metric: str) -> dict[str, Any]:
     """Return one entry of `trials`. A failed trial has no scores."""
     outcome = trial.outcome
     best = outcome.best if outcome.epochs and trial.status != "failed" else None
-    row: dict[str, Any] = {
+    return {
         "id": trial.id,
         "encoder": trial.encoder,
         "chain": list(trial.chain),
@@ -46,7 +46,7 @@ def _trial_row(trial: Trial, metric: str) -> dict[str, Any]:
         "strip_deid": trial.strip_deid,
         "prefix_seed": trial.prefix_seed,
         "reason": trial.reason,
+        **({"cut_to": trial.cut_to} if trial.cut_to else {}),
+        "precision": outcome.precision or None,
+        "step": outcome.step or None,
     }
-    if trial.cut_to:
-        row["cut_to"] = trial.cut_to
-    return row | {"precision": outcome.precision or None, "step": outcome.step or None}

@@ -1,8 +1,9 @@
 """Defines the report's tables, and formats them as CSV and as terminal text. latex.py formats them for a paper."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any, Literal, Self
 
 from nlichain.ensembling.evaluation.intervals import Estimate
 from nlichain.ensembling.evaluation.predictions import as_text, csv_bytes
@@ -43,8 +44,7 @@ class DisplayName(str):
 
 
 Cell = str | int | float | Number | None  # a float is a score, and None is a missing value
-Rows = Sequence[Sequence[Cell]]
-Position = tuple[int, int]  # row, column
+Row = Mapping[str, Cell]  # cells by column name
 
 
 @dataclass(frozen=True)
@@ -52,26 +52,57 @@ class Table:
     """A table of the report.
 
     Attributes:
-        name: The name of its CSV and LaTeX files, without the suffix.
+        name: The name of its CSV and LaTeX files, without the suffix. A table without a name is only shown on the page.
         title: Its title on the page, and its caption in LaTeX.
         header: The columns' names.
         rows: Its cells. A row with only one cell is a subheading for the rows below it.
         note: The explanation that is printed below it.
-        bold: The cells to show in bold.
+        bold: The (row, column) positions of the cells to show in bold.
         group_header: A heading above each column's name. Adjacent equal headings are merged into one.
         csv_table: The table to write as CSV instead, if this one is laid out for readers only.
-        exported: Whether it is written to files, as well as shown on the page.
     """
 
     name: str
     title: str
     header: Sequence[str]
-    rows: Rows
+    rows: Sequence[Sequence[Cell]]
     note: str = ""
-    bold: frozenset[Position] = frozenset()
+    bold: Collection[tuple[int, int]] = ()
     group_header: Sequence[str] = ()
     csv_table: "Table | None" = None
-    exported: bool = True
+
+    @classmethod
+    def of(cls, name: str, title: str, rows: Sequence[Row], note: str = "") -> Self:
+        """Return a table of these rows, which must all have the same column names in the same order."""
+        return cls(name, title, list(rows[0]) if rows else [], [list(row.values()) for row in rows], note)
+
+    def with_best_in_bold(
+        self,
+        *columns: str,
+        per: Literal["column", "row", "table"] = "column",
+        rows: Iterable[int] | None = None,
+        pick: Callable[..., Any] = max,
+    ) -> Self:
+        """Return the table with its best numbers in bold, compared to three decimals. If all tie, none is in bold.
+
+        Args:
+            columns: The names of the columns to compare. The default is all of them.
+            per: Whether to find the best number in each column, in each row, or in the whole table.
+            rows: The indices of the rows to compare. The default is all of them.
+            pick: `max` if higher is better, and `min` if lower is better.
+        """
+        groups: dict[Hashable, dict[tuple[int, int], float]] = {}
+        for row in range(len(self.rows)) if rows is None else rows:
+            for column, value in enumerate(map(_value, self.rows[row])):
+                if isinstance(value, int | float) and self.header[column] in (columns or self.header):
+                    group = {"column": column, "row": row, "table": None}[per]
+                    groups.setdefault(group, {})[row, column] = round(value, 3)
+        bold = []
+        for values in groups.values():
+            if len(set(values.values())) > 1:
+                best = pick(values.values())
+                bold += [position for position, value in values.items() if value == best]
+        return replace(self, bold=bold)
 
     def column(self, index: int) -> list[Cell]:
         """Return the cells of one column, skipping subheadings."""
@@ -128,24 +159,9 @@ def format_heading(name: str) -> str:
     return name[:1].upper() + name[1:] if name[:1].isascii() else name
 
 
-def best_overall(rows: Rows, positions: Iterable[Position], pick: Callable[..., Any] = max) -> frozenset[Position]:
-    """Return which of these cells have the best value, compared to three decimals. If all are equal, return none."""
-    values = {(row, column): _value(rows[row][column]) for row, column in positions if column < len(rows[row])}
-    rounded = {position: round(value, 3) for position, value in values.items() if isinstance(value, int | float)}
-    if len(set(rounded.values())) < 2:
-        return frozenset()
-    best = pick(rounded.values())
-    return frozenset(position for position, value in rounded.items() if value == best)
-
-
-def best_per_column(rows: Rows, *columns: int) -> frozenset[Position]:
-    """Return the positions of the highest value in each of these columns."""
-    return frozenset().union(*(best_overall(rows, ((row, column) for row in range(len(rows)))) for column in columns))
-
-
-def best_per_row(rows: Rows, *columns: int) -> frozenset[Position]:
-    """Return the positions of each row's highest value among these columns."""
-    return frozenset().union(*(best_overall(rows, ((row, column) for column in columns)) for row in range(len(rows))))
+def spans(group_header: Sequence[str]) -> list[tuple[str, int]]:
+    """Return each run of equal headings as (heading, number of columns)."""
+    return [(name, len(list(run))) for name, run in groupby(group_header)]
 
 
 def _value(cell: Cell) -> str | int | float | None:

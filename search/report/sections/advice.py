@@ -72,8 +72,11 @@ def _more_epochs(findings: Findings) -> Iterator[Advice]:
         not trial.cut_to and trial.outcome.peak_index + 1 >= len(trial.outcome.epochs) for trial in trials
     ):
         epochs = 2 * max(len(trial.outcome.epochs) for trial in trials)
-        reason = "Every trial peaked at its last epoch, so training for longer may improve the score."
-        yield Advice(reason, {"search.max_epochs": f"[{epochs}]"}, run_command(findings, another=True))
+        yield Advice(
+            reason="Every trial peaked at its last epoch, so training for longer may improve the score.",
+            changes={"search.max_epochs": f"[{epochs}]"},
+            command=run_command(findings, another=True),
+        )
 
 
 def _wider_learning_rates(findings: Findings, manifest: Manifest, best: Candidate) -> Iterator[Advice]:
@@ -90,16 +93,20 @@ def _wider_learning_rates(findings: Findings, manifest: Manifest, best: Candidat
             continue
         new_rate = float(f"{beyond:.2g}")
         wider = f"{{low: {min(low, new_rate)}, high: {max(high, new_rate)}}}" if is_range else str([*space, new_rate])
-        n_trials = len(findings.trials) + max(2, len(findings.trials) // 2)
         rate = params_of(best)["learning_rate"]
-        reason = f"The best learning rate, {rate:.2g}, is on the {side} edge of the rates that were searched."
-        changes = {"search.learning_rate": wider, "search.trials": n_trials}
-        yield Advice(reason, changes, run_command(findings, another=False))
+        yield Advice(
+            reason=f"The best learning rate, {rate:.2g}, is on the {side} edge of the rates that were searched.",
+            changes={
+                "search.learning_rate": wider,
+                "search.trials": len(findings.trials) + max(2, len(findings.trials) // 2),
+            },
+            command=run_command(findings, another=False),
+        )
 
 
 def _class_weights(findings: Findings, manifest: Manifest, selection: Selection) -> Iterator[Advice]:
     """Suggest balanced class weights and macro F1 if the ensemble never predicts a label that dev has."""
-    per_class = selection.comparisons[DEV].second.per_class()
+    per_class = selection.ensemble_by_split[DEV].per_class()
     missed = [label for label, scores in per_class.items() if scores["support"] and scores["precision"] is None]
     weights = manifest.space.get("search.class_weights") or [manifest.identity.get("training.class_weights")]
     changes: dict[str, object] = {}
@@ -108,8 +115,11 @@ def _class_weights(findings: Findings, manifest: Manifest, selection: Selection)
     if manifest.metric != "macro_f1":
         changes["metric"] = "macro_f1"
     if missed and changes:
-        reason = f"On dev, the selected ensemble never predicts {' or '.join(missed)}."
-        yield Advice(reason, changes, run_command(findings, another=True))
+        yield Advice(
+            reason=f"On dev, the selected ensemble never predicts {' or '.join(missed)}.",
+            changes=changes,
+            command=run_command(findings, another=True),
+        )
 
 
 def _longer_inputs(findings: Findings, manifest: Manifest, best: Candidate) -> Iterator[Advice]:
@@ -120,5 +130,8 @@ def _longer_inputs(findings: Findings, manifest: Manifest, best: Candidate) -> I
     longer = min(2 * length, manifest.encoders[best.source].positions)
     share = findings.check.cuts.get(best.source, {}).get(TRAIN, 0) / findings.check.audit.profiles[0].pairs
     if share >= MIN_TRUNCATED_SHARE and longer > length:
-        reason = f"{share:.0%} of the training pairs were truncated to {length} tokens."
-        yield Advice(reason, {"training.max_length": longer}, run_command(findings, another=True))
+        yield Advice(
+            reason=f"{share:.0%} of the training pairs were truncated to {length} tokens.",
+            changes={"training.max_length": longer},
+            command=run_command(findings, another=True),
+        )

@@ -11,7 +11,7 @@ from nlichain.search.report.findings import Findings
 from nlichain.search.report.models import Chain, by_encoder_and_chain, grouped
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.sections.paper import by_strategy
-from nlichain.search.report.table import Cell, DisplayName, Table, best_overall, format_heading
+from nlichain.search.report.table import Cell, DisplayName, Table, format_heading
 from nlichain.trainables.common.split_names import SCORED, TEST
 from nlichain.trainables.data.pair_kinds import RULES
 
@@ -32,7 +32,7 @@ class _ListedModel:
 
 def error_tables(findings: Findings, selection: Selection, options: ReportOptions) -> Iterator[Table]:
     """Yield the confusion matrix, the errors by label and the errors by kind of pair, for dev and then for test."""
-    ensembles = {split: selection.comparisons[split].second for split in SCORED if split in selection.comparisons}
+    ensembles = {split: ensemble for split, ensemble in selection.ensemble_by_split.items() if split in SCORED}
     options.check_categories(pair_id for ensemble in ensembles.values() for pair_id in ensemble.pool.ids)
     for split, ensemble in ensembles.items():
         models = _listed_models(findings, selection, split)
@@ -53,35 +53,39 @@ def _listed_models(findings: Findings, selection: Selection, split: str) -> list
             best = findings.best_on_dev(models)
             if split in best.predictions:
                 listed.append(_ListedModel(f"{chain_name(chain)} ({best.id})", findings.scored(best, split), chain))
-    comparison = selection.comparisons[split]
     return [
         *listed,
-        _ListedModel(f"best single ({single.id})", comparison.first),
-        _ListedModel("ensemble", comparison.second),
+        _ListedModel(f"best single ({single.id})", selection.single_by_split[split]),
+        _ListedModel("ensemble", selection.ensemble_by_split[split]),
     ]
 
 
 def _confusion(split: str, ensemble: Scored) -> Table:
     labels = ensemble.pool.labels
     matrix = ensemble.confusion().tolist()
-    rows = [[labels[index], *counts, sum(counts) - counts[index]] for index, counts in enumerate(matrix)]
-    header = [DisplayName("true \\ predicted", "True label"), *map(DisplayName, labels), "errors"]
-    group_header = ["", *["Predicted label"] * len(labels), ""]
-    title = f"The ensemble's confusion matrix on {split}"
-    return Table(f"confusion-{split}", title, header, rows, group_header=group_header)
+    return Table(
+        name=f"confusion-{split}",
+        title=f"The ensemble's confusion matrix on {split}",
+        header=[DisplayName("true \\ predicted", "True label"), *map(DisplayName, labels), "errors"],
+        rows=[[labels[index], *counts, sum(counts) - counts[index]] for index, counts in enumerate(matrix)],
+        group_header=["", *["Predicted label"] * len(labels), ""],
+    )
 
 
 def _by_label(split: str, labels: Sequence[str], models: Sequence[_ListedModel]) -> Table:
     mistakes = list(permutations(range(len(labels)), 2))
     matrices = [model.scored.confusion() for model in models]
-    rows: list[list[Cell]] = [
-        [labels[true], labels[predicted], *(int(matrix[true, predicted]) for matrix in matrices)]
-        for true, predicted in mistakes
-    ]
-    header = ["true", "predicted", *(model.title for model in models)]
     names = _abbreviated(labels)
-    note = " ".join(f"{name} is {label}." for name, label in zip(names, labels, strict=True) if name != label)
-    table = Table(f"errors-by-label-{split}", f"Errors by label on {split}", header, rows, note)
+    table = Table(
+        name=f"errors-by-label-{split}",
+        title=f"Errors by label on {split}",
+        header=["true", "predicted", *(model.title for model in models)],
+        rows=[
+            [labels[true], labels[predicted], *(int(matrix[true, predicted]) for matrix in matrices)]
+            for true, predicted in mistakes
+        ],
+        note=" ".join(f"{name} is {label}." for name, label in zip(names, labels, strict=True) if name != label),
+    )
     table = _transposed(table, models, ["predicted label", *(DisplayName(names[label]) for _, label in mistakes)])
     return replace(table, group_header=["True label", *(names[true] for true, _ in mistakes)])
 
@@ -153,7 +157,6 @@ def _transposed(
     if chains:
         rows.append(["Selected"])
     rows += [[format_heading(model.title), *counts] for model, counts in columns if model.chain is None]
-    model_rows = range(len(first_rows), len(rows))
-    fewest = (best_overall(rows, ((row, column) for row in model_rows), min) for column in range(1, len(header)))
     note = f"{table.note} The lowest count in each column is in bold.".strip()
-    return replace(table, header=header, rows=rows, note=note, bold=frozenset().union(*fewest), csv_table=table)
+    transposed = replace(table, header=header, rows=rows, note=note, csv_table=table)
+    return transposed.with_best_in_bold(rows=range(len(first_rows), len(rows)), pick=min)

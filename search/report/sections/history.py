@@ -1,42 +1,37 @@
 """Lists the search's history: every intermediate stage and trial, including the pruned and failed ones."""
 
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.models import describe_chain
-from nlichain.search.report.params import ParamColumns
-from nlichain.search.report.table import Cell, DisplayName, Table, best_overall
+from nlichain.search.report.models import describe_chain, param_cells
+from nlichain.search.report.table import DisplayName, Row, Table
 from nlichain.search.study.records import TrainingRecord
 
 
 def history_tables(findings: Findings) -> list[Table]:
     """Return the table of intermediate stages and the table of trials."""
-    columns = ParamColumns(record.params for record in (*findings.prefixes, *findings.trials))
+    param_names = {name for record in (*findings.prefixes, *findings.trials) for name in record.params}
 
-    def header(score_name: str) -> list[str]:
-        return ["encoder", "chain", *columns.header, "epochs", DisplayName("best dev", score_name), "status"]
+    def cells(record: TrainingRecord, score_name: str) -> Row:
+        return {
+            "encoder": findings.encoder_name(record.encoder),
+            "chain": describe_chain(record.chain, record.strip_deid),
+            **param_cells(record.params, param_names),
+            "epochs": len(record.outcome.epochs),
+            DisplayName("best dev", score_name): record.outcome.best.score if record.outcome.epochs else None,
+            "status": _status(record),
+        }
 
-    def cells(record: TrainingRecord) -> list[Cell]:
-        n_epochs = len(record.outcome.epochs)
-        return [
-            findings.encoder_name(record.encoder),
-            describe_chain(record.chain, record.strip_deid),
-            *columns.cells(record.params),
-            n_epochs,
-            record.outcome.best.score if n_epochs else None,
-            _status(record),
-        ]
-
-    stage_rows = [[*cells(prefix), prefix.times_trained] for prefix in findings.prefixes]
+    stages = [{**cells(prefix, "Best score"), "times trained": prefix.times_trained} for prefix in findings.prefixes]
     note = (
         "A stage is scored on the target's dev split, or on a held-out part of its own set if it uses that for early "
         "stopping. A stage that was trained 0 times came from the cache."
     )
-    trial_rows: list[list[Cell]] = [[trial.id, *cells(trial)] for trial in findings.trials]
-    trial_header = [DisplayName("id", "Trial"), *header(findings.dev_score_name)]
-    finished = (row for row, trial in enumerate(findings.trials) if trial.status == "finished")
-    bold = best_overall(trial_rows, ((row, len(trial_header) - 2) for row in finished))
+    trials = [
+        {DisplayName("id", "Trial"): trial.id, **cells(trial, findings.dev_score_name)} for trial in findings.trials
+    ]
+    finished = [row for row, trial in enumerate(findings.trials) if trial.status == "finished"]
     return [
-        Table("stages", "Intermediate stages", [*header("Best score"), "times trained"], stage_rows, note),
-        Table("trials", "Trials", trial_header, trial_rows, bold=bold),
+        Table.of("stages", "Intermediate stages", stages, note),
+        Table.of("trials", "Trials", trials).with_best_in_bold("best dev", rows=finished),
     ]
 
 

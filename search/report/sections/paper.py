@@ -1,16 +1,13 @@
 """Builds Tables 7 to 11 of Cengiz, Sert and Yuret (2019) for any study, from the dev scores of its best trials."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import product
 
-from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.selection.operators import OPERATORS, Ensemble
-from nlichain.ensembling.selection.selector import Selection
+from nlichain.ensembling.selection.selector import Selection, score_of
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.models import Chain, by_encoder_and_chain, grouped, strips_marks
-from nlichain.search.report.table import Cell, DisplayName, Number, Table, best_overall
+from nlichain.search.report.table import Cell, DisplayName, Number, Row, Table
 
 _SUBHEADINGS = {0: "", 1: "Two-stage transfer", 2: "Three-stage transfer"}  # by the length of the chain
 
@@ -40,7 +37,7 @@ def grids(findings: Findings) -> list[Table]:
             for encoder in encoders
             if any((encoder, chain) in scores for chain in columns.values())
         ]
-        return _with_best_in_bold(Table(name, title, ["encoder", *map(DisplayName, columns)], rows, note), 1)
+        return Table(name, title, ["encoder", *map(DisplayName, columns)], rows, note)
 
     one_step_chains = {chain[0]: chain for chain in sorted({chain for _, chain in scores if len(chain) == 1})}
     tables = [
@@ -51,47 +48,53 @@ def grids(findings: Findings) -> list[Table]:
     by_chain = {chain: [score] for (encoder, chain), score in scores.items() if encoder == best_encoder}
     if len(by_chain) > 1:
         title = f"Training strategies with {findings.encoder_name(best_encoder).display}"
-        table = Table("strategies", title, ["training strategy", score_name], list(by_strategy(by_chain)), note)
-        tables.append(_with_best_in_bold(table, 1))
-    return tables
+        tables.append(Table("strategies", title, ["training strategy", score_name], list(by_strategy(by_chain)), note))
+    return [table.with_best_in_bold(per="table") for table in tables]
 
 
 def marks(findings: Findings) -> Table:
     """Return the table that compares the best trials with de-identification marks kept and with them stripped."""
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     for (encoder, chain), models in by_encoder_and_chain(findings.fine_tuned).items():
         groups = grouped(models, strips_marks)
         if len(groups) == 2:
             kept, stripped = (max(map(findings.dev_score, groups[strips])) for strips in (False, True))
-            gain = Number(stripped - kept, "+.3f")
-            rows.append([findings.encoder_name(encoder), chain_name(chain), kept, stripped, gain])
-    header = ["encoder", "chain", "marks kept", "marks stripped", "gain from stripping"]
-    note = f"{findings.dev_score_name} is shown for the best trial with each setting."
-    bold = best_overall(rows, product(range(len(rows)), (2, 3)))
-    return Table("marks", "De-identification marks kept or stripped", header, rows, note, bold)
+            rows.append(
+                {
+                    "encoder": findings.encoder_name(encoder),
+                    "chain": chain_name(chain),
+                    "marks kept": kept,
+                    "marks stripped": stripped,
+                    "gain from stripping": Number(stripped - kept, "+.3f"),
+                }
+            )
+    return Table.of(
+        name="marks",
+        title="De-identification marks kept or stripped",
+        rows=rows,
+        note=f"{findings.dev_score_name} is shown for the best trial with each setting.",
+    ).with_best_in_bold("marks kept", "marks stripped", per="table")
 
 
 def equal_weight(findings: Findings, selection: Selection) -> Table:
     """Return the table that combines, for each encoder, the best trial of every chain with one intermediate set."""
-    dev = selection.dev
     rows: list[list[Cell]] = []
     for encoder, of_encoder in grouped(findings.fine_tuned, lambda model: model.source).items():
         groups = by_encoder_and_chain(of_encoder)
         sets = {findings.best_on_dev(models).id: chain[0] for (_, chain), models in groups.items() if len(chain) == 1}
         if sets:
-            ensembles = (Ensemble(operator, tuple(sets)) for operator in OPERATORS)
-            scores = [Scored(dev, ensemble.predict(dev.probabilities)).score(findings.metric) for ensemble in ensembles]
+            scores = [
+                score_of(Ensemble(operator, tuple(sets)), selection.dev, findings.metric) for operator in OPERATORS
+            ]
             members = ", ".join(f"{model_id} ({name})" for model_id, name in sets.items())
             rows.append([findings.encoder_name(encoder), members, *scores])
-    note = (
-        "The best trials of the chains with one intermediate set are combined with equal weights. "
-        f"{findings.dev_score_name} is shown for each operator."
-    )
-    title = "Equal-weight ensembles of two-stage transfer"
-    return _with_best_in_bold(Table("equal-weight", title, ["encoder", "members", *OPERATORS], rows, note), 2)
-
-
-def _with_best_in_bold(table: Table, first_column: int) -> Table:
-    """Return the table with its highest value in bold, among the columns from `first_column` on."""
-    positions = product(range(len(table.rows)), range(first_column, len(table.header)))
-    return replace(table, bold=best_overall(table.rows, positions))
+    return Table(
+        name="equal-weight",
+        title="Equal-weight ensembles of two-stage transfer",
+        header=["encoder", "members", *OPERATORS],
+        rows=rows,
+        note=(
+            "The best trials of the chains with one intermediate set are combined with equal weights. "
+            f"{findings.dev_score_name} is shown for each operator."
+        ),
+    ).with_best_in_bold(per="table")

@@ -9,19 +9,9 @@ from nlichain.ensembling.candidates.candidate import Candidate, prompt_style
 from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.models import grouped
 from nlichain.search.report.plots import Plot, colour, drawing, legend_name, log_axis, marker
 from nlichain.search.report.shared_sample import Point, SharedSample, standard_deviation
-from nlichain.search.report.table import (
-    Cell,
-    DisplayName,
-    Number,
-    Table,
-    WithInterval,
-    best_per_column,
-    best_per_row,
-    format_heading,
-)
+from nlichain.search.report.table import Cell, DisplayName, Number, Row, Table, WithInterval, format_heading
 from nlichain.trainables.common.split_names import DEV
 from nlichain.trainables.data.labels import ENTAILMENT
 
@@ -59,11 +49,6 @@ def overtakes(sizes: list[int], scores: list[float], line: float) -> tuple[int |
     return before, after
 
 
-def _curves(sample: SharedSample) -> dict[str, list[Point]]:
-    """Return the points of each learning curve, by the name of its encoder and chain."""
-    return grouped(sample.points, lambda point: f"{point.encoder}, {chain_name(point.chain)}")
-
-
 def _crossing(sample: SharedSample, points: list[Point], line: float) -> tuple[int | None, int | None]:
     return overtakes([point.size for point in points], [mean(sample.scores(point.seeds)) for point in points], line)
 
@@ -78,19 +63,23 @@ def _plot(findings: Findings, sample: SharedSample) -> Plot:
         "overtakes the prompted model of that colour."
     )
     plot = Plot("curve", f"{format_heading(findings.metric_name)} against the number of labels", note)
-    curves = list(_curves(sample).values())
     with drawing(plot, 3.6) as axes:
-        for index, points in enumerate(curves):
+        for index, points in enumerate(sample.curves.values()):
             scores = [sample.scores(point.seeds) for point in points]
-            style = {"color": colour(index), "marker": marker(index), "capsize": 3}
-            label = f"{legend_name(points[0].encoder)},\n{chain_name(points[0].chain)[:40]}"
-            bars = np.array(list(map(standard_deviation, scores)), float)  # None becomes NaN, which draws no bar
-            axes.errorbar([point.size for point in points], list(map(mean, scores)), bars, label=label, **style)
-        for index, model in enumerate(sample.best_prompted, len(curves)):
+            axes.errorbar(
+                [point.size for point in points],
+                list(map(mean, scores)),
+                yerr=np.array(list(map(standard_deviation, scores)), float),  # None becomes NaN, which draws no bar
+                label=f"{legend_name(points[0].encoder)},\n{chain_name(points[0].chain)[:40]}",
+                color=colour(index),
+                marker=marker(index),
+                capsize=3,
+            )
+        for index, model in enumerate(sample.best_prompted, len(sample.curves)):
             score = mean(sample.scores([model]))
             label = f"{legend_name(model.source)},\n{prompt_style(model.settings)}"
             axes.axhline(score, color=colour(index), ls="--", label=label)
-            crossings = (_crossing(sample, points, score) for points in curves)
+            crossings = (_crossing(sample, points, score) for points in sample.curves.values())
             if bands := [(before, after) for before, after in crossings if before and after]:
                 axes.axvspan(*min(bands), color=colour(index), alpha=0.1, lw=0)
         majority = sample.scored(sample.points[0].seeds).majority(sample.metric)
@@ -105,7 +94,7 @@ def _crossings(sample: SharedSample) -> Table:
     rows: list[list[Cell]] = []
     for model in sample.best_prompted:
         score = mean(sample.scores([model]))
-        for name, points in _curves(sample).items():
+        for name, points in sample.curves.items():
             before, after = _crossing(sample, points, score)
             if after is None:
                 needed = f"not by {before:,}"
@@ -120,18 +109,23 @@ def _crossings(sample: SharedSample) -> Table:
 
 
 def _curve_table(findings: Findings, sample: SharedSample) -> Table:
-    rows: list[list[Cell]] = []
-    seeds = []
-    for name, points in _curves(sample).items():
-        for point in points:
-            seeds.append(point.seeds)
-            scores = sample.scores(point.seeds)
-            training = Number(mean(model.cost.training_seconds for model in point.seeds), ".1f")
-            predicting = Number(mean(model.cost.seconds_per_pair for model in point.seeds), ".2g")
-            rows.append([name, point.size, len(scores), mean(scores), standard_deviation(scores), training, predicting])
-    header = ["model", "labels", "seeds", findings.metric_name, "SD", "seconds to train", _PER_PAIR]
-    table = Table("curve", "Fine-tuned models", header, rows, bold=best_per_column(rows, 3))
-    return _with_intervals_and_ids(table, sample, seeds)
+    table = Table.of(
+        name="curve",
+        title="Fine-tuned models",
+        rows=[
+            {
+                "model": point.curve,
+                "labels": point.size,
+                "seeds": len(point.seeds),
+                findings.metric_name: mean(sample.scores(point.seeds)),
+                "SD": standard_deviation(sample.scores(point.seeds)),
+                "seconds to train": Number(mean(model.cost.training_seconds for model in point.seeds), ".1f"),
+                _PER_PAIR: Number(mean(model.cost.seconds_per_pair for model in point.seeds), ".2g"),
+            }
+            for point in sample.points
+        ],
+    ).with_best_in_bold(findings.metric_name)
+    return _with_intervals_and_ids(table, sample, [point.seeds for point in sample.points])
 
 
 def _prompts(findings: Findings, sample: SharedSample) -> Table:
@@ -145,14 +139,14 @@ def _prompts(findings: Findings, sample: SharedSample) -> Table:
         if dev is not None and model in sample.best_prompted:
             style += " (chosen)"
         rows.append([model.source, style, dev, mean(scores), standard_deviation(scores), sum(unparsed.values()), notes])
-    header = ["model", "prompt", "dev", sample.split, "SD", "unparsed", "notes"]
+    header = ["model", "prompt", DEV, sample.split, "SD", "unparsed", "notes"]
     note = (
         f"Each score is the mean {findings.metric_name} over the repeats. An unparsed reply names no label, and counts "
         "as wrong. Each model's prompt is chosen by its dev score."
     )
     if any(model.settings["shots"] and model.settings["chain_of_thought"] for model in sample.prompted):
         note += " The reasoning in the examples is model-labelled, unless rationales.yaml says that it was edited."
-    table = Table("prompting", "Prompted models", header, rows, note, best_per_column(rows, 2, 3))
+    table = Table("prompting", "Prompted models", header, rows, note).with_best_in_bold(DEV, sample.split)
     return _with_intervals_and_ids(table, sample, [[model] for model in sample.prompted])
 
 
@@ -179,18 +173,32 @@ def _with_intervals_and_ids(table: Table, sample: SharedSample, models: list[lis
 
 
 def _costs(sample: SharedSample) -> Table:
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     for model in sample.prompted:
         usage = sample.usage(model)
-        n_repeats, n_pairs = model.predictions[sample.split].labels.shape
-        n_replies = n_repeats * n_pairs
-        totals = usage.prompt_tokens, usage.completion_tokens
-        tokens = ["unknown" if total is None else f"{total / n_replies:.1f}" for total in totals]
-        cost = "unknown" if usage.cost is None else f"{usage.cost / n_repeats:.4f}"
-        rows.append([model.source, prompt_style(model.settings), *tokens, f"{usage.seconds / n_replies:.3f}", cost])
-    header = ["model", "prompt", "prompt tokens", "reply tokens", _PER_PAIR, "cost of one pass"]
-    note = "Tokens are means per pair. The cost is for one pass over the pairs, in the currency of price_per_million."
-    return Table("prompting-cost", "Time, tokens and cost", header, rows, note)
+        labels = model.predictions[sample.split].labels  # one for each reply, as an array [repeats, pairs]
+        rows.append(
+            {
+                "model": model.source,
+                "prompt": prompt_style(model.settings),
+                "prompt tokens": _mean_text(usage.prompt_tokens, labels.size, ".1f"),
+                "reply tokens": _mean_text(usage.completion_tokens, labels.size, ".1f"),
+                _PER_PAIR: _mean_text(usage.seconds, labels.size, ".3f"),
+                "cost of one pass": _mean_text(usage.cost, len(labels), ".4f"),
+            }
+        )
+    return Table.of(
+        name="prompting-cost",
+        title="Time, tokens and cost",
+        rows=rows,
+        note=(
+            "Tokens are means per pair. The cost is for one pass over the pairs, in the currency of price_per_million."
+        ),
+    )
+
+
+def _mean_text(total: float | None, count: int, form: str) -> str:
+    return "unknown" if total is None else f"{total / count:{form}}"
 
 
 def _by_overlap(findings: Findings) -> list[Table]:
@@ -206,8 +214,10 @@ def _by_overlap(findings: Findings) -> list[Table]:
         return []
     if not all(name in truth and name in findings.slices and findings.slices[name].rouge1 for name in (DEV, split)):
         return []
+    from sklearn.tree import DecisionTreeClassifier  # it is slow to import, and most reports do not need it
+
     systems = {_prompted_name(model): sample.scored([model]) for model in sample.best_prompted}
-    for name, points in _curves(sample).items():
+    for name, points in sample.curves.items():
         systems[f"{name}, {points[-1].size:,} labels"] = sample.scored(points[-1].seeds)
     if findings.selection and split in findings.selection.comparisons:
         systems["ensemble"] = findings.selection.comparisons[split].second.on_rows(sample.rows)
@@ -215,18 +225,19 @@ def _by_overlap(findings: Findings) -> list[Table]:
     positive = truth[split].labels.index(manifest.labels[manifest.meanings.index(ENTAILMENT)])
     pool = truth[split].take(sample.rows)
     overlap = np.array(findings.slices[split].rouge1)[sample.rows]
+    n_positives = int((pool.gold == positive).sum())
     dev_overlap = np.array(findings.slices[DEV].rouge1)
     dev_is_positive = truth[DEV].gold == positive
     rows: list[list[Cell]] = []
     for threshold in OVERLAP_THRESHOLDS:
         kept = np.flatnonzero((pool.gold == positive) | (overlap >= threshold))
         dev_kept = dev_is_positive | (dev_overlap >= threshold)
-        n_positives = int((pool.gold == positive).sum())
         n_negatives = len(kept) - n_positives
         repeats_last_row = bool(rows) and rows[-1][2] == n_negatives
         if n_negatives and dev_kept.any() and not repeats_last_row:
-            is_positive = _predict_from_overlap(dev_overlap[dev_kept], dev_is_positive[dev_kept], overlap)
-            baseline = Scored(pool, np.where(is_positive, positive, 1 - positive))
+            tree = DecisionTreeClassifier(max_depth=2, random_state=0)
+            tree.fit(dev_overlap[dev_kept, None], dev_is_positive[dev_kept])
+            baseline = Scored(pool, np.where(tree.predict(overlap[:, None]), positive, 1 - positive))
             scores = [scored.on_rows(kept).score("accuracy") for scored in (baseline, *systems.values())]
             rows.append([f"≥ {threshold:g}", n_positives, n_negatives, *scores])
     header = ["negatives' ROUGE-1", "positives", "negatives", "overlap only", *map(DisplayName, systems)]
@@ -236,13 +247,5 @@ def _by_overlap(findings: Findings) -> list[Table]:
         "tree of depth 2 on ROUGE-1, fitted on dev at the same threshold. It can score well at a high threshold, "
         "because every pair with low overlap is then a positive."
     )
-    bold = best_per_row(rows, *range(3, len(header)))
-    return [Table("by-overlap", f"Accuracy on {split} by lexical overlap", header, rows, note, bold)]
-
-
-def _predict_from_overlap(dev_overlap: np.ndarray, dev_is_positive: np.ndarray, overlap: np.ndarray) -> np.ndarray:
-    """Fit a small decision tree on the dev pairs' overlap, and return whether it predicts each pair to be positive."""
-    from sklearn.tree import DecisionTreeClassifier
-
-    tree = DecisionTreeClassifier(max_depth=2, random_state=0).fit(dev_overlap[:, None], dev_is_positive)
-    return tree.predict(overlap[:, None])
+    table = Table("by-overlap", f"Accuracy on {split} by lexical overlap", header, rows, note)
+    return [table.with_best_in_bold(*header[3:], per="row")]

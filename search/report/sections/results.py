@@ -1,7 +1,12 @@
-"""Builds the tables of the ensemble's scores, its members and its cost, and of the scores by encoder and chain."""
+"""Builds the tables of the baselines, the ensemble's scores, members and cost, and the scores by encoder and chain."""
 
+from itertools import product
 from statistics import mean, stdev
+from typing import Any
 
+from nlichain.ensembling.candidates.candidate import Candidate
+from nlichain.ensembling.candidates.kinds import ZERO_SHOT
+from nlichain.ensembling.evaluation.significance import Comparison
 from nlichain.ensembling.selection.selector import CV, Selection
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
@@ -9,13 +14,56 @@ from nlichain.search.report.models import (
     by_encoder_and_chain,
     describe_training,
     fine_tuning_of,
+    param_cells,
     params_of,
     strips_marks,
 )
-from nlichain.search.report.params import ParamColumns
-from nlichain.search.report.table import Cell, DisplayName, Number, Table, WithInterval, best_per_column, best_per_row
+from nlichain.search.report.table import Cell, DisplayName, Number, Row, Table, WithInterval
 from nlichain.trainables.common.metrics import METRIC_NAMES
-from nlichain.trainables.common.split_names import DEV, TEST
+from nlichain.trainables.common.split_names import DEV, SCORED, TEST
+
+
+def zero_shot_rows(findings: Findings) -> list[dict[str, Any]]:
+    """Return the `zero_shot` list of summary.json: each zero-shot model's scores on dev and test."""
+    selection = findings.selection
+    if selection is None:
+        return []
+    rows = []
+    for model in findings.candidates.of_kind(ZERO_SHOT):
+        row: dict[str, Any] = {"id": model.id, "encoder": model.source}
+        for metric, split in product(selection.options.metrics, SCORED):
+            is_scored = split in selection.comparisons and split in model.predictions
+            row[f"{split}_{metric}"] = findings.scored(model, split).score(metric) if is_scored else None
+        rows.append(row)
+    return rows
+
+
+def baselines(findings: Findings, selection: Selection) -> Table:
+    """Return the table of the study's own models that were not fine-tuned, with the ensemble's gain over each.
+
+    Its CSV file, zero-shot.csv, holds only the zero-shot models.
+    """
+    metric = selection.options.metric
+
+    def scores(model: Candidate) -> list[Cell]:
+        dev = findings.scored(model, DEV).score(metric)
+        if TEST not in selection.comparisons or TEST not in model.predictions:
+            return [dev, None, None]
+        test = Comparison(findings.scored(model, TEST), selection.comparisons[TEST].second)
+        return [dev, WithInterval.of(test.first.estimate(metric)), WithInterval.of(test.gain(metric), "+.3f")]
+
+    models = [model for model in findings.candidates.selectable if model.preprocessing and not model.fine_tuning]
+    cells = {model.id: [findings.source_name(model), *scores(model)] for model in models}
+    header = ["encoder", DEV, TEST, DisplayName("the selection gains, on test", "The ensemble's gain on test")]
+    zero_shot = [[model.id, *cells[model.id]] for model in models if model.kind == ZERO_SHOT.name]
+    rows = [[model.id, describe_training(model), *cells[model.id]] for model in models]
+    return Table(
+        name="zero-shot",
+        title="The baseline to beat: models that were not fine-tuned",
+        header=["model", "kind", *header],
+        rows=rows,
+        csv_table=Table("", "", ["model", *header], zero_shot),
+    ).with_best_in_bold(DEV, TEST)
 
 
 def headline(findings: Findings, selection: Selection) -> Table:
@@ -27,90 +75,120 @@ def headline(findings: Findings, selection: Selection) -> Table:
         TEST: "Test",
     }
     rows: list[list[Cell]] = []
-    for split, comparison in selection.comparisons.items():
-        for metric in metrics:
-            name = f"{names[split]}, {METRIC_NAMES[metric]}" if len(metrics) > 1 else names[split]
-            single = WithInterval.of(comparison.first.estimate(metric))
-            ensemble = WithInterval.of(comparison.second.estimate(metric))
-            if split == DEV:  # selection maximised this gain, so an interval would mislead
-                gain = Number(ensemble.value - single.value, "+.3f")
-            else:
-                gain = WithInterval.of(comparison.gain(metric), "+.3f")
-            rows.append([name, comparison.first.majority(metric), single, ensemble, gain])
-    header = ["score" if len(metrics) > 1 else "accuracy", "majority baseline"]
-    header += [f"best single ({selection.choice.single})", "ensemble", "gain"]
-    note = "The majority baseline always predicts the split's most frequent label."
-    return Table("headline", "Scores, with 95% intervals", header, rows, note, best_per_row(rows, 1, 2, 3))
+    for (split, comparison), metric in product(selection.comparisons.items(), metrics):
+        single = WithInterval.of(comparison.first.estimate(metric))
+        ensemble = WithInterval.of(comparison.second.estimate(metric))
+        if split == DEV:  # selection maximised this gain, so an interval would mislead
+            gain = Number(ensemble.value - single.value, "+.3f")
+        else:
+            gain = WithInterval.of(comparison.gain(metric), "+.3f")
+        name = f"{names[split]}, {METRIC_NAMES[metric]}" if len(metrics) > 1 else names[split]
+        rows.append([name, comparison.first.majority(metric), single, ensemble, gain])
+    systems = ["majority baseline", f"best single ({selection.choice.single})", "ensemble"]
+    return Table(
+        name="headline",
+        title="Scores, with 95% intervals",
+        header=["score" if len(metrics) > 1 else "accuracy", *systems, "gain"],
+        rows=rows,
+        note="The majority baseline always predicts the split's most frequent label.",
+    ).with_best_in_bold(*systems, per="row")
 
 
 def per_class(selection: Selection) -> Table:
     """Return the table of the ensemble's precision, recall and F1 for each label, on the pairs used for the verdict."""
     split = selection.basis or DEV
-    rows: list[list[Cell]] = [
-        [label, *(scores[key] for key in ("support", "precision", "recall", "f1"))]
-        for label, scores in selection.comparisons[split].second.per_class().items()
-    ]
     where = "in cross-validation" if split == CV else f"on {split}"
-    header = ["label", "pairs", "precision", "recall", "F1"]
-    return Table("per-class", f"The ensemble's scores by label, {where}", header, rows)
+    return Table.of(
+        name="per-class",
+        title=f"The ensemble's scores by label, {where}",
+        rows=[
+            {
+                "label": label,
+                "pairs": row["support"],
+                "precision": row["precision"],
+                "recall": row["recall"],
+                "F1": row["f1"],
+            }
+            for label, row in selection.comparisons[split].second.per_class().items()
+        ],
+    )
 
 
 def members(findings: Findings, selection: Selection) -> Table:
     """Return the table of the ensemble's members. In a study, it also shows how each of them was made."""
     metric = selection.options.metric
-    columns = ParamColumns(map(params_of, findings.fine_tuned))
-    rows: list[list[Cell]] = []
+    param_names = {name for model in findings.fine_tuned for name in params_of(model)}
+    score_column = DisplayName("dev, alone", f"{findings.dev_name} {METRIC_NAMES[metric]}, alone")
+    rows = []
     for model_id, n_picks in sorted(selection.choice.ensemble.members.items(), key=lambda member: -member[1]):
         model = findings.candidates[model_id]
-        row: list[Cell] = [model_id, n_picks]
+        row: dict[str, Cell] = {"model": model_id, "times picked": n_picks}
         if findings.manifest:
-            row += [findings.source_name(model), describe_training(model), *columns.cells(params_of(model))]
-        rows.append([*row, findings.scored(model, DEV).score(metric)])
-    header = ["model", "times picked"]
-    if findings.manifest:
-        header += ["encoder", DisplayName("chain", "Chain or kind"), *columns.header]
-    header.append(DisplayName("dev, alone", f"{findings.dev_name} {METRIC_NAMES[metric]}, alone"))
+            row |= {
+                "encoder": findings.source_name(model),
+                DisplayName("chain", "Chain or kind"): describe_training(model),
+                **param_cells(params_of(model), param_names),
+            }
+        rows.append({**row, score_column: findings.scored(model, DEV).score(metric)})
     note = f"A trial's prediction is the mean of its {findings.folds} fold models." if findings.folds else ""
-    return Table("members", "Members", header, rows, note, best_per_column(rows, len(header) - 1))
+    return Table.of("members", "Members", rows, note).with_best_in_bold(score_column)
 
 
 def frontier(findings: Findings, selection: Selection) -> Table:
     """Return the table of the best ensemble under each limit on the number of members, with its inference time."""
-    header = [DisplayName("at most", "Limit"), "members", "operator", DisplayName("dev", findings.dev_name)]
-    header.append("cross-validated")
-    rows: list[list[Cell]] = [
-        [str(point.limit or "no limit"), len(point.ensemble.members), point.ensemble.operator, point.dev, point.cv]
-        for point in selection.frontier
-    ]
-    if findings.has_timings:
-        header.append("seconds for 1,000 pairs")
-        for row, point in zip(rows, selection.frontier, strict=True):
-            row.append(Number(findings.inference_cost(point.ensemble.members), ".3g"))
-    note = "To use one of these ensembles, run `nlichain select` with its limit as --max-members."
-    return Table("cost", "Smaller ensembles", header, rows, note, best_per_column(rows, 3, 4))
+    rows = []
+    for point in selection.frontier:
+        row: dict[str, Cell] = {
+            DisplayName("at most", "Limit"): str(point.limit or "no limit"),
+            "members": len(point.ensemble.members),
+            "operator": point.ensemble.operator,
+            DisplayName(DEV, findings.dev_name): point.dev,
+            "cross-validated": point.cv,
+        }
+        if findings.has_timings:
+            row["seconds for 1,000 pairs"] = Number(findings.inference_cost(point.ensemble.members), ".3g")
+        rows.append(row)
+    return Table.of(
+        name="cost",
+        title="Smaller ensembles",
+        rows=rows,
+        note="To use one of these ensembles, run `nlichain select` with its limit as --max-members.",
+    ).with_best_in_bold(DEV, "cross-validated")
 
 
 def encoder_by_chain(findings: Findings) -> Table:
     """Return the table of dev scores for each encoder and chain: over all its trials, and over the best one's seeds."""
-    rows: list[list[Cell]] = []
+    rows: list[Row] = []
     for (encoder, chain), models in by_encoder_and_chain(findings.fine_tuned).items():
         best = findings.best_on_dev(models)
-        seeds = [model for model in models if params_of(model) == params_of(best)]
-        seeds = [model for model in seeds if strips_marks(model) == strips_marks(best)]
+        seeds = [
+            model
+            for model in models
+            if params_of(model) == params_of(best) and strips_marks(model) == strips_marks(best)
+        ]
         n_prefixes = len({fine_tuning_of(model).prefix_seed for model in seeds})
         prefix = "shared" if n_prefixes == 1 else f"{n_prefixes} different"
-        all_scores = [findings.dev_score(model) for model in models]
-        seed_scores = [findings.dev_score(model) for model in seeds]
-        over_trials = [len(models), max(all_scores), mean(all_scores)]
-        over_seeds = [len(seeds), mean(seed_scores), stdev(seed_scores) if len(seeds) > 1 else None]
-        names = [findings.encoder_name(encoder), chain_name(chain)]
-        rows.append([*names, *over_trials, *over_seeds, prefix if chain else "none"])
-    header = ["encoder", "chain", "trials", "best", "mean", "seeds", "mean over seeds", "SD over seeds", "prefix"]
-    note = (
-        "Only finished trials are counted. The seeds are the trials that have the best trial's settings. To get "
-        "several, give the learning rates as a list. If the prefix is shared, they all started from one run of the "
-        "intermediate stages, so their SD omits the variance of that training. Set training.intermediate.seeds to "
-        "repeat it."
-    )
-    title = f"{findings.dev_score_name} by encoder and chain"
-    return Table("encoder-by-chain", title, header, rows, note, best_per_column(rows, 3, 4, 6))
+        rows.append(
+            {
+                "encoder": findings.encoder_name(encoder),
+                "chain": chain_name(chain),
+                "trials": len(models),
+                "best": findings.dev_score(best),
+                "mean": mean(map(findings.dev_score, models)),
+                "seeds": len(seeds),
+                "mean over seeds": mean(map(findings.dev_score, seeds)),
+                "SD over seeds": stdev(map(findings.dev_score, seeds)) if len(seeds) > 1 else None,
+                "prefix": prefix if chain else "none",
+            }
+        )
+    return Table.of(
+        name="encoder-by-chain",
+        title=f"{findings.dev_score_name} by encoder and chain",
+        rows=rows,
+        note=(
+            "Only finished trials are counted. The seeds are the trials that have the best trial's settings. To get "
+            "several, give the learning rates as a list. If the prefix is shared, they all started from one run of the "
+            "intermediate stages, so their SD omits the variance of that training. Set training.intermediate.seeds to "
+            "repeat it."
+        ),
+    ).with_best_in_bold("best", "mean", "mean over seeds")

@@ -34,14 +34,15 @@ def suspect_labels(findings: Findings, selection: Selection, with_text: bool) ->
         for row in np.argsort(-confidence, kind="stable")
         if predicted[row] != pool.gold[row]
     ]
-    return Table("", "The most confident errors on dev", header, rows, exported=False)
+    return Table("", "The most confident errors on dev", header, rows)
 
 
-def suspect_parts(findings: Findings, table: Table) -> list[Table | str]:
+def suspect_parts(findings: Findings, selection: Selection, with_text: bool) -> list[Table | str]:
     """Return the page's paragraph about suspect labels, and with --with-text the first rows of their table.
 
     By default the page lists no pair, because an id may identify a patient and the page is also sent to MLflow.
     """
+    table = suspect_labels(findings, selection, with_text)
     if not table.rows:
         return []
     pairs = "pairs, each scored out of fold" if findings.folds else "dev pairs"

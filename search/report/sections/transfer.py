@@ -10,7 +10,7 @@ from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.models import Chain, by_encoder_and_chain, fine_tuning_of, grouped, params_of, strips_marks
 from nlichain.search.report.sections.advice import Advice, run_command
-from nlichain.search.report.table import Cell, DisplayName, Number, Table, WithInterval, best_per_column
+from nlichain.search.report.table import DisplayName, Row, Table, WithInterval
 from nlichain.trainables.common.split_names import DEV, TEST
 
 SEEDS_ADVISED = 3
@@ -86,13 +86,18 @@ def transfers(findings: Findings) -> list[Transfer]:
         if not chain or (encoder, ()) not in groups:
             continue
         direct_by_settings = grouped(groups[encoder, ()], _settings)
-        chained, direct, matched = [], [], []
-        for settings, models in grouped(groups[encoder, chain], _settings).items():
-            if controls := direct_by_settings.get(settings):
-                chained += models
-                direct += controls
-                first, second = ([findings.scored(model, split) for model in side] for side in (controls, models))
-                matched.append(MatchedRuns(first, second, [fine_tuning_of(model).prefix_seed for model in models]))
+        chained_by_settings = grouped(groups[encoder, chain], _settings)
+        shared = [settings for settings in chained_by_settings if settings in direct_by_settings]
+        matched = [
+            MatchedRuns(
+                first=[findings.scored(model, split) for model in direct_by_settings[settings]],
+                second=[findings.scored(model, split) for model in chained_by_settings[settings]],
+                checkpoints=[fine_tuning_of(model).prefix_seed for model in chained_by_settings[settings]],
+            )
+            for settings in shared
+        ]
+        chained = [model for settings in shared for model in chained_by_settings[settings]]
+        direct = [model for settings in shared for model in direct_by_settings[settings]]
         gain = mean_gain(matched, findings.metric) if matched else None
         results.append(Transfer(encoder, chain, split, chained, direct, gain))
     p_values = {row: result.gain.p for row, result in enumerate(results) if result.gain and result.gain.p is not None}
@@ -130,29 +135,26 @@ def transfer_parts(findings: Findings) -> list[Table | Advice | str]:
     results = transfers(findings)
     if not results:
         return []
-    parts: list[Table | Advice | str] = [result.describe(findings) for result in results]
-    parts.append(_table(findings, results))
+    parts: list[Table | Advice | str] = [*(result.describe(findings) for result in results), _table(findings, results)]
     if any(result.gain is None or result.gain.withheld == ONE_SEED for result in results):
         parts.append(_more_seeds(findings))
     return parts
 
 
 def _table(findings: Findings, results: list[Transfer]) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            findings.encoder_name(result.encoder),
-            chain_name(result.chain),
-            len(result.chained),
-            len(result.direct),
-            result.n_prefix_seeds,
-            WithInterval.of(result.gain, "+.3f") if result.gain else None,
-            None if result.holm_p is None else Number(result.holm_p, ".3f"),
-            _ANSWERS[result.finding],
-        ]
+    rows: list[Row] = [
+        {
+            "encoder": findings.encoder_name(result.encoder),
+            "chain": chain_name(result.chain),
+            "trials": len(result.chained),
+            "direct trials": len(result.direct),
+            "prefix seeds": result.n_prefix_seeds,
+            DisplayName("gain", "Gain (95% interval)"): WithInterval.of(result.gain, "+.3f") if result.gain else None,
+            DisplayName("holm p", "Holm's p"): result.holm_p,
+            DisplayName("helped", "Helped?"): _ANSWERS[result.finding],
+        }
         for result in results
     ]
-    header = ["encoder", "chain", "trials", "direct trials", "prefix seeds", DisplayName("gain", "Gain (95% interval)")]
-    header += [DisplayName("holm p", "Holm's p"), DisplayName("helped", "Helped?")]
     split = results[0].split
     note = (
         f"The gain is the chain's {split} {findings.metric_name} minus that of direct trials with the same settings. "
@@ -169,7 +171,7 @@ def _table(findings: Findings, results: list[Transfer]) -> Table:
             " Dev also selected each trial's epoch, and may have been used for early stopping of the intermediate "
             "stages, which biases the result in favour of the chain."
         )
-    return Table("transfer", "Each chain against direct training", header, rows, note, best_per_column(rows, 5))
+    return Table.of("transfer", "Each chain against direct training", rows, note).with_best_in_bold("gain")
 
 
 def _more_seeds(findings: Findings) -> Advice:
@@ -180,5 +182,8 @@ def _more_seeds(findings: Findings) -> Advice:
         changes[f"search.{name}"] = f"[{rounded}]"
     changes["search.trials"] = SEEDS_ADVISED * len({trial.config for trial in findings.trials})
     changes["search.prune"] = "false"
-    reason = f"To find out, train every chain with {SEEDS_ADVISED} seeds and the same settings."
-    return Advice(reason, changes, run_command(findings, another=True))
+    return Advice(
+        reason=f"To find out, train every chain with {SEEDS_ADVISED} seeds and the same settings.",
+        changes=changes,
+        command=run_command(findings, another=True),
+    )

@@ -13,7 +13,7 @@ from kit import LABELS, rows_of, summary_of
 from nlichain.ensembling.evaluation.predictions import csv_bytes
 from nlichain.search.report.latex import latex
 from nlichain.search.report.plots import Plot, drawing, log_axis
-from nlichain.search.report.table import Table, WithInterval, best_per_column
+from nlichain.search.report.table import Table, WithInterval
 
 
 @pytest.fixture
@@ -51,10 +51,8 @@ def test_wide_long_and_unbreakable_tables_fit_a4(overfull):
         makers = [kinds[index] for index in rng.integers(0, len(kinds), columns)]
         rows = [[make() for make in makers] for _ in range(length)]
         group_header = ["", *[text(30)] * (columns - 1)] if columns % 2 else []
-        bold = best_per_column(rows, *range(columns))
-        tables.append(
-            latex(Table("", text(30), [text(40) for _ in makers], rows, bold=bold, group_header=group_header))
-        )
+        table = Table("", text(30), [text(40) for _ in makers], rows, group_header=group_header)
+        tables.append(latex(table.with_best_in_bold()))
     assert overfull(tables) == []
 
 
@@ -63,6 +61,27 @@ def test_a_table_that_is_split_into_blocks_keeps_every_cell_once():
     source = latex(Table("", "", ["name", *map(str, range(30))], rows))
     assert sorted(re.findall(r"cell\w+", source)) == sorted(cell for row in rows for cell in row[1:])
     assert source.count("row89 &") == 3  # each block of columns repeats the rows' names
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "expected"),
+    [
+        ((), {}, {(0, 1), (2, 1), (3, 2)}),  # 0.9 and 0.9001 tie, and so does all of column c
+        (("a", "b"), {"per": "row"}, {(0, 1), (2, 1), (3, 2)}),
+        (("b", "c"), {"per": "table"}, {(3, 2)}),
+        (("a",), {"rows": [2, 3], "pick": min}, {(3, 1)}),
+        (("a",), {"rows": []}, set()),
+    ],
+)
+def test_the_best_numbers_are_in_bold_unless_all_tie(columns, options, expected):
+    rows = [
+        ["x", 0.9, 0.1, 0.5],
+        ["subheading"],
+        ["y", 0.9001, 0.2, 0.5],
+        ["z", 0.3, WithInterval(0.7, "", None), None],
+    ]
+    table = Table("", "", ["name", "a", "b", "c"], rows)
+    assert set(table.with_best_in_bold(*columns, **options).bold) == expected
 
 
 def test_the_papers_grids_have_the_best_figure_in_bold_and_models_for_rows(finished):
