@@ -1,5 +1,6 @@
 """The padding-free step is compared with the stock model before it is used."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
@@ -64,12 +65,13 @@ def test_a_stage_falls_back_to_the_stock_step_and_warns(changed_transformers, tm
     assert load_probabilities(store, job.stage.key, "result")[:, 0].min() > 0.999
 
 
-def test_an_export_falls_back_too_and_compares_its_members_once(changed_transformers, compared, monkeypatch):
+def test_an_export_falls_back_too_and_compares_its_members_once(changed_transformers, compared, monkeypatch, tmp_path):
+    export = shutil.copytree(EXPORT, tmp_path / "export")  # Opening an old export upgrades it in place.
     pairs = [("The patient has fever.", "There is no fever."), ("He is well.", "He is well today.")]
     with pytest.warns(UserWarning, match="so the stock Transformers step was used"):
-        predicted = predict_pairs(EXPORT, pairs)
+        predicted = predict_pairs(export, pairs)
     monkeypatch.setattr(step, "is_packable", lambda *_: False)
-    assert predicted == predict_pairs(EXPORT, pairs)
+    assert predicted == predict_pairs(export, pairs)
     assert compared == ["bert"]
 
 
