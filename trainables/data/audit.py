@@ -3,6 +3,8 @@
 The fields of the records in this module are stored in study folders, so their names must not change.
 """
 
+import re
+import string
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,16 +13,32 @@ from itertools import combinations
 import numpy as np
 
 from nlichain.trainables.data.annotations.votes import Agreement, agreement
-from nlichain.trainables.data.duplicates import RowHashes
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.data.pairs import PairSet
-from nlichain.trainables.data.splitting import sample, split_off
+from nlichain.trainables.data.preprocessing import strip_marks
+from nlichain.trainables.data.splitting import label_numbers, sample, split_off
 
 AUDIT_VERSION = 3  # raise it when a check or its stored text changes, so that stored checks are computed again
 MAX_ONE_SIDED_PAIRS = 20_000  # in each set that the premise-only and hypothesis-only models are fitted or scored on
 # The smallest share of overlapping rows that causes a warning. The report's table shows every overlap.
 # Hypotheses recur by chance: 6% of them do in a fifth of SNLI's dev and test sets, split off by premise.
 OVERLAP_THRESHOLDS = {"pair": 1e-9, "premise": 0.01, "hypothesis": 0.1, "group": 1e-9}
+
+_IGNORED = "".join(mark for mark in string.punctuation + string.whitespace if mark not in "<>=+%^~").encode()
+_MEANINGFUL_PUNCTUATION = re.compile(
+    rb"""[-.,/:\d] (?:
+        (?<=\d) (?=\s+\d)                   # 1 1/2
+      | (?<=\d\D) (?=\d) (?!(?<=,)(?<!\b0,)\d\d\d\b)  # 2.5, 0,125, 120/80 and 1-2, but not 1,000
+      | (?<=\d[ ]\D) (?=[ ]\d)              # 2 . 5, as a tokenizer writes it
+      | (?<=[-.]) (?<![\w.-].) (?=\d)       # -5 and .5
+      | (?<=[\w(]-) (?![\w-])               # HER2-, ER-/PR- and (-)
+      | (?<=-) (?<!\w.) (?=ve\b)            # -ve
+    )""",
+    re.VERBOSE,
+)
+# Meaningful punctuation is replaced with control bytes, which survive when `_IGNORED` is deleted.
+_PLACEHOLDERS = {mark.encode(): bytes([number]) for number, mark in enumerate("-.,/:", 1)}
+RowHashes = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -66,7 +84,7 @@ class Overlap:
     other: str
     pairs: float
     premises: float
-    groups: float | None  # None if either set has no group column or is an intermediate set
+    groups: float | None = None  # None if either set has no group column or is an intermediate set
     hypotheses: float | None = None  # None if a stored check lacks this figure
 
 
@@ -120,13 +138,9 @@ class Audit:
         """Return the warnings about leaks and shortcuts that can inflate scores. They are shown wherever scores are."""
         messages = [f"{profile.name}: {leak}" for profile in self.profiles for leak in profile.leaks]
         for overlap in self.overlaps:
-            shared = _describe_overlap(
-                pair=overlap.pairs,
-                premise=overlap.premises,
-                hypothesis=overlap.hypotheses or 0,
-                group=overlap.groups or 0,
-            )
-            if shared:
+            if shared := _describe_overlap(
+                pair=overlap.pairs, premise=overlap.premises, hypothesis=overlap.hypotheses, group=overlap.groups
+            ):
                 messages.append(f"{overlap.name} overlaps {overlap.other}: of its rows, {shared} with {overlap.other}")
         for result in self.one_sided:
             for side, accuracy in (("premise", result.premise), ("hypothesis", result.hypothesis)):
@@ -138,28 +152,54 @@ class Audit:
         return messages
 
 
-def _describe_overlap(**shares: float) -> str:
+def _describe_overlap(**shares: float | None) -> str:
     """Describe the shares that reach their warning threshold. Return "" if none does."""
     return ", ".join(
-        f"{share:.1%} share their {kind}" for kind, share in shares.items() if share >= OVERLAP_THRESHOLDS[kind]
+        f"{share:.1%} share their {kind}" for kind, share in shares.items() if (share or 0) >= OVERLAP_THRESHOLDS[kind]
     )
+
+
+def _text_hash(text: str) -> int:
+    """Return a hash that ignores case, white space, de-identification marks and most punctuation.
+
+    Signs and punctuation inside numbers are kept, because they change the meaning of a dose or a test result.
+    """
+    protected = _MEANINGFUL_PUNCTUATION.sub(
+        lambda mark: _PLACEHOLDERS.get(mark[0], mark[0] + b"\0"), strip_marks(text).lower().encode()
+    )
+    return hash(protected.translate(None, _IGNORED))
+
+
+def _row_hashes(pairs: PairSet, with_groups: bool) -> RowHashes:
+    """Return the hashes of each row's premise, hypothesis, pair and group, keyed by the field names of `Overlap`.
+
+    Each is an int64 array of the shape [rows]. The groups are left out if the set is grouped by premise. The hashes
+    differ between processes, so they cannot be stored.
+    """
+    by_text = {text: _text_hash(text) for text in {pair.premise for pair in pairs.pairs}}  # most premises repeat
+    premises = np.fromiter((by_text[pair.premise] for pair in pairs.pairs), np.int64)
+    hypotheses = np.fromiter((_text_hash(pair.hypothesis) for pair in pairs.pairs), np.int64)
+    hashes = {"premises": premises, "hypotheses": hypotheses, "pairs": premises * 31 + hypotheses}
+    if with_groups and any(pair.group != pair.premise for pair in pairs.pairs):
+        hashes["groups"] = np.fromiter((hash(pair.group) for pair in pairs.pairs), np.int64)
+    return hashes
 
 
 def across_folds(pairs: PairSet, folds: Sequence[int]) -> list[str]:
     """Return warnings about pairs, premises or hypotheses that occur in several folds. `folds` has each row's fold."""
-    hashes = RowHashes(pairs)
+    hashes = _row_hashes(pairs, with_groups=False)
     row_folds = np.array(folds)
 
     def share(keys: np.ndarray) -> float:
         return sum(np.isin(keys[row_folds == fold], keys[row_folds != fold]).sum() for fold in set(folds)) / len(keys)
 
     messages = []
-    if shared := _describe_overlap(pair=share(hashes.pairs), premise=share(hashes.premises)):
+    if shared := _describe_overlap(pair=share(hashes["pairs"]), premise=share(hashes["premises"])):
         messages.append(
             f"the folds overlap, so out-of-fold scores may be optimistically biased: of the pairs, {shared} with "
             "another fold. Remove duplicate pairs, and give train and dev the same group column"
         )
-    if shared := _describe_overlap(hypothesis=share(hashes.hypotheses)):
+    if shared := _describe_overlap(hypothesis=share(hashes["hypotheses"])):
         messages.append(
             f"of the pairs, {shared} with another fold. If the model will be used on new hypotheses, out-of-fold "
             "scores may be optimistically biased. In that case, set `target.columns.group` to the hypothesis column"
@@ -181,29 +221,23 @@ def audit(splits: Mapping[str, PairSet], intermediates: Mapping[str, PairSet], u
         unscored: The name of a split on which those models must not be scored, usually the test split.
     """
     sets = named_sets(splits, intermediates)
-    hashes = {name: RowHashes(pairs) for name, pairs in sets.items()}
-    overlaps = []
-    for first, second in combinations(sets, 2):
-        if second in splits:
-            overlaps.append(_overlap(second, first, hashes, compare_groups=True))
-        elif first in splits:
-            overlaps.append(_overlap(first, second, hashes, compare_groups=False))
+    hashes = {name: _row_hashes(pairs, with_groups=name in splits) for name, pairs in sets.items()}
+    # Each split is compared with the earlier splits and with the intermediate sets.
+    compared = [(later, first) if later in splits else (first, later) for first, later in combinations(sets, 2)]
+    overlaps = tuple(_overlap(name, other, hashes) for name, other in compared if name in splits)
     first_name, first_split = next(iter(splits.items()))
     profiles = tuple(
         _profile(name, pairs, hashes[name], _label_mismatch(pairs, first_name, first_split, name not in splits))
         for name, pairs in sets.items()
     )
     labelled = {name: pairs for name, pairs in splits.items() if pairs.labelled and name != unscored}
-    return Audit(profiles, tuple(overlaps), tuple(_one_sided_baselines(labelled)))
+    return Audit(profiles, overlaps, tuple(_one_sided_baselines(labelled)))
 
 
-def _overlap(name: str, other: str, hashes: Mapping[str, RowHashes], compare_groups: bool) -> Overlap:
-    def share(kind: str) -> float:
-        return float(np.isin(getattr(hashes[name], kind), getattr(hashes[other], kind)).mean())
-
-    has_groups = compare_groups and hashes[name].groups is not None and hashes[other].groups is not None
-    groups = share("groups") if has_groups else None
-    return Overlap(name, other, share("pairs"), share("premises"), groups, share("hypotheses"))
+def _overlap(name: str, other: str, hashes: Mapping[str, RowHashes]) -> Overlap:
+    kinds = hashes[name].keys() & hashes[other].keys()
+    shares = {kind: float(np.isin(hashes[name][kind], hashes[other][kind]).mean()) for kind in kinds}
+    return Overlap(name, other, **shares)
 
 
 def _label_mismatch(pairs: PairSet, reference_name: str, reference: PairSet, is_intermediate: bool) -> str:
@@ -237,9 +271,8 @@ def _label_mismatch(pairs: PairSet, reference_name: str, reference: PairSet, is_
 
 def _profile(name: str, pairs: PairSet, hashes: RowHashes, unmatched: str) -> Profile:
     words = np.fromiter((pair.premise.count(" ") + pair.hypothesis.count(" ") + 2 for pair in pairs.pairs), np.int64)
-    label_numbers = {label: number for number, label in enumerate(pairs.labels)}
-    labels = np.fromiter((label_numbers.get(pair.label or "", 0) for pair in pairs.pairs), np.int64)
-    distinct, pair_numbers = np.unique(hashes.pairs, return_inverse=True)
+    labels = label_numbers(pairs)
+    distinct, pair_numbers = np.unique(hashes["pairs"], return_inverse=True)
     labels_per_pair = np.bincount(np.unique(pair_numbers * 64 + labels) // 64)  # a set has fewer than 64 labels
     return Profile(
         name=name,
@@ -248,7 +281,7 @@ def _profile(name: str, pairs: PairSet, hashes: RowHashes, unmatched: str) -> Pr
         skipped=pairs.skipped,
         notes=pairs.notes,
         words=(int(np.median(words)), int(np.percentile(words, 95)), int(words.max())),
-        marked=sum(pair.stripped() is not pair for pair in pairs.pairs),
+        marked=sum(texts != (strip_marks(texts[0]), strip_marks(texts[1])) for texts in pairs.texts),
         duplicates=len(pairs) - len(distinct),
         conflicts=int((labels_per_pair > 1).sum()),
         by_row_order=_row_order_accuracy(labels),
@@ -301,8 +334,9 @@ def _one_sided_baselines(splits: dict[str, PairSet]) -> list[OneSided]:
         return [getattr(pair, side) for pair in pairs.pairs], [pair.label for pair in pairs.pairs]
 
     def accuracies(side: str) -> list[float]:
-        vectorizer = CountVectorizer(binary=True, token_pattern=r"\w+|\S|^$")
-        model = make_pipeline(vectorizer, LogisticRegression(max_iter=200))
+        model = make_pipeline(
+            CountVectorizer(binary=True, token_pattern=r"\w+|\S|^$"), LogisticRegression(max_iter=200)
+        )
         with warnings.catch_warnings(action="ignore"):
             model.fit(*inputs_and_labels(train, side))
         return [float(model.score(*inputs_and_labels(pairs, side))) for _, pairs in others]

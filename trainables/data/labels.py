@@ -43,8 +43,9 @@ LATER_NAMES = frozenset({*OVERRIDABLE_SYNONYMS, *MISSING})
 def label_name(cell: str) -> str:
     """Normalise a label as it was typed: lower case, single spaces, no final full stop, and `1.0` written as `1`."""
     text = unicodedata.normalize("NFKC", cell).lower().replace("_x000d_", " ").replace("\0", " ")
-    name = " ".join(text.split()).rstrip(".")
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", name)  # spreadsheets and pandas turn 1 into 1.0
+    return re.sub(
+        r"^(-?\d+)\.0+$", r"\1", " ".join(text.split()).rstrip(".")
+    )  # spreadsheets and pandas turn 1 into 1.0
 
 
 def is_number(name: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nlichain.trainables.common.hashing import digest_rows
-from nlichain.trainables.data.preprocessing import Preprocessing, strip_marks
+from nlichain.trainables.data.preprocessing import Preprocessing
 
 
 class Pair(NamedTuple):
@@ -19,14 +19,6 @@ class Pair(NamedTuple):
     label: str | None  # the label's meaning, which is the same across sets
     group: str  # pairs of one group stay in one split. It is the premise if there is no group column
     extra: tuple[str, ...] = ()  # the values of the columns named in `Layout.keep`
-
-    def stripped(self) -> "Pair":
-        """Return the pair without de-identification marks. A pair that has none is returned as the same object."""
-        premise = strip_marks(self.premise)
-        hypothesis = strip_marks(self.hypothesis)
-        if premise is self.premise and hypothesis is self.hypothesis:
-            return self
-        return self._replace(premise=premise, hypothesis=hypothesis)
 
 
 @dataclass(frozen=True)
@@ -87,8 +79,7 @@ class PairSet:
 
     def stripped(self) -> "PairSet":
         """Return the set without de-identification marks."""
-        pairs = [pair.stripped() for pair in self.pairs]
-        return self if pairs == self.pairs else replace(self, pairs=pairs)
+        return self.preprocessed(Preprocessing(strip_deid=True))
 
     @property
     def texts(self) -> list[tuple[str, str]]:

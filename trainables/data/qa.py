@@ -7,33 +7,37 @@ sentence contains an answer.
 import json
 import re
 import unicodedata
+import warnings
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, groupby, repeat
+from itertools import chain, groupby, pairwise, repeat
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
 from rouge_score import scoring, tokenizers
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.json_parser import invalid_json
+from nlichain.trainables.data.formats.json_tables import invalid_json
 from nlichain.trainables.data.formats.parquet import COLUMNAR_SUFFIXES
 from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.tables import read_table
 from nlichain.trainables.data.formats.text_files import read_text, replacing
 from nlichain.trainables.data.labels import ENTAILMENT, NOT_ENTAILMENT
-from nlichain.trainables.data.preprocessing import clean_text, strip_marks
-from nlichain.trainables.data.sentences import sentence_spans
+from nlichain.trainables.data.preprocessing import MARK, clean_text, strip_marks
 
 MAX_CONTEXT_CHARACTERS = 1_000_000
+# Reports are hard-wrapped, so a line break ends a sentence only before a blank line, a heading or a list item.
+_SECTION_BREAK = re.compile(r"\n(?=[ \t\r]*(?:\n|[A-Z][A-Za-z /]{1,40}:|\d{1,2}[.)] |[-*•] ))")
+_MAX_BLOCK_CHARACTERS = 3000  # pySBD's running time grows faster than linearly with the length of its input
+_stems = lru_cache(2**18)(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
 
 
-class _SquadModel(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
+class _SquadModel(BaseModel, coerce_numbers_to_str=True):
+    """A part of SQuAD's layout. A number is accepted where text is expected, as in an id."""
 
 
 class _Answer(_SquadModel):
@@ -63,22 +67,15 @@ class _SquadFile(_SquadModel):
     data: list[_Article]
 
 
-class _Rouge1:
-    """Computes the same stemmed ROUGE-1 F1 as the rouge-score package, with cached token counts.
+@lru_cache(2**14)  # each sentence is compared with every question of its context
+def _stem_counts(text: str) -> Counter[str]:
+    return Counter(stem for word in text.split() for stem in _stems(word))
 
-    Each sentence is compared with every question of its context, so the cache saves most of the stemming.
-    """
 
-    def __init__(self) -> None:
-        stems = lru_cache(2**18)(tokenizers.DefaultTokenizer(use_stemmer=True).tokenize)
-        self._counts = lru_cache(2**14)(lambda text: Counter(token for word in text.split() for token in stems(word)))
-
-    def __call__(self, question: str, sentence: str) -> float:
-        question_tokens = self._counts(question)
-        sentence_tokens = self._counts(sentence)
-        shared = question_tokens.keys() & sentence_tokens.keys()
-        n_shared = sum(min(question_tokens[token], sentence_tokens[token]) for token in shared)
-        return scoring.fmeasure(n_shared / max(sentence_tokens.total(), 1), n_shared / max(question_tokens.total(), 1))
+def _rouge1(question: Counter[str], sentence: Counter[str]) -> float:
+    """Return the same ROUGE-1 F1 as the rouge-score package, from the counts of each text's stemmed tokens."""
+    n_shared = sum(min(question[stem], sentence[stem]) for stem in question.keys() & sentence.keys())
+    return scoring.fmeasure(n_shared / max(sentence.total(), 1), n_shared / max(question.total(), 1))
 
 
 @dataclass
@@ -129,11 +126,10 @@ def convert(path: Path, out: Path, threshold: float) -> tuple[Statistics, Statis
     counts = Counter(dict.fromkeys(("questions", "questions with no answer", "answer offsets repaired"), 0))
     generated = Statistics()
     written = Statistics()
-    rouge1 = _Rouge1()
     distinct = set()
     with replacing(out) as stream:
         for pair in _pairs(articles, counts):
-            pair["rouge1"] = rouge1(pair["hypothesis"], pair["premise"])
+            pair["rouge1"] = _rouge1(_stem_counts(pair["hypothesis"]), _stem_counts(pair["premise"]))
             generated.add(pair)
             if pair["label"] == ENTAILMENT or pair["rouge1"] >= threshold:
                 written.add(pair)
@@ -276,3 +272,36 @@ def _locate_answer(context: str, answer: _Answer, counts: Counter[str]) -> tuple
     matches = [match.span() for match in re.finditer(pattern, context)] if text else []
     counts["answer offsets repaired" if matches else "answers skipped: not in their context"] += 1
     return min(matches, key=lambda span: abs(span[0] - (stated_start or 0)), default=None)
+
+
+def sentence_spans(text: str) -> list[tuple[int, int]]:
+    """Split a text into sentences, and return the (start, end) character offsets of each.
+
+    The spans cover everything except blank stretches, and no span ends inside a de-identification mark.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        import pysbd
+
+    segmenter = pysbd.Segmenter(language="en", clean=False)
+    masked = MARK.sub(lambda mark: "X" * len(mark[0]), text)
+    section_edges = [0, *(match.end() for match in _SECTION_BREAK.finditer(masked)), len(text)]
+    single_line = re.sub(r"\s", " ", masked)
+    starts = set()
+    for position, end in pairwise(section_edges):
+        while position < end:
+            starts.add(position)
+            block = single_line[position : min(end, position + _MAX_BLOCK_CHARACTERS)]
+            block_starts = []
+            offset = 0
+            for sentence in map(str.strip, segmenter.processor(block).process() or []):
+                if (index := block.find(sentence, offset)) >= 0:
+                    block_starts.append(position + index)
+                    offset = index + len(sentence)
+            starts.update(block_starts[1:])
+            if position + len(block) == end:
+                break
+            if len(block_starts) > 1:
+                position = block_starts[-1]  # the last sentence may continue, so the next block begins with it
+            else:
+                position += block.rfind(" ") + 1 or len(block)
+    return [(start, end) for start, end in pairwise([*sorted(starts), len(text)]) if text[start:end].strip()]

@@ -72,12 +72,16 @@ def split_stratified(pairs: PairSet, size: int, seed: int, spare: int = 1) -> tu
     return _partition(pairs, is_held[groups])
 
 
+def label_numbers(pairs: PairSet) -> np.ndarray:
+    """Return the index of each row's label in `pairs.labels`, of the shape [rows]. It is 0 in an unlabelled set."""
+    return np.searchsorted(np.array(pairs.labels, str), [pair.label or "" for pair in pairs.pairs])
+
+
 def label_counts_by_group(pairs: PairSet) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's group number, of the shape [rows], and the numbers of pairs, of the shape [groups, labels]."""
     groups = np.array(pairs.group_numbers())
-    label_numbers = {label: number for number, label in enumerate(pairs.labels)}
-    counts = np.zeros((groups.max() + 1, len(label_numbers)), int)
-    np.add.at(counts, (groups, np.array([label_numbers[pair.label or ""] for pair in pairs.pairs])), 1)
+    counts = np.zeros((groups.max() + 1, len(pairs.labels)), int)
+    np.add.at(counts, (groups, label_numbers(pairs)), 1)
     return groups, counts
 
 

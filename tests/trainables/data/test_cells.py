@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nlichain.trainables import InputError
-from nlichain.trainables.data.formats import json_parser
+from nlichain.trainables.data.formats import json_tables
 from nlichain.trainables.data.formats.cells import ROrNumpyList, parse_literal
 from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.reader import read_pairs
@@ -173,7 +173,7 @@ def test_an_uneven_truncated_or_oversized_table_is_refused(tmp_path, monkeypatch
     (path := tmp_path / "cut.json").write_text(pd.DataFrame(ROWS * 30_000).to_json()[:-9])
     with pytest.raises(InputError, match="truncated"):
         read_pairs(path)
-    monkeypatch.setattr(json_parser, "MAX_DOCUMENT_CHARACTERS", 2**21)
+    monkeypatch.setattr(json_tables, "MAX_DOCUMENT_CHARACTERS", 2**21)
     with pytest.raises(InputError, match=r"limit of 2 MB.*lines=True"):
         read_pairs(path)
 

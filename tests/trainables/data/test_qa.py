@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
-from nlichain.trainables.data.qa import convert
-from nlichain.trainables.data.sentences import sentence_spans
+from nlichain.trainables.data.qa import convert, sentence_spans
 
 CONTEXT = (
     "FINDINGS: Dr. [**Name (NI) 4. Jr**] saw a 2.5 cm nodule in the\n left lung. No effusion is seen. "

@@ -224,10 +224,10 @@ def test_the_hubs_files_and_patterns_keep_their_order_and_class_names(host):
         ({"train": "https://me:secret@127.0.0.1/a.csv"}, r"belongs in ~/\.netrc"),
         ({"train": "https://me:secret/more@127.0.0.1/a.csv"}, "should be https://"),
         ({"train": Path("https://127.0.0.1/a.csv?sig=secret")}, "should be https://"),
-        ({"train": {"file": "https://127.0.0.1/a.csv", "sha256": SUM}, "sha256": SUM}, "Keep one"),
+        ({"train": {"file": "https://127.0.0.1/a.csv", "sha256": SUM}, "sha256": SUM}, "is set twice"),
         ({"train": "hf://datasets/our/set"}, "OWNER/NAME@REVISION/FILE"),
         ({"train": "s3://bucket/a.csv"}, "should be https://"),
-        ({"train": "a.csv", "sha256": SUM}, "goes with an https://"),
+        ({"train": "a.csv", "sha256": SUM}, "applies only to an https://"),
         ({"train": "https://127.0.0.1/a.csv", "sha256": "abc"}, "64 characters"),
         ({"train": ["https://127.0.0.1/a.csv", "https://127.0.0.1/b.csv"], "sha256": SUM}, "for each address"),
     ],
@@ -265,5 +265,5 @@ def test_a_limit_leaves_dev_and_test_alone_and_keeps_a_rare_label():
     whole, some, few = corpus(None), corpus(40), corpus(3)
     assert (len(some.train), some.dev, some.test, few.train.labels) == (40, whole.dev, whole.test, ("a", "b", "rare"))
     assert set(few.train.pairs) < set(some.train.pairs) < set(whole.train.pairs)
-    with pytest.raises(InputError, match="cannot hold all 3 labels"):
+    with pytest.raises(InputError, match="cannot include all 3 labels"):
         corpus(2)

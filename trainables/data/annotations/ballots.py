@@ -61,8 +61,6 @@ class BallotParser:
         """
         if "label" not in roles:
             return None
-        label_index = roles["label"]
-        annotator_index = roles.get("annotator")
         names = [plain(name) for name in header]
         recognised = _STATUS_COLUMNS | (_GENERIC_STATUS_COLUMNS if any("annotat" in name for name in names) else {})
         if "answer" in header and (not _PRODIGY_COLUMNS.isdisjoint(names) or self._answer_is_status):
@@ -72,12 +70,12 @@ class BallotParser:
         status_columns = {
             index: recognised[name] for index, name in enumerate(names) if name in recognised and name not in in_use
         }
-        argilla_column = f"{names[label_index]}status"  # holds a list with one status for each label
+        argilla_column = names[roles["label"]] + "status"  # holds a list with one status for each label
         argilla_index = names.index(argilla_column) if argilla_column in names else None
 
         def read_ballot(cells: Cells, line: int) -> Ballot:
-            cell = cells[label_index]
-            annotator = "" if annotator_index is None else shown(cells[annotator_index])
+            cell = cells[roles["label"]]
+            annotator = shown(cells[roles["annotator"]]) if "annotator" in roles else ""
             for index, statuses in status_columns.items():
                 if status := statuses.get(normalised_value(cells, index)):
                     # Prodigy's `reject` says that the label is wrong. Other statuses discard the annotator's work.
@@ -93,4 +91,4 @@ class BallotParser:
                         return Ballot((), annotator, f"marked as cancelled in `{header[argilla_index].strip()}`")
             return Ballot(self.label_reader.meanings(cell, self.path, line), annotator)
 
-        return read_ballot if status_columns or annotator_index is not None or argilla_index is not None else None
+        return read_ballot if status_columns or "annotator" in roles or argilla_index is not None else None

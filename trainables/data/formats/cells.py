@@ -9,6 +9,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 Cell = str | list[Any] | dict[str, Any]
@@ -41,8 +42,17 @@ class ClassName(str):
     classes: Sequence[str]  # the names of all classes, in the order of their numbers
 
 
+@dataclass(eq=False)
 class UnusableCell(Exception):
-    """A cell holds the wrong kind of value. The message names that kind and never quotes the cell."""
+    """A cell holds the wrong kind of value for the role of its column.
+
+    Attributes:
+        role: The column's role, such as "premise" or "label".
+        content: The kind of value, such as "objects", for the message, which never quotes the cell.
+    """
+
+    role: str
+    content: str = ""
 
 
 class ROrNumpyList(UnusableCell):
@@ -56,6 +66,11 @@ def class_names(classes: Sequence[str]) -> dict[int, ClassName]:
         name.number = number
         name.classes = classes
     return names
+
+
+def cell_at(cells: Sequence[Cell], index: int) -> Cell:
+    """Return a row's cell, or "" if the row ends before `index`."""
+    return cells[index] if index < len(cells) else ""
 
 
 def as_cell(value: object) -> Cell:
@@ -74,29 +89,31 @@ def scalar(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
-def parse_literal(cell: Cell) -> Cell:
+def parse_literal(cell: Cell, role: str = "label") -> Cell:
     """Parse a string that is a JSON or Python list or object, and return any other cell unchanged.
 
     pandas writes such strings when it saves a column of lists as CSV.
 
     Raises:
-        ROrNumpyList: The string is a list as R or NumPy prints it.
+        ROrNumpyList: The string is a list as R or NumPy prints it. The error names the column by its `role`.
     """
     if not isinstance(cell, str):
         return cell
     source = cell.strip()
     is_flat_list = _PYTHON_LIST.fullmatch(source)
     if not is_flat_list and _R_OR_NUMPY_LIST.fullmatch(source):
-        raise ROrNumpyList
+        raise ROrNumpyList(role)
     if not is_flat_list and not _NESTED_LITERAL.match(source):
         return cell
     with suppress(ValueError, RecursionError):
         return as_cell(json.loads(source))
     if is_flat_list:  # drop missing items such as nan, which are not Python literals
         source = f"[{','.join(re.findall(_VALUE, source))}]"
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        with warnings.catch_warnings(action="ignore"):
-            value = ast.literal_eval(source)
+    with (
+        suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
+        warnings.catch_warnings(action="ignore"),
+    ):
+        value = ast.literal_eval(source)
         return value if isinstance(value, list | dict) else cell
     return cell
 
@@ -106,26 +123,23 @@ def with_nested_fields(record: dict[str, Any], depth: int = 3) -> dict[str, Any]
 
     An object with numeric keys or more than `MAX_NESTED_FIELDS` fields is treated as data, and is not expanded.
     """
-    nested = {
+    return record | {
         NestedName(f"{name}.{field}"): item
         for name, value in record.items()
         if depth and isinstance(value, dict) and len(value) <= MAX_NESTED_FIELDS and not any(map(str.isdigit, value))
         for field, item in with_nested_fields(value, depth - 1).items()
     }
-    return record | nested
 
 
-def cell_text(cell: Cell) -> str:
-    """Return the premise or hypothesis in a cell. A list of sentences is joined with spaces.
+def joined_sentences(cell: Cell, role: str) -> str:
+    """Return the premise or hypothesis in a cell that holds a list of sentences, which are joined with spaces.
 
     Raises:
-        UnusableCell: The cell is neither a string nor a flat list of strings.
+        UnusableCell: The cell is not a flat list of strings.
     """
-    if isinstance(cell, str):
-        return cell
-    items = _flat_items(cell)
+    items = _flat_items(cell, role)
     if not all(type(item) in (str, bytes) for item in items):
-        raise UnusableCell("ids")
+        raise UnusableCell(role, "ids")
     return " ".join(filter(None, (scalar(item).strip() for item in items)))
 
 
@@ -140,13 +154,13 @@ def cell_labels(cell: Cell) -> list[str]:
         return [cell]
     if isinstance(cell, list) and all(isinstance(item, dict) and "value" in item for item in cell):  # from Argilla
         cell = [item["value"] for item in cell if item.get("status") not in UNSUBMITTED]
-    labels = [scalar(item) for item in _flat_items(cell.get("choices", cell) if isinstance(cell, dict) else cell)]
+    labels = list(map(scalar, _flat_items(cell.get("choices", cell) if isinstance(cell, dict) else cell, "label")))
     if any(re.fullmatch(r"-?\d*\.\d*[1-9]\d*(e-\d+)?", label) for label in labels):
-        raise UnusableCell("lists of scores")
+        raise UnusableCell("label", "lists of scores")
     return labels
 
 
-def cell_key(cell: Cell) -> str:
+def cell_key(cell: Cell, role: str) -> str:
     """Return the id or group in a cell. Keys are only compared, so an object such as MongoDB's `_id` is accepted.
 
     Raises:
@@ -154,9 +168,9 @@ def cell_key(cell: Cell) -> str:
     """
     if not isinstance(cell, list):
         return shown(cell)
-    items = _flat_items(cell)
+    items = _flat_items(cell, role)
     if len(items) > 1:
-        raise UnusableCell("lists of several values")
+        raise UnusableCell(role, "lists of several values")
     return scalar(items[0]).strip() if items else ""
 
 
@@ -167,23 +181,20 @@ def shown(cell: Cell) -> str:
     return cell.strip() if isinstance(cell, str) else json.dumps(cell, default=str)
 
 
-def _flat_items(cell: object) -> list[Any]:
+def _flat_items(cell: object, role: str) -> list[Any]:
     """Return the items of a flat list that are not None. Raise `UnusableCell` for an object or a nested list."""
     if not isinstance(cell, list):
-        raise UnusableCell("objects")
+        raise UnusableCell(role, "objects")
     if any(isinstance(item, list | tuple | dict) for item in cell):
-        raise UnusableCell(_describe_nested(cell))
+        raise UnusableCell(role, _describe_nested(cell))
     return [item for item in cell if item is not None]
 
 
 def _describe_nested(cell: list[Any]) -> str:
     """Name the kind of values that a nested list holds, for an error message."""
-    pending = list(cell)
-    has_numbers = False
-    while pending:
-        item = pending.pop()
-        if isinstance(item, dict):
-            return "lists of objects"
-        pending += item if isinstance(item, list | tuple) else []
-        has_numbers |= isinstance(item, JsonNumber | int)
-    return "ids" if has_numbers else "lists of lists"
+    items = list(cell)
+    for item in items:  # this also visits the items that it appends, so any depth works without recursion
+        items += item if isinstance(item, list | tuple) else []
+    if any(isinstance(item, dict) for item in items):
+        return "lists of objects"
+    return "ids" if any(isinstance(item, JsonNumber | int) for item in items) else "lists of lists"

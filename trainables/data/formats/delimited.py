@@ -63,22 +63,19 @@ def _uses_csv_quoting(lines: Iterator[str], width: int) -> bool:
             continue
         if not _ROW_WITH_OPEN_QUOTE.fullmatch(line):
             return False
-        parts = [line]
-        n_quotes = line.count('"')
-        size = len(line)
-        while n_quotes % 2 and size < MAX_ROW_CHARACTERS and (next_line := next(lines, "")):
-            parts.append(next_line)
-            n_quotes += next_line.count('"')
-            size += len(next_line)
-        are_complete_rows = all(part.count("\t") >= width - 1 for part in parts if part.strip())
-        if are_complete_rows or not _QUOTED_ROW.fullmatch("".join(parts)):
+        for next_line in lines:  # append lines until one closes the open quote
+            line += next_line
+            if next_line.count('"') % 2 or len(line) >= MAX_ROW_CHARACTERS:
+                break
+        are_complete_rows = all(part.count("\t") >= width - 1 for part in line.split("\n") if part.strip())
+        if are_complete_rows or not _QUOTED_ROW.fullmatch(line):
             return False
     return True
 
 
 def _has_unclosed_quote(cells: Sequence[str], delimiter: str, width: int) -> bool:
     """Return whether a multi-line field looks like the end of one row and the start of another."""
-    short_cells = {label_name(cell) for cell in cells if 0 < len(cell) <= 30}
+    likely_labels = {label_name(cell) for cell in cells if 0 < len(cell) <= 30} | MEANINGS.keys()
     for position, cell in enumerate(cells):
         if "\n" not in cell or cell.count(delimiter) < width - 1:
             continue
@@ -87,7 +84,6 @@ def _has_unclosed_quote(cells: Sequence[str], delimiter: str, width: int) -> boo
         n_without_space = cell.count(delimiter) - cell.count(delimiter + " ")
         if len(lines[0]) == width - position and len(lines[-1]) == position + 1 and n_without_space >= width - 1:
             return True
-        pieces = {label_name(piece) for piece in chain.from_iterable(lines)}
-        if pieces & (short_cells | MEANINGS.keys()):
+        if not likely_labels.isdisjoint(map(label_name, chain.from_iterable(lines))):
             return True
     return False

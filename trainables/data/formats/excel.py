@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.data.formats.cells import scalar
@@ -15,15 +15,6 @@ from nlichain.trainables.data.formats.text_files import check_size
 
 _CONTROL_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f])_")
 _MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
-
-
-class _Range(NamedTuple):
-    """A rectangle of merged cells. Rows and columns count from 1, and both ends are included."""
-
-    left: int
-    top: int
-    right: int
-    bottom: int
 
 
 def without_trailing_blanks(cells: Sequence[str]) -> Sequence[str]:
@@ -37,6 +28,7 @@ def without_trailing_blanks(cells: Sequence[str]) -> Sequence[str]:
 def sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
     """Yield the header and then every row of the sheet that has a valid header. Exactly one sheet must have one."""
     import openpyxl
+    from openpyxl.worksheet.cell_range import CellRange
 
     try:
         with zipfile.ZipFile(path) as archive:
@@ -62,7 +54,10 @@ def sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
             )
         title, (header_line, header, body) = tables.popitem()
         yield header_line, header
-        merged = [area for area in _merged_ranges(book[title]) if area.top > header_line]
+        # openpyxl provides merged ranges only if it loads the entire sheet, with an object for each of their cells.
+        with book[title]._get_source() as xml:
+            ranges = [CellRange(cells.decode()) for cells in _MERGED_RANGE.findall(xml.read())]
+        merged = [area for area in ranges if area.min_row > header_line]
         yield from _fill_merged_cells(body, merged, len(without_trailing_blanks(header)))
         book.close()
     except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
@@ -79,36 +74,25 @@ def _displayed(value: object) -> str:
     return re.sub(r"\r+\n?", "\n", _CONTROL_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text))
 
 
-def _merged_ranges(sheet: Any) -> list[_Range]:
-    """Read the ranges of merged cells from the sheet's XML.
-
-    openpyxl provides them only if it loads the entire sheet, and it then makes an object for every cell of every range.
-    """
-    from openpyxl.utils import range_boundaries
-
-    with sheet._get_source() as source:
-        return [_Range(*range_boundaries(cells.decode())) for cells in _MERGED_RANGE.findall(source.read())]
-
-
-def _fill_merged_cells(rows: Iterator[Row], merged: list[_Range], width: int) -> Iterator[Row]:
-    """Yield the rows with the value of each merged range copied to all cells of that range.
+def _fill_merged_cells(rows: Iterator[Row], merged: list[Any], width: int) -> Iterator[Row]:
+    """Yield the rows with the value of each merged `CellRange` copied to all cells of that range.
 
     Two kinds of row are not filled: a blank row, which only makes the row above it taller, and a row whose only value
     starts a merged range, which is a section heading.
     """
-    upcoming = sorted(merged, key=lambda area: -area.top)
-    values: dict[_Range, str] = {}
+    upcoming = sorted(merged, key=lambda area: -area.min_row)
+    active: list[tuple[Any, str]] = []  # the ranges that cover the current row, with their values
     for line, raw_cells in rows:
         cells = list(without_trailing_blanks(raw_cells))
         cells += [""] * (width - len(cells))
         n_values = sum(bool(cell.strip()) for cell in cells)
-        values = {area: value for area, value in values.items() if area.bottom >= line}
-        while upcoming and upcoming[-1].top <= line:
+        active = [(area, value) for area, value in active if area.max_row >= line]
+        while upcoming and upcoming[-1].min_row <= line:
             area = upcoming.pop()
-            if area.left <= width:
-                values[area] = cells[area.left - 1]
-        for area, value in values.items():
-            if n_values > (1 if area.top == line else 0):
-                right = min(area.right, width)
-                cells[area.left - 1 : right] = [value] * (right - area.left + 1)
+            if area.min_col <= width:
+                active.append((area, cells[area.min_col - 1]))
+        for area, value in active:
+            if n_values > (1 if area.min_row == line else 0):
+                right = min(area.max_col, width)
+                cells[area.min_col - 1 : right] = [value] * (right - area.min_col + 1)
         yield line, cells

@@ -34,8 +34,9 @@ def is_frame(value: object) -> bool:
 def not_a_frame(value: object, name: str) -> InputError:
     """Return the error for the argument `name`, whose `value` is neither a path nor a readable table."""
     if _is_instance(value, "datasets", "DatasetDict") and isinstance(value, Mapping):
-        splits = ", ".join(map(str, value))
-        return InputError(f"`{name}` holds the splits {splits}. Give one of them, as in data['train'].")
+        return InputError(
+            f"`{name}` holds the splits {', '.join(map(str, value))}. Give one of them, as in data['train']."
+        )
     problem = f"is of the type {type(value).__name__}"
     if isinstance(value, list | tuple):
         problem = f"holds items of the type {type(value[0]).__name__}, which name no columns" if value else "is empty"

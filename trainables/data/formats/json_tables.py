@@ -1,23 +1,24 @@
 """The reader of JSON files. It recognises one object for each row, pandas' other layouts, and Label Studio's tasks."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Any
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.annotations import label_studio
+from nlichain.trainables.data.annotations.label_studio import JsonObject, is_task, question_names, task_as_row
 from nlichain.trainables.data.formats.cells import JsonNumber, as_cell, with_nested_fields
-from nlichain.trainables.data.formats.json_parser import json_document, json_objects
 from nlichain.trainables.data.formats.row_types import IsHeader, NoHeader, Record
-from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, TextFile, row_too_long
+from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, RowTooLong, TextFile, row_too_long
 from nlichain.trainables.data.reading.columns import plain
 
-JsonObject = dict[str, Any]
 ROWS_SEARCHED_FOR_KEYS = 10_000
+MAX_DOCUMENT_CHARACTERS = 256 * 2**20
+_SEPARATORS = re.compile(r"[\s,]*")
+_DECODER = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=lambda _: "")
 _TEXT_TYPES = frozenset({str, JsonNumber})
 
 
@@ -50,23 +51,23 @@ def json_records(file: TextFile, is_header: IsHeader, expected: Sequence[str]) -
 
 def _rows(file: TextFile, is_header: IsHeader) -> Iterable[tuple[int, JsonObject]]:
     """Detect the file's layout, and return (line number, object) for each row."""
-    document = json_document(file)
-    if document is not None and (table := _rows_of_document(document, file.path, is_header)) is not None:
+    document = _document(file)
+    if document and (table := _rows_of_document(document, file.path, is_header)) is not None:
         return _check_lengths(enumerate(table, 1), file.path)
-    objects = json_objects(file)
+    objects = _objects(file)
     if (first := next(objects, None)) is None:
         return ()
     rows = chain([first], objects)
     record = first[1]
     if is_header(tuple(record)):
         return rows
-    if label_studio.is_task(record):
-        questions = label_studio.question_names(task for _, task in json_objects(file))
-        names = tuple(with_nested_fields(label_studio.task_as_row(record, questions)))
+    if is_task(record):
+        questions = question_names(task for _, task in _objects(file))
+        names = tuple(with_nested_fields(task_as_row(record, questions)))
         if not is_header(names):
             columns = (*with_nested_fields(record["data"]), *(name for name in names if name in questions))
             raise NoHeader(columns, named=True)
-        return ((line, label_studio.task_as_row(task, questions)) for line, task in rows)
+        return ((line, task_as_row(task, questions)) for line, task in rows)
     expanded = with_nested_fields(record)
     if not is_header(tuple(expanded)):
         _refuse_nested_rows(file.path, record, is_header, is_only_object=document is not None)
@@ -81,21 +82,18 @@ def _rows_of_document(document: JsonObject, path: Path, is_header: IsHeader) -> 
     """
     names = list(document)
     values = list(document.values())
-    if not values:
-        return None
     if all(isinstance(value, dict) for value in values):
         if is_header(names):
             ids = dict.fromkeys(key for column in values for key in column)
             return _keys_as_ids({key: {name: document[name].get(key) for name in names} for key in ids})
-        if len(values) == 1:
+        if len(values) < 2:
             return None
-        inner_names = list(values[0])
-        if is_header(inner_names) and is_header(list(values[1])):
+        first, second, *_ = values
+        if is_header(list(first)) and is_header(list(second)):
             return _keys_as_ids(document)
-        if values[0].keys() == values[1].keys() and not is_header(list(with_nested_fields(document))):
-            by_column = len(names) <= len(inner_names) or all(map(str.isdigit, inner_names))
-            raise NoHeader(names if by_column else inner_names, named=True)
-        return None
+        if first.keys() == second.keys() and not is_header(list(with_nested_fields(document))):
+            by_column = len(names) <= len(first) or all(map(str.isdigit, first))
+            raise NoHeader(names if by_column else list(first), named=True)
     header = document.get("columns")
     rows = document.get("data")
     if isinstance(header, list) and isinstance(rows, list) and all(isinstance(row, list) for row in rows):
@@ -139,3 +137,96 @@ def _refuse_nested_rows(path: Path, record: JsonObject, is_header: IsHeader, is_
             f"{path}: the records are nested under {' and '.join(map(json.dumps, keys))}. Save them as a JSON array or "
             f"as JSON Lines, for example with `{command} > pairs.jsonl`."
         )
+
+
+def _document(file: TextFile) -> JsonObject | None:
+    """Return the file's content if it is exactly one JSON object, and otherwise None.
+
+    Such an object may hold an entire table, so it is read into memory and may be longer than the limit for one row.
+    """
+    with file.open() as stream:
+        text = stream.read(2 * MAX_ROW_CHARACTERS)
+        start = len(text) - len(text.lstrip())
+        if not text.startswith("{", start):
+            return None
+        line = 1 + text.count("\n", 0, start)
+        try:
+            value, end = _decode_object(file, text, start, line)
+        except RowTooLong:
+            text += stream.read(MAX_DOCUMENT_CHARACTERS)
+            if len(text) > MAX_DOCUMENT_CHARACTERS:
+                raise InputError(
+                    f"{file.path}: one JSON object is longer than the limit of {MAX_DOCUMENT_CHARACTERS // 2**20} MB. "
+                    'Save the table with one object on each line (in pandas, `to_json(orient="records", lines=True)`).'
+                ) from None
+            try:
+                value, end = _DECODER.raw_decode(text, start)
+            except (json.JSONDecodeError, RecursionError) as error:
+                cause = getattr(error, "msg", "nested too deeply")
+                raise InputError(
+                    f"{file.path}, line {line}: either a row is longer than the limit of {MAX_ROW_CHARACTERS:,} "
+                    f"characters, or the table is not valid JSON ({cause}). The file may be truncated. Save it again."
+                ) from None
+        return None if (text[end:] + stream.read(MAX_ROW_CHARACTERS)).strip() else value
+
+
+def _objects(file: TextFile) -> Iterator[tuple[int, JsonObject]]:
+    """Yield (line number, object) for each object in the file. Numbers are kept as the text that the file has."""
+    with file.open() as stream:
+        text = ""
+        position = 0
+        line = 1
+        in_array = at_end_of_file = False
+        while True:
+            start = _SEPARATORS.match(text, position).end()  # type: ignore[union-attr]
+            line += text.count("\n", position, start)
+            if not at_end_of_file and len(text) - start <= MAX_ROW_CHARACTERS:  # the next object may be incomplete
+                block = stream.read(2 * MAX_ROW_CHARACTERS)
+                text = text[start:] + block
+                position = 0
+                at_end_of_file = not block
+            elif start == len(text):
+                break
+            elif text[start] == ("]" if in_array else "["):
+                position = start + 1
+                in_array = not in_array
+            else:
+                value, position = _decode_object(file, text, start, line)
+                yield line, value
+                line += text.count("\n", start, position)
+        if in_array:
+            raise InputError(
+                f"{file.path}, line {line}: the JSON array never closes. The file may be truncated. Save it again."
+            )
+
+
+def _decode_object(file: TextFile, text: str, start: int, line: int) -> tuple[JsonObject, int]:
+    """Parse the JSON object that begins at `text[start]`. Return it, and the index in `text` just after it."""
+    if text[start] != "{":
+        raise InputError(
+            f'{file.path}, line {line}: this value is not a JSON object. Write each pair as {{"premise": …}}.'
+        )
+    if line == 1 and re.search(r'"paragraphs"\s*:\s*\[', text[start : start + 500]):
+        raise InputError(
+            f"{file.path}: the file holds questions in SQuAD's layout. Convert them to pairs with "
+            "`nlichain convert-qa`."
+        )
+    try:
+        value, end = _DECODER.raw_decode(text, start)
+    except RecursionError:
+        raise InputError(
+            f"{file.path}, line {line}: the JSON is nested too deeply. Write each pair as one flat object."
+        ) from None
+    except json.JSONDecodeError as error:
+        reached = len(text) if error.msg.startswith("Unterminated") else error.pos
+        if reached - start >= MAX_ROW_CHARACTERS:
+            raise row_too_long(file.path, line) from None
+        raise invalid_json(file.path, line + text.count("\n", start, error.pos), error) from None
+    if end - start > MAX_ROW_CHARACTERS:
+        raise row_too_long(file.path, line)
+    return value, end
+
+
+def invalid_json(path: Path, line: int, error: json.JSONDecodeError) -> InputError:
+    """Return the error for a JSON syntax error on the given line."""
+    return InputError(f"{path}, line {line}: this line is not valid JSON ({error.msg}). Correct it.")

@@ -22,12 +22,13 @@ def columnar_records(path: Path, is_header: IsHeader) -> Iterator[Record]:
     """Yield each row of a Parquet or Arrow file that is not blank. Rows are numbered from 2, as in a CSV file."""
     import pyarrow as pa
 
-    kind, open_file = ("Parquet", _open_parquet) if path.suffix.lower() == ".parquet" else ("Arrow", _open_arrow)
     try:
-        with open_file(path) as (schema, batches):
-            table = arrow_table(schema, _check_total_size(batches, path))
-            yield from table_records(table, path, is_header, first_number=2)
+        with _open_batches(path) as (schema, batches):
+            yield from table_records(
+                arrow_table(schema, _check_total_size(batches, path)), path, is_header, first_number=2
+            )
     except pa.ArrowException as error:
+        kind = "Parquet" if path.suffix.lower() == ".parquet" else "Arrow"
         raise InputError(f"{path}: this is not a readable {kind} file ({first_line(error)}). Save it again.") from None
 
 
@@ -53,14 +54,16 @@ def _check_total_size(batches: Iterable[Any], path: Path) -> Iterator[Any]:
 
 def arrow_table(schema: Any, batches: Iterable[Any]) -> Table:
     """Convert Arrow record batches to column names and an iterator over the rows."""
-    header = list(_column_names(schema))
+    from pyarrow import nulls
+
+    header = [name for name, _ in _columns(schema, [nulls(0, field.type) for field in schema])]
     classes = _class_labels(schema)
 
     def rows() -> Iterator[list[Cell]]:
         for batch in batches:
             columns = [
                 _with_class_names(column.to_pylist(), classes[name]) if name in classes else column.to_pylist()
-                for name, column in zip(header, _columns(batch.columns), strict=True)
+                for name, column in _columns(schema, batch.columns)
             ]
             for values in zip(*columns, strict=True):
                 yield [value if type(value) is str else as_cell(value) for value in values]
@@ -68,49 +71,35 @@ def arrow_table(schema: Any, batches: Iterable[Any]) -> Table:
     return header, rows()
 
 
-def _column_names(fields: Iterable[Any], prefix: str = "") -> Iterator[str]:
-    """Yield the name of each column, followed by `column.field` for each of its fields if it is a struct."""
+def _columns(fields: Iterable[Any], arrays: Iterable[Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the name and the array of each column. A struct is followed by `column.field` for each of its fields."""
     from pyarrow.types import is_struct
 
-    for field in fields:
-        yield NestedName(prefix + field.name) if prefix else field.name
+    for field, array in zip(fields, arrays, strict=True):
+        yield NestedName(prefix + field.name) if prefix else field.name, array
         if is_struct(field.type):
-            yield from _column_names(field.type, f"{prefix}{field.name}.")
-
-
-def _columns(arrays: Iterable[Any]) -> Iterator[Any]:
-    """Yield the array of each column, in the same order as `_column_names`."""
-    from pyarrow.types import is_struct
-
-    for array in arrays:
-        yield array
-        if is_struct(array.type):
-            yield from _columns(array.flatten())
+            yield from _columns(field.type, array.flatten(), f"{prefix}{field.name}.")
 
 
 @contextmanager
-def _open_parquet(path: Path) -> Iterator[tuple[Any, Iterator[Any]]]:
-    """Open a Parquet file, and yield its schema and its record batches."""
-    import pyarrow.parquet as pq
-
-    with pq.ParquetFile(path) as file:
-        check_size(path, sum(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)))
-        yield file.schema_arrow, file.iter_batches(BATCH_ROWS)
-
-
-@contextmanager
-def _open_arrow(path: Path) -> Iterator[tuple[Any, Iterator[Any]]]:
-    """Open an Arrow file, and yield its schema and its record batches.
+def _open_batches(path: Path) -> Iterator[tuple[Any, Iterator[Any]]]:
+    """Open a Parquet or Arrow file, and yield its schema and its record batches.
 
     `save_to_disk` writes Arrow's stream format, and other tools write its file format. Both are accepted.
     """
-    from pyarrow import ipc
+    from pyarrow import ipc, parquet
 
-    check_size(path, path.stat().st_size)
-    with path.open("rb") as stream:
-        is_file_format = stream.peek().startswith(b"ARROW1")
-        reader = ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)
-        yield reader.schema, map(reader.get_batch, range(reader.num_record_batches)) if is_file_format else reader
+    if path.suffix.lower() == ".parquet":
+        with parquet.ParquetFile(path) as file:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            check_size(path, sum(group.total_byte_size for group in groups))
+            yield file.schema_arrow, file.iter_batches(BATCH_ROWS)
+    else:
+        check_size(path, path.stat().st_size)
+        with path.open("rb") as stream:
+            is_file_format = stream.peek().startswith(b"ARROW1")
+            reader = ipc.open_file(stream) if is_file_format else ipc.open_stream(stream)
+            yield reader.schema, map(reader.get_batch, range(reader.num_record_batches)) if is_file_format else reader
 
 
 def _class_labels(schema: Any) -> dict[str, dict[int, ClassName]]:

@@ -8,12 +8,11 @@ import os
 import re
 import shutil
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from netrc import NetrcParseError
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from nlichain.trainables.common import network
@@ -23,11 +22,7 @@ from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.network import Unreachable
 from nlichain.trainables.data.formats.text_files import MAX_FILE_BYTES
 
-if TYPE_CHECKING:
-    import httpx2
-
 STALL_SECONDS = 60
-MAX_REDIRECTS = 30
 _HUB_ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(@[^/]+)?/.*[^/]")
 
 
@@ -110,14 +105,12 @@ class Remote:
         return self.downloads.add(self._cache_key, self._download).files
 
     def _download(self, folder: Path) -> None:
+        """Download into `folder`, and refuse a result that is missing, empty, a web page or has the wrong checksum."""
         if self.repository:
             self._download_from_hub(folder)
         else:
             self._download_from_web(folder / self.name)
-        self._verify([path for path in folder.rglob("*") if path.is_file()])
-
-    def _verify(self, files: list[Path]) -> None:
-        """Raise `InputError` if the download is missing, empty or a web page, or has the wrong checksum."""
+        files = [path for path in folder.rglob("*") if path.is_file()]
         if not files:
             raise InputError(f"{self}: no file on the hub has this name or matches it as a pattern. Check the path.")
         with files[0].open("rb") as stream:
@@ -142,12 +135,13 @@ class Remote:
     def _download_from_web(self, path: Path) -> None:
         import httpx2
 
+        logging.getLogger("httpx2").addFilter(_has_no_query)
         response = None
         try:
             with _web_client() as client, client.stream("GET", self.address) as response:
                 if response.is_error:
-                    status = f"{response.status_code} {response.reason_phrase}"
-                    raise InputError(f"{self}: the server says {status}. {_remedy(response.status_code)}.")
+                    code = response.status_code
+                    raise InputError(f"{self}: the server says {code} {response.reason_phrase}. {_remedy(code)}.")
                 self._check_size(int(response.headers.get("Content-Length", 0)))
                 with path.open("wb") as stream:
                     for block in response.iter_bytes(2**20):
@@ -173,21 +167,18 @@ class Remote:
             raise InputError(f"{self}: the file is larger than the limit of 8 GB. Use a part of it.")
 
     def _download_from_hub(self, folder: Path) -> None:
-        from huggingface_hub import hf_hub_download, parse_hf_uri, snapshot_download
-        from huggingface_hub.utils import disable_progress_bars
+        from huggingface_hub import hf_hub_download, parse_hf_uri, snapshot_download, utils
 
-        disable_progress_bars()
+        utils.disable_progress_bars()
         try:
             uri = parse_hf_uri(self.address)
             if refusal := network.ask_hub(uri.id, uri.revision, "dataset"):
                 raise refusal
-            path = uri.path_in_repo
-            if glob.has_magic(path):
-                snapshot_download(
-                    uri.id, repo_type="dataset", revision=uri.revision, local_dir=folder, **_hub_filters(path)
-                )
+            options: dict[str, Any] = {"repo_type": "dataset", "revision": uri.revision, "local_dir": folder}
+            if glob.has_magic(uri.path_in_repo):
+                snapshot_download(uri.id, **options, **_hub_filters(uri.path_in_repo))
             else:
-                hf_hub_download(uri.id, path, repo_type="dataset", revision=uri.revision, local_dir=folder)
+                hf_hub_download(uri.id, uri.path_in_repo, **options)
         except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
             error_type = Unreachable if network.is_outage(error) else InputError
             raise error_type(
@@ -197,28 +188,22 @@ class Remote:
         shutil.rmtree(folder / ".cache", ignore_errors=True)  # metadata that the hub's client writes
 
 
-@contextmanager
-def _web_client() -> Iterator["httpx2.Client"]:
-    """Yield an HTTP client that follows redirects and uses the environment's proxies, CA bundle and netrc file."""
+def _web_client() -> Any:
+    """Return an httpx2 client. It reads proxies and SSL_CERT_FILE itself, and is given the CA bundle and netrc file."""
     import httpx2
 
     def add_netrc_login(request: httpx2.Request) -> None:
         # This is a hook, and not `auth=`, so that the host of each redirect gets its own login.
-        with suppress(OSError, NetrcParseError, UnicodeError):
-            netrc_file = os.path.expanduser(os.environ.get("NETRC", "~/.netrc"))  # noqa: PTH111 (Path needs a home)
-            next(httpx2.NetRCAuth(netrc_file).auth_flow(request))
+        with suppress(OSError, NetrcParseError, UnicodeError, RuntimeError):  # RuntimeError: there is no home folder
+            next(httpx2.NetRCAuth(str(Path(os.environ.get("NETRC", "~/.netrc")).expanduser())).auth_flow(request))
 
-    verify: ssl.SSLContext | bool = True
+    bundle = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE", "")
     try:
-        if bundle := os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"):
-            is_folder = Path(bundle).is_dir()
-            verify = (
-                ssl.create_default_context(capath=bundle) if is_folder else ssl.create_default_context(cafile=bundle)
-            )
-        client = httpx2.Client(
-            verify=verify,
+        certificates: dict[str, Any] = {"capath" if Path(bundle).is_dir() else "cafile": bundle}
+        return httpx2.Client(
+            verify=ssl.create_default_context(**certificates) if bundle else True,
             follow_redirects=True,
-            max_redirects=MAX_REDIRECTS,
+            max_redirects=30,
             timeout=httpx2.Timeout(STALL_SECONDS, connect=network.PATIENCE),
             event_hooks={"request": [add_netrc_login]},
         )
@@ -232,18 +217,11 @@ def _web_client() -> Iterator["httpx2.Client"]:
             "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Correct its address. For a SOCKS "
             "proxy, run `pip install socksio`."
         ) from None
-    # httpx2 logs each address at the level INFO, with a query string that may be a secret.
-    logger = logging.getLogger("httpx2")
-    logger.addFilter(_is_above_info)
-    try:
-        with client:
-            yield client
-    finally:
-        logger.removeFilter(_is_above_info)
 
 
-def _is_above_info(record: logging.LogRecord) -> bool:
-    return record.levelno > logging.INFO
+def _has_no_query(record: logging.LogRecord) -> bool:
+    """Return whether httpx2 may log a record. It logs each address, whose query string may hold a secret signature."""
+    return "?" not in record.getMessage()
 
 
 def _is_tls_failure(error: BaseException | None) -> bool:

@@ -7,9 +7,8 @@ import json
 import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
@@ -22,7 +21,6 @@ from nlichain.trainables.data.formats.text_files import read_text, readable
 DataSource = Path | Remote | Frame
 DataSources = DataSource | Sequence[DataSource]
 _STATE_FILE = "state.json"
-_SPLITS_FILE = "dataset_dict.json"
 
 
 def as_part(value: object, name: str, downloads: Downloads) -> DataSource:
@@ -67,9 +65,8 @@ def is_saved_set(path: Path) -> bool:
 
 def saved_splits(folder: Path) -> list[Path]:
     """Return the folder of each split of a saved `datasets.DatasetDict`, or an empty list for any other path."""
-    if not os.path.isfile(folder / _SPLITS_FILE):  # noqa: PTH113
-        return []
-    return [folder / str(name) for name in _read_entries(folder / _SPLITS_FILE, "splits")]
+    index = folder / "dataset_dict.json"
+    return [folder / name for name in _read_entries(index, "splits")] if os.path.isfile(index) else []  # noqa: PTH113
 
 
 def shards(sources: DataSources) -> list[Location]:
@@ -124,13 +121,10 @@ def _expand_pattern(path: Path) -> list[Path]:
     pattern = str(path.relative_to(base))
     if not re.search(r"[*?\[]", pattern):
         return [path]
-    try:
-        matches = [match for match in base.glob(pattern) if not match.name.startswith((".", "~$"))]
-    except ValueError:  # pathlib refuses `**` inside a name
-        matches = []
-    if not matches:
-        raise InputError(f"{path}: there is no such file, and none that matches it as a pattern. Check the path.")
-    return sorted(matches, key=_natural_order)
+    with suppress(ValueError):  # pathlib refuses `**` inside a name
+        if matches := [match for match in base.glob(pattern) if not match.name.startswith((".", "~$"))]:
+            return sorted(matches, key=_natural_order)
+    raise InputError(f"{path}: there is no such file, and none that matches it as a pattern. Check the path.")
 
 
 def _expand_folder(path: Path) -> list[Path]:
@@ -147,10 +141,10 @@ def _expand_folder(path: Path) -> list[Path]:
     return [path / name for name in _read_entries(path / _STATE_FILE, "_data_files", "filename")]
 
 
-def _read_entries(path: Path, key: str, field: str | None = None) -> list[Any]:
+def _read_entries(path: Path, key: str, field: str | None = None) -> list[str]:
     """Return the list under `key` in a JSON file. With `field`, return that field of each entry instead."""
     try:
-        return [str(entry[field]) if field else entry for entry in json.loads(read_text(path))[key]]
+        return [str(entry[field] if field else entry) for entry in json.loads(read_text(path))[key]]
     except (ValueError, LookupError, TypeError):
         raise InputError(
             f"{path}: this file does not have the content that `save_to_disk` writes. Save the dataset again."

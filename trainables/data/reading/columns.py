@@ -85,13 +85,13 @@ class Layout:
         """Return the entries of `columns` whose roles are not optional."""
         return {role: name for role, name in self.columns.items() if role not in self.optional}
 
-    def _text_names(self, names: Sequence[str]) -> tuple[str, str] | None:
+    def _text_names(self, names: Sequence[str]) -> dict[str, str] | None:
         """Return which of the normalised `names` are the premise and the hypothesis, or None if either is absent."""
         for assigned, defaults in product((self.columns, self.required_columns), TEXT_NAMES):
             premise = plain(assigned.get("premise", defaults[0]))
             hypothesis = plain(assigned.get("hypothesis", defaults[1]))
             if premise in names and hypothesis in names and premise != hypothesis:
-                return premise, hypothesis
+                return {"premise": premise, "hypothesis": hypothesis}
         return None
 
     def is_header(self, cells: Sequence[str]) -> bool:
@@ -100,11 +100,11 @@ class Layout:
 
     def locate(self, header: Sequence[str], path: Location, line: int) -> dict[str, int]:
         """Return the column index of each role that the header has. `path` and `line` are for error messages."""
-        premise, hypothesis = (plain(header[index]) for index in self.locate_texts(header, path, line))
-        return self.locate_others(header, path, line, {"premise": premise, "hypothesis": hypothesis})
+        texts = {role: plain(header[index]) for role, index in self.locate_texts(header, path, line).items()}
+        return self.locate_others(header, path, line, texts)
 
-    def locate_texts(self, header: Sequence[str], path: Location, line: int) -> tuple[int, int]:
-        """Return the column indices of the premise and the hypothesis. Each must occur exactly once."""
+    def locate_texts(self, header: Sequence[str], path: Location, line: int) -> dict[str, int]:
+        """Return the column index of the premise and of the hypothesis, by role. Each must occur exactly once."""
         names = [plain(cell) for cell in header]
         text_names = self._text_names(names)
         if text_names is None:
@@ -112,7 +112,7 @@ class Layout:
                 f"{line_in(path, line)}: this row lacks the premise or the hypothesis{found_names(header)}. Add the "
                 "missing text, or remove the row."
             )
-        return _only_index(names, text_names[0], path, line), _only_index(names, text_names[1], path, line)
+        return {role: _only_index(names, name, path, line) for role, name in text_names.items()}
 
     def locate_others(self, header: Sequence[str], path: Location, line: int, chosen: dict[str, str]) -> dict[str, int]:
         """Find the label, id, group and annotator columns, and return the column index of each role that is present.
@@ -130,9 +130,8 @@ class Layout:
             if role == "annotator" and "inputhash" in names:  # versions of Prodigy without `_annotator_id`
                 recognised = [*recognised, "sessionid"]
             required = role in self.required_columns
-            candidates = [plain(self.columns[role])] if role in self.columns else []
-            if not required:
-                candidates += recognised
+            assigned = [plain(self.columns[role])] if role in self.columns else []
+            candidates = assigned if required else assigned + recognised
             if match := next((name for name in candidates if name in names), None):
                 chosen[role] = match
             elif required and (has_labels or role not in ("label", "annotator")):  # a test file may have no labels

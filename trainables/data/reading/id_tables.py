@@ -97,19 +97,14 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
             columns = layout.locate_others(header, path, line, {})
             read_ballot = parser.for_header(header, columns)
         try:
-            role = "id"  # names the column in the error below
-            pair_id = cell_key(cells[columns[role]])
-            role = "group"
-            group = cell_key(cells[columns[role]]) if role in columns else ""
+            pair_id = cell_key(cells[columns["id"]], "id")
+            group = cell_key(cells[columns["group"]], "group") if "group" in columns else ""
             if pair_id == header[columns["id"]]:  # a repeated header, as in concatenated files
                 continue
-            role = "label"
-            if read_ballot:
-                ballot = read_ballot(cells, line)
-            else:
-                ballot = Ballot(label_reader.meanings(cells[columns[role]], path, line))
+            label = cells[columns["label"]]
+            ballot = read_ballot(cells, line) if read_ballot else Ballot(label_reader.meanings(label, path, line))
         except UnusableCell as error:
-            raise unusable_cell_error(path, line, header[columns[role]], role, error) from None
+            raise unusable_cell_error(path, line, header[columns[error.role]], error) from None
         has_annotator = "annotator" in columns
         conflicts = (other.labels not in ((), ballot.labels) for other in ballots[pair_id] if ballot.labels)
         if groups.setdefault(pair_id, group) != group or (not has_annotator and any(conflicts)):

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.ballots import BallotParser, ReadBallot
@@ -13,8 +12,9 @@ from nlichain.trainables.data.formats.cells import (
     Cell,
     ROrNumpyList,
     UnusableCell,
+    cell_at,
     cell_key,
-    cell_text,
+    joined_sentences,
     parse_literal,
     shown,
 )
@@ -30,11 +30,14 @@ from nlichain.trainables.data.reading.columns import TEXT_ROLES, Layout, found_n
 from nlichain.trainables.data.reading.label_names import LabelReader, valid_unicode
 from nlichain.trainables.data.reading.row_filter import Cells, RowFilter
 
+# How to read all rows that share a header: the index of each role's column, the indices of the `Layout.keep` columns,
+# the row filter, and the reader of annotations.
+_RowFormat = tuple[dict[str, int], list[int], Callable[[Cells], bool] | None, ReadBallot | None]
 _BLANK_GROUPS = (MISSING - {"none"}) | {""}
 _make_pair: Callable[[tuple[object, ...]], Pair] = partial(tuple.__new__, Pair)  # twice as fast as calling Pair
 
 
-def unusable_cell_error(path: Location, line: int, column: str, role: str, error: UnusableCell) -> InputError:
+def unusable_cell_error(path: Location, line: int, column: str, error: UnusableCell) -> InputError:
     """Return the error for a cell whose value has the wrong type for the role of its column."""
     start = f"{line_in(path, line)}: the column `{column.strip()}` holds"
     if isinstance(error, ROrNumpyList):
@@ -42,10 +45,11 @@ def unusable_cell_error(path: Location, line: int, column: str, role: str, error
             f"{start} a list as R or NumPy prints it, which cannot be read. Save the table as Parquet or JSON Lines, "
             'or write each list as JSON, as in ["a", "b"].'
         )
+    role = error.role
     wanted = {"premise": "text", "hypothesis": "text", "label": "labels"}.get(role, "one value")
     content = "the sentences themselves, as text or a list of texts," if wanted == "text" else f"one {role}"
     return InputError(
-        f"{start} {error}, not {wanted}. Put {content} in each row, or name another column with "
+        f"{start} {error.content}, not {wanted}. Put {content} in each row, or name another column with "
         f"`columns: {{{role}: NAME}}` (on the command line, --column {role}=NAME)."
     )
 
@@ -68,7 +72,9 @@ def no_header_error(path: Location, layout: Layout, error: NoHeader) -> InputErr
     )
 
 
-def read_text_cell(cell: Cell, path: Location, line: int, on_literal: Callable[[], object] = lambda: None) -> str:
+def read_text_cell(
+    cell: Cell, role: str, path: Location, line: int, on_literal: Callable[[], object] = lambda: None
+) -> str:
     """Return the premise or hypothesis in a cell, in Unicode NFC and without white space at either end.
 
     A list of sentences is joined, also if it is written as a JSON or Python literal. A string that holds any other
@@ -78,12 +84,12 @@ def read_text_cell(cell: Cell, path: Location, line: int, on_literal: Callable[[
         UnusableCell: The cell is an object, a list of anything but strings, or a list as R or NumPy prints it.
     """
     if not isinstance(cell, str):
-        cell = cell_text(cell)
+        cell = joined_sentences(cell, role)
         if len(cell) > MAX_ROW_CHARACTERS:
             raise row_too_long(path, line)
-    elif (parsed := parse_literal(cell)) is not cell:
+    elif (parsed := parse_literal(cell, role)) is not cell:
         with suppress(UnusableCell):
-            return clean_text(valid_unicode(cell_text(parsed), path, line))
+            return clean_text(valid_unicode(joined_sentences(parsed, role), path, line))
         on_literal()
     return clean_text(valid_unicode(cell, path, line))
 
@@ -101,15 +107,6 @@ def _other_label_column_notes(header: Sequence[str], cells: Cells, roles: dict[s
         for index, (name, cell) in enumerate(zip(header, cells, strict=False))
         if index not in roles.values() and label_name(shown(cell)[:60]) in MEANINGS
     ]
-
-
-class _RowFormat(NamedTuple):
-    """The column indices and functions for reading all rows that share one header."""
-
-    roles: dict[str, int]
-    extra_columns: list[int]
-    is_selected: Callable[[Cells], bool] | None
-    read_ballot: ReadBallot | None
 
 
 class PairStream:
@@ -179,7 +176,7 @@ class PairStream:
                 names = tuple(header)
                 if names not in formats:
                     formats[names] = self._row_format(header, parser, path, line)
-                    notes += _other_label_column_notes(header, cells, formats[names].roles)
+                    notes += _other_label_column_notes(header, cells, formats[names][0])
                 roles, extra_columns, is_selected, read_ballot = formats[names]
                 premise_index, hypothesis_index = (roles[role] for role in TEXT_ROLES)
                 label_index, id_index, group_index = map(roles.get, ("label", "id", "group"))
@@ -195,14 +192,11 @@ class PairStream:
             if is_selected and not is_selected(cells):
                 continue
             try:
-                role = "premise"  # names the column in the error below
-                premise = self._text(cells[premise_index], header[premise_index], path, line)
-                role = "hypothesis"
-                hypothesis = self._text(cells[hypothesis_index], header[hypothesis_index], path, line)
+                premise = self._text(cells[premise_index], "premise", path, line)
+                hypothesis = self._text(cells[hypothesis_index], "hypothesis", path, line)
                 if not premise or not hypothesis:
                     self.skipped["empty premise or hypothesis"] += 1
                     continue
-                role = "label"
                 labels: tuple[str, ...] = ()
                 if read_ballot:
                     labels = self.ballots.setdefault(self._n_pairs, read_ballot(cells, line)).labels
@@ -212,22 +206,19 @@ class PairStream:
                     labels = cached or self.naming.meanings(cell, path, line)
                     if len(labels) > 1:
                         self.ballots[self._n_pairs] = Ballot(labels)
-                role = "id"
                 cell = "" if id_index is None else cells[id_index]
-                if type(cell) is str and cell.isascii():
-                    pair_id = cell.strip()
-                else:
-                    pair_id = valid_unicode(cell_key(cell), path, line)
-                role = "group"
-                group = "" if group_index is None else cell_key(cells[group_index])
+                pair_id = (
+                    cell.strip()
+                    if type(cell) is str and cell.isascii()
+                    else valid_unicode(cell_key(cell, "id"), path, line)
+                )
+                group = "" if group_index is None else cell_key(cells[group_index], "group")
             except UnusableCell as error:
-                raise unusable_cell_error(path, line, header[roles[role]], role, error) from None
+                raise unusable_cell_error(path, line, header[roles[error.role]], error) from None
             if group and group.lower() not in _BLANK_GROUPS:
                 self.n_grouped += 1
             self._n_pairs += 1
-            extra: tuple[str, ...] = ()
-            if extra_columns:
-                extra = tuple(shown(cells[index]) if index < len(cells) else "" for index in extra_columns)
+            extra = tuple(shown(cell_at(cells, index)) for index in extra_columns) if extra_columns else ()
             label = labels[0] if len(labels) == 1 else None
             yield _make_pair((pair_id or str(self._n_rows), premise, hypothesis, label, group or premise, extra))
 
@@ -237,16 +228,16 @@ class PairStream:
         self.roles |= {role: header[index].strip() for role, index in roles.items()}
         if "label" not in roles:  # without labels there is nothing to vote on
             roles.pop("annotator", None)
-        return _RowFormat(
+        return (
             roles,
             [names.index(name) if name in names else len(header) for name in map(plain, self._layout.keep)],
             self.row_filter.for_header(header, roles.values(), path, line),
             parser.for_header(header, roles),
         )
 
-    def _text(self, cell: Cell, column: str, path: Location, line: int) -> str:
+    def _text(self, cell: Cell, role: str, path: Location, line: int) -> str:
         if type(cell) is str and cell.isascii():
             cell = cell.strip()
             if cell[-1:] not in "]})":  # such text is no list or object, and ASCII needs no normalisation
                 return cell
-        return read_text_cell(cell, path, line, partial(self._literals_by_column.update, [column.strip()]))
+        return read_text_cell(cell, role, path, line, partial(self._literals_by_column.update, [self.roles[role]]))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.cells import Cell, UnusableCell
+from nlichain.trainables.data.formats.cells import Cell, UnusableCell, cell_at
 from nlichain.trainables.data.formats.frames import FRAME_TYPES, is_frame, plain_cell
 from nlichain.trainables.data.formats.locations import Frame, Location, line_in
 from nlichain.trainables.data.formats.row_types import NoHeader
@@ -30,8 +30,7 @@ def texts_by_row(source: DataSource, layout: Layout) -> list[Texts]:
                     current_header = header
                     columns = layout.locate_texts(header, location, line)
                 premise, hypothesis = (
-                    _text(cells[index] if index < len(cells) else "", header[index], role, location, line)
-                    for role, index in zip(TEXT_ROLES, columns, strict=True)
+                    _text(cell_at(cells, index), header[index], role, location, line) for role, index in columns.items()
                 )
                 texts[line if isinstance(location, Frame) else len(texts)] = premise, hypothesis
         except NoHeader as error:
@@ -92,6 +91,6 @@ def _missing_text(frame: Frame, row: int) -> InputError:
 
 def _text(cell: Cell, column: str, role: str, location: Location, line: int) -> str:
     try:
-        return read_text_cell(cell, location, line)
+        return read_text_cell(cell, role, location, line)
     except UnusableCell as error:
-        raise unusable_cell_error(location, line, column, role, error) from None
+        raise unusable_cell_error(location, line, column, error) from None

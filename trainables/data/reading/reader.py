@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
 from operator import attrgetter
 from pathlib import Path
 
@@ -159,7 +158,7 @@ def read_header(paths: DataSources, layout: Layout) -> Sequence[str]:
 def is_pairs_file(path: Path, layout: Layout) -> bool:
     """Return whether a file has premise and hypothesis columns and at least one row."""
     try:
-        return any(islice(read_table(shards(path)[0], layout.is_header), 1))
+        return any(read_table(shards(path)[0], layout.is_header))
     except NoHeader:
         return False
 

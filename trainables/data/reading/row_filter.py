@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import lru_cache
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.cells import Cell, shown
+from nlichain.trainables.data.formats.cells import Cell, cell_at, shown
 from nlichain.trainables.data.formats.locations import Location, line_in
 from nlichain.trainables.data.labels import label_name
 from nlichain.trainables.data.reading.columns import Layout, found_names, plain
@@ -23,7 +23,7 @@ _normalise = lru_cache(1024)(label_name)
 
 def normalised_value(cells: Cells, index: int) -> str:
     """Return a row's cell as a lower-case string for comparison, or "" if the row ends before `index`."""
-    return _normalise(shown(cells[index])) if index < len(cells) else ""
+    return _normalise(shown(cell_at(cells, index)))
 
 
 class RowFilter:
