@@ -106,11 +106,11 @@ def read_export(folder: Path, write_upgrade: bool = True) -> Bundle:
         original = json.loads((folder / CONFIG_FILE).read_bytes())
         check_format(original, EXPORT_FORMAT, str(folder))
         stored = upgraded_export(original)
-        checksums = stored["files"]
         members = {
             name: Member(member["kind"], Preprocessing(**member["preprocessing"]), tuple(member["checkpoints"]))
             for name, member in stored["members"].items()
         }
+        checksums = {path: dict(stored["files"][path]) for member in members.values() for path in member.checkpoints}
         fields: dict[str, Any] = {
             key: value for key, value in stored.items() if key not in ("format", "files", "members")
         }
@@ -120,7 +120,7 @@ def read_export(folder: Path, write_upgrade: bool = True) -> Bundle:
             f"{folder} has no readable {CONFIG_FILE}. Give the --out folder of `nlichain export`."
         ) from None
     for name, member in members.items():
-        if member.kind not in KINDS:
+        if member.kind not in KINDS or KINDS[member.kind].load is None:
             raise InputError(
                 f"{folder}: the member {name} is of the kind '{member.kind}', which this version of nlichain does not "
                 "have. Upgrade nlichain."

@@ -7,12 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
-from nlichain.search.commands.inspect import audit_datasets, read_datasets
+from nlichain.search.commands.inspect import read_datasets
 from nlichain.search.config.options import require_known_roles
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, printable
 from nlichain.trainables.data.annotations.votes import agreement
 from nlichain.trainables.data.formats.sources import DataSource, as_part, one_place
+from nlichain.trainables.data.labels import is_number
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reading.columns import Layout
 
@@ -57,17 +58,22 @@ def inspect(arguments: Namespace) -> None:
             else:
                 _print_pairs(pairs if arguments.keep_marks else pairs.stripped())
         return
+    # These imports are slow, and printing a file's pairs or counts does not need them.
     from nlichain.search.report.sections.data import data_tables
+    from nlichain.search.study.data.check import DataCheck
+    from nlichain.trainables.data.audit import audit
 
-    check, warnings = audit_datasets(datasets)
+    check = DataCheck(key="", audit=audit(datasets, {}))
     if arguments.json:
         counts = {name: _counts(pairs) for name, pairs in datasets.items()}
         print(json.dumps({"files": counts, **asdict(check.audit)}))
         return
     for table in data_tables(check):
         print(printable(table.text()))
-    for warning in warnings:
+    for warning in check.warnings():
         print(printable(f"Warning: {warning}"))
+    if any(is_number(label) for pairs in datasets.values() for label in pairs.labels):
+        print("Warning: The labels are numbers. To train on them, say what each means with `labels:` or --label.")
 
 
 def _counts(pairs: PairSet) -> dict[str, Any]:

@@ -42,9 +42,9 @@ def select(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     """Run `nlichain report`, and print the path of the rebuilt report."""
-    from nlichain.search.commands.report import report
+    from nlichain.search.commands.steps.conclusions import rebuild
 
-    report(arguments.dir, report_options(arguments), Display())
+    rebuild(StudyDirectory.existing(arguments.dir), None, report_options(arguments), Display())
     print_report_path(arguments.dir)
 
 

@@ -53,10 +53,12 @@ def _log_to_mlflow(directory: StudyDirectory, export: Path) -> None:
 
 def predict(arguments: Namespace) -> None:
     """Run `nlichain predict`: write predictions for a file, and print their scores if the file has labels."""
-    from nlichain.search.commands.predict import predict
+    from nlichain.ensembling.serving.predict_file import predict_file
+    from nlichain.search.commands.predict import open_bundle
 
     file = data_source(arguments.file, downloads_for(arguments.model))
-    result = predict(arguments.model, file, arguments.out, layout_from_flags(arguments), arguments.format == "mediqa")
+    layout = layout_from_flags(arguments)
+    result = predict_file(open_bundle(arguments.model), file, arguments.out, layout, arguments.format == "mediqa")
     for note in result.notes:
         print(printable(f"Warning: {file}: {note}"), file=sys.stderr)
     print(f"Wrote {result.pairs:,} predictions to {arguments.out}", file=sys.stderr)

@@ -74,6 +74,4 @@ def comparison_text(comparison: dict[str, Any]) -> str:
 
 
 def _with_interval(score: float, interval: list[float] | None) -> str:
-    if not interval:
-        return f"{score:.3f}"
-    return f"{score:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})"
+    return f"{score:.3f} (95% interval {interval[0]:.3f} to {interval[1]:.3f})" if interval else f"{score:.3f}"

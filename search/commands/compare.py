@@ -18,13 +18,12 @@ from nlichain.ensembling.selection.cross_validation import held_out_predictions
 from nlichain.ensembling.selection.greedy import Greedy
 from nlichain.ensembling.selection.selector import Options, Selection, select
 from nlichain.search.commands.steps.conclusions import inputs_again
-from nlichain.search.commands.steps.selection import selected_again
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.study.candidates import read_candidates
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import Inputs
-from nlichain.search.study.selection import require_selection, stored_selection
+from nlichain.search.study.selection import require_selection, selected_again, stored_selection
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import Metric

@@ -1,19 +1,14 @@
-"""This module implements `nlichain inspect`, which reads and checks data files without a study."""
+"""This module implements `nlichain inspect`, which reads data files without a study."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.sources import DataSource, is_saved_set, saved_splits
 from nlichain.trainables.data.formats.tables import SUFFIXES
-from nlichain.trainables.data.labels import is_number
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.reader import read_pairs
-
-if TYPE_CHECKING:
-    from nlichain.search.study.data.check import DataCheck
 
 
 def read_datasets(paths: list[DataSource], layout: Layout) -> dict[str, PairSet]:
@@ -21,19 +16,6 @@ def read_datasets(paths: list[DataSource], layout: Layout) -> dict[str, PairSet]
     files = _data_files(paths)
     names_differ = len({path.name for path in files}) == len(files)
     return {path.name if names_differ else str(path): read_pairs(path, layout) for path in files}
-
-
-def audit_datasets(datasets: dict[str, PairSet]) -> tuple["DataCheck", list[str]]:
-    """Check datasets for problems such as duplicates and overlap, and return the results and their warnings."""
-    # These imports are slow, and printing a file's pairs or counts does not need them.
-    from nlichain.search.study.data.check import DataCheck
-    from nlichain.trainables.data.audit import audit
-
-    check = DataCheck(key="", audit=audit(datasets, {}))
-    warnings = list(check.warnings())
-    if any(is_number(label) for pairs in datasets.values() for label in pairs.labels):
-        warnings.append("The labels are numbers. To train on them, say what each means with `labels:` or --label.")
-    return check, warnings
 
 
 def _data_files(paths: list[DataSource]) -> list[DataSource]:

@@ -1,21 +1,14 @@
-"""`nlichain predict`: label a file of pairs with an export, or with a study folder's selected ensemble."""
+"""Opens the model for `nlichain predict` and `load`: an export, or a study folder's selected ensemble."""
 
 import os
 from pathlib import Path
 
 from nlichain.ensembling.serving.export import CONFIG_FILE, Bundle, read_export
-from nlichain.ensembling.serving.predict_file import Predicted, predict_file
 from nlichain.search.study.bundle import bundle_of, members_of
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.selection import require_selection
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.sources import DataSource
-from nlichain.trainables.data.reading.columns import Layout
-
-
-def predict(model: str, file: DataSource, out: Path, layout: Layout, mediqa: bool) -> Predicted:
-    return predict_file(open_bundle(model), file, out, layout, mediqa)
 
 
 def open_bundle(location: str) -> Bundle:

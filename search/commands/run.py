@@ -10,8 +10,8 @@ from nlichain.search.commands.steps.fitting import fit_candidates
 from nlichain.search.commands.steps.session import Session, opened
 from nlichain.search.commands.steps.source import study_from
 from nlichain.search.commands.steps.training import StageRunner, why_none_finished
-from nlichain.search.config.draft import PairsOptions
 from nlichain.search.config.loader import Given, StudySource
+from nlichain.search.config.options import PairsOptions
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.study.caches import cache_for

@@ -5,8 +5,7 @@ from typing import Any
 
 from nlichain.ensembling.candidates.candidate_set import read_predictions_folder
 from nlichain.ensembling.selection import selector
-from nlichain.search.commands.steps.conclusions import Conclusions, inputs_again, rebuild, study_findings
-from nlichain.search.commands.steps.selection import Flags
+from nlichain.search.commands.steps.conclusions import Conclusions, Flags, inputs_again, rebuild, study_findings
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.summary import summarise

@@ -42,7 +42,7 @@ def draft_study(pairs: DataSource, options: PairsOptions, preset: str, given: Gi
     defaults = given.defaults.study
     intermediates = {
         name: _dataset_section(source, _intermediate_layout(source, options.layout))
-        for name, source in _with_unique_names(options.intermediates)
+        for name, source in zip(_unique_names(options.intermediates), options.intermediates, strict=True)
     }
     settings: dict[str, Any] = {
         "name": _dataset_name(pairs)[:200],
@@ -114,8 +114,7 @@ def _dataset_name(path: DataSource) -> str:
     return f"{folder}-{stem}" if folder and _GENERIC_FILE_NAME.fullmatch(stem) else stem
 
 
-def _with_unique_names(paths: Sequence[DataSource]) -> list[tuple[str, DataSource]]:
-    """Pair each dataset with a name. Names that would be equal get the dataset's position as a suffix."""
+def _unique_names(paths: Sequence[DataSource]) -> list[str]:
+    """Return a name for each dataset. Names that would be equal get the dataset's position as a suffix."""
     names = [_dataset_name(path) for path in paths]
-    unique = [f"{name}-{number}" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]
-    return list(zip(unique, paths, strict=True))
+    return [f"{name}-{number}" if names.count(name) > 1 else name for number, name in enumerate(names, 1)]

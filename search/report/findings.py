@@ -18,7 +18,7 @@ from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import Inputs, Slice
 from nlichain.search.study.records import Manifest, PrefixRecord, Trial
-from nlichain.search.study.scorings import with_scoring
+from nlichain.search.study.selection import with_scoring
 from nlichain.search.tuning.samplers.failures import suspended
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 from nlichain.trainables.common.split_names import DEV

@@ -72,7 +72,7 @@ def stored_candidates(directory: StudyDirectory, manifest: Manifest) -> list[Can
     candidates = []
     for name in directory.names(CANDIDATES, r"[a-z]\d+"):
         record = directory.read(CandidateFile, name, _REMEDY)
-        if record is None or record.split_keys[TRAIN] != manifest.split_keys[TRAIN]:
+        if record is None or record.split_keys.get(TRAIN) != manifest.split_keys[TRAIN]:
             continue
         if record.candidate.kind not in KINDS:
             raise InputError(
@@ -82,7 +82,7 @@ def stored_candidates(directory: StudyDirectory, manifest: Manifest) -> list[Can
         current = {
             split: predictions
             for split, predictions in record.candidate.predictions.items()
-            if record.split_keys[split] == manifest.split_keys[split]
+            if record.split_keys.get(split) == manifest.split_keys.get(split)
         }
         candidates.append(replace(record.candidate, predictions=current))
     return candidates

@@ -6,7 +6,7 @@ import re
 import shlex
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self, TypeVar
@@ -118,6 +118,12 @@ class StudyDirectory:
         except (ValueError, KeyError, TypeError):
             raise self.damaged(name, remedy) from None
 
+    def read_if_intact(self, record_type: type[Record], name: str) -> Record | None:
+        """Return a record that can be made again, or None if its file is missing or damaged."""
+        with suppress(DamagedFile):
+            return self.read(record_type, name)
+        return None
+
     def write(self, name: str, record: BaseModel, indent: int | None = 1) -> None:
         self._write_upgrade()
         self.store.write(name, f"{record.model_dump_json(indent=indent)}\n".encode())
@@ -138,6 +144,12 @@ class StudyDirectory:
         if manifest is None:
             raise self.lacks_manifest()
         return manifest
+
+    def manifest_if_intact(self) -> Manifest | None:
+        """Return the manifest, or None if it cannot be read. The fault is reported when a command opens the study."""
+        with suppress(InputError):
+            return self.manifest() if self.is_study else None
+        return None
 
     def trials(self, folder: Literal["trials", "curve"] = "trials") -> list[Trial]:
         """Return the records of the search's trials and zero-shot models, or those of the learning curve."""

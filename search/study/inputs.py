@@ -13,7 +13,7 @@ from nlichain.search.study.data.corpus import Corpus, overlaps, read_corpus, rea
 from nlichain.search.study.data.splits import Splits
 from nlichain.search.study.directory import DATA_CHECK, MANIFEST, SLICES, SPLITS, DamagedFile, StudyDirectory
 from nlichain.search.study.outputs import stored_summary
-from nlichain.search.study.predictions import label_rows, stored_label_rows, write_labels
+from nlichain.search.study.predictions import label_rows, labels_csv, predictions_file, stored_label_rows
 from nlichain.search.study.records import Correction, Manifest, Stored
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
@@ -63,20 +63,11 @@ class Inputs:
         directory.save(self.manifest)
         if self.corpus is not None:
             directory.write(SPLITS, self.corpus.assignment, indent=None)
-            write_labels(directory, self.corpus)
+            for split, data in labels_csv(self.corpus).items():
+                directory.store.write(predictions_file(split, "labels"), data)
             directory.write(SLICES, Slices(self.slices(directory)))
             if self.check is not None:
                 directory.write(DATA_CHECK, self.check)
-
-
-def stored_check(directory: StudyDirectory) -> DataCheck | None:
-    return directory.read(DataCheck, DATA_CHECK, directory.run_again)
-
-
-def _stored_splits(directory: StudyDirectory) -> Splits | None:
-    with suppress(DamagedFile):  # the pairs are split again, and the hashes in the manifest verify the result
-        return directory.read(Splits, SPLITS)
-    return None
 
 
 def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, ...] = ()) -> Corpus:
@@ -84,12 +75,10 @@ def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, 
 
     If a test file has replaced a test fraction, the former test pairs stay out of train, as the trials had it.
     """
-    manifest = None
-    with suppress(InputError):  # a fault in the folder is reported when the command opens it
-        manifest = directory.manifest() if directory is not None and directory.is_study else None
+    manifest = directory.manifest_if_intact() if directory else None
     if directory is None or manifest is None:
         return read_corpus(study, keep)
-    splits = _stored_splits(directory)
+    splits = directory.read_if_intact(Splits, SPLITS)  # if None, the manifest's hashes verify the new split
     if splits and TEST not in study.target.fractions and splits.fractions.keys() & {TEST, UNUSED}:
         with suppress(InputError):  # a fault in the data is raised below
             corpus = read_corpus(study, keep, splits.renamed(TEST, UNUSED), manifest.own_classes)
@@ -107,7 +96,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
     inputs = Inputs(directory.manifest(), corpus=None, check=None)
     manifest = inputs.manifest
     try:
-        inputs = replace(inputs, check=stored_check(directory))
+        inputs = replace(inputs, check=directory.read(DataCheck, DATA_CHECK, directory.run_again))
     except DamagedFile as error:
         inputs = replace(inputs, new_warnings=(f"the data check is left out, because {error}",))
     try:
@@ -120,7 +109,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
         reason = "this study's pairs were passed from Python, and their text is never stored."
         return replace(inputs, unreadable=reason, has_frames=True)
     try:
-        corpus = read_target(study, keep, _stored_splits(directory), manifest.own_classes)
+        corpus = read_target(study, keep, directory.read_if_intact(Splits, SPLITS), manifest.own_classes)
     except InputError as error:
         paths = study.target.paths
         if all(isinstance(path, Path) and path.is_absolute() and os.access(path, os.R_OK) for path in paths):

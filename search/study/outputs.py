@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from nlichain.search.study.directory import DamagedFile, StudyDirectory
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.records import Stored
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.migrations.outputs import recognise_outputs
@@ -82,7 +82,6 @@ def _checksum(data: bytes) -> str:
 
 def _written(out: StudyDirectory) -> dict[str, list[str]]:
     """Return the checksums of the files that nlichain wrote. Without the list, they are recognised by content."""
-    with suppress(DamagedFile):
-        if written := out.read(Written, WRITTEN):
-            return {name: checksums for name, checksums in written.files.items() if ".." not in name}
+    if written := out.read_if_intact(Written, WRITTEN):
+        return {name: checksums for name, checksums in written.files.items() if ".." not in name}
     return {name: [_checksum(data)] for name, data in recognise_outputs(out.store).items()}

@@ -74,8 +74,3 @@ def labels_csv(corpus: Corpus) -> dict[str, bytes]:
     """Return the content of labels.csv for each labelled split that candidates predict."""
     rows = {split: label_rows(corpus, split) for split in SCORED}
     return {split: csv_bytes(LabelRow._fields, labelled) for split, labelled in rows.items() if labelled}
-
-
-def write_labels(directory: StudyDirectory, corpus: Corpus) -> None:
-    for split, data in labels_csv(corpus).items():
-        directory.store.write(predictions_file(split, "labels"), data)

@@ -1,19 +1,23 @@
-"""selection.json: the ensemble that `export` writes, and the options that selected it."""
+"""A study's stored selection, which `export` writes, and the record of the selections that were scored on test."""
 
 import shlex
 from typing import Self
 
+from nlichain.ensembling.candidates.candidate_set import CandidateSet
 from nlichain.ensembling.selection.greedy import GreedyPath
 from nlichain.ensembling.selection.operators import Ensemble
-from nlichain.ensembling.selection.selector import Options, Selection
+from nlichain.ensembling.selection.selector import Options, Selection, select
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.outputs import SELECTION
-from nlichain.search.study.records import TRIAL_ID, Stored
+from nlichain.search.study.records import TRIAL_ID, Manifest, Scoring, Stored
 from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.hashing import digest
+
+MOST_LISTED = 5  # earlier test scores in a warning
 
 
 class SelectionRecord(Stored):
-    """A selection as it is stored."""
+    """selection.json: an ensemble, and the options that selected it."""
 
     format: int = 1
     options: Options
@@ -43,3 +47,40 @@ def require_selection(directory: StudyDirectory) -> SelectionRecord:
     if selection is None:
         raise InputError(f"{directory.store.url} has no {SELECTION}. Finish `nlichain run`, or run `nlichain select`.")
     return selection
+
+
+def selected_again(directory: StudyDirectory, candidates: CandidateSet, stored: SelectionRecord) -> Selection:
+    """Repeat the stored selection, so that its figures use the current test labels."""
+    pool = candidates.with_candidates(model for model in candidates.selectable if model.id in stored.pool)
+    selection = select(pool, stored.options) if pool.candidates else None
+    if selection is None or selection.choice.ensemble != stored.ensemble:
+        raise InputError(
+            f"{directory.store.url}: the stored predictions no longer give the stored selection. "
+            f"Run `nlichain report {shlex.quote(directory.store.url)}` to select again."
+        )
+    return selection
+
+
+def with_scoring(manifest: Manifest, selection: Selection | None) -> tuple[Manifest, list[str]]:
+    """Return the manifest with this selection's test score recorded, and a warning if others were scored before.
+
+    Choosing among several selections by their test scores biases the chosen one's score.
+    """
+    if selection is None or selection.test is None:
+        return manifest, []
+    ensemble = selection.summary()["ensemble"]
+    scoring = Scoring(key=digest([ensemble["operator"], ensemble["members"]]), accuracy=ensemble["test_accuracy"])
+    others = [other for other in manifest.test_scorings if other.key != scoring.key]
+    if len(others) == len(manifest.test_scorings):
+        manifest = manifest.replace(test_scorings=(*others, scoring))
+    if not others:
+        return manifest, []
+    accuracies = [f"{other.accuracy:.3f}" for other in others[-MOST_LISTED:]]
+    if len(others) > MOST_LISTED:
+        accuracies.insert(0, "…")
+    selections = "1 other selection" if len(others) == 1 else f"{len(others)} other selections"
+    warning = (
+        f"test was scored before, in earlier runs, for {selections} (accuracy {', '.join(accuracies)}). If those "
+        "scores guided what you tried or chose, the test score is optimistically biased"
+    )
+    return manifest, [warning]

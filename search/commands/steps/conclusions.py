@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from nlichain.search.commands.steps.selection import Flags, select_as_before, select_with
+from nlichain.ensembling.candidates.candidate_set import CandidateSet
+from nlichain.ensembling.selection.selector import Options, Selection, select
 from nlichain.search.commands.steps.session import Session
 from nlichain.search.report.findings import Findings, findings_of
 from nlichain.search.report.options import ReportOptions
@@ -10,14 +11,18 @@ from nlichain.search.report.page import render
 from nlichain.search.report.summary import summarise
 from nlichain.search.study.candidates import read_candidates
 from nlichain.search.study.data.check import DataCheck
-from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.directory import DamagedFile, StudyDirectory
 from nlichain.search.study.inputs import Inputs, read_inputs
 from nlichain.search.study.lock import locked
 from nlichain.search.study.outputs import REPORT, SELECTION, SUMMARY, as_json, write_outputs
 from nlichain.search.study.records import Trial
-from nlichain.search.study.selection import SelectionRecord
+from nlichain.search.study.selection import SelectionRecord, stored_selection
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.metrics import Metric
+
+Flags = dict[str, Any]  # the fields of `Options` that the user gave
 
 
 class Conclusions:
@@ -62,10 +67,39 @@ def study_findings(
     """Read a study's candidates, and select among them: with `flags`, or else as the last selection did."""
     candidates = read_candidates(directory, inputs.manifest, inputs.corpus, trials)
     if flags is None:
-        selection = select_as_before(directory, candidates, inputs.manifest.metric, trials, progress)
+        selection = _select_as_before(directory, candidates, inputs.manifest.metric, trials, progress)
+    elif candidates.selectable:
+        selection = select(candidates, Options(**{"metric": inputs.manifest.metric, **flags}))
     else:
-        selection = select_with(directory, candidates, inputs.manifest.metric, flags)
+        raise InputError(
+            f"{directory.store.url}: no trial has finished, so there is nothing to select from. Run the study first."
+        )
     return findings_of(directory, inputs, trials, candidates, selection)
+
+
+def _select_as_before(
+    directory: StudyDirectory, candidates: CandidateSet, metric: Metric, trials: list[Trial], progress: Progress
+) -> Selection | None:
+    """Select with the flags of the last `nlichain select`, unless more trials have finished since.
+
+    Returns:
+        The selection, or None if there is no candidate to select.
+    """
+    if not candidates.selectable:
+        return None
+    options = Options(metric)
+    try:
+        stored = stored_selection(directory)
+    except DamagedFile:
+        progress.warn(f"{SELECTION} was damaged, so the ensemble is selected again, without the flags that it recorded")
+        stored = None
+    if stored and stored.options != options:
+        finished = {trial.id for trial in trials if trial.status == "finished" or trial.finished_before}
+        if stored.trials == finished and set(stored.options.members) <= candidates.candidates.keys():
+            options = stored.options
+        else:
+            progress.warn("the models to choose from have changed, so the flags of the last `select` no longer apply")
+    return select(candidates, options)
 
 
 def conclude(session: Session) -> dict[str, Any]:

@@ -5,7 +5,6 @@ Without a network, it lists every missing file and model in one error, with the 
 
 import shlex
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
 from nlichain.search.config.loader import StudyFile
 from nlichain.search.study.data.corpus import Corpus
@@ -44,13 +43,11 @@ def gathered_corpus(
         InputError: The data is invalid, or a file or model is missing and cannot be downloaded.
     """
     study = file.study
-    datasets = [*study.target.paths]
-    for source in study.used_intermediates.values():
-        datasets += source.train_paths
+    intermediates = [path for source in study.used_intermediates.values() for path in source.train_paths]
     models = _missing_encoders(file, directory) if trains else []
     if prompts and study.prompting:
         models += [name for name in study.prompting.local_models if _needs_download(file, name)]
-    download(datasets, file.downloads, file.to_fetch, progress, models)
+    download([*study.target.paths, *intermediates], file.downloads, file.to_fetch, progress, models)
     corpus = corpus_for(study, directory, keep)
     if models and file.downloads.fetched:
         raise _offline_error(None, [], models, file.downloads, file.to_fetch)
@@ -102,10 +99,8 @@ def _missing_encoders(file: StudyFile, directory: StudyDirectory | None) -> list
     An encoder that is stored in the study folder is not missing. Optional encoders count only if every encoder is
     missing.
     """
-    stored: set[str] = set()
-    with suppress(InputError):  # a damaged folder is reported later, when it is opened
-        if directory is not None and directory.is_study:
-            stored = set(directory.manifest().encoders)
+    manifest = directory.manifest_if_intact() if directory else None
+    stored = manifest.encoders if manifest else {}
     encoders = file.study.encoders
     missing = [encoder for encoder in encoders if encoder.name not in stored and _needs_download(file, encoder.name)]
     return [encoder.name for encoder in missing if not encoder.optional or len(missing) == len(encoders)]
@@ -123,9 +118,8 @@ def _offline_error(
     `network_failure` is None if no download was tried, because the cache was filled by `nlichain fetch`.
     """
     cache = str(downloads.folder.parent) if downloads.fetched else "cache"
-    if network_failure is None:
-        reason = f"The cache {cache} was filled by `nlichain fetch`, so nothing is downloaded"
-    else:
+    reason = f"The cache {cache} was filled by `nlichain fetch`, so nothing is downloaded"
+    if network_failure is not None:
         reason = f"{network_failure}, and no --cache from `nlichain fetch` was given"
     lines = [
         f"{reason}. These are missing on this machine:",

@@ -1,7 +1,6 @@
 """Makes the candidates of every kind that is fitted in the driver, such as a linear model."""
 
 import time
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -46,9 +45,9 @@ def _fitted(session: Session, kind: Kind) -> Candidate:
         entries.append(f"models/{kind.id(0)}/fold-{fold + 1}")
         session.directory.store.replace(entries[-1], files)
         predict = kind.load(files, labels, preprocessing)
-        held_out: Sequence[int] = corpus.rows_in(fold) if corpus.folds else range(len(dev))
+        held_out = corpus.rows_in(fold) if corpus.folds else slice(None)
         started = time.perf_counter()
-        dev[list(held_out)] = predict(part.dev.texts)
+        dev[held_out] = predict(part.dev.texts)
         seconds_per_pair += (time.perf_counter() - started) / len(part.dev)
         if corpus.test:
             test.append(predict(corpus.test.texts))

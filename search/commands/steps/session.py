@@ -1,7 +1,7 @@
 """What `run`, `curve` and `prompt` share: a study file, its pairs, and the lease on its folder."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from nlichain.search.commands.steps.downloads import gathered_corpus
@@ -10,14 +10,14 @@ from nlichain.search.study.caches import defaults_for, downloads_for
 from nlichain.search.study.candidates import stored_candidates
 from nlichain.search.study.data.check import DataCheck, check_data
 from nlichain.search.study.data.corpus import Corpus
-from nlichain.search.study.directory import STUDY_FILE, DamagedFile, Location, StudyDirectory
+from nlichain.search.study.directory import DATA_CHECK, STUDY_FILE, Location, StudyDirectory
 from nlichain.search.study.identity import reconcile, require_free
-from nlichain.search.study.inputs import Inputs, stored_check, with_corrections
+from nlichain.search.study.inputs import Inputs, with_corrections
 from nlichain.search.study.lock import locked
 from nlichain.search.study.outputs import SELECTION
 from nlichain.search.study.predictions import predicted, remove_predictions, stored_label_rows
 from nlichain.search.study.records import Manifest, Trial
-from nlichain.search.study.selection import stored_selection
+from nlichain.search.study.selection import SelectionRecord
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.environment import keep_private
@@ -53,9 +53,7 @@ class Session:
         self.obsolete = reconciled.obsolete
 
     def check_data(self) -> DataCheck:
-        with suppress(DamagedFile):
-            return check_data(self.corpus, stored_check(self.directory))
-        return check_data(self.corpus)
+        return check_data(self.corpus, self.directory.read_if_intact(DataCheck, DATA_CHECK))
 
     def begin(self, check: DataCheck) -> None:
         """Write the study's manifest and labels, remove what no longer applies, and show the data's warnings."""
@@ -84,11 +82,10 @@ class Session:
         directory = self.directory
         recorded = {trial.id for trial in self.trials}
         orphans = {name for split in SCORED for name in predicted(directory, split)} - recorded
-        with suppress(DamagedFile):
-            selection = stored_selection(directory)
-            if selection and selection.trials - recorded:
-                orphans |= selection.trials - recorded
-                directory.store.remove(SELECTION)
+        selection = directory.read_if_intact(SelectionRecord, SELECTION)
+        if selection and selection.trials - recorded:
+            orphans |= selection.trials - recorded
+            directory.store.remove(SELECTION)
         remove_predictions(directory, orphans)
         if lost := orphans - {trial.id for trial in self.obsolete}:
             self.progress.warn(

@@ -118,9 +118,9 @@ def _from_pairs(
         read_target(drafted("fast", None).study)
         machines = cache(lambda: _machines(address))
         preset = options.preset or ("balanced" if any(kind.gpus for kind in machines()) else "fast")
-        if out is not None and (directory := StudyDirectory(out.url)).is_study:  # its study.yaml was deleted
+        if out and (manifest := StudyDirectory(out.url).manifest_if_intact()):  # its study.yaml was deleted
             with suppress(InputError):
-                return drafted(preset, directory.manifest().folds)
+                return drafted(preset, manifest.folds)
         with_folds = drafted(preset, FOLDS)
         return with_folds if suits_folds(with_folds.study, lambda: _workers(machines())) else drafted(preset, None)
     text = stored.decode(errors="replace")
@@ -166,9 +166,7 @@ def _describe_split(study: Study, progress: Progress) -> None:
     target = study.target
     parts = [f"{target.folds} folds"] if target.folds else []
     parts += [f"{fraction:.0%} for {name}" for name, fraction in reversed(target.fractions.items())]
-    if not parts:
-        return
-    description = f"{' and '.join(parts)}, grouped by {grouped_by(target)}"
-    if target.stratify:
-        description += ", stratified by label"
-    progress.say(f"{target.train_paths[0].name} is split with {description}.")
+    if parts:
+        stratified = ", stratified by label" if target.stratify else ""
+        name = target.train_paths[0].name
+        progress.say(f"{name} is split with {' and '.join(parts)}, grouped by {grouped_by(target)}{stratified}.")

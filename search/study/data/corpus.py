@@ -81,11 +81,10 @@ class Corpus:
     @cached_property
     def split_keys(self) -> dict[str, str | None]:
         """A hash of each split, by name. Test's leaves out the labels, which the user may correct."""
-        dev, test = self.dev, self.test
         return {
             TRAIN: self.train.digest,
-            DEV: digest([dev.digest, [pair.id for pair in dev.pairs], dev.group_numbers()]),
-            TEST: digest([test.text_digest, [pair.id for pair in test.pairs]]) if test else None,
+            DEV: digest([self.dev.digest, [pair.id for pair in self.dev.pairs], self.dev.group_numbers()]),
+            TEST: digest([self.test.text_digest, [pair.id for pair in self.test.pairs]]) if self.test else None,
         }
 
     @property
@@ -166,10 +165,9 @@ def read_target(
         if pairs := pairs or without_notes.take(assignment.rows(name)):
             _require_known_labels(name, pairs, splits[TRAIN])
             splits[name] = with_unique_ids(pairs)
-    if target.folds:
-        splits[TRAIN] = with_unique_ids(splits[TRAIN])
     warnings = [*_own_class_warnings(training_file, own_classes), *_size_warnings(assignment, target.fractions)]
     if target.folds:
+        splits[TRAIN] = with_unique_ids(splits[TRAIN])
         warnings += across_folds(splits[TRAIN], assignment.folds)
     return Corpus(splits, assignment, assignment.folds, warnings=tuple(warnings))
 

@@ -74,7 +74,7 @@ def assign_splits(pairs: PairSet, target: Target, seed: int, stored: Splits | No
             fractions = {UNUSED: stored.fractions[UNUSED]} | fractions
     groups = pairs.group_numbers()
     key = digest([pairs.digest, groups, target.folds, target.limit, target.stratify, seed])
-    if stored and (stored.key, stored.fractions) == (key, fractions):
+    if stored and (stored.key, stored.fractions, len(stored.names)) == (key, fractions, len(pairs)):
         return stored
 
     numbered = replace(pairs, pairs=[pair._replace(id=str(row)) for row, pair in enumerate(pairs.pairs)])
