@@ -1,6 +1,7 @@
 """Imports nothing heavy, so that the GPU tests run where only torch, Transformers, Accelerate and NumPy exist."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -23,10 +24,30 @@ os.environ.update(
 )
 
 
+RAY_FOLDERS = ("execution", "ray")
+RAY_FILES = ("test_demo.py", "test_notebook.py")
+TRAINING_FIXTURES = {"here", "finished", "nli_encoder"}
+TRAINING_FOLDERS = ("training", "benchmarks")
+
+
+def starts_ray(item):
+    return item.path.parent.name in RAY_FOLDERS or item.path.name in RAY_FILES
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """Files that start Ray take minutes. Begun last, one of them would leave the other worker idle."""
-    slow = ("test_demo.py", "test_notebook.py")
-    items.sort(key=lambda item: item.path.parent.name not in ("execution", "ray") and item.path.name not in slow)
+    # Files that start Ray take minutes. If one of them began last, the other worker would be idle.
+    items.sort(key=lambda item: not starts_ray(item))
+    for item in items:
+        if starts_ray(item) or TRAINING_FIXTURES & set(item.fixturenames) or item.path.parent.name in TRAINING_FOLDERS:
+            item.add_marker("slow")
+        phrases = [phrase for mark in item.iter_markers("may_warn") for phrase in mark.args]
+        if item.get_closest_marker("undertrained"):
+            phrases += ["predicts one label", "does no better than"]
+        if "asking" in item.fixturenames:  # its labels follow a pattern, so that a scripted server can know them
+            phrases.append("the labels follow row order")
+        for phrase in phrases:
+            item.add_marker(pytest.mark.filterwarnings(f"ignore:.*{re.escape(phrase)}:UserWarning"))
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ def test_it_gives_the_version_and_the_public_names_without_torch_or_ray():
 
 
 @pytest.mark.parametrize("flags", [[], ["--editable"]])
+@pytest.mark.slow
 def test_the_sdist_installs(tmp_path, flags):
     run(sys.executable, "-m", "hatchling", "build", "--target", "sdist", "--directory", tmp_path, cwd=ROOT)
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:

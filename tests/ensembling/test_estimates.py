@@ -19,12 +19,14 @@ def noise(seed, models, pairs):
     return pool_of(rng.dirichlet(np.ones(3), (models, pairs)), rng.integers(0, 3, pairs))
 
 
+@pytest.mark.slow
 def test_on_pure_noise_cross_validation_gives_a_third_while_dev_is_optimistically_biased():
     result = [select_on(noise(seed, 30, 300), Options()).summary()["ensemble"] for seed in range(10)]
     assert np.mean([ensemble["cv_accuracy"] for ensemble in result]) == pytest.approx(1 / 3, abs=0.025)
     assert np.mean([ensemble["dev_accuracy"] for ensemble in result]) > 0.42
 
 
+@pytest.mark.slow
 def test_with_no_true_gain_the_verdict_seldom_claims_one():
     claims = {"cv": 0, "test": 0}
     for seed in range(200):

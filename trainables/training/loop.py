@@ -89,9 +89,7 @@ def train(
             stage, predict_together(classifier, data.validation.tokens, accelerator, heartbeat)
         )
         if not loss < DIVERGED_AT * math.log(len(stage.labels)) or not np.isfinite(probabilities).all():
-            raise Diverged(
-                f"training diverged in epoch {number + 1}, with a loss of {loss:.3g}; lower the learning rate"
-            )
+            raise Diverged(f"training diverged in epoch {number + 1}, with a loss of {loss:.3g}")
         prediction = probabilities.argmax(1)
         gold = data.validation.gold
         epoch = Epoch(

@@ -72,6 +72,14 @@ def test_without_test_labels_folders_are_cross_validated(finished, compare, enco
     assert found["difference"] == pytest.approx(other["ensemble"]["cv_accuracy"] - own["ensemble"]["cv_accuracy"])
 
 
+@pytest.mark.undertrained
+@pytest.mark.may_warn(
+    "No confidence interval",
+    "accuracy can be misleading",
+    "changed after the study had stored",
+    "conflicting labels",
+    "lacks the label",
+)
 def test_other_pairs_labels_or_text_are_refused_with_how_they_differ(finished, compare, encoder):
     test, copy = finished / "out/predictions/test", finished / "copy.csv"
     copy.write_text("".join((test / "t000.csv").read_text().splitlines(keepends=True)[:-3]))

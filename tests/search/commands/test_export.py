@@ -101,7 +101,7 @@ def test_a_study_and_an_export_in_format_1_open_whole(cli, here, tmp_path):
     assert np.isfinite([trial["dev_accuracy"] for trial in grown["trials"]]).all()
 
 
-def test_a_study_and_an_export_with_an_untouched_member_open_whole(cli, here, tmp_path):
+def test_a_study_and_an_export_with_a_zero_shot_member_open_whole(cli, here, tmp_path):
     folder = shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "old")
     stored, again = summary_of(folder / "out"), run_study(folder / "study.yaml", folder / "out")
     assert (again["trials"], again["zero_shot"], here) == (stored["trials"], stored["zero_shot"], [])
@@ -118,6 +118,8 @@ def test_a_newer_format_is_refused(cli, tmp_path, file, command):
     assert (status, "newer nlichain" in said) == (2, True)
 
 
+@pytest.mark.undertrained
+@pytest.mark.may_warn("ids repeat")
 def test_repeated_ids_get_the_same_suffixes_in_run_and_predict(study, cli, tmp_path):
     file, ids = study(chains=[[]], search={"trials": 1}), iter(["1", "1", "2", "1#2"] * 10)
     rewrite(tmp_path / "test.jsonl", lambda pair: pair | {"id": next(ids)})
@@ -144,5 +146,7 @@ def test_a_folder_that_cannot_take_mlflows_copy_costs_one_line(finished, cli, tm
     logging.getLogger("mlflow").addHandler(caplog.handler)
     status, printed, said = cli("export", finished / "out", "--out", tmp_path / "model")
     assert (status, "serve" in printed, (tmp_path / "model/ensemble.json").exists()) == (0, False, True)
-    assert re.fullmatch(rf"Warning: the export is whole, but MLflow did not take it: .*{fault}", said.splitlines()[-1])
+    assert re.fullmatch(
+        rf"Warning: the model was exported, but logging it to MLflow failed: .*{fault}", said.splitlines()[-1]
+    )
     assert [record for record in caplog.records if record.exc_info] == []

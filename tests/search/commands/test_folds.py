@@ -58,6 +58,7 @@ def test_folds_learn_the_generated_task_from_random_weights(study, here, tmp_pat
     assert warnings_of(summary) == []
 
 
+@pytest.mark.undertrained
 def test_a_fold_runs_every_epoch_and_keeps_the_last(study, here, tmp_path):
     changes, draw = {"chains": [[]], "search": {"trials": 1}}, np.random.default_rng(0)
     file = study(target={"folds": 5}, training={"max_epochs": 6, "patience": 1}, **changes)

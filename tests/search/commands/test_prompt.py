@@ -16,6 +16,7 @@ from nlichain.search.report.sections.prompting import overtakes
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.may_warn("replies count as wrong")
 def test_figures_are_exact_and_a_second_run_asks_nothing(asking, server, cli, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     server.script = lambda body: completion("no idea") if number(body) == 7 else oracle(body)
@@ -90,6 +91,7 @@ def test_lasting_faults_stop_at_once_and_finished_replies_stay(asking, server, c
     assert (cli("prompt", file, "--out", out)[0], len(server.bodies)) == (0, 21)
 
 
+@pytest.mark.may_warn("scripted refused")
 def test_refused_settings_are_adapted_and_recorded(asking, server):
     def picky(body):
         name = next((name for name in ("max_tokens", "temperature", "stop") if name in body), None)
@@ -104,6 +106,7 @@ def test_refused_settings_are_adapted_and_recorded(asking, server):
     assert (row["accuracy"], len(row["adapted"]), server.bodies[-1]["max_completion_tokens"]) == (0.8, 3, 64)
 
 
+@pytest.mark.may_warn("replies count as wrong", "scripted refused")
 def test_unreadable_replies_count_as_wrong_each_with_its_reason(asking, server):
     odd = {
         1: completion(None),
@@ -153,6 +156,7 @@ def test_rationales_are_asked_again_when_wrong_and_the_users_edits_are_used(aski
     assert yaml.safe_load((out / "rationales.yaml").read_text()) == entries
 
 
+@pytest.mark.may_warn("replies count as wrong")
 def test_the_template_can_be_replaced(asking, server, cli, tmp_path):
     (tmp_path / "own.j2").write_text("Sentence: {{ premise }} / {{ hypothesis }}")
     run_prompts(*asking(template="own.j2", limit=3))
@@ -164,6 +168,7 @@ def test_the_template_can_be_replaced(asking, server, cli, tmp_path):
 
 
 @pytest.mark.plots
+@pytest.mark.undertrained
 def test_the_curve_starts_from_the_few_shot_examples_and_meets_the_prompts_in_one_report(asking, server, here):
     from nlichain.trainables.data.reading.reader import read_pairs
 
@@ -188,6 +193,7 @@ def test_the_curve_starts_from_the_few_shot_examples_and_meets_the_prompts_in_on
     assert (run_curve(file, out), len(here)) == (found, 4)
 
 
+@pytest.mark.undertrained
 def test_prompted_and_curve_models_are_compared_on_the_pairs_that_both_predicted(asking, cli):
     file, out = asking(limit=12, repeats=2)
     (prompted,) = run_prompts(file, out)["prompting"]

@@ -75,12 +75,14 @@ def test_reasoning_that_leaves_no_answer_stops_the_run_early(asking, server, cli
     assert (row["accuracy"], len(server.bodies)) == (0.8, asked[0] + 20)
 
 
+@pytest.mark.may_warn("replies count as wrong")
 def test_odd_cut_replies_do_not_stop_the_run(asking, server):
     server.script = lambda body: SPENT if number(body) in (19, 18, 17, 3, 2) else oracle(body)
     (row,) = run_prompts(*asking(repeats=5))["prompting"]
     assert row["unparsed_reasons"] == {"reasoning used up max_tokens; raise it": 25}
 
 
+@pytest.mark.may_warn("have no rationale", "replies count as wrong")
 def test_rationales_that_ran_out_of_tokens_are_written_once_there_are_more(asking, server, cli):
     def rationales():
         return [bool(entry["rationale"]) for entry in yaml.safe_load((out / "rationales.yaml").read_text())]
@@ -144,6 +146,7 @@ def test_bad_request_fields_are_refused(asking, cli, model, message):
         ((200, {"choices": [{"error": {"code": 400, "message": "Error 1301"}}]}), {7}, 4),
     ],
 )
+@pytest.mark.may_warn("replies count as wrong", "scripted refused")
 def test_a_refusal_of_some_prompts_leaves_those_unparsed(asking, server, cli, reply, refused, concurrency):
     server.script = lambda body: reply if number(body) in refused else oracle(body)
     file, out = asking({"concurrency": concurrency})
@@ -183,12 +186,14 @@ def test_a_refusal_that_repeats_the_pair_is_withheld_and_names_no_setting(asking
 
 
 @pytest.mark.parametrize("words", ["`inputs` tokens + `max_tokens` must be <= 4097", "No room for max_tokens"])
+@pytest.mark.may_warn("replies count as wrong", "scripted refused")
 def test_a_setting_that_one_prompts_refusal_names_is_still_sent(asking, server, words):
     server.script = lambda body: refusal(400, words) if number(body) == 19 else oracle(body)
     assert run_prompts(*asking({"concurrency": 1}))["prompting"][0]["unparsed"] == 1
     assert all("max_tokens" in body for body in server.bodies if number(body) != 19)
 
 
+@pytest.mark.may_warn("have no rationale", "scripted refused")
 def test_one_refused_example_goes_without_a_rationale(asking, server):
     def picky(body):
         return REFUSAL if number(body) == number(server.bodies[0]) else oracle(body)
@@ -210,6 +215,7 @@ def long_pair(asking, tmp_path):
 
 
 @pytest.mark.usefixtures("long_pair")
+@pytest.mark.may_warn("counted far fewer tokens", "replies count as wrong")
 def test_a_prompt_beyond_the_window_is_not_sent_until_the_window_grows(asking, server, cli):
     file, out = asking({"window": 512})
     assert "1 of 20 prompts may not fit" in cli("check", file)[1]
@@ -220,6 +226,7 @@ def test_a_prompt_beyond_the_window_is_not_sent_until_the_window_grows(asking, s
 
 
 @pytest.mark.usefixtures("long_pair")
+@pytest.mark.may_warn("counted far fewer tokens", "replies count as wrong")
 def test_the_servers_own_count_shows_a_cut(asking, server, cli):
     full = completion("contain", usage={"prompt_tokens": 4096, "completion_tokens": 2})
     server.script = lambda body: full if number(body) == 2 else oracle(body)

@@ -23,6 +23,7 @@ def prefixes(jobs):
 
 
 @pytest.mark.plots
+@pytest.mark.undertrained
 def test_each_prefix_trains_once_and_every_chain_gets_an_unpruned_trial(study, here, tmp_path):
     chains = [[], ["first"], ["second"], ["first", "second"]]
     found = run_study(study(chains=chains, search=SEARCHED, training={"max_epochs": 4}), tmp_path / "out")
@@ -35,6 +36,7 @@ def test_each_prefix_trains_once_and_every_chain_gets_an_unpruned_trial(study, h
     assert not list(tmp_path.glob("out/stages/*/snapshots"))
 
 
+@pytest.mark.undertrained
 def test_test_labels_decide_nothing(study, tmp_path):
     before = run_study(study(search=SEARCHED | {"trials": 10}), tmp_path / "a")
     turn = {"entailment": "neutral", "neutral": "contradiction", "contradiction": "entailment"}
@@ -98,8 +100,8 @@ def test_a_stage_that_stops_on_its_own_set_serves_any_target(study, here, tmp_pa
 @pytest.mark.plots
 def test_divergence_and_lack_of_memory_fail_a_trial_and_not_the_study(study, cli, tmp_path, monkeypatch):
     found = run_study(study(search={"learning_rate": [1e6, 0.002]}), tmp_path / "out")["trials"]
-    assert {(t["learning_rate"], t["status"], (t["reason"] or "")[:8]) for t in found} == {
-        (1e6, "failed", "diverged"),
+    assert {(t["learning_rate"], t["status"], (t["reason"] or "")[:17]) for t in found} == {
+        (1e6, "failed", "training diverged"),
         (0.002, "finished", ""),
     }
     status, _, said = cli(
@@ -166,6 +168,7 @@ def test_a_new_test_split_is_predicted_without_training_and_needs_no_labels(stud
     assert len(rows_of(tmp_path / "out/predictions/test/t000.csv")) == 48
 
 
+@pytest.mark.undertrained
 def test_a_second_driver_is_refused(study, tmp_path, bucket):
     for out in (tmp_path / "out", f"{bucket}/out"):
         with locked(StudyDirectory(out)), pytest.raises(InputError, match="already running"):
@@ -178,6 +181,7 @@ def test_a_second_driver_is_refused(study, tmp_path, bucket):
 
 
 @pytest.mark.plots
+@pytest.mark.undertrained
 def test_the_reports_tables_and_text_only_on_request(study, cli, tmp_path):
     out, search = tmp_path / "out", {"trials": 12, "learning_rate": [0.005]}
     training = {"max_epochs": 1, "intermediate": {"seeds": 2, "max_epochs": 1}}

@@ -34,6 +34,7 @@ def as_the_card_says(cli, model, file, monkeypatch):
     return found, printed
 
 
+@pytest.mark.may_warn("cut to training.max_length")
 def test_a_soup_has_the_users_labels_the_limit_and_the_cleaning(study, nli_encoder, cli, tmp_path, monkeypatch):
     changes = {"encoders": [str(nli_encoder)], "chains": [[]], "search": {"trials": 2}, "training": {"max_length": 12}}
     file, out = study(target={"folds": 2}, **changes), tmp_path / "out"
@@ -59,7 +60,9 @@ def test_a_soup_has_the_users_labels_the_limit_and_the_cleaning(study, nli_encod
     assert (soup, len(folds)) == (pytest.approx(np.mean(folds, axis=0), abs=1e-6), 2)
     assert json.loads((tmp_path / "one/config.json").read_text())["architectures"] == ["BertForSequenceClassification"]
     (tmp_path / "test.jsonl").unlink()
-    assert "was not compared with the ensemble" in cli("export", out, "--single", "--out", tmp_path / "two", "--no-log")[1]
+    assert (
+        "was not compared with the ensemble" in cli("export", out, "--single", "--out", tmp_path / "two", "--no-log")[1]
+    )
 
 
 def test_the_weights_hold_the_calibration(finished, cli, monkeypatch):
@@ -73,6 +76,7 @@ def test_the_weights_hold_the_calibration(finished, cli, monkeypatch):
     )
 
 
+@pytest.mark.undertrained
 def test_its_card_warns_of_the_model_that_is_handed_over(study, cli, tmp_path):
     run_study(study(chains=[[]], search={"trials": 1, "learning_rate": [1e-7]}), tmp_path / "out")
     cli("export", tmp_path / "out", "--single", "--out", tmp_path / "one", "--no-log")

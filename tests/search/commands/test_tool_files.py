@@ -10,8 +10,9 @@ from kit import LABELS, rewrite, rows_of, summary_of
 
 from nlichain import run_study
 from nlichain.search.commands.demo import generated_pairs
-from nlichain.search.config.draft import PairsOptions, draft_study
-from nlichain.search.config.loader import parse_study, read_study
+from nlichain.search.config.draft import draft_study
+from nlichain.search.config.loader import Given, parse_study, read_study
+from nlichain.search.config.options import PairsOptions
 from nlichain.search.study.data.corpus import read_corpus
 from nlichain.trainables.data.reading.columns import Layout
 
@@ -24,17 +25,21 @@ def stored(name, tmp_path, monkeypatch):
     return summary_of(Path("out"))
 
 
-@pytest.mark.parametrize(("name", "number"), [("literal-labels", 1), ("rows", 3)])
-def test_a_stored_study_opens_with_the_same_results(cli, here, tmp_path, monkeypatch, name, number):
+@pytest.mark.parametrize("name", ["literal-labels", "rows"])
+@pytest.mark.undertrained
+@pytest.mark.may_warn("stays a class of its own")
+def test_a_stored_study_opens_with_the_same_results(cli, here, tmp_path, monkeypatch, name):
     before = stored(name, tmp_path, monkeypatch)
     status, _, errors = cli("report", "out", "--with-text")
     assert (status, "changed" in errors) == (0, False)
     for _ in range(2):
         again = run_study("study.yaml", "out")
         assert (again["trials"], again["ensemble"], here) == (before["trials"], before["ensemble"], [])
-    assert json.loads(Path("out/study.json").read_text())["format"] == number
+    assert json.loads(Path("out/study.json").read_text())["format"] == 5
 
 
+@pytest.mark.undertrained
+@pytest.mark.may_warn("stays a class of its own")
 def test_labels_stay_as_a_stored_study_and_its_export_know_them(cli, here, tmp_path, monkeypatch):
     accuracy = stored("literal-labels", tmp_path, monkeypatch)["ensemble"]["test_accuracy"]
     assert "the label 'na' stays a class" in " ".join(run_study("study.yaml", "out")["warnings"])
@@ -54,6 +59,8 @@ def test_a_stored_study_of_a_misread_file_keeps_its_figures_and_says_so(cli, her
     assert (status, "misread it" in errors) == (2, True)
 
 
+@pytest.mark.undertrained
+@pytest.mark.may_warn("is blank in")
 def test_leaks_reach_the_caller_the_summary_and_the_card(study, cli, here, tmp_path):
     file = study(chains=[[]], search={"trials": 1})
     for split in ("train", "dev", "test"):
@@ -76,7 +83,7 @@ def test_each_split_picks_its_own_rows(study, tmp_path):
     ("dev", "message"),
     [
         ({"where": {"split": "dev"}}, "`target.dev.file` is missing"),
-        ({"file": "dev.jsonl", "were": {}}, "nearest known key is `where`"),
+        ({"file": "dev.jsonl", "were": {}}, "Did you mean `where`"),
         ([], "`target.dev`: List should have at least 1 item"),
         ({"file": "dev.jsonl", "where": "dev"}, "`target.dev.where` should hold `key: value` lines"),
     ],
@@ -111,7 +118,9 @@ def test_a_file_of_pairs_takes_a_pattern_and_where(cli, tmp_path):
     for shard in (0, 1):
         pairs[shard::2].to_parquet(tmp_path / f"notes-{shard}.parquet")
     options = PairsOptions(layout=Layout(where={"split": ["train"]}))
-    drafted = parse_study(draft_study(tmp_path / "notes-*.parquet", options, "fast", None, "out"), tmp_path / "s.yaml")
+    drafted = parse_study(
+        draft_study(tmp_path / "notes-*.parquet", options, "fast", Given(), "out"), tmp_path / "s.yaml"
+    )
     assert (drafted.name, sum(map(len, read_corpus(drafted).splits.values()))) == ("notes", 80)
     printed = cli("inspect", tmp_path / "notes-*.parquet", "--where", "split=test", "--json")[1]
     assert json.loads(printed)["pairs"] == 40

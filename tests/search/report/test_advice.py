@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 
+import pytest
 import yaml
 from kit import merged, rewrite, summary_of
 
@@ -40,6 +41,8 @@ def test_a_wider_range_of_rates_extends_the_same_folder(study, here, cli, tmp_pa
     assert summary_of(tmp_path / "out")["trials"][2]["learning_rate"] == 3e-3
 
 
+@pytest.mark.undertrained
+@pytest.mark.may_warn("accuracy can be misleading", "cut to training.max_length")
 def test_a_class_that_is_never_predicted_gets_weight_and_truncated_pairs_get_a_longer_limit(study, here, cli, tmp_path):
     file = study(chains=[[]], search={"trials": 1}, training={"max_length": 8})
     rare = iter(["contradiction", "neutral"])

@@ -80,6 +80,7 @@ def test_auto_keeps_a_head_only_with_pairs_enough_to_move_it(keeping, nli_encode
     assert [job.stage.keep_head for job in here] == [True, kept]
 
 
+@pytest.mark.may_warn("DO NOT REPORT")
 def test_a_target_that_the_checkpoint_has_seen_heads_the_report(keeping, here, tmp_path):
     keeping()
     (tmp_path / "test.jsonl").rename(tmp_path / "snli_1.0_test.jsonl")

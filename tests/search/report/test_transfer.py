@@ -12,6 +12,8 @@ from nlichain import run_study
 pytestmark = pytest.mark.usefixtures("here")
 
 
+@pytest.mark.undertrained
+@pytest.mark.may_warn("labels follow row order")
 def test_each_chain_is_compared_with_direct_trials_with_its_settings(study, tmp_path):
     # The target stage is too short to learn the task, and `second` has meaningless labels, so only `first` can help.
     search = {"trials": 9, "learning_rate": [0.0005]}

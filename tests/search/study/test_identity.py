@@ -61,6 +61,7 @@ def test_another_group_column_under_a_stage_that_stops_on_its_own_set_is_refused
         ),
     ],
 )
+@pytest.mark.may_warn("was dropped from the search")
 def test_when_every_trial_fails_the_advice_works_in_the_same_folder(study, tmp_path, first, advice, mended):
     with pytest.raises(RunError, match=advice):
         run_study(study(**first), tmp_path / "out")
@@ -72,6 +73,7 @@ def test_when_every_trial_fails_the_advice_works_in_the_same_folder(study, tmp_p
 @pytest.mark.parametrize(
     "first", [{"search": {"learning_rate": [0.002, 1e6]}}, {"training": {"intermediate": {"learning_rate": 1e6}}}]
 )
+@pytest.mark.may_warn("was dropped from the search")
 def test_a_setting_that_only_failed_trials_had_may_go(study, here, tmp_path, first):
     before = [trial for trial in run_study(study(**first), tmp_path / "out")["trials"] if trial["status"] == "finished"]
     after = run_study(study(), tmp_path / "out")["trials"]
@@ -85,6 +87,7 @@ def test_a_setting_that_a_finished_trial_had_may_not(finished, encoder):
 
 
 @pytest.mark.plots
+@pytest.mark.may_warn("was dropped from the search")
 def test_an_encoder_that_always_fails_is_dropped_with_the_reason_and_may_be_mended(study, encoder, tmp_path):
     import safetensors.torch
 

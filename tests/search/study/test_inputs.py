@@ -70,6 +70,7 @@ def test_a_leak_that_corrected_patient_ids_show_is_found(finished, encoder, cli,
     assert "first (intermediate)" in [row["set"] for row in rows_of(finished / "out/tables/data.csv")]
 
 
+@pytest.mark.may_warn("changed after the study had stored", "cut to training.max_length")
 def test_the_count_of_cut_pairs_follows_the_text(finished, encoder):
     rewrite(finished / "test.jsonl", lambda pair: pair | {"premise": pair["premise"] * 20})
     run_study(small_study(finished, encoder), finished / "out")

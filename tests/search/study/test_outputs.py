@@ -36,6 +36,7 @@ def test_select_replaces_and_removes_its_own_files_and_no_other(finished, cli, l
     assert (cli("select", finished / "out", "--out", mine)[0], (mine / "report.html").read_text()) == (2, "mine")
 
 
+@pytest.mark.may_warn("changed after the study had stored")
 def test_a_users_files_in_a_study_folder_stay(finished, encoder, cli):
     out = finished / "out"
     put(out / "tables/curve.csv")

@@ -28,6 +28,7 @@ def test_each_pair_has_a_named_split_or_fold_and_no_group_is_divided(study, here
     assert len(used) == len({group for group, _ in used})
 
 
+@pytest.mark.undertrained
 def test_a_folder_keeps_its_splits_when_the_algorithm_changes(study, here, cli, tmp_path, monkeypatch):
     file, out = study(target={"dev": 0.25, "test": 0.25}, **ONE_TRIAL), tmp_path / "out"
     before, split = run_study(file, out), splits.split_stratified
@@ -40,6 +41,7 @@ def test_a_folder_keeps_its_splits_when_the_algorithm_changes(study, here, cli, 
     assert (tmp_path / "new/splits.json").read_text() != (out / "splits.json").read_text()
 
 
+@pytest.mark.undertrained
 def test_stored_splits_hide_no_change_of_a_fraction_or_a_label(study, here, tmp_path):
     run_study(study(target={"dev": 0.25}, **ONE_TRIAL), tmp_path / "out")
     with pytest.raises(InputError, match=r"target\.dev changed"):

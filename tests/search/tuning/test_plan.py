@@ -45,6 +45,7 @@ def test_annealing_runs_every_schedule_to_its_end(study, tmp_path):
     assert {(stage.settings.max_epochs, stage.settings.patience) for stage in ran} == {(30, 30)}
 
 
+@pytest.mark.undertrained
 def test_two_paths_to_one_encoder_give_the_same_seeds(study, encoder, here, tmp_path):
     (tmp_path / "enc").symlink_to(encoder)
     for out, path in (("relative", "./enc"), ("absolute", str(encoder))):

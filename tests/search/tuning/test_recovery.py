@@ -53,6 +53,7 @@ def test_run_repairs_the_folder_or_names_a_remedy_that_works(finished, cli, here
     assert f"{expected['ensemble']['test_accuracy']:.3f}" in (finished / "model/README.md").read_text()
 
 
+@pytest.mark.may_warn("no record is left")
 def test_the_predictions_of_a_deleted_trial_are_never_selected(finished, encoder, cli):
     out = finished / "out"
     member = summary_of(out)["best_single"]["id"]
@@ -89,6 +90,7 @@ def test_a_curve_is_repaired_too(finished, encoder, cli, here):
     assert len(list(out.glob("curve/*"))) == 4
 
 
+@pytest.mark.may_warn("changed after the study had stored")
 def test_a_finished_trial_that_fails_on_a_new_test_split_loses_nothing(finished, encoder, cli, here, monkeypatch):
     def no_memory(*arguments):
         raise MemoryError
@@ -103,6 +105,7 @@ def test_a_finished_trial_that_fails_on_a_new_test_split_loses_nothing(finished,
     assert {path: path.read_bytes() for path in out.glob("stages/*/weights/entry.json")} == weights
 
 
+@pytest.mark.may_warn("changed after the study had stored")
 def test_a_member_with_a_damaged_result_still_gets_to_predict_a_new_test_split(finished, encoder):
     for path in finished.glob("out/stages/*/result/entry.json"):
         path.unlink()

@@ -63,6 +63,7 @@ def test_the_threshold_removes_only_negatives_below_it(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["covid_qa/covid_qa.json", "squad2/dev-v2.0.json"])
+@pytest.mark.slow
 def test_every_real_answer_is_in_a_positive_pair(data, tmp_path, name):
     counts = convert(data / name, tmp_path / "out.jsonl", 0.2)[2]
     premises = {}

@@ -75,6 +75,7 @@ def test_any_lengths_and_any_variant_of_a_family_match_too(family, data, lengths
 
 
 @pytest.mark.parametrize("family", ADAPTERS)
+@pytest.mark.slow
 def test_dropout_falls_where_the_stock_model_has_it(family):
     """The same noise everywhere gives the logits the same mean and spread."""
     rates = {f"{part}_dropout": 0.1 for part in ("attention", "mlp", "embedding") if family == "modernbert"}
@@ -99,6 +100,7 @@ def test_dropout_is_unbiased_at_its_rate(rate):
     assert not torch.equal(dropout(ones, rate), dropout(ones, rate))
 
 
+@pytest.mark.slow
 def test_holding_only_the_used_embedding_rows_trains_the_same_model():
     examples, models = random_examples(32), [without_dropout(tiny_model("bert")) for _ in range(2)]
     start = models[0].get_input_embeddings().weight.detach().clone()

@@ -54,6 +54,7 @@ def changed_transformers(monkeypatch):
     monkeypatch.setattr(hf.BertForSequenceClassification, "forward", changed)
 
 
+@pytest.mark.slow
 def test_a_stage_falls_back_to_the_stock_step_and_warns(changed_transformers, tmp_path):
     store = Store(tmp_path)
     job = first_job(store, tiny_model("bert"), max_epochs=1)
@@ -65,6 +66,7 @@ def test_a_stage_falls_back_to_the_stock_step_and_warns(changed_transformers, tm
     assert load_probabilities(store, job.stage.key, "result")[:, 0].min() > 0.999
 
 
+@pytest.mark.may_warn("did not reproduce the logits")
 def test_an_export_falls_back_too_and_compares_its_members_once(changed_transformers, compared, monkeypatch, tmp_path):
     export = shutil.copytree(EXPORT, tmp_path / "export")  # Opening an old export upgrades it in place.
     pairs = [("The patient has fever.", "There is no fever."), ("He is well.", "He is well today.")]
@@ -76,6 +78,7 @@ def test_an_export_falls_back_too_and_compares_its_members_once(changed_transfor
 
 
 @pytest.mark.parametrize("family", ADAPTERS)
+@pytest.mark.slow
 def test_an_encoder_is_compared_once_for_all_its_stages_and_labels(family, compared, tmp_path):
     first = first_job(Store(tmp_path), tiny_model(family), max_epochs=1)
     labels = ("a", "b", "c", "d")

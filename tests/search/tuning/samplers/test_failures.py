@@ -22,6 +22,7 @@ def trials_after(file, out, result_of, slots=2, seed=0):
 @pytest.mark.parametrize("rates", [RANGE, [1e-3, 1e-4]])
 @pytest.mark.parametrize("chains", [[[]], CHAINS, CHAINS[1:]])
 @pytest.mark.parametrize("kind", ["diverged", "error", "lost", "in trials alone"])
+@pytest.mark.slow
 def test_an_encoder_gets_no_new_trial_after_three_failures(study, tmp_path, rates, chains, kind):
     def result_of(stage, record):
         if stage.encoder == "good" or (kind == "in trials alone" and isinstance(record, PrefixRecord)):
