@@ -10,8 +10,8 @@ from nlichain.search.commands.steps.preparation import prepare
 from nlichain.search.commands.steps.questions import describe_prompting
 from nlichain.search.commands.steps.source import study_from
 from nlichain.search.commands.steps.timing import estimate_time
-from nlichain.search.config.draft import PairsOptions
 from nlichain.search.config.loader import Given, StudyFile
+from nlichain.search.config.options import PairsOptions
 from nlichain.search.config.presets import preset
 from nlichain.search.config.schema import Study, chain_name
 from nlichain.search.config.space import SearchSpace
@@ -139,22 +139,22 @@ def check(
 
 
 def _download_sizes(file: StudyFile, stored: Collection[str]) -> tuple[dict[str, int | None], dict[str, str]]:
-    """Return the bytes to download for each missing encoder, and the reason for each optional one that is not found."""
+    """Return the bytes to download for each missing encoder, and the reason for each optional one that is not found.
+
+    A size is None if the hub does not report it.
+    """
     sizes = {}
     unavailable = {}
     for choice in file.study.encoders:
         if choice.name in stored:
             continue
         try:
-            size = download_size(file.locate(choice.name), file.downloads)  # None if the hub does not report it
+            sizes[choice.name] = download_size(file.locate(choice.name), file.downloads)
         except InputError as error:
             if not choice.optional:
                 raise
             unavailable[choice.name] = str(error)
-            continue
-        if size != 0:
-            sizes[choice.name] = size
-    return sizes, unavailable
+    return {name: size for name, size in sizes.items() if size != 0}, unavailable
 
 
 def _describe_encoders(

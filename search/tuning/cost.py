@@ -65,11 +65,11 @@ class CostModel:
         self.plan = plan
         self.allocation = allocation
         self.probed_rates: dict[str, Rate] = {}  # by encoder, measured before any training
-        self._n_trials = n_trials
+        self.n_trials = n_trials
         self._count_tokens = count_tokens
 
     def threads(self, planned: PlannedStage) -> int:
-        return self.allocation.threads(self.plan, planned, self._n_trials)
+        return self.allocation.threads(self.plan, planned, self.n_trials)
 
     def speed_up(self, planned: PlannedStage, workers: int | None = None) -> float:
         """Return how many times faster a stage computes than one thread. `workers` overrides its worker count."""

@@ -1,14 +1,12 @@
 """Estimates how long the rest of a study takes: before a run for `check`, and during a run for the progress display."""
 
-import heapq
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from itertools import cycle, islice, product
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from nlichain.search.study.records import Trial
+from nlichain.search.study.records import PrefixRecord, Trial
 from nlichain.search.tuning.cost import TRAINING_COST, CostModel, Rate
 from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.search.tuning.progress import ProgressState
@@ -18,7 +16,6 @@ from nlichain.trainables.stage import Outcome
 
 STARTING_SECONDS = 10  # to start Ray, its workers and MLflow
 CLOSING_SECONDS = 4  # to stop Ray, select an ensemble, and write the report
-MAX_SIMULATED_TRIALS = 200  # any further trials are assumed to take the average time of these
 
 
 class Scenario(NamedTuple):
@@ -46,14 +43,28 @@ class RemainingWork(NamedTuple):
     """The stages that a study still has to run."""
 
     stages: Sequence[PlannedStage]  # untrained prefixes in chain order, then the unfinished stages of existing trials
-    epochs_done: Mapping[str, float]  # by stage key, for those stages that have started
-    n_existing_trials: int  # fine-tuning trials, in any state
+    outcomes: Mapping[str, Outcome]  # the progress so far, by stage key
     n_future_trials: int  # that the sampler has not created yet
 
 
-def completed_epochs(planned: PlannedStage, outcome: Outcome) -> int:
-    """Return how many epochs of a stage need no more training. That is all of them, if it has stopped early."""
-    return max(planned.stage.settings.max_epochs, 1) if outcome.done else len(outcome.epochs)
+def remaining_work(
+    plan: Plan,
+    prefixes: Sequence[PlannedStage],
+    prefix_records: Iterable[PrefixRecord],
+    trials: Sequence[Trial],
+    n_future_trials: int,
+) -> RemainingWork:
+    """Return the work that is left in the untrained `prefixes`, in `trials`, and in the trials not yet created.
+
+    A finished fold is left out, unless its whole trial has finished and runs again to predict a new test split.
+    """
+    records = [*trials, *(prefix for prefix in prefix_records if prefix.status != "finished")]
+    outcomes = {stage.key: stage.outcome for record in records for stage in record.stages}
+    stages = list(prefixes)
+    for trial in trials:
+        skipped = set() if trial.outcome.done else {stage.key for stage in trial.stages if stage.outcome.done}
+        stages += [planned for planned in plan.stages_of(trial) if planned.stage.key not in skipped]
+    return RemainingWork(stages, outcomes, n_future_trials)
 
 
 def estimate_run(costs: CostModel, work: RemainingWork, preparation_seconds: float) -> Estimate:
@@ -66,67 +77,49 @@ def estimate_run(costs: CostModel, work: RemainingWork, preparation_seconds: flo
     def total(scenario: Scenario) -> float:
         seconds = preparation_seconds + CLOSING_SECONDS
         if work.stages or work.n_future_trials:
-            seconds += STARTING_SECONDS + training_seconds(costs, costs.probed_rates, work, scenario)
+            seconds += STARTING_SECONDS + training_seconds(costs, costs.probed_rates, work, {}, scenario)
         seconds *= scenario.timing_error
         return min(seconds, scenario.limit_share * limit) if limit else seconds
 
     return Estimate(total(LIKELY), (total(SHORTEST), total(LONGEST)))
 
 
-def training_seconds(costs: CostModel, rates: Mapping[str, Rate], work: RemainingWork, scenario: Scenario) -> float:
-    """Return the wall-clock time of the remaining stages, by simulating their assignment to workers."""
+def training_seconds(
+    costs: CostModel,
+    rates: Mapping[str, Rate],
+    work: RemainingWork,
+    epoch_fractions: Mapping[str, float],
+    scenario: Scenario,
+) -> float:
+    """Return the remaining stages' total time divided by the slots, or the time of the longest chain if that is more.
+
+    `epoch_fractions` holds the completed fraction of each running stage's epoch, by stage key. Future trials are
+    assumed to have typical hyperparameters, and to be spread evenly over the configurations.
+    """
     plan = costs.plan
 
     def duration(planned: PlannedStage, pruned_share: float = 0) -> float:
         settings = planned.stage.settings
-        done = work.epochs_done.get(planned.stage.key, 0)
-        expected = max(scenario.best_epoch + settings.patience, int(done) + 1)
+        outcome = work.outcomes.get(planned.stage.key, Outcome())
+        expected = max(scenario.best_epoch + settings.patience, len(outcome.epochs) + 1)
         epochs = min(expected, max(settings.max_epochs, 1))  # a zero-shot stage scores the validation set once
         epochs -= pruned_share * max(epochs - WARMUP_EPOCHS, 0)
-        return costs.seconds(planned, rates[planned.config.encoder], max(epochs - done, 0))
+        epochs -= len(outcome.epochs) + epoch_fractions.get(planned.stage.key, 0)
+        return costs.seconds(planned, rates[planned.config.encoder], 0 if outcome.done else max(epochs, 0))
 
-    jobs = [(planned, duration(planned)) for planned in work.stages]
-    future = _typical_trials(plan, work.n_existing_trials, min(work.n_future_trials, MAX_SIMULATED_TRIALS))
-    uses_median_rule = plan.study.search.prune and not plan.corpus.folds  # few trials in folds are pruned
-    future_seconds = 0.0
-    for number, stages in enumerate(future, work.n_existing_trials):
-        may_be_pruned = uses_median_rule and number >= max(STARTUP_TRIALS, len(plan.configs))
-        for planned in stages:
-            seconds = duration(planned, scenario.pruned_share if may_be_pruned else 0)
-            jobs.append((planned, seconds))
-            future_seconds += seconds
-    unsimulated_seconds = future_seconds * (work.n_future_trials - len(future)) / max(len(future), 1)
-    return _makespan(costs, jobs) + unsimulated_seconds / costs.allocation.concurrent_trial_stages
-
-
-def _typical_trials(plan: Plan, first: int, count: int) -> list[tuple[PlannedStage, ...]]:
-    """Return the stages of `count` future trials, spread evenly over the configurations and the searched epochs."""
-    space = plan.space
-    params = [space.typical]
-    if "max_epochs" in space.dimensions:
-        params = [space.typical | {"max_epochs": epochs} for epochs in space.spread("max_epochs")]
-    combinations = islice(cycle(product(params, plan.configs)), first, first + count)
-    return [plan.target_stages(config, values, seed=0) for values, config in combinations]
-
-
-def _makespan(costs: CostModel, jobs: Sequence[tuple[PlannedStage, float]]) -> float:
-    """Return when the last stage ends, if each starts as soon as its parent has ended and enough workers are free."""
-    free_at = [0.0] * costs.allocation.slots  # a heap of the times at which each worker becomes free
-    ends: dict[str | None, float] = {}
-
-    def run(planned: PlannedStage, seconds: float) -> None:
-        workers = [heapq.heappop(free_at) for _ in range(costs.allocation.workers(planned))]
-        ends[planned.stage.key] = max(*workers, ends.get(planned.stage.parent, 0)) + seconds
-        for _ in workers:
-            heapq.heappush(free_at, ends[planned.stage.key])
-
-    prefixes = [job for job in jobs if job[0].is_prefix]
-    for job in sorted(prefixes, key=lambda job: len(job[0].config.chain)):
-        run(*job)
-    trial_stages = [job for job in jobs if not job[0].is_prefix]
-    for job in sorted(trial_stages, key=lambda job: ends.get(job[0].stage.parent, 0)):
-        run(*job)
-    return max(free_at)
+    jobs = [(planned, duration(planned), 1.0) for planned in work.stages]  # a stage, its seconds, and how often it runs
+    if n_future := work.n_future_trials:
+        uses_median_rule = plan.study.search.prune and not plan.corpus.folds  # few trials in folds are pruned
+        n_prunable = max(costs.n_trials - max(STARTUP_TRIALS, len(plan.configs)), 0) if uses_median_rule else 0
+        pruned_share = scenario.pruned_share * min(n_prunable / n_future, 1)
+        for config in plan.configs:
+            for planned in plan.target_stages(config, plan.space.typical, seed=0):
+                jobs.append((planned, duration(planned, pruned_share), n_future / len(plan.configs)))
+    worker_seconds = sum(seconds * count * costs.allocation.workers(planned) for planned, seconds, count in jobs)
+    chain_seconds: dict[str | None, float] = {}  # by the key of the chain's last stage
+    for planned, seconds, _ in jobs:
+        chain_seconds[planned.stage.key] = chain_seconds.get(planned.stage.parent, 0) + seconds
+    return max([worker_seconds / costs.allocation.slots, *chain_seconds.values()])
 
 
 class ProgressTracker:
@@ -141,25 +134,20 @@ class ProgressTracker:
     def state(self, epoch_fractions: Mapping[str, float]) -> ProgressState:
         """Return the study's state, given the completed fraction of each running stage's epoch, by stage key."""
         schedule = self._schedule
-        trials = list(schedule.trials.by_id.values())
+        trials = schedule.trials.by_id.values()
         open_trials = schedule.trials.open
         prefixes = schedule.graph.untrained(*(trial.config for trial in open_trials))
-        stages = [*prefixes, *(planned for trial in open_trials for planned in schedule.trials.pending(trial))]
-        epochs_done: dict[str, float] = {}
+        n_future = schedule.trials.source.left
+        work = remaining_work(schedule.plan, prefixes, schedule.graph.prefixes.values(), open_trials, n_future)
         running = []
-        for planned in stages:
+        for planned in work.stages:
             key = planned.stage.key
-            record = schedule.record_of(key)
-            if record is None or record.status != "running":
-                continue
-            outcome = record.outcome_of(key)
-            epochs_done[key] = completed_epochs(planned, outcome) + epoch_fractions.get(key, 0)
-            if key in epoch_fractions and key in schedule.in_flight:
-                running.append((record.title_of(key), len(outcome.epochs) + 1, epoch_fractions[key]))
+            if key in epoch_fractions and key in schedule.in_flight and (record := schedule.record_of(key)):
+                n_epochs = len(record.outcome_of(key).epochs)
+                running.append((record.title_of(key), n_epochs + 1, epoch_fractions[key]))
                 if 0 < epoch_fractions[key] < 1:
-                    self._measure_rate(planned, epochs_done[key])
+                    self._measure_rate(planned, n_epochs + epoch_fractions[key])
         searched = [trial for trial in trials if not trial.is_zero_shot]
-        work = RemainingWork(stages, epochs_done, len(searched), schedule.trials.source.left)
         n_trained = sum(prefix.status == "finished" for prefix in schedule.graph.prefixes.values())
         finished = [trial for trial in trials if trial.status == "finished"]
         return ProgressState(
@@ -168,7 +156,7 @@ class ProgressTracker:
             endings=Counter(trial.status for trial in trials if trial.status != "running"),
             best=max(finished, key=lambda trial: trial.outcome.best.score, default=None),
             running=running,
-            seconds_left=self._seconds_left(work, searched),
+            seconds_left=self._seconds_left(work, epoch_fractions, searched),
         )
 
     def _measure_rate(self, planned: PlannedStage, epochs_done: float) -> None:
@@ -181,7 +169,9 @@ class ProgressTracker:
             seconds = (now - since) * self._costs.speed_up(planned)
             self._heartbeat_rates[planned.config.encoder] = Rate.from_scoring(seconds / scored_tokens)
 
-    def _seconds_left(self, work: RemainingWork, searched: Sequence[Trial]) -> float | None:
+    def _seconds_left(
+        self, work: RemainingWork, epoch_fractions: Mapping[str, float], searched: Sequence[Trial]
+    ) -> float | None:
         encoders = self._costs.plan.encoders
         rates = self._heartbeat_rates | self._costs.rates(searched)
         if not rates:
@@ -191,7 +181,7 @@ class ProgressTracker:
         assumed = {name: Rate.from_scoring(per_parameter * encoder.parameters) for name, encoder in encoders.items()}
         best_epochs = [trial.outcome.best_index + 1 for trial in searched if trial.status == "finished"]
         scenario = LIKELY._replace(best_epoch=fmean(best_epochs)) if best_epochs else LIKELY
-        seconds = training_seconds(self._costs, assumed | rates, work, scenario)
+        seconds = training_seconds(self._costs, assumed | rates, work, epoch_fractions, scenario)
         if self._schedule.budget is not None:
             seconds = min(seconds, max(self._schedule.budget.seconds_left, 0))
         return seconds + CLOSING_SECONDS

@@ -33,7 +33,7 @@ class StageGraph:
 
     def failed_prefix(self, config: Configuration) -> PrefixRecord | None:
         """Return the failed intermediate stage that this configuration needs, or None if there is none."""
-        if not self._failed:
+        if not self._failed:  # `untrained` would record the cached stages of configurations that have no trial yet
             return None
         needed = (planned.stage.key for planned in self.untrained(config))
         return next((self.prefixes[key] for key in needed if key in self._failed), None)

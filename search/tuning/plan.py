@@ -142,9 +142,9 @@ class Plan:
     def _settings(self, encoder: str, seed: int, overrides: Mapping[str, Any]) -> Hyperparameters:
         """Return the study's `training:` settings, adapted to the encoder and with `overrides` applied."""
         values = self.study.training.model_dump(include=_HYPERPARAMETER_NAMES)
-        values["metric"] = self.study.metric
-        values["max_length"] = self.max_length(encoder)
-        values["step"] = self._step_in_stage_key(encoder)
+        values.update(
+            metric=self.study.metric, max_length=self.max_length(encoder), step=self._step_in_stage_key(encoder)
+        )
         values.update(overrides)
         values["patience"] = values["patience"] or values["max_epochs"]
         return Hyperparameters(**values, seed=seed)
@@ -201,12 +201,11 @@ class Plan:
 
         A stage is not needed if a later stage of the same chain is already trained.
         """
-        needed = {}
+        needed: dict[str, PlannedStage] = {}
         for config in dict.fromkeys(configs):
             prefixes = self.prefixes(config)
             trained = [position for position, prefix in enumerate(prefixes, 1) if is_trained(prefix)]
-            for prefix in prefixes[max(trained, default=0) :]:
-                needed[prefix.stage.key] = prefix
+            needed |= {prefix.stage.key: prefix for prefix in prefixes[max(trained, default=0) :]}
         return list(needed.values())
 
     def is_needed_by_every_trial(self, prefix: PlannedStage) -> bool:

@@ -1,5 +1,6 @@
 """Decides which stage runs next, and records each result. This module imports neither Ray nor Optuna."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence, Set
 
 from nlichain.search.config.schema import chain_name
@@ -11,10 +12,12 @@ from nlichain.search.tuning.budget import TimeBudget
 from nlichain.search.tuning.graph import StageGraph
 from nlichain.search.tuning.lifecycle import Trials, TrialSource
 from nlichain.search.tuning.plan import Plan, PlannedStage
-from nlichain.search.tuning.retries import MAX_ATTEMPTS, Retries
 from nlichain.trainables.common.errors import RunError, StoreError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.stage import Failure, Job, Outcome, forget, is_trained
+
+# How often a stage is tried without a new epoch in between, for each kind of failure that its settings did not cause.
+MAX_ATTEMPTS = {"lost": 3, "preempted": 20, "damaged": 3}
 
 
 class Schedule:
@@ -56,7 +59,8 @@ class Schedule:
         self._store = directory.store
         self._on_change = on_change
         self._restore_encoder = restore_encoder
-        self._retries = Retries()
+        self._failures: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by stage key, then by kind of failure
+        self._highest_epoch: Counter[str] = Counter()  # by stage key
 
     @property
     def out_of_time(self) -> bool:
@@ -128,7 +132,10 @@ class Schedule:
             self._release(key)
             self._on_failure(key, record, result)
             return False
-        self._retries.on_epoch(key, len(result.epochs))
+        # An epoch is reported before it is saved, so a stage that dies while saving reports the same epoch every time.
+        if len(result.epochs) > self._highest_epoch[key]:
+            self._highest_epoch[key] = len(result.epochs)
+            self._failures.pop(key, None)
         tracker = self.trials if isinstance(record, Trial) else self.graph
         should_continue = tracker.on_epoch(key, result)
         if not should_continue:
@@ -191,7 +198,9 @@ class Schedule:
         if failure.entry is not None:
             self._repair(failure.entry)
         if failure.kind in MAX_ATTEMPTS:
-            if self._retries.record_failure(key, failure.kind):  # the stage stays open, and the sampler is not told
+            self._failures[key][failure.kind] += 1
+            if self._failures[key][failure.kind] < MAX_ATTEMPTS[failure.kind]:
+                # The stage stays open, and the sampler is not told.
                 self._on_change(record.replace(reason=f"was interrupted and will resume: {reason}"))
                 return
             if failure.kind == "damaged":

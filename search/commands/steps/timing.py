@@ -5,11 +5,10 @@ from functools import cache, partial
 
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.identity import Reconciled
-from nlichain.search.study.records import TrainingRecord
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.cost import CostModel, Rate
-from nlichain.search.tuning.estimate import Estimate, RemainingWork, completed_epochs, estimate_run
+from nlichain.search.tuning.estimate import Estimate, estimate_run, remaining_work
 from nlichain.search.tuning.plan import Plan
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.stage import Job, is_trained
@@ -53,39 +52,19 @@ def estimate_time(
         store: Where trained intermediate stages and encoders are cached, if anywhere.
         preparation_seconds: The time that it took to read the data and load the encoders.
     """
-    work = _remaining_work(plan, directory, stored, store)
-    encoders = plan.encoders.keys() if work.n_future_trials else {planned.config.encoder for planned in work.stages}
-    if directory and encoders:
-        artifacts.load_tokenizers(plan.encoders.values(), directory)
-    n_trials = work.n_existing_trials + work.n_future_trials
-    costs = CostModel(plan, allocation, n_trials, partial(artifacts.count_tokens, plan))
-    probe_rates(costs, artifacts, encoders, store)
-    return estimate_run(costs, work, preparation_seconds)
-
-
-def _remaining_work(
-    plan: Plan, directory: StudyDirectory | None, stored: Reconciled | None, store: Store | None
-) -> RemainingWork:
     trials = stored.trials if stored else []
     to_run = plan.new_zero_shot_trials(trials)
-    for trial in trials:
-        needs_test_predictions = stored is not None and stored.new_test and trial.status == "finished"
-        if trial.status == "running" or trial.retry or needs_test_predictions:
-            to_run.append(trial)
+    to_run += [trial for trial in trials if trial.status == "running" or trial.retry]
+    if stored and stored.new_test:
+        to_run += [trial for trial in trials if trial.status == "finished"]
     n_existing = sum(not trial.is_zero_shot for trial in trials)
-    budget = max(plan.study.search.trials, stored.manifest.least_trials if stored else 0)
-    n_future = max(0, budget - n_existing)
-    configs = plan.configs if n_future else [trial.config for trial in to_run]
+    n_trials = max(n_existing, plan.study.search.trials, stored.manifest.least_trials if stored else 0)
+    configs = plan.configs if n_trials > n_existing else [trial.config for trial in to_run]
     is_cached = cache(lambda key: store is not None and is_trained(store, key))
-    stages = plan.untrained_prefixes(configs, lambda prefix: is_cached(prefix.stage.key))
-    stages += [planned for trial in to_run for planned in plan.stages_of(trial)]
-    records: list[TrainingRecord] = [*to_run]
-    if directory:
-        records += [prefix for prefix in directory.prefixes() if prefix.status != "finished"]
-    outcomes = {stage.key: stage.outcome for record in records for stage in record.stages}
-    epochs_done = {
-        planned.stage.key: completed_epochs(planned, outcomes[planned.stage.key])
-        for planned in stages
-        if planned.stage.key in outcomes
-    }
-    return RemainingWork(stages, epochs_done, n_existing, n_future)
+    prefixes = plan.untrained_prefixes(configs, lambda prefix: is_cached(prefix.stage.key))
+    work = remaining_work(plan, prefixes, directory.prefixes() if directory else [], to_run, n_trials - n_existing)
+    if directory and configs:
+        artifacts.load_tokenizers(plan.encoders.values(), directory)
+    costs = CostModel(plan, allocation, n_trials, partial(artifacts.count_tokens, plan))
+    probe_rates(costs, artifacts, {config.encoder for config in configs}, store)
+    return estimate_run(costs, work, preparation_seconds)

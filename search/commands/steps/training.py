@@ -150,9 +150,7 @@ class StageRunner:
         for config in plan.configs:
             for size in sizes:  # all trials of a configuration use the same data, whatever their hyperparameters
                 stages += plan.target_stages(config, plan.space.typical, seed=0, size=size)
-        for trial in schedule.trials.open:
-            if trial.is_zero_shot:
-                stages += plan.stages_of(trial)
+        stages += [plan.stages_of(trial)[0] for trial in schedule.trials.open if trial.is_zero_shot]
         return self.artifacts.worker_arrays(plan, stages)
 
     def _describe_trials(self, schedule: Schedule, is_curve: bool) -> str:

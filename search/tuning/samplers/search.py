@@ -1,5 +1,6 @@
 """The trial source for `nlichain run`."""
 
+from collections import Counter
 from collections.abc import Sequence, Set
 from itertools import count
 
@@ -7,14 +8,17 @@ from nlichain.search.config.space import Configuration, Params
 from nlichain.search.study.records import Trial
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.pruning import MedianPruner, is_significantly_worse
-from nlichain.search.tuning.samplers import coverage
 from nlichain.search.tuning.samplers.failures import usable_configs
 from nlichain.search.tuning.samplers.grid import propose_from_grid
 from nlichain.search.tuning.samplers.tpe import TpeSampler
 
+MAX_PROTECTED_TRIALS = 2  # per configuration, in case the first fails; a grid allows one for each combination
+
 
 class SearchSampler:
     """A `TrialSource` that gives each configuration one trial, and then continues with grid search or TPE.
+
+    That first trial is protected from pruning, so that every configuration has a result to compare.
 
     Args:
         plan: The study's plan.
@@ -50,7 +54,7 @@ class SearchSampler:
         if self.left == 0 or not allowed:
             return None
         number = next(number for number in count() if f"t{number:03d}" not in self._trials)
-        uncovered = coverage.uncovered(self._plan.space, allowed, trials)
+        uncovered = self._uncovered(allowed)
         if self._tpe is None:
             config, params, seed = propose_from_grid(self._plan, allowed, trials)
         elif uncovered:
@@ -58,6 +62,16 @@ class SearchSampler:
         else:
             config, params, seed = self._tpe.propose(number, allowed, None, {})
         return Trial(id=f"t{number:03d}", **config._asdict(), params=params, seed=seed, protected=config in uncovered)
+
+    def _uncovered(self, configs: Sequence[Configuration]) -> list[Configuration]:
+        """Return those of `configs` that still need a trial that is protected from pruning, the least tried first."""
+        protected = [trial for trial in self._trials.values() if trial.protected]
+        covered = {trial.config for trial in self._trials.values() if trial.status == "finished"}
+        covered |= {trial.config for trial in protected if trial.status != "failed"}
+        attempts = Counter(trial.config for trial in protected)
+        max_attempts = len(self._plan.space.grid) if self._plan.space.grid else MAX_PROTECTED_TRIALS
+        needing = [config for config in configs if config not in covered and attempts[config] < max_attempts]
+        return sorted(needing, key=lambda config: attempts[config])
 
     def _fixed_params(self, config: Configuration) -> Params:
         """Return the hyperparameters that this configuration's next trial must use. TPE samples any others.
@@ -83,7 +97,12 @@ class SearchSampler:
             self._median_pruner.tell(trial)
 
     def should_prune(self, trial: Trial) -> bool:
-        if not self._plan.study.search.prune or not coverage.may_prune(trial, self._trials.values()):
+        """Return whether to stop a trial. Another trial of its configuration must be finished, or sure to finish."""
+        others = (other for other in self._trials.values() if other.config == trial.config and other.id != trial.id)
+        is_covered = any(
+            other.status == "finished" or (other.status == "running" and other.protected) for other in others
+        )
+        if not self._plan.study.search.prune or trial.protected or not is_covered:
             return False
         if self._median_pruner:
             return self._median_pruner.should_prune(trial)

@@ -11,7 +11,7 @@ from kit import new_schedule, scored
 from nlichain.search.tuning import cost, estimate
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.cost import CostModel, Rate
-from nlichain.search.tuning.estimate import ProgressTracker, RemainingWork, estimate_run
+from nlichain.search.tuning.estimate import ProgressTracker, estimate_run, remaining_work
 from nlichain.trainables.stage import Epoch, Outcome
 
 TWO_SLOTS = ResourceAllocation(1, 0, 1, 1, 2)
@@ -39,7 +39,7 @@ def estimated(file, out, allocation=TWO_SLOTS, cached=False):
     plan = schedule.plan
     costs = costs_of(schedule, allocation)
     costs.probed_rates = dict.fromkeys(plan.encoders, RATE)
-    work = RemainingWork(plan.untrained_prefixes(plan.configs, lambda _: cached), {}, 0, schedule.n_trials)
+    work = remaining_work(plan, plan.untrained_prefixes(plan.configs, lambda _: cached), [], [], schedule.n_trials)
     return estimate_run(costs, work, 0)
 
 
@@ -58,9 +58,22 @@ def test_a_prefix_on_two_workers_computes_twice_as_fast_and_occupies_both(study,
     assert result.seconds == pytest.approx((PREFIX - 2) / 2 + 2 + 2 * TRIAL)
 
 
-def test_trials_beyond_the_simulated_ones_count_too(study, tmp_path):
+def test_every_trial_of_a_large_search_counts(study, tmp_path):
     result = estimated(study(chains=[[]], search={"trials": 5000}), tmp_path / "out")
     assert result.seconds == pytest.approx(2500 * TRIAL)
+
+
+def test_finished_folds_and_epochs_are_not_counted(study, tmp_path):
+    schedule = new_schedule(study(target={"folds": 3}, chains=[[]], search={"trials": 1}), tmp_path / "out")
+    first, second = (schedule.next_job(TWO_SLOTS).stage.key for _ in range(2))
+    costs = costs_of(schedule, ONE_SLOT)
+    costs.probed_rates = dict.fromkeys(schedule.plan.encoders, RATE)
+    schedule.on_result(first, scored(0.5))
+    schedule.on_result(second, scored(0.5, done=False))
+    (trial,) = schedule.trials.open
+    _, started, waiting = schedule.plan.stages_of(trial)
+    result = estimate_run(costs, remaining_work(schedule.plan, [], [], [trial], 0), 0)
+    assert result.seconds == pytest.approx(costs.seconds(started, RATE, 2) + costs.seconds(waiting, RATE, 3))
 
 
 def test_the_interval_runs_from_the_earliest_stop_to_the_last_epoch(study, tmp_path):
