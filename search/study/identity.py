@@ -138,6 +138,7 @@ def _manifest(file: StudyFile, corpus: Corpus, space: SearchSpace) -> Manifest:
         settings=study.model_dump(mode="json", exclude={"prompting"}),  # a request's fields may be confidential
         identity=identity,
         space=space.to_json(),
+        fractions=corpus.assignment.fractions,
         test=corpus.split_keys[TEST],
         study_file=file.location,
     )

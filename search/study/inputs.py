@@ -70,6 +70,11 @@ class Inputs:
                 directory.write(DATA_CHECK, self.check)
 
 
+def _stored_splits(directory: StudyDirectory, manifest: Manifest) -> Splits:
+    """Return the folder's splits. If their file is lost, the pairs are split again, and the manifest verifies that."""
+    return directory.read_if_intact(Splits, SPLITS) or Splits(fractions=manifest.fractions)
+
+
 def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, ...] = ()) -> Corpus:
     """Read a study's pairs, with the splits that its folder has stored.
 
@@ -78,13 +83,13 @@ def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, 
     manifest = directory.manifest_if_intact() if directory else None
     if directory is None or manifest is None:
         return read_corpus(study, keep)
-    splits = directory.read_if_intact(Splits, SPLITS)  # if None, the manifest's hashes verify the new split
-    if splits and TEST not in study.target.fractions and splits.fractions.keys() & {TEST, UNUSED}:
+    splits = _stored_splits(directory, manifest)
+    if TEST not in study.target.fractions and splits.fractions.keys() & {TEST, UNUSED}:
         with suppress(InputError):  # a fault in the data is raised below
             corpus = read_corpus(study, keep, splits.renamed(TEST, UNUSED), manifest.own_classes)
             if corpus.split_keys[TRAIN] == manifest.split_keys[TRAIN]:
                 return corpus
-        splits = None
+        splits = Splits(fractions={})
     return read_corpus(study, keep, splits, manifest.own_classes)
 
 
@@ -109,7 +114,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
         reason = "this study's pairs were passed from Python, and their text is never stored."
         return replace(inputs, unreadable=reason, has_frames=True)
     try:
-        corpus = read_target(study, keep, directory.read_if_intact(Splits, SPLITS), manifest.own_classes)
+        corpus = read_target(study, keep, _stored_splits(directory, manifest), manifest.own_classes)
     except InputError as error:
         paths = study.target.paths
         if all(isinstance(path, Path) and path.is_absolute() and os.access(path, os.R_OK) for path in paths):

@@ -68,6 +68,7 @@ class Manifest(Stored):
     settings: dict[str, Any]  # the study as last resolved, with absolute paths and without `prompting:`
     identity: dict[str, Any]  # the settings and data hashes that may not change once a trial has used them
     space: dict[str, Any]
+    fractions: dict[str, float] = {}  # as in splits.json, so that the pairs can be split again if that file is lost
     encoders: dict[str, Encoder] = {}
     least_trials: int = 0  # raised when an encoder or a chain is added, so that it gets a trial
     test: str | None = None  # a hash of the test split's ids and text

@@ -52,7 +52,7 @@ def study_changes(store: Store) -> Changes:
         if old["format"] >= STUDY_FORMAT:
             return {}
         manifest = _manifest(old, store)
-        splits = {"format": STUDY_FORMAT, "fractions": _test_fraction(old)}
+        splits = {"format": STUDY_FORMAT, "fractions": manifest["fractions"]}
     except _UNREADABLE:
         return {}
     records = dict(_records(store))
@@ -93,6 +93,7 @@ def _manifest(old: Json, store: Store) -> Json:
     manifest = {key: value for key, value in old.items() if key != "set_aside"} | {
         "format": STUDY_FORMAT,
         "defaults": defaults,
+        "fractions": _test_fraction(old),
         "identity": identity,
         "settings": settings | {"target": target, "encoders": encoders},
         "preprocessing": {"strip_deid": target["strip_deid"][0], "max_length": identity["training.max_length"]},

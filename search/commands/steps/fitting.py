@@ -22,8 +22,9 @@ def fit_candidates(session: Session) -> None:
         and candidate.preprocessing == session.manifest.preprocessing
         and all(directory.store.intact(entry) for fold in candidate.files for entry in fold)
     }
+    may_have_changed = not any(trial.fixes_settings for trial in session.trials)  # the labels' names, for instance
     for kind in KINDS.values():
-        if kind.fit and kind.name not in current:
+        if kind.fit and (may_have_changed or kind.name not in current):
             session.progress.say(f"Fitting {kind.id(0)}, {kind.title}")
             store_candidates(directory, session.manifest, kind, [_fitted(session, kind)])
 

@@ -125,6 +125,10 @@ def test_a_test_file_may_replace_a_fraction_whose_pairs_then_stay_unused(study, 
     assert (summary_of(out)["trials"], len({job.stage.key for job in here})) == (before, 1)
     assert len(rows_of(out / "predictions/test/t000.csv")) == 40
     assert "changed after the study ran" not in cli("report", out)[2]
+    splits = (out / "splits.json").read_text()
+    (out / "splits.json").write_text(splits[:20])
+    assert cli("run", study(target={"dev": 0.25}, **changes), "--out", out)[0] == 0
+    assert (out / "splits.json").read_text() == splits
 
 
 def test_whole_groups_that_miss_the_fraction_are_pointed_out(study, cli, tmp_path):
