@@ -9,7 +9,7 @@ from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reading.reader import read_pairs
 from nlichain.trainables.data.splitting import sample, split_off
 
-# What is labelled for training, and the test split. HealthVer's own training file is not at hand.
+# What is labelled for training, and the test split. HealthVer's own training file is not available.
 FILES = {
     "SICK": ("sick/SICK_train.txt", "sick/SICK_test_annotated.txt"),
     "HealthVer": ("healthver/healthver_dev.csv", "healthver/healthver_test.csv"),

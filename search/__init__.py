@@ -80,13 +80,13 @@ def fit(
     from nlichain.search.config.options import PairsOptions, time_limit_seconds
     from nlichain.search.python.arguments import intermediates_from, layout_from
     from nlichain.search.python.caller import python_progress
-    from nlichain.search.study.caches import downloads_for
-    from nlichain.trainables.data.formats.sources import as_part
+    from nlichain.search.study.remembered import downloads_for
+    from nlichain.trainables.data.formats.sources import as_data_source
 
     out, cache = _out_and_cache(out, cache)
     downloads = downloads_for(out, cache)
     options = PairsOptions(
-        test=None if test is None else as_part(test, "test", downloads),
+        test=None if test is None else as_data_source(test, "test", downloads),
         intermediates=intermediates_from(intermediates, downloads),
         layout=layout_from(columns, labels, where),
         metric=metric,
@@ -94,7 +94,7 @@ def fit(
         folds=folds,
         interface="python",
     )
-    source = as_part(pairs, "pairs", downloads)
+    source = as_data_source(pairs, "pairs", downloads)
     seconds = time_limit_seconds(time_limit, "python")
     return run(source, out, cache, address, python_progress(in_logs=True), None, options, seconds)
 

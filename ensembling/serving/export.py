@@ -53,8 +53,8 @@ class EnsembleConfig:
             {**self.label_meanings, **given.labels},
             optional=tuple(set(columns) - set(given.columns)),
             where=given.where,
-            literal=frozenset(map(spelling, self.meanings)),
-            labels_yield=not any(is_number(label_name(name)) for name in given.labels),
+            own_classes=frozenset(map(spelling, self.meanings)),
+            prefer_file_names=not any(is_number(label_name(name)) for name in given.labels),
         )
 
 

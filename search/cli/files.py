@@ -12,7 +12,7 @@ from nlichain.search.config.options import require_known_roles
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, printable
 from nlichain.trainables.data.annotations.votes import agreement
-from nlichain.trainables.data.formats.sources import DataSource, as_part, one_place
+from nlichain.trainables.data.formats.sources import DataSource, as_data_source, single_table
 from nlichain.trainables.data.labels import is_number
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reading.columns import Layout
@@ -22,7 +22,7 @@ _EXAMPLES = {"--column": "premise=note", "--label": "0=neutral", "--where": "spl
 
 def data_source(path_or_address: str, downloads: Downloads | None = None) -> DataSource:
     """Convert a FILE argument into a local path or a remote file."""
-    return as_part(path_or_address, "FILE", downloads or Downloads.of())
+    return as_data_source(path_or_address, "FILE", downloads or Downloads.of())
 
 
 def layout_from_flags(arguments: Namespace) -> Layout:
@@ -105,7 +105,7 @@ def convert_qa(arguments: Namespace) -> None:
     threshold = arguments.threshold
     if not 0 <= threshold <= 1:
         raise InputError(f"--threshold {threshold}: the value should be between 0 and 1. The default is 0.2.")
-    path = cast(Path, one_place(data_source(arguments.file)))
+    path = cast(Path, single_table(data_source(arguments.file)))
     unfiltered, kept, counts = convert(path, arguments.out, threshold)
     rows = [[name, value, kept.figures()[name]] for name, value in unfiltered.figures().items()]
     print(Table("", f"Wrote {arguments.out}", ["measure", "raw", f"ROUGE-1 ≥ {threshold:g}"], rows).text())

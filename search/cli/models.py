@@ -10,8 +10,8 @@ from pathlib import Path
 
 from nlichain.search.cli.files import data_source, layout_from_flags
 from nlichain.search.display.terminal import Display
-from nlichain.search.study.caches import downloads_for
 from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.remembered import downloads_for
 from nlichain.trainables.common.errors import first_line, printable
 
 

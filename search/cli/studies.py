@@ -12,10 +12,10 @@ from nlichain.search.config.options import PairsOptions, time_limit_seconds
 from nlichain.search.config.schema import chain_name
 from nlichain.search.display.terminal import Display
 from nlichain.search.report.table import Table
-from nlichain.search.study.caches import downloads_for
+from nlichain.search.study.remembered import downloads_for
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import printable
-from nlichain.trainables.data.formats.sources import DataSource, as_part
+from nlichain.trainables.data.formats.sources import DataSource, as_data_source
 
 
 def run(arguments: Namespace) -> None:
@@ -125,6 +125,6 @@ def _pairs_options(arguments: Namespace) -> PairsOptions:
 def _test_and_intermediates(
     arguments: Namespace, downloads: Downloads
 ) -> tuple[DataSource | None, tuple[DataSource, ...]]:
-    test = None if arguments.test is None else as_part(arguments.test, "--test", downloads)
-    intermediates = [as_part(file, "--intermediate", downloads) for file in arguments.intermediate]
+    test = None if arguments.test is None else as_data_source(arguments.test, "--test", downloads)
+    intermediates = [as_data_source(file, "--intermediate", downloads) for file in arguments.intermediate]
     return test, tuple(dict.fromkeys(intermediates))

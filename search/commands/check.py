@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from nlichain.search.commands.steps.downloads import gathered_corpus
+from nlichain.search.commands.steps.downloads import download_and_read_corpus
 from nlichain.search.commands.steps.preparation import prepare
 from nlichain.search.commands.steps.questions import describe_prompting
 from nlichain.search.commands.steps.source import study_from
@@ -17,10 +17,10 @@ from nlichain.search.config.schema import Study, chain_name
 from nlichain.search.config.space import SearchSpace
 from nlichain.search.execution.ray import cluster
 from nlichain.search.report.sections.data import data_tables
-from nlichain.search.study.caches import cache_for
 from nlichain.search.study.data.check import check_data
 from nlichain.search.study.directory import Location, StudyDirectory
 from nlichain.search.study.identity import reconcile, require_free
+from nlichain.search.study.remembered import cache_for
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.estimate import Estimate
@@ -92,7 +92,7 @@ def check(
     given = Given(time_limit, Downloads.of(cache or out))
     file = study_from(location, out, address, options or PairsOptions(), given, messages)
     # `run` can resume a study without the models that only `prompt` uses, so those are required only for a new study.
-    corpus = gathered_corpus(file, directory, messages, prompts=directory is None or not directory.is_study)
+    corpus = download_and_read_corpus(file, directory, messages, prompts=directory is None or not directory.is_study)
     stores = {flag: Store(path) for flag, path in (("--out", out), ("--cache", cache)) if path is not None}
     for flag, store in stores.items():
         store.require_writable(flag)

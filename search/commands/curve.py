@@ -13,10 +13,10 @@ from nlichain.search.commands.steps.conclusions import conclude
 from nlichain.search.commands.steps.session import Session, opened, read_study_for
 from nlichain.search.commands.steps.training import StageRunner, why_none_finished
 from nlichain.search.config.loader import StudySource
-from nlichain.search.study.caches import cache_for
 from nlichain.search.study.candidates import store_candidates, trial_candidate
 from nlichain.search.study.directory import Location
 from nlichain.search.study.records import Trial
+from nlichain.search.study.remembered import cache_for
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.progress import Progress
 from nlichain.search.tuning.recovery import probabilities, reopened

@@ -14,7 +14,7 @@ from nlichain.trainables.common.downloads import FOLDER, Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.formats.remote import Remote
-from nlichain.trainables.data.formats.sources import DataSource, as_part
+from nlichain.trainables.data.formats.sources import DataSource, as_data_source
 from nlichain.trainables.data.formats.tables import SUFFIXES
 from nlichain.trainables.models.hub import fetch_model, is_hub_name
 
@@ -84,7 +84,7 @@ def _needs_of_study(file: StudyFile, progress: Progress) -> _Needs:
 
 def _needs_of_pairs(source: str | None, options: PairsOptions, downloads: Downloads) -> _Needs:
     """Return the datasets that the command line names, and the encoders of the preset."""
-    pairs = as_part(source, "STUDY", downloads) if source else None
+    pairs = as_data_source(source, "STUDY", downloads) if source else None
     if isinstance(pairs, Path):
         if pairs.is_dir() and StudyDirectory(pairs).is_study:
             raise InputError(f"{pairs}: this is a study folder, but `fetch` needs a study file. Give the YAML file.")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.sources import DataSource, is_saved_set, saved_splits
+from nlichain.trainables.data.formats.sources import DataSource, is_saved_dataset, saved_splits
 from nlichain.trainables.data.formats.tables import SUFFIXES
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reading.columns import Layout
@@ -23,7 +23,7 @@ def _data_files(paths: list[DataSource]) -> list[DataSource]:
     files = []
     for path in paths:
         contents: Sequence[DataSource] = [path]
-        if isinstance(path, Path) and path.is_dir() and not is_saved_set(path):
+        if isinstance(path, Path) and path.is_dir() and not is_saved_dataset(path):
             tables = [file for file in sorted(path.iterdir()) if file.suffix.lower() in SUFFIXES]
             contents = saved_splits(path) or tables
         if not contents:

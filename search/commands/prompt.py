@@ -24,7 +24,7 @@ from nlichain.trainables.prompting.answers import read_label
 from nlichain.trainables.prompting.asker import Asker
 from nlichain.trainables.prompting.replies import Generator, Reply, Request
 from nlichain.trainables.prompting.templates import STOP
-from nlichain.trainables.prompting.window import fits, looks_cut, within
+from nlichain.trainables.prompting.window import fits, seems_truncated, within
 
 RETRY_TEMPERATURE = 0.7  # for a rationale that reached the wrong label
 PROGRESS_EVERY_SECONDS = 15
@@ -95,7 +95,7 @@ class _Prompting:
         warn = self._session.progress.warn
         if refusals := [reply.said for reply in replies if reply.said]:
             warn(f"{model.name} refused {len(refusals):,} of the requests, the first with: {refusals[0]}")
-        if n_cut := sum(map(looks_cut, requests, replies)):
+        if n_cut := sum(map(seems_truncated, requests, replies)):
             warn(
                 f"{model.name} counted far fewer tokens than {n_cut:,} of the prompts hold, so its server may have cut "
                 "them. Set `window` to the server's context length"
@@ -107,7 +107,7 @@ class _Prompting:
         questions = self._questions
         if not questions.needs_rationales:
             return {}
-        model = questions.settings.reasoner
+        model = questions.settings.rationale_writer
         generator = self.generator(model)
         store = self._session.directory.store
 

@@ -14,9 +14,9 @@ from nlichain.search.config.loader import Given, StudySource
 from nlichain.search.config.options import PairsOptions
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.study.caches import cache_for
 from nlichain.search.study.directory import Location
 from nlichain.search.study.records import Trial
+from nlichain.search.study.remembered import cache_for
 from nlichain.search.tuning.progress import Progress
 from nlichain.search.tuning.recovery import forget_if_lost, reopened, resumed
 from nlichain.search.tuning.samplers.search import SearchSampler

@@ -6,7 +6,7 @@ from datetime import timedelta
 from numbers import Real
 from typing import Any
 
-from nlichain.trainables.data.formats.frames import is_frame, not_a_frame
+from nlichain.trainables.data.formats.frames import is_frame, not_a_frame_error
 from nlichain.trainables.data.formats.locations import Frame
 
 KeyPath = tuple[str | int, ...]  # the keys and list indices that lead to a value, such as ("target", "train", 0)
@@ -31,7 +31,7 @@ def settings_from_dict(study: Mapping[str, Any]) -> tuple[dict[str, Any], list[K
             if is_frame(value):
                 return frames.setdefault(name, Frame(name, value)).address
             if not isinstance(value, str | os.PathLike | Real | list | tuple) and type(value) is not dict:
-                raise not_a_frame(value, name)
+                raise not_a_frame_error(value, name)
         if isinstance(value, Mapping):
             return {str(key): convert(item, (*key_path, str(key))) for key, item in value.items() if item is not None}
         if isinstance(value, str | os.PathLike):

@@ -13,7 +13,7 @@ from nlichain.search.config.durations import parse_duration
 from nlichain.search.config.presets import PresetName
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import Metric
-from nlichain.trainables.data.folds import MOST_FOLDS
+from nlichain.trainables.data.folds import MAX_FOLDS
 from nlichain.trainables.data.formats.sources import DataSource
 from nlichain.trainables.data.reading.columns import ROLES, Layout
 
@@ -52,8 +52,8 @@ class PairsOptions:
             if value not in (None, *get_args(choices)):
                 problem = f"this {option} does not exist. Use one of {', '.join(get_args(choices))}"
                 raise _invalid(option, value, self.interface, problem)
-        if self.folds not in (None, 0, *range(2, MOST_FOLDS + 1)):
-            problem = f"the number of folds should be from 2 to {MOST_FOLDS}, or 0 for a hold-out dev split"
+        if self.folds not in (None, 0, *range(2, MAX_FOLDS + 1)):
+            problem = f"the number of folds should be from 2 to {MAX_FOLDS}, or 0 for a hold-out dev split"
             raise _invalid("folds", self.folds, self.interface, problem)
 
     @property

@@ -146,11 +146,11 @@ class Prompting(Section):
         """Return the names of the models that run on this machine, including one that only writes rationales."""
         models = list(self.models)
         if any(self.shots) and True in self.chain_of_thought:
-            models.append(self.reasoner)
+            models.append(self.rationale_writer)
         return [model.name for model in models if not model.endpoint]
 
     @property
-    def reasoner(self) -> PromptedModel:
+    def rationale_writer(self) -> PromptedModel:
         """Return the model that writes the few-shot examples' rationales: `rationale_model`, or else the first model.
 
         If `rationale_model` gives only a name, and an entry of `models` has that name, that entry is returned.

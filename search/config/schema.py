@@ -32,7 +32,7 @@ from nlichain.search.config.values import (
     distinct,
 )
 from nlichain.trainables.common.metrics import Metric
-from nlichain.trainables.data.folds import MOST_FOLDS
+from nlichain.trainables.data.folds import MAX_FOLDS
 from nlichain.trainables.data.formats.locations import Frame
 from nlichain.trainables.data.formats.sources import DataSource
 from nlichain.trainables.data.preprocessing import Preprocessing
@@ -81,7 +81,7 @@ class Target(Source):
     """This section describes the dataset that the final model is trained and scored on, with its splits."""
 
     dev: Split | None = None
-    folds: Annotated[int, Field(ge=2, le=MOST_FOLDS)] | None = None
+    folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
     test: Split | None = None
     test_labels: One | None = None
     strip_deid: Several[bool] = [True]

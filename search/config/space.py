@@ -107,11 +107,6 @@ class SearchSpace:
         """Return the largest `max_epochs` that a trial can have."""
         return _bounds(self.dimensions.get("max_epochs") or [self.fixed["max_epochs"]])[1]
 
-    def spread(self, name: str) -> list[Any]:
-        """Return representative values of an integer hyperparameter: its list, or the ends and middle of its range."""
-        dimension = self.dimensions[name]
-        return dimension if isinstance(dimension, list) else sorted({*_bounds(dimension), self.typical[name]})
-
     def epochs(self, params: Params) -> int:
         """Return the `max_epochs` of a trial with these hyperparameter values."""
         return (self.fixed | params)["max_epochs"]

@@ -8,7 +8,7 @@ from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.cells import scalar
 from nlichain.trainables.data.formats.frames import is_frame, plain_cell
-from nlichain.trainables.data.formats.sources import DataSource, as_part
+from nlichain.trainables.data.formats.sources import DataSource, as_data_source
 from nlichain.trainables.data.reading.columns import Layout
 
 _EXAMPLES = {"columns": {"premise": "note"}, "labels": {0: "entailment"}, "where": {"split": "train"}}
@@ -33,7 +33,7 @@ def intermediates_from(intermediates: Any, downloads: Downloads) -> tuple[DataSo
     if is_frame(intermediates) or not isinstance(intermediates, list | tuple):
         intermediates = [intermediates]
     sources = [
-        as_part(dataset, f"intermediate-{number}", downloads)
+        as_data_source(dataset, f"intermediate-{number}", downloads)
         for number, dataset in enumerate(intermediates, 1)
         if dataset is not None
     ]

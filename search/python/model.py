@@ -10,9 +10,9 @@ from nlichain.ensembling.serving.export import Bundle
 from nlichain.ensembling.serving.predictor import Predictor
 from nlichain.search.python.arguments import layout_from
 from nlichain.search.python.caller import warn
-from nlichain.search.study.caches import downloads_for
+from nlichain.search.study.remembered import downloads_for
 from nlichain.trainables.data.formats.frames import is_pandas
-from nlichain.trainables.data.formats.sources import as_part
+from nlichain.trainables.data.formats.sources import as_data_source
 from nlichain.trainables.data.reading.prediction_input import texts_by_row
 
 
@@ -48,7 +48,7 @@ class Model:
         config = self._predictor.config
         layout = config.layout(layout_from(columns))
         is_empty = isinstance(pairs, list | tuple) and not pairs
-        texts = [] if is_empty else texts_by_row(as_part(pairs, "pairs", self._downloads), layout)
+        texts = [] if is_empty else texts_by_row(as_data_source(pairs, "pairs", self._downloads), layout)
         complete_rows = [row for row, pair in enumerate(texts) if all(pair)]
         probabilities = np.full((len(texts), len(config.labels)), np.nan)
         probabilities[complete_rows] = self._predictor.probabilities([texts[row] for row in complete_rows])

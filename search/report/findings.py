@@ -19,7 +19,7 @@ from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import Inputs, Slice
 from nlichain.search.study.records import Manifest, PrefixRecord, Trial
 from nlichain.search.study.selection import with_scoring
-from nlichain.search.tuning.samplers.failures import suspended
+from nlichain.search.tuning.samplers.failures import failing_encoders
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 from nlichain.trainables.common.split_names import DEV
 
@@ -155,7 +155,7 @@ class Findings:
     def _dropped_warnings(self) -> Iterator[str]:
         """Yield a warning for each encoder and each intermediate stage that was dropped because it failed."""
         if len({trial.encoder for trial in self.trials}) > 1:
-            for encoder in sorted(suspended(self.trials)):
+            for encoder in sorted(failing_encoders(self.trials)):
                 trials = [trial for trial in self.trials if trial.encoder == encoder]
                 if all(trial.status == "failed" for trial in trials):
                     # The shortest chain gives the encoder's own error. A failed intermediate stage is reported below.

@@ -24,7 +24,7 @@ def is_shared(path: Path) -> bool:
     return nearest_type not in LOCAL_TYPES
 
 
-def own_scratch() -> Path:
+def local_scratch() -> Path:
     """Return a temporary folder on this machine's own disk that only this user can enter, creating it if needed."""
     for parent in (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm"):
         folder = Path(parent, f"nlichain-user-{os.getuid()}")

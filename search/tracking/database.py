@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from platformdirs import user_state_path
 
-from nlichain.search.study.disks import is_shared, own_scratch
+from nlichain.search.study.disks import is_shared, local_scratch
 from nlichain.trainables.common.hashing import digest
 
 NAME = "mlflow.db"
@@ -44,7 +44,7 @@ def database_path(folder: Path) -> Path:
         with suppress(OSError):
             lasting.mkdir(0o700, parents=True, exist_ok=True)
             return lasting / NAME
-    temporary = own_scratch() / key
+    temporary = local_scratch() / key
     temporary.mkdir(exist_ok=True)
     return temporary / NAME
 
@@ -71,7 +71,7 @@ def prepare_database(folder: Path, create_schema: Callable[[Path], None]) -> Non
         if path.exists():
             path.replace(path.with_name(f"{NAME}.damaged"))
     # Creating the schema takes seconds, and MLflow can never open a database whose creation was interrupted.
-    parent = own_scratch() if is_shared(Path(tempfile.gettempdir())) else None
+    parent = local_scratch() if is_shared(Path(tempfile.gettempdir())) else None
     with tempfile.TemporaryDirectory(dir=parent) as scratch:
         create_schema(Path(scratch, NAME))
         _copy_database(Path(scratch, NAME), path)

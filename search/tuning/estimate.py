@@ -1,7 +1,7 @@
 """Estimates how long the rest of a study takes: before a run for `check`, and during a run for the progress display."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -91,12 +91,13 @@ def training_seconds(
     epoch_fractions: Mapping[str, float],
     scenario: Scenario,
 ) -> float:
-    """Return the remaining stages' total time divided by the slots, or the time of the longest chain if that is more.
+    """Return the remaining stages' total time divided by the slots, or more if they must wait for a chain.
 
     `epoch_fractions` holds the completed fraction of each running stage's epoch, by stage key. Future trials are
     assumed to have typical hyperparameters, and to be spread evenly over the configurations.
     """
     plan = costs.plan
+    slots = costs.allocation.slots
 
     def duration(planned: PlannedStage, pruned_share: float = 0) -> float:
         settings = planned.stage.settings
@@ -115,11 +116,13 @@ def training_seconds(
         for config in plan.configs:
             for planned in plan.target_stages(config, plan.space.typical, seed=0):
                 jobs.append((planned, duration(planned, pruned_share), n_future / len(plan.configs)))
-    worker_seconds = sum(seconds * count * costs.allocation.workers(planned) for planned, seconds, count in jobs)
     chain_seconds: dict[str | None, float] = {}  # by the key of the chain's last stage
-    for planned, seconds, _ in jobs:
+    shared_seconds: dict[str | None, float] = defaultdict(float)  # by the key of the stage that the work waits for
+    for planned, seconds, count in jobs:
         chain_seconds[planned.stage.key] = chain_seconds.get(planned.stage.parent, 0) + seconds
-    return max([worker_seconds / costs.allocation.slots, *chain_seconds.values()])
+        shared_seconds[planned.stage.parent] += seconds * count * costs.allocation.workers(planned) / slots
+    after_waiting = [chain_seconds.get(parent, 0) + seconds for parent, seconds in shared_seconds.items()]
+    return max([sum(shared_seconds.values()), *chain_seconds.values(), *after_waiting])
 
 
 class ProgressTracker:

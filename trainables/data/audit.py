@@ -185,7 +185,7 @@ def _row_hashes(pairs: PairSet, with_groups: bool) -> RowHashes:
     return hashes
 
 
-def across_folds(pairs: PairSet, folds: Sequence[int]) -> list[str]:
+def fold_overlap_warnings(pairs: PairSet, folds: Sequence[int]) -> list[str]:
     """Return warnings about pairs, premises or hypotheses that occur in several folds. `folds` has each row's fold."""
     hashes = _row_hashes(pairs, with_groups=False)
     row_folds = np.array(folds)

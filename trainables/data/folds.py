@@ -9,7 +9,7 @@ from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.splitting import label_counts_by_group
 
-MOST_FOLDS = 20
+MAX_FOLDS = 20
 _REGROUP = "group by another column with `target.columns: {group: NAME}` (on the command line, --column group=NAME)"
 
 
@@ -23,7 +23,7 @@ def assign_folds(pairs: PairSet, folds: int, seed: int) -> tuple[int, ...]:
     groups, counts = label_counts_by_group(pairs)
     group_folds = _assign_groups(counts, folds, seed)
     if problem := _find_problem(pairs, counts, group_folds, folds):
-        nearest = sorted(range(2, min(len(counts), MOST_FOLDS) + 1), key=lambda k: (abs(k - folds), k))
+        nearest = sorted(range(2, min(len(counts), MAX_FOLDS) + 1), key=lambda k: (abs(k - folds), k))
         feasible = next((k for k in nearest if not _find_problem(pairs, counts, _assign_groups(counts, k, seed), k)), 0)
         remedy = (
             f"{feasible} folds would work: set `target.folds: {feasible}` (--folds {feasible}), or {_REGROUP}."

@@ -37,7 +37,7 @@ MISSING = frozenset(
     {"na", "n/a", "n.a", "<na>", "nan", "null", "(null)", "none", "\\n", "?", "__", "–", "—"}
     | {"#n/a", "#na", "#nv", "#value!", "#ref!", "#name?", "#div/0!", "#num!", "#null!"}
 )
-LATER_NAMES = frozenset({*OVERRIDABLE_SYNONYMS, *MISSING})
+OVERRIDABLE_SPELLINGS = frozenset({*OVERRIDABLE_SYNONYMS, *MISSING})
 
 
 def label_name(cell: str) -> str:
@@ -109,7 +109,11 @@ def distinct_meanings(labels: Sequence[str]) -> list[str]:
     classes of their own.
     """
     meanings = [meaning_of(label, {}) for label in labels]
-    return meanings if len(set(meanings)) == len(labels) else [meaning_of(label, {}, LATER_NAMES) for label in labels]
+    return (
+        meanings
+        if len(set(meanings)) == len(labels)
+        else [meaning_of(label, {}, OVERRIDABLE_SPELLINGS) for label in labels]
+    )
 
 
 def display_names(meaning_by_name: Mapping[str, str], mapping: Mapping[str, str]) -> dict[str, str]:

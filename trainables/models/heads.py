@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nlichain.trainables.data.labels import LATER_NAMES, is_unnamed, label_name, meaning_of
+from nlichain.trainables.data.labels import OVERRIDABLE_SPELLINGS, is_unnamed, label_name, meaning_of
 
 # For each output of a head, the index of the label that it counts as, or None if it is dropped. See `match_head`.
 Match = Sequence[int | None]
@@ -39,7 +39,7 @@ def head_meanings(config: Any) -> tuple[str, ...]:
     output. Placeholders such as `LABEL_0` do not count as names.
     """
     names = [label_name(str(config.id2label.get(index, index))) for index in range(config.num_labels)]
-    meanings = tuple(meaning_of(name, {}, LATER_NAMES) for name in names)
+    meanings = tuple(meaning_of(name, {}, OVERRIDABLE_SPELLINGS) for name in names)
     unnamed = any(map(is_unnamed, names))
     single_label = getattr(config, "problem_type", None) in (None, "single_label_classification")
     return meanings if single_label and not unnamed and len(set(meanings)) == len(names) > 1 else ()

@@ -69,7 +69,7 @@ def is_hub_name(source: str) -> bool:
     return not Path(source).is_dir() and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source) is not None
 
 
-def is_at_hand(source: str, downloads: Downloads) -> bool:
+def is_model_downloaded(source: str, downloads: Downloads) -> bool:
     """Return whether the model with this Hub name is already on this machine, without contacting any host."""
     if downloads.fetched:
         return downloads.find(_cache_name(source)) is not None
@@ -111,7 +111,7 @@ def download_size(source: str, downloads: Downloads | None = None) -> int | None
             return 0
         if hub_error or not _lists_files(source, None):
             _download_by_name(source, None, ("config.json",))  # This raises if the name is wrong.
-            return 0 if is_at_hand(source, Downloads.of()) else None
+            return 0 if is_model_downloaded(source, Downloads.of()) else None
         for pattern in WEIGHTS:
             files = huggingface_hub.snapshot_download(source, dry_run=True, **_file_filter(pattern))
             if any(fnmatchcase(file.filename, pattern) for file in files):

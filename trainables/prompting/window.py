@@ -39,7 +39,7 @@ def within(window: int | None, reply: Reply | None) -> Reply:
     return replace(reply, fault=fault) if full else reply
 
 
-def looks_cut(request: Request, reply: Reply) -> bool:
+def seems_truncated(request: Request, reply: Reply) -> bool:
     """Return whether the server counted so few tokens in a long prompt that it probably truncated the prompt.
 
     Ollama truncates a prompt that is too long to half of its context window, and counts only the tokens that it kept.

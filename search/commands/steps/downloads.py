@@ -16,10 +16,10 @@ from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.network import Unreachable, ask_hub, is_outage
 from nlichain.trainables.data.formats.remote import Remote
 from nlichain.trainables.data.formats.sources import DataSource
-from nlichain.trainables.models.hub import is_at_hand, is_hub_name
+from nlichain.trainables.models.hub import is_hub_name, is_model_downloaded
 
 
-def gathered_corpus(
+def download_and_read_corpus(
     file: StudyFile,
     directory: StudyDirectory | None,
     progress: Progress,
@@ -77,7 +77,9 @@ def download(
     Raises:
         InputError: A dataset is missing and cannot be downloaded.
     """
-    files = [dataset for dataset in dict.fromkeys(datasets) if isinstance(dataset, Remote) and not dataset.at_hand()]
+    files = [
+        dataset for dataset in dict.fromkeys(datasets) if isinstance(dataset, Remote) and not dataset.cached_files()
+    ]
     if files and downloads.fetched:
         raise _offline_error(None, files, missing_models, downloads, fetch_arguments)
     for index, file in enumerate(files):
@@ -90,7 +92,7 @@ def download(
 
 
 def _needs_download(file: StudyFile, model: str) -> bool:
-    return is_hub_name(file.locate(model)) and not is_at_hand(model, file.downloads)
+    return is_hub_name(file.locate(model)) and not is_model_downloaded(model, file.downloads)
 
 
 def _missing_encoders(file: StudyFile, directory: StudyDirectory | None) -> list[str]:

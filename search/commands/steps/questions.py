@@ -77,7 +77,7 @@ class Questions:
             )
         if len({word.lower() for word in self.answers(aligned=True)}) < len(corpus.labels):
             raise InputError("`prompting.answers`: two labels have the same answer. Give each its own.")
-        for model in (*settings.models, settings.reasoner):
+        for model in (*settings.models, settings.rationale_writer):
             if settings.max_cost and model.endpoint and model.price_per_million is None:
                 raise InputError(
                     f"`prompting.max_cost` needs a `price_per_million` for {model.name}. Add it, with 0 if it is free."
@@ -140,11 +140,11 @@ def describe_prompting(file: StudyFile, corpus: Corpus) -> Iterator[str]:
             yield from _describe_endpoint(model, prompts)
     if questions.needs_rationales:
         n_examples = len(questions.examples)
-        if price := price_of(settings.reasoner):
+        if price := price_of(settings.rationale_writer):
             shortest = min(len(text) for _, text in prompts) / CHARACTERS_PER_TOKEN
             total_cost += n_examples * price.of(shortest, USUAL_TOKENS[True])
         n_requests = f"{n_examples} to {n_examples * rationales.ATTEMPTS}"
-        yield f"  and {n_requests} requests to {settings.reasoner.name}, for rationales"
+        yield f"  and {n_requests} requests to {settings.rationale_writer.name}, for rationales"
     if total_cost:
         yield f"  Estimated cost in all: {total_cost:.4f}"
     if settings.max_cost and total_cost > settings.max_cost:

@@ -4,9 +4,8 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from nlichain.search.commands.steps.downloads import gathered_corpus
+from nlichain.search.commands.steps.downloads import download_and_read_corpus
 from nlichain.search.config.loader import Given, StudyFile, StudySource, read_study
-from nlichain.search.study.caches import defaults_for, downloads_for
 from nlichain.search.study.candidates import stored_candidates
 from nlichain.search.study.data.check import DataCheck, check_data
 from nlichain.search.study.data.corpus import Corpus
@@ -17,6 +16,7 @@ from nlichain.search.study.lock import locked
 from nlichain.search.study.outputs import SELECTION
 from nlichain.search.study.predictions import predicted, remove_predictions, stored_label_rows
 from nlichain.search.study.records import Manifest, Trial
+from nlichain.search.study.remembered import defaults_for, downloads_for
 from nlichain.search.study.selection import SelectionRecord
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
@@ -112,7 +112,7 @@ def opened(
         prompts: Whether the command prompts models, and so needs the local ones of those and no encoder.
     """
     keep_private()
-    corpus = gathered_corpus(file, StudyDirectory(out), progress, keep, not prompts, prompts)
+    corpus = download_and_read_corpus(file, StudyDirectory(out), progress, keep, not prompts, prompts)
     directory = StudyDirectory(out)  # a new one, which has read nothing before it holds the lease
     try:
         with locked(directory):

@@ -22,10 +22,10 @@ from nlichain.search.config.loader import (
 from nlichain.search.config.options import PairsOptions
 from nlichain.search.config.schema import Study
 from nlichain.search.execution.resources import Machines
-from nlichain.search.study.caches import defaults_for
 from nlichain.search.study.data.corpus import read_target
 from nlichain.search.study.data.grouping import grouped_by
 from nlichain.search.study.directory import STUDY_FILE, Location, StudyDirectory
+from nlichain.search.study.remembered import defaults_for
 from nlichain.search.tuning.default_folds import FOLDS, suits_folds
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
@@ -33,7 +33,7 @@ from nlichain.trainables.common.paths import path_from
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.formats.locations import Frame
 from nlichain.trainables.data.formats.remote import Remote
-from nlichain.trainables.data.formats.sources import DataSource, as_part, described
+from nlichain.trainables.data.formats.sources import DataSource, as_data_source, described
 from nlichain.trainables.data.reading.reader import read_header
 
 CORES_PER_GPU = 20  # how many CPU cores one GPU is assumed to be worth; a cautious guess, not a measurement
@@ -66,7 +66,7 @@ def study_from(
         file = read_study(source, given)
         options.require_none(file.location)
         return file
-    pairs = source if isinstance(source, Frame | Remote) else as_part(source, "pairs", given.downloads)
+    pairs = source if isinstance(source, Frame | Remote) else as_data_source(source, "pairs", given.downloads)
     if isinstance(pairs, Path):
         pairs = pairs.absolute()
     datasets = [dataset for dataset in (pairs, options.test, *options.intermediates) if dataset]
@@ -85,11 +85,11 @@ def study_from(
 
 def _fetch_arguments(pairs: DataSource, options: PairsOptions, preset: str | None) -> tuple[str, ...]:
     """Return the arguments with which `nlichain fetch` downloads the remote datasets and the preset's encoders."""
-    words = [pairs.to_type] if isinstance(pairs, Remote) else []
+    words = [pairs.redacted_address] if isinstance(pairs, Remote) else []
     for flag, datasets in (("--test", [options.test]), ("--intermediate", options.intermediates)):
         for dataset in datasets:
             if isinstance(dataset, Remote):
-                words += [flag, dataset.to_type]
+                words += [flag, dataset.redacted_address]
     if preset:
         words += ["--preset", preset]
     return tuple(words)

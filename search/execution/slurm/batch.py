@@ -17,7 +17,7 @@ from nlichain.search.execution.signals import STOP_SIGNALS
 from nlichain.search.execution.slurm import job
 from nlichain.search.execution.slurm.nodes import START_SECONDS, ray_on_all_nodes
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.study.disks import own_scratch
+from nlichain.search.study.disks import local_scratch
 from nlichain.trainables.common.errors import InputError, RunError, printable
 
 TIME_LIMIT_SIGNAL = signal.SIGUSR1  # the script's --signal makes Slurm send it 120 s before the time limit
@@ -80,7 +80,7 @@ class BatchJob:
         """Run `nlichain run` with these arguments, and return its exit status after all its processes have ended."""
         with ExitStack() as stack:
             # The run gets this folder as TMPDIR, so that its temporary files are removed even if it is killed.
-            scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=own_scratch(), ignore_cleanup_errors=True))
+            scratch = stack.enter_context(tempfile.TemporaryDirectory(dir=local_scratch(), ignore_cleanup_errors=True))
             nodes = None
             if job.node_count() > 1:
                 nodes = stack.enter_context(ray_on_all_nodes())

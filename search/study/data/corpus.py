@@ -11,7 +11,7 @@ from nlichain.search.study.data.splits import Splits, assign_splits, require_two
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.split_names import DEV, SCORED, TEST, TRAIN, UNUSED
-from nlichain.trainables.data.audit import across_folds
+from nlichain.trainables.data.audit import fold_overlap_warnings
 from nlichain.trainables.data.formats.sources import DataSource
 from nlichain.trainables.data.labels import LETTERS, spelling
 from nlichain.trainables.data.pairs import PairSet
@@ -140,17 +140,17 @@ def read_target(
         own_classes: The label spellings that the study's folder reads as classes of their own.
     """
     target = study.target
-    layout = replace(target.layout, keep=(*keep, OVERLAP_COLUMN), literal=frozenset(own_classes) or None)
+    layout = replace(target.layout, keep=(*keep, OVERLAP_COLUMN), own_classes=frozenset(own_classes) or None)
     training_file = read_pairs(target.train_paths, layout)
     require_labels(training_file, "target")
-    train_spellings = layout.literal or frozenset(map(spelling, training_file.labels))
+    train_spellings = layout.own_classes or frozenset(map(spelling, training_file.labels))
 
     def read_split(
         split: Split | None, optional: tuple[str, ...] = (), labels: DataSource | None = None
     ) -> PairSet | None:
         paths = paths_of(split)
         split_layout = replace(
-            layout, literal=train_spellings, optional=optional, where=where_of(split), watch=tuple(layout.where)
+            layout, own_classes=train_spellings, optional=optional, where=where_of(split), watch=tuple(layout.where)
         )
         return read_pairs(paths, split_layout, labels) if paths else None
 
@@ -168,7 +168,7 @@ def read_target(
     warnings = [*_own_class_warnings(training_file, own_classes), *_size_warnings(assignment, target.fractions)]
     if target.folds:
         splits[TRAIN] = with_unique_ids(splits[TRAIN])
-        warnings += across_folds(splits[TRAIN], assignment.folds)
+        warnings += fold_overlap_warnings(splits[TRAIN], assignment.folds)
     return Corpus(splits, assignment, assignment.folds, warnings=tuple(warnings))
 
 
@@ -179,7 +179,7 @@ def read_corpus(
     corpus = read_target(study, keep, stored, own_classes)
     intermediates = {}
     for name, source in study.used_intermediates.items():
-        pairs = read_pairs(source.train_paths, replace(source.layout, literal=frozenset(own_classes) or None))
+        pairs = read_pairs(source.train_paths, replace(source.layout, own_classes=frozenset(own_classes) or None))
         require_labels(pairs, f"intermediates.{name}")
         intermediates[name] = sample(pairs, source.limit, study.seed)
         require_two_labels(intermediates[name])

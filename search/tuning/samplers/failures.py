@@ -9,7 +9,7 @@ from nlichain.search.study.records import Trial
 FAILURES_TO_DROP_ENCODER = 3
 
 
-def suspended(trials: Sequence[Trial]) -> set[str]:
+def failing_encoders(trials: Sequence[Trial]) -> set[str]:
     """Return the encoders that have at least three failed trials, and no trial that finished or was pruned."""
     failures = Counter(trial.encoder for trial in trials if trial.status == "failed")
     working = {trial.encoder for trial in trials if trial.status in ("finished", "pruned") or trial.finished_before}
@@ -25,5 +25,5 @@ def usable_configs(
     If every configuration is blocked, all are kept too: their trials fail without training, and record the reason.
     """
     unblocked = [config for config in configs if config not in blocked]
-    failing = suspended(trials)
+    failing = failing_encoders(trials)
     return [config for config in unblocked if config.encoder not in failing] or unblocked or configs

@@ -133,11 +133,11 @@ def test_max_cost_is_never_passed(asking, server, cli):
 
 
 def test_rationales_are_asked_again_when_wrong_and_the_users_edits_are_used(asking, server):
-    def reasoner(body):
+    def rationale_writer(body):
         told = re.search(r'right reply is "(.*?)"', body["messages"][0]["content"])
         return completion(f"Second thoughts. Answer: {told[1]}") if told else oracle(body)
 
-    server.script, (file, out) = reasoner, asking(shots=[10], chain_of_thought=[True])
+    server.script, (file, out) = rationale_writer, asking(shots=[10], chain_of_thought=[True])
     run_prompts(file, out)
     entries = yaml.safe_load((out / "rationales.yaml").read_text())
     assert [entry["rationale"] for entry in entries] == [

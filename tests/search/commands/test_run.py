@@ -113,7 +113,7 @@ def test_divergence_and_lack_of_memory_fail_a_trial_and_not_the_study(study, cli
         raise torch.OutOfMemoryError
 
     monkeypatch.setattr(packed.Packed, "logits", no_memory)
-    with pytest.raises(RunError, match="4 × ran out of memory"):
+    with pytest.raises(RunError, match="4 × it ran out of memory"):
         run_study(study(chains=[[]]), tmp_path / "c")
 
 
@@ -121,7 +121,7 @@ def test_a_stage_that_predicts_one_label_is_flagged(study, cli, tmp_path, monkey
     real = stock.Classifier.logits
     monkeypatch.setattr(stock.Classifier, "logits", lambda *a: real(*a) * 0.01 + torch.tensor([1.0, 0, 0]))
     said = cli("run", study(search={"trials": 2}, training={"step": "stock"}), "--out", tmp_path / "out")[2]
-    assert "first predicts one label for every pair" in said
+    assert "first: predicts one label for every pair" in said
     assert "first: predicts one label for every pair" in (tmp_path / "out/report.html").read_text()
 
 

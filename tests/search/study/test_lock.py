@@ -82,13 +82,13 @@ def test_the_nearest_mount_decides_and_links_are_followed(tmp_path, monkeypatch)
 def test_scratch_is_neither_shared_nor_open_to_others(tmp_path, monkeypatch):
     monkeypatch.setattr(disks.tempfile, "gettempdir", lambda: str(tmp_path))
     mount(monkeypatch, ext4="/")
-    first = disks.own_scratch()
+    first = disks.local_scratch()
     assert first.parent == tmp_path
     first.chmod(0o777)
-    assert disks.own_scratch() != first
+    assert disks.local_scratch() != first
     first.rmdir()
     mount(monkeypatch, ext4="/", gpfs=tmp_path)
-    assert disks.own_scratch() != first
+    assert disks.local_scratch() != first
 
 
 def test_a_driver_on_this_machine_holds_the_lease_until_it_is_killed(directory):

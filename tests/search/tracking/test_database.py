@@ -44,7 +44,7 @@ def test_the_database_is_in_the_state_folder_if_that_is_local_and_writable(folde
     assert database_path(folder) == folder / "mlflow.db"
     go_to("node")
     assert database_path(folder).is_relative_to(tmp_path / "node/nlichain")
-    monkeypatch.setattr(database, "own_scratch", lambda: tmp_path)
+    monkeypatch.setattr(database, "local_scratch", lambda: tmp_path)
     (tmp_path / "file").touch()
     for state in (folder / "home", tmp_path / "file"):
         monkeypatch.setenv("XDG_STATE_HOME", str(state))

@@ -58,7 +58,7 @@ def test_the_names_of_public_sets_match(tmp_path, names):
 
 
 def test_a_caller_can_keep_given_spellings_as_classes_of_their_own(tmp_path):
-    pairs = labelled(tmp_path, ["neutral", "NEI", "NA", "e", "?"], literal=frozenset({"nei", "na"}))
+    pairs = labelled(tmp_path, ["neutral", "NEI", "NA", "e", "?"], own_classes=frozenset({"nei", "na"}))
     assert labels_of(pairs) == ["neutral", "nei", "na", "entailment"]
 
 
@@ -109,4 +109,4 @@ def test_a_mapping_may_rename_or_merge_classes_but_not_contradict_them(tmp_path,
         return
     with pytest.raises(InputError, match=f"contradicts the file: it names its classes 0 {names[0]}, 1 {names[1]}"):
         read_pairs(path, Layout(labels=mapping))
-    assert labels_of(read_pairs(path, Layout(labels=mapping, labels_yield=True))) == names
+    assert labels_of(read_pairs(path, Layout(labels=mapping, prefer_file_names=True))) == names

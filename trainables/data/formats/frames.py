@@ -31,7 +31,7 @@ def is_frame(value: object) -> bool:
     return is_arrow_table or is_pandas(value) or _is_instance(value, "datasets", "Dataset")
 
 
-def not_a_frame(value: object, name: str) -> InputError:
+def not_a_frame_error(value: object, name: str) -> InputError:
     """Return the error for the argument `name`, whose `value` is neither a path nor a readable table."""
     if _is_instance(value, "datasets", "DatasetDict") and isinstance(value, Mapping):
         return InputError(

@@ -66,7 +66,7 @@ class Remote:
         return self.address if self.repository else re.split("[?#]", self.address)[0]
 
     @property
-    def to_type(self) -> str:
+    def redacted_address(self) -> str:
         """Return the address for use in a suggested command, with a placeholder instead of its query string."""
         return f"{self}?THE-SAME-QUERY" if "?" in self.address and not self.repository else self.address
 
@@ -91,14 +91,14 @@ class Remote:
         """Return the folder of this download in the cache."""
         return self.downloads.folder / self._cache_key
 
-    def at_hand(self) -> list[Path] | None:
+    def cached_files(self) -> list[Path] | None:
         """Return the cached files, or None if they are not downloaded or do not match `sha256`."""
         item = self.downloads.find(self._cache_key)
         return item.files if item and (not self.sha256 or [self.sha256] == list(map(_checksum, item.files))) else None
 
     def files(self) -> list[Path]:
         """Return the local files, and download them first if needed. Only a pattern on the Hub gives several."""
-        if files := self.at_hand():
+        if files := self.cached_files():
             return files
         if self.downloads.offline:
             raise Unreachable(f"{self}: this file is not downloaded. `nlichain run` or `nlichain fetch` downloads it.")

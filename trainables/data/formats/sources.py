@@ -13,7 +13,7 @@ from pathlib import Path
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.paths import path_from
-from nlichain.trainables.data.formats.frames import is_frame, not_a_frame
+from nlichain.trainables.data.formats.frames import is_frame, not_a_frame_error
 from nlichain.trainables.data.formats.locations import Frame, Location
 from nlichain.trainables.data.formats.remote import Remote, is_address
 from nlichain.trainables.data.formats.text_files import read_text, readable
@@ -23,7 +23,7 @@ DataSources = DataSource | Sequence[DataSource]
 _STATE_FILE = "state.json"
 
 
-def as_part(value: object, name: str, downloads: Downloads) -> DataSource:
+def as_data_source(value: object, name: str, downloads: Downloads) -> DataSource:
     """Convert a user's argument to a local path, a remote address or an in-memory frame.
 
     Args:
@@ -34,7 +34,7 @@ def as_part(value: object, name: str, downloads: Downloads) -> DataSource:
     if is_frame(value):
         return Frame(name, value)
     if not isinstance(value, str | os.PathLike):
-        raise not_a_frame(value, name)
+        raise not_a_frame_error(value, name)
     try:
         text = path_from(value, name)
         return Remote(text.strip(), downloads) if is_address(text) else Path(text)
@@ -58,7 +58,7 @@ def described(sources: DataSources) -> str:
     return f"{first} and {len(others)} more" if others else str(first)
 
 
-def is_saved_set(path: Path) -> bool:
+def is_saved_dataset(path: Path) -> bool:
     """Return whether `path` is a folder that `datasets.Dataset.save_to_disk` wrote."""
     return os.path.isfile(path / _STATE_FILE) and any(path.glob("*.arrow"))  # noqa: PTH113 (Path raises on a long name)
 
@@ -98,7 +98,7 @@ def addresses_in_errors(sources: DataSources) -> Iterator[None]:
         raise
 
 
-def one_place(source: DataSource) -> Location:
+def single_table(source: DataSource) -> Location:
     """Return the single table of a source. An address is downloaded, and is refused if it matches several files."""
     if not isinstance(source, Remote):
         return source
@@ -134,7 +134,7 @@ def _expand_folder(path: Path) -> list[Path]:
     if splits := saved_splits(path):
         names = ", ".join(split.name for split in splits)
         raise InputError(f"{path}: this folder holds the splits {names}. Name one of them, such as {splits[0]}.")
-    if not is_saved_set(path):
+    if not is_saved_dataset(path):
         raise InputError(
             f"{path}: this is a folder. Name a file in it, or several files with a pattern such as '{path}/train*'."
         )

@@ -15,7 +15,7 @@ from nlichain.trainables.data.formats.text_files import TextFile, readable
 from nlichain.trainables.data.reading.columns import plain
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", *COLUMNAR_SUFFIXES, ".xlsx", ".gz")
-NOT_READ = (".xls", ".ods", ".zip", ".numbers")  # the suffixes of table formats that are refused
+UNSUPPORTED_SUFFIXES = (".xls", ".ods", ".zip", ".numbers")  # the suffixes of table formats that are refused
 
 
 def read_table(
@@ -44,7 +44,7 @@ def read_table(
             yield from columnar_records(path, is_header)
         elif path.suffix.lower() == ".xlsx":
             yield from _as_records(path, sheet_rows(path, is_header), notes)
-        elif path.suffix.lower() in NOT_READ:
+        elif path.suffix.lower() in UNSUPPORTED_SUFFIXES:
             raise InputError(f"{path}: {path.suffix} files are not supported. Save it as .xlsx or .csv.")
         else:
             file = TextFile(path)

@@ -60,9 +60,9 @@ class Layout:
         optional: Roles that fall back to a recognised name if the column given in `columns` is absent.
         where: The accepted values of each filtered column. Rows with any other value are left out.
         watch: Columns by which another split filters its rows. Several values in one of them cause a warning.
-        literal: The spellings, such as `n` or `na`, to keep as classes of their own instead of reading them as
+        own_classes: The spellings, such as `n` or `na`, to keep as classes of their own instead of reading them as
             synonyms or missing values. With None, the other label names in the set decide.
-        labels_yield: What to do if `labels` contradicts the class names in the file's metadata: use the file's
+        prefer_file_names: What to do if `labels` contradicts the class names in the file's metadata: use the file's
             names (True), or raise an error (False).
     """
 
@@ -72,8 +72,8 @@ class Layout:
     optional: tuple[str, ...] = ()
     where: Mapping[str, Sequence[str]] = field(default_factory=dict)
     watch: tuple[str, ...] = ()
-    literal: frozenset[str] | None = None
-    labels_yield: bool = False
+    own_classes: frozenset[str] | None = None
+    prefer_file_names: bool = False
 
     @property
     def expected_columns(self) -> list[str]:

@@ -111,7 +111,7 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
             raise _conflicting_id(path, line, pair_id, ", or add a column `annotator` to decide by majority vote")
         if has_annotator or ballot not in ballots[pair_id]:
             ballots[pair_id].append(ballot)
-    if layout.literal is None and label_reader.own_classes:
-        return read_labels(path, replace(layout, literal=label_reader.own_classes))
+    if layout.own_classes is None and label_reader.own_classes:
+        return read_labels(path, replace(layout, own_classes=label_reader.own_classes))
     group_column = current_header[columns["group"]].strip() if "group" in columns else None
     return LabelFile(dict(ballots), groups, current_header, group_column, label_reader)

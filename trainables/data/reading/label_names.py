@@ -84,7 +84,7 @@ class LabelReader:
         name = label_name(valid_unicode(label, path, line))
         if isinstance(label, ClassName):
             name = self._number_or_name(label, name, path)
-        own_classes = self._layout.literal or ()
+        own_classes = self._layout.own_classes or ()
         if is_missing(name, self._mapping, own_classes):
             self._missing_names.add(name)
             return None
@@ -118,7 +118,7 @@ class LabelReader:
         changes_entailment = ENTAILMENT in (original, mapped) and {original, mapped} <= SYNONYMS.keys()
         if original == mapped or not (swaps_classes or changes_entailment):
             return number
-        if self._layout.labels_yield:
+        if self._layout.prefer_file_names:
             return name
         classes = ", ".join(f"{index} {class_name}" for index, class_name in enumerate(label.classes))
         raise InputError(

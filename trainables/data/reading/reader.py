@@ -11,7 +11,7 @@ from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.votes import Count, agreement, has_repeated_annotations, majority_vote
 from nlichain.trainables.data.formats.locations import Frame
 from nlichain.trainables.data.formats.row_types import NoHeader
-from nlichain.trainables.data.formats.sources import DataSource, DataSources, one_place, shards
+from nlichain.trainables.data.formats.sources import DataSource, DataSources, shards, single_table
 from nlichain.trainables.data.formats.tables import read_table
 from nlichain.trainables.data.labels import is_number
 from nlichain.trainables.data.pairs import Pair, PairSet
@@ -40,13 +40,13 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
     if not pairs:
         raise _no_pairs_error(stream)
     label_reader = stream.naming
-    if layout.literal is None and label_reader.own_classes:
-        return read_pairs(paths, replace(layout, literal=label_reader.own_classes), label_file)
+    if layout.own_classes is None and label_reader.own_classes:
+        return read_pairs(paths, replace(layout, own_classes=label_reader.own_classes), label_file)
     leaks = tuple(_leak_warnings(stream, len(pairs)))
     votes = Count()
     if label_file is not None:
-        label_layout = Layout({"label": "label"}, layout.labels, optional=("label",), literal=layout.literal)
-        labels = read_labels(one_place(label_file), label_layout)
+        label_layout = Layout({"label": "label"}, layout.labels, optional=("label",), own_classes=layout.own_classes)
+        labels = read_labels(single_table(label_file), label_layout)
         if missing := [pair.id for pair in pairs if pair.id not in labels.ballots]:
             raise InputError(
                 f"{label_file}: this file has no label for {len(missing)} pairs of {stream.source}, the first with id "
