@@ -132,7 +132,8 @@ def started(*command, **options):
             for child in psutil.Process(process.pid).children(recursive=True):
                 subprocess.run(["kill", "-9", str(child.pid)], capture_output=True)
             process.kill()
-        process.wait()
+        with process:  # waits for it, and closes its pipes
+            pass
 
 
 def pool_of(probabilities, gold, groups=None):

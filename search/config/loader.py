@@ -208,6 +208,8 @@ def _explain(problem: dict[str, Any], lines: dict[KeyPath, int], path: Path | st
         section = key.removesuffix(last).rstrip(".")
         missing_key = f"{section}.{last}" if section else last
         return f"{where}: the key `{missing_key}` is missing. Add it."
+    if problem["type"] == "too_short":
+        return f"{where}: `{key}`: the list is empty. Give at least one value."
     if problem["type"] in ("model_type", "dict_type"):
         return f"{where}: `{key}` should hold `key: value` lines, indented below it. docs/study.md lists the keys."
     message = problem["msg"].removeprefix("Value error, ").split(", unable to")[0].removesuffix(".")

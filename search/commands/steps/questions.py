@@ -124,7 +124,7 @@ def describe_prompting(file: StudyFile, corpus: Corpus) -> Iterator[str]:
     ]
     prompt_tokens = sum(len(text) for _, text in prompts) / CHARACTERS_PER_TOKEN
     reply_tokens = sum(USUAL_TOKENS[variant.chain_of_thought] for variant, _ in prompts)
-    yield f"\nPrompting, in {len(questions.variants)} ways, on {' and '.join(questions.splits)}"
+    yield f"\nPrompting: each model gets {len(questions.variants)} variants of the prompt, on {' and '.join(questions.splits)}"
     total_cost = 0.0
     for model in settings.models:
         repeats = questions.repeats(model)

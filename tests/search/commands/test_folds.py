@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kit import LABELS, new_schedule, rewrite, rows_of, simulate, summary_of, warnings_of
+from kit import LABELS, new_schedule, rewrite, rows_of, simulate, summary_of
 from sklearn.metrics import f1_score
 
 from nlichain import InputError, run_curve, run_study
@@ -49,13 +49,13 @@ def test_each_pair_is_scored_by_the_model_that_did_not_see_it_and_test_by_their_
     assert f"macro F1 {summary_of(out)['ensemble']['test_macro_f1']:.4f}" in printed
 
 
+@pytest.mark.may_warn("the folds overlap")  # some generated pairs are duplicates
 def test_folds_learn_the_generated_task_from_random_weights(study, here, tmp_path):
     search = {"trials": 1, "learning_rate": [0.005]}
     file = study(target={"train": "first.jsonl", "folds": 3}, chains=[[]], search=search, training={"max_epochs": 4})
     summary = run_study(file, tmp_path / "out")
     assert summary["majority_baseline"]["dev_accuracy"] < 0.4
     assert min(summary["ensemble"][f"{split}_accuracy"] for split in ("dev", "cv", "test")) > 0.65
-    assert warnings_of(summary) == []
 
 
 @pytest.mark.undertrained
@@ -117,7 +117,7 @@ def test_what_folds_ask_of_a_study_file(study, finished, tmp_path):
     assert len(read_corpus(read_study(study(target={"folds": 5, "dev": 0.5})).study).train) == 48
     with pytest.raises(InputError, match=r"target.dev` is missing.*folds: 5"):
         read_study(study(target={"dev": None}))
-    with pytest.raises(InputError, match="stops on its own set"):
+    with pytest.raises(InputError, match="will stop on"):
         read_study(study(target={"folds": 5}, training={"intermediate": {"stop_on": "target"}}))
     with pytest.raises(InputError, match=r"different study: target\.folds changed"):
         run_study(study(target={"folds": 5}), finished / "out")

@@ -21,5 +21,5 @@ def test_a_study_runs_the_packed_step_and_reuses_a_prefix_of_the_stock_step(
         status, _, said = cli("run", file, "--out", tmp_path / step, "--cache", tmp_path / "cache")
         summary = summary_of(tmp_path / step)
         assert (status, summary["intermediate_stages_trained"], summary["trials"][0]["step"]) == (0, prefixes, step)
-        assert f"{step} step" in said
+        assert {"stock": "stock step", "tuned": "padding-free step"}[step] in said
     assert {job.stage.settings.step for job in here} == {"stock"}  # as in the keys that are stored

@@ -84,7 +84,7 @@ def test_each_split_picks_its_own_rows(study, tmp_path):
     [
         ({"where": {"split": "dev"}}, "`target.dev.file` is missing"),
         ({"file": "dev.jsonl", "were": {}}, "Did you mean `where`"),
-        ([], "`target.dev`: List should have at least 1 item"),
+        ([], "`target.dev`: the list is empty"),
         ({"file": "dev.jsonl", "where": "dev"}, "`target.dev.where` should hold `key: value` lines"),
     ],
 )

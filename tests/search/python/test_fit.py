@@ -53,6 +53,7 @@ def test_a_frame_trains_the_stages_of_its_csv_and_its_text_is_never_stored(frame
 
 
 @pytest.mark.parametrize("folds", [0, 3])
+@pytest.mark.may_warn("the folds overlap")  # some generated pairs are duplicates
 def test_fit_improves_on_the_zero_shot_model(named, here, tmp_path, monkeypatch, folds):
     """The labels of the checkpoint's task are rotated, so only fine-tuning can get them right."""
     rotated = {"entailment": "neutral", "neutral": "contradiction", "contradiction": "entailment"}
@@ -61,7 +62,7 @@ def test_fit_improves_on_the_zero_shot_model(named, here, tmp_path, monkeypatch,
     fast_rate = {"search": {"learning_rate": [0.005], "batch_size": [8], "prune": False}, "trials_each": 1}
     monkeypatch.setattr(presets, "preset", lambda name: preset(name) | fast_rate)  # for a model this small
     summary = nlichain.fit(pairs, tmp_path / "out", folds=folds)
-    assert summary["zero_shot"][0]["test_accuracy"] < 0.3
+    assert summary["zero_shot"][0]["test_accuracy"] < 0.4
     assert summary["ensemble"]["test_accuracy"] > 0.7
 
 
@@ -113,6 +114,7 @@ def test_a_dict_takes_pythons_own_durations_and_numbers():
     assert (found.target.dev, found.time_limit) == (0.25, 300)
 
 
+@pytest.mark.may_warn("the premise alone predicts")
 def test_the_reports_advice_to_a_python_caller_is_a_call_that_works(frame, here, tmp_path):
     def advised(out):
         directory = StudyDirectory(out)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import venv
 from importlib.metadata import distribution
@@ -54,8 +55,10 @@ def link_files(installed, site_packages):
 
 def test_a_logged_model_predicts_with_only_its_declared_requirements(finished, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "")  # logging a model sets this variable, so restore it afterwards
-    assert cli("export", finished / "out", "--out", tmp_path / "model", "--log")[0] == 0
-    (description,) = (finished / "out/mlartifacts").rglob("MLmodel")
+    out = shutil.copytree(finished / "out", tmp_path / "out")  # MLflow keeps its connections to the shared path open
+    status, _, errors = cli("export", out, "--out", tmp_path / "model", "--log")
+    assert (status, "MLflow failed" in errors) == (0, False), errors
+    (description,) = (out / "mlartifacts").rglob("MLmodel")
     logged = description.parent
     flavor = yaml.safe_load(description.read_text())["flavors"]["python_function"]
     assert flavor["loader_module"] == "nlichain.ensembling.predictor"
