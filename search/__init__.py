@@ -1,6 +1,6 @@
-"""This package runs a study: it searches, selects, scores and reports. This module holds its public functions.
+"""The public functions that run a study: they search, select, score and report.
 
-The functions report warnings through Python's `warnings` module.
+They report warnings through Python's `warnings` module.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""This package is the `nlichain` command: it parses arguments and prints results.
+"""The `nlichain` command, which parses arguments and prints results.
 
 A command's heavy libraries are imported only when that command runs.
 """

@@ -1,4 +1,4 @@
-"""This module declares every command and flag, with its help text.
+"""Declares every command and flag, with its help text.
 
 The values of flags that are also arguments of `fit` are validated in `config/options.py`.
 """
@@ -213,7 +213,10 @@ def _add_file_commands(commands: _SubParsersAction) -> None:
 
 
 def _add_command(commands: _SubParsersAction, handler: str, description: str, **positionals: str) -> ArgumentParser:
-    """Add a command that is named after its handler function. Each keyword is a positional argument and its help."""
+    """Add a command that is named after the function in `handler`, such as `studies.run`.
+
+    Each further keyword is the name of a positional argument, and its value is that argument's help text.
+    """
     name = handler.split(".")[1].replace("_", "-")
     command = commands.add_parser(name, help=description, description=description)
     command.set_defaults(handler=handler)

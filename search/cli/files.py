@@ -1,4 +1,4 @@
-"""This module runs the commands that read data files outside a study, and parses the flags that describe a file."""
+"""Runs the commands that read data files outside a study, and parses the flags that describe a file."""
 
 import json
 import sys
@@ -26,7 +26,7 @@ def data_source(path_or_address: str, downloads: Downloads | None = None) -> Dat
 
 
 def layout_from_flags(arguments: Namespace) -> Layout:
-    """Convert the --column, --label and --where flags into a Layout."""
+    """Convert the --column, --label and --where flags into a Layout, which says how to read a data file."""
     columns = dict(_split_assignments("--column", arguments.column))
     require_known_roles(columns, "cli")
     labels = dict(_split_assignments("--label", arguments.label))

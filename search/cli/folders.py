@@ -1,4 +1,4 @@
-"""This module runs the commands that work on an existing study folder."""
+"""Runs the commands that work on an existing study folder."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""This module handles Ctrl-C and SIGTERM. The first signal stops the command cleanly, and repeats do not disturb it."""
+"""Handles Ctrl-C and SIGTERM. The first signal stops the command cleanly, and repeats do not disturb it."""
 
 import _thread
 import os
@@ -24,7 +24,7 @@ def _exit_now() -> None:
 
 
 class Interrupts:
-    """This class installs signal handlers that raise KeyboardInterrupt for the first Ctrl-C or SIGTERM.
+    """Installs signal handlers that raise KeyboardInterrupt for the first Ctrl-C or SIGTERM.
 
     Further signals are ignored for `PATIENCE_SECONDS`, so that cleanup can finish. After that, one ends the process.
     """

@@ -1,4 +1,4 @@
-"""This module runs the commands that export the selected ensemble and predict with it."""
+"""Runs the commands that export the selected ensemble and predict with it."""
 
 import os
 import shlex

@@ -1,4 +1,4 @@
-"""This module formats a command's results for standard output."""
+"""Formats a command's results for standard output."""
 
 import shlex
 from itertools import count
@@ -11,7 +11,10 @@ from nlichain.trainables.common.store import Store
 
 
 def print_selection(summary: dict[str, Any]) -> None:
-    """Print the scores of the baselines, the best single model and the ensemble, followed by the verdicts."""
+    """Print the scores of the baselines, the best single model and the ensemble in `summary` (summary.json).
+
+    Then print the sentences that say whether the ensemble beats the best single model, and whether transfer helped.
+    """
     ensemble = summary["ensemble"]
     if not ensemble:
         return
@@ -59,7 +62,7 @@ def print_export_command(study_folder: str) -> None:
 
 
 def comparison_text(comparison: dict[str, Any]) -> str:
-    """Format the result of `nlichain compare`: both models' scores, the size of the data, and the verdict."""
+    """Format the dict that `compare` returns: both models' scores, the number of pairs, and which is better."""
     metric = METRIC_NAMES[comparison["metric"]]
     lines = []
     for letter in "AB":

@@ -1,4 +1,4 @@
-"""This module runs the commands that take a study file, or a file of labelled pairs in its place."""
+"""Runs the commands that take a study file, or a file of labelled pairs in its place."""
 
 import json
 import shlex

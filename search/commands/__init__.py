@@ -1,1 +1,1 @@
-"""One file for each job that a user can ask for."""
+"""The work behind the commands, such as `run` and `export`, with one module for each command."""

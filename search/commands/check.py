@@ -141,6 +141,8 @@ def check(
 def _download_sizes(file: StudyFile, stored: Collection[str]) -> tuple[dict[str, int | None], dict[str, str]]:
     """Return the bytes to download for each missing encoder, and the reason for each optional one that is not found.
 
+    `stored` names the encoders that the study folder already has.
+
     A size is None if the hub does not report it.
     """
     sizes = {}
@@ -182,7 +184,10 @@ def _lacks_nli_encoder(plan: Plan) -> bool:
 
 
 def _describe_search(study: Study, plan: Plan, allocation: ResourceAllocation) -> Iterator[str]:
-    """Describe the chains and trials. `study` includes the encoders that are not downloaded yet; `plan` does not."""
+    """Yield the lines that describe the chains of intermediate sets, and the trials.
+
+    `study` includes the encoders that are not downloaded yet, and `plan` does not.
+    """
     space = SearchSpace.of(study)
     prefixes = plan.all_prefixes()
     yield f"\nChains: {', '.join(map(chain_name, study.all_chains))}"

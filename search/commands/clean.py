@@ -1,4 +1,4 @@
-"""`nlichain clean`: delete the weights that the selection does not use."""
+"""`nlichain clean`: delete the weights that neither the selected ensemble nor the best single model uses."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""`nlichain compare`: test whether B is better than A on the same pairs."""
+"""`nlichain compare`: test whether model B scores better than model A on the same pairs."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,10 @@ _WHERE = {TEST: "on the test split", "cv": "in cross-validation", "labels": "on 
 
 @dataclass(frozen=True)
 class _Choice:
-    """One side that comes from a folder: its selected ensemble, or the best on dev of the candidates in `models`."""
+    """One of the two models to compare, if it comes from a folder.
+
+    It is the folder's selected ensemble or, if `models` has candidate ids, the one of those that is best on dev.
+    """
 
     name: str
     directory: StudyDirectory
@@ -51,7 +54,7 @@ class _Choice:
 
     @cached_property
     def metric(self) -> Metric:
-        """The metric that the folder was selected by."""
+        """The metric that the folder's ensemble was selected to maximise."""
         if self.inputs is None:
             return "accuracy"
         stored = stored_selection(self.directory)
@@ -63,11 +66,11 @@ class _Choice:
 
     @property
     def is_sample(self) -> bool:
-        """Whether it is a candidate that may have predicted only some pairs of a split."""
+        """Whether this model may have predicted only some pairs of a split, as a prompted model does."""
         return bool(self.models) and not KINDS[self.candidates[self.models[0]].kind].selectable
 
     def side(self, basis: str) -> tuple[Side, str]:
-        """Return its predictions on the test split or in cross-validation, and a description of the model."""
+        """Return this model's predictions and its description. `basis` is `test` or `cv` (cross-validation)."""
         if not self.models:
             if basis not in self.selection.comparisons:
                 raise InputError(
@@ -104,11 +107,11 @@ def compare(
     """Compare two models on the same pairs, and return the figures that `--json` prints. Nothing is written.
 
     Args:
-        names: A and B. Each is a folder, a predictions file, or with `study` a candidate, a chain or an encoder.
+        names: A and B. Each is a folder, a predictions file, or with `study` a model id, a chain or an encoder.
         study: The study folder in which names are looked up first.
         labels: The file of true labels, for a predictions file.
-        layout: How to read those files.
-        metric: The metric, or None for the one that the folders were selected by.
+        layout: The column names and label names with which to read `labels` and a predictions file.
+        metric: The metric, or None for the one that the folders' ensembles were selected to maximise.
         progress: Receives warnings about the folders.
     """
     within = _open_folder(study, progress) if study else None
@@ -145,7 +148,10 @@ def compare(
 
 
 def _on_shared_pairs(side: Side, other: Side) -> Side:
-    """Return a side on only the pairs that the other has too. If they share none, it is returned unchanged."""
+    """Return one model's predictions, `side`, on only the pairs that `other` also predicted.
+
+    If the two share no pair, `side` is returned unchanged.
+    """
     rows = np.flatnonzero(np.isin(side.pool.ids, other.pool.ids))
     if not len(rows):
         return side
@@ -237,7 +243,10 @@ def _open_folder(location: str, progress: Progress) -> _Choice:
 
 
 def _choice(name: str, within: _Choice | None, progress: Progress) -> _Choice | None:
-    """Look a name up in the study, and then as a path. Return None if it is a predictions file."""
+    """Return the model that `name` stands for in the study `within`, or else the folder at that path.
+
+    Return None if `name` is a predictions file.
+    """
     names = _names_in(within.candidates) if within else {}
     as_chain = chain_name(tuple(re.split(r"\s*(?:,|->|→|>|\+)\s*", name.strip())))
     meanings = names.get(name) or names.get(as_chain) or {}
@@ -260,7 +269,10 @@ def _choice(name: str, within: _Choice | None, progress: Progress) -> _Choice | 
 
 
 def _names_in(candidates: CandidateSet) -> dict[str, dict[str, tuple[str, ...]]]:
-    """Return each name in a study, with what it names (a model, a chain or an encoder) and the ids that it covers."""
+    """Return the candidate ids that each name in a study stands for, by what it names: a model, a chain or an encoder.
+
+    An example is `{"snli": {"a chain": ("t001", "t004")}}`.
+    """
     names: dict[str, dict[str, tuple[str, ...]]] = {name: {"a model": (name,)} for name in candidates.candidates}
     for model in candidates.of_kind(TRIAL):
         chain = chain_name(model.fine_tuning.chain if model.fine_tuning else ())

@@ -29,7 +29,7 @@ from nlichain.trainables.common.store import Damaged
 def curve(
     study: StudySource, out: Location, cache: Location | None, address: str | None, progress: Progress
 ) -> dict[str, Any]:
-    """Train the curve's missing trials, store each as a candidate, and return the study's summary."""
+    """Train the learning curve's missing trials, store their predictions, and return the contents of summary.json."""
     cache = cache_for(out, cache)
     with opened(read_study_for(study, out, cache), out, progress) as session, ExitStack() as stack:
         directory = session.directory
@@ -63,7 +63,7 @@ def curve(
 def curve_trials(plan: Plan) -> list[Trial]:
     """Return a trial for each size, encoder, chain and seed of the curve, all with the same hyperparameters.
 
-    Those are not taken from the search, which saw every label and would give the small samples an advantage.
+    The hyperparameters do not come from the search, which saw every label and would favour the small samples.
     """
     study = plan.study
     n_train = len(plan.corpus.hold_out.train)
@@ -80,7 +80,10 @@ def curve_trials(plan: Plan) -> list[Trial]:
 
 
 def _candidate(session: Session, plan: Plan, trial: Trial) -> Candidate | None:
-    """Return a finished trial with its predictions on the reported split, or None if those are missing or damaged."""
+    """Return a finished trial with its predictions on test, or on dev if test has no labels.
+
+    Return None if the predictions are missing or damaged.
+    """
     corpus = session.corpus
     try:
         in_model_order = probabilities(plan, session.directory, trial, corpus.reported)

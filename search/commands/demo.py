@@ -1,4 +1,4 @@
-"""This module generates the pairs, the encoder and the study file of `nlichain demo`. It downloads nothing."""
+"""Generates the pairs, the encoder and the study file of `nlichain demo`. It downloads nothing."""
 
 import json
 import random

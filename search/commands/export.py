@@ -1,4 +1,4 @@
-"""`nlichain export`: write the selected ensemble, or its best model, as a folder, and log it to MLflow."""
+"""`nlichain export`: write the selected ensemble, or the best single model, as a folder, and log it to MLflow."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -32,7 +32,7 @@ from nlichain.trainables.data.pairs import PairSet
 
 
 def export(directory: StudyDirectory, out: Path, progress: Progress, single: bool = False) -> list[str]:
-    """Write a study's export to the new folder `out`, and return the lines to print.
+    """Write a study's selected ensemble and its model card to the new folder `out`, and return the lines to print.
 
     The model card's figures are computed here, so that they use the current test labels. With `single`, the export is
     one ordinary checkpoint.
@@ -78,7 +78,7 @@ def _single_bundle(
     """Return the best single model, or the ensemble's only member, as one checkpoint.
 
     Returns:
-        The bundle to export, its one member, and how it compares with the ensemble.
+        The files to export, a list of the one exported model, and that model's comparison with the ensemble.
     """
     manifest, corpus = inputs.manifest, inputs.corpus
     members = selection.choice.ensemble.members

@@ -1,4 +1,4 @@
-"""This module implements `nlichain fetch`, which downloads a study's models and data for a machine without a network.
+"""Implements `nlichain fetch`, which downloads a study's models and data for a machine without a network.
 
 It never reads the user's local data files.
 """

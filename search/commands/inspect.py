@@ -1,4 +1,4 @@
-"""This module implements `nlichain inspect`, which reads data files without a study."""
+"""Implements `nlichain inspect`, which reads data files without a study."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -12,7 +12,7 @@ from nlichain.trainables.common.errors import InputError
 
 
 def open_bundle(location: str) -> Bundle:
-    """Return the ensemble in an export, or the selected one in a study folder."""
+    """Return the ensemble at `location`, which is an exported model or a study folder with a selected ensemble."""
     keep_private()
     folder = Path(os.path.expanduser(location))  # noqa: PTH111 (Path raises on ~name)
     if (folder / CONFIG_FILE).exists():

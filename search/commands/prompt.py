@@ -1,4 +1,4 @@
-"""`nlichain prompt`: score each prompted model, with each variant of the prompt, on the target."""
+"""`nlichain prompt`: score each language model on the target data, with each combination of prompt settings."""
 
 import time
 from collections import Counter
@@ -31,7 +31,10 @@ PROGRESS_EVERY_SECONDS = 15
 
 
 def prompt(study: StudySource, out: Location, cache: Location | None, progress: Progress) -> dict[str, Any]:
-    """Prompt the study's models, store each model and variant as a candidate, and return the study's summary."""
+    """Prompt the study's language models, store their predictions, and return the contents of summary.json.
+
+    Each model becomes one candidate for each combination of shots, chain of thought and answer words.
+    """
     with opened(read_study_for(study, out, cache), out, progress, prompts=True) as session:
         questions = Questions(session.file, session.corpus)
         prompting = _Prompting(session, questions)
@@ -71,7 +74,7 @@ class _Prompting:
             self._session.progress.say(f"  {done:,} of {total:,} replies")
 
     def generator(self, model: PromptedModel) -> Generator:
-        """Return the back end for a model: its endpoint, or the model on this machine."""
+        """Return the object that generates a model's replies: a client for its endpoint, or the local model."""
         if model.endpoint:
             from nlichain.trainables.prompting.endpoint import Endpoint
 
@@ -82,7 +85,7 @@ class _Prompting:
         return Local(model.name, file.locate(model.name), model.batch_size, model.window, file.downloads)
 
     def _ask(self, model: PromptedModel, generator: Generator, requests: list[Request], watched: bool) -> list[Reply]:
-        """Return a reply for each request. With `watched`, an endpoint whose first replies all fail is stopped."""
+        """Return a reply for each request. With `watched`, raise an error if an endpoint's first replies all fail."""
         if not model.endpoint:
             return self._asker.ask(generator, price_of(model), requests, watched=False)
         # The window is applied here and not stored, so that changing it repeats no request.
@@ -103,7 +106,10 @@ class _Prompting:
         return replies
 
     def rationales(self) -> dict[Pair, str]:
-        """Return a rationale for each few-shot example, if any variant has both examples and a chain of thought."""
+        """Return the written reasoning for each few-shot example, or {} if no prompt needs it.
+
+        A prompt needs it if it has both examples and a chain of thought.
+        """
         questions = self._questions
         if not questions.needs_rationales:
             return {}
@@ -132,7 +138,10 @@ class _Prompting:
     def candidate(
         self, number: int, model: PromptedModel, generator: Generator, variant: Variant, reasons: dict[Pair, str]
     ) -> Candidate:
-        """Prompt one model with one variant on each split, and return the result as a candidate."""
+        """Prompt one model with the prompt settings in `variant`, and return its predictions as a candidate.
+
+        `number` is the number in the candidate's id. `reasons` holds the written reasoning for each few-shot example.
+        """
         questions, progress = self._questions, self._session.progress
         settings = variant._asdict()
         max_tokens = max_reply_tokens(model, variant.chain_of_thought)

@@ -37,7 +37,7 @@ def run(
     options: PairsOptions | None = None,
     time_limit: float | None = None,
 ) -> dict[str, Any]:
-    """Run a study, or resume it, and return its summary.
+    """Run a study, or resume it, and return the contents of summary.json.
 
     Args:
         study: A study file, a dict of its keys, or labelled pairs.
@@ -75,7 +75,10 @@ def _n_trials(session: Session) -> int:
 
 
 def _search_and_select(session: Session, runner: StageRunner) -> tuple[Findings, list[Trial]]:
-    """Run the search and select. A selected trial whose weights are gone is trained again."""
+    """Run the search and select an ensemble. Return the results for the report, and all trials.
+
+    A selected trial whose weights are missing or damaged is trained again.
+    """
     directory, plan, progress = session.directory, runner.plan, session.progress
     trials = resumed(plan, directory, session.trials, progress.warn)
     for trial in plan.new_zero_shot_trials(trials):

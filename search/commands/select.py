@@ -17,7 +17,7 @@ from nlichain.trainables.common.errors import InputError
 def select(
     location: Location, out: Location | None, flags: Flags, report_options: ReportOptions, progress: Progress
 ) -> dict[str, Any]:
-    """Select an ensemble, and return the summary.
+    """Select an ensemble in the study or predictions folder `location`, and return the contents of summary.json.
 
     The summary and the report are written to `out`. Without `out`, a study folder is updated in place, and nothing is
     written for a predictions folder.

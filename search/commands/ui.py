@@ -42,13 +42,13 @@ def _has_database_per_machine(directory: StudyDirectory) -> bool:
 
 
 def catch_up(directory: StudyDirectory, progress: Progress) -> None:
-    """Send a study's records to MLflow, unless a running driver already writes to the same MLflow database."""
+    """Send a study's records to MLflow, unless a running nlichain command already writes to the same database."""
     with suppress(InputError):
         if not _has_database_per_machine(directory):
             with locked(directory):
                 _send_records(directory, progress, still_running=False)
             return
-        # The lease is not taken here, because that could make a job that starts on another machine fail.
+        # The folder is not locked here, because that could make a job that starts on another machine fail.
         holder = current_holder(directory)
         if holder is None or holder.local_pid is None:
             _send_records(directory, progress, still_running=holder is not None)
@@ -91,7 +91,7 @@ def serve(directory: StudyDirectory, port: int, ready: Callable[[str], None]) ->
 
 
 def _follow(directory: StudyDirectory, server: subprocess.Popen[bytes]) -> None:
-    """Until the server exits, update this machine's database while a driver runs, and once more after it ends."""
+    """Until the UI's server exits, update this machine's MLflow database while the study runs, and once afterwards."""
     was_running = True  # a driver may have ended since the first update
     while server.poll() is None:
         time.sleep(REFRESH_SECONDS)

@@ -1,1 +1,1 @@
-"""This package defines, reads and validates a study's settings, and derives the search space from them."""
+"""Defines, reads and validates a study's settings, and derives the search space from them."""

@@ -1,4 +1,4 @@
-"""This module supplies the default values of the keys that a study file omits.
+"""Supplies the default values of the keys that a study file omits.
 
 A study folder stores the defaults that it began with and resumes with them, so a release may improve any of them.
 """
@@ -17,7 +17,7 @@ _SECTIONS = ("target", "search", "training", "intermediate", "curve")  # these m
 
 
 class Defaults(BaseModel, frozen=True):
-    """This record holds every default that affects results. A preset overrides a recipe, which overrides `study`.
+    """Every default that affects results. A preset overrides a recipe, which overrides `study`.
 
     Attributes:
         study: The defaults that apply to every study.
@@ -95,7 +95,7 @@ def _count(value: object) -> int:
 
 
 def _section(keys: Keys, name: str) -> Keys:
-    """Return a section of keys that are not yet validated, or an empty one if it is missing or is not a mapping."""
+    """Return the section `name` of a study's unvalidated keys, or {} if it is missing or is not a mapping."""
     section = keys.get(name)
     return section if isinstance(section, dict) else {}
 

@@ -1,4 +1,4 @@
-"""This module converts a study that is given as a Python dict into the values that a study file would give."""
+"""Converts a study that is given as a Python dict into the values that a study file would give."""
 
 import os
 from collections.abc import Iterable, Mapping

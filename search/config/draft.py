@@ -1,4 +1,4 @@
-"""This module generates a study file from a file of labelled pairs and the options that were given with it."""
+"""Generates a study file from a file of labelled pairs and the options that were given with it."""
 
 import re
 import shlex
@@ -78,14 +78,14 @@ def is_unedited(text: str) -> bool:
 
 
 def _dataset_section(path: DataSource, layout: Layout) -> dict[str, Any]:
-    """Return the study file's keys for one dataset: its path, and any column names, label meanings and row filter."""
+    """Return the study file's keys for one dataset: its path, and any `columns`, `labels` and `where`."""
     where = {column: list(values) for column, values in layout.where.items()}
     keys = {"columns": dict(layout.columns), "labels": dict(layout.labels), "where": where}
     return {"train": written(path)} | {key: value for key, value in keys.items() if value}
 
 
 def _intermediate_layout(path: DataSource, layout: Layout) -> Layout:
-    """Return the part of the target's layout that also applies to an intermediate dataset.
+    """Return those of the target's column and label settings that also apply to an intermediate dataset.
 
     A column name applies if the dataset has that column. The meaning of a numeric label applies unless the dataset
     names its own classes. The row filter never applies.

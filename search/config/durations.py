@@ -1,4 +1,4 @@
-"""This module converts between a number of seconds and a duration as a user writes it, such as `1h30m`."""
+"""Converts between a number of seconds and a duration as a user writes it, such as `1h30m`."""
 
 import re
 

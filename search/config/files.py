@@ -1,4 +1,4 @@
-"""This module defines the forms in which a study file can name a dataset.
+"""Defines the forms in which a study file can name a dataset.
 
 A dataset is a path or an address, a list of them, or a `{file, where, sha256}` section that also filters rows.
 """
@@ -109,7 +109,7 @@ Checksums = Annotated[
 
 
 class Rows(Section):
-    """This section names a dataset's files, with an optional row filter and optional checksums."""
+    """The section that names a dataset's files, with an optional row filter and optional checksums."""
 
     file: Several[One]
     where: Where = {}

@@ -1,4 +1,4 @@
-"""This module reads and validates a study file. Its error messages name the line and the key that are wrong."""
+"""Reads and validates a study file. An error message names the line and the key that are wrong."""
 
 import os
 import re
@@ -33,7 +33,7 @@ ACCEPTED_FILES = (
 
 @dataclass(frozen=True)
 class StudyFile:
-    """This record holds a validated study, together with where it came from.
+    """A validated study, together with where it came from.
 
     Attributes:
         path: The local path of the study file. Model folders are looked up relative to its parent.
@@ -65,7 +65,7 @@ class StudyFile:
 
 @dataclass(frozen=True)
 class Given:
-    """This record holds the values that a study gets from the command line or the Python call, not from its file."""
+    """The values that a study gets from the command line or the Python call, and not from its file."""
 
     time_limit: float | None = None  # in seconds; it overrides the study's `time_limit`
     downloads: Downloads = field(default_factory=Downloads.of)
@@ -145,7 +145,10 @@ def parse_study(text: str, path: Path | str, given: Given | None = None) -> Stud
 
 
 def _validated(settings: dict[str, Any], lines: dict[KeyPath, int], path: Path | str, given: Given) -> Study:
-    """Validate settings against the schema, and raise InputError for the most relevant error."""
+    """Return the study that `settings` describes, or raise InputError for the most relevant schema error.
+
+    `lines` has the line number of each key in the file at `path`, for the error message.
+    """
     folder = path.parent if isinstance(path, Path) else Path.cwd()
     context = {"folder": folder, "downloads": given.downloads, "frames": given.frames}
     limit = {"time_limit": given.time_limit} if given.time_limit else {}

@@ -1,4 +1,4 @@
-"""This module validates the options that are both flags of the command line and arguments of `fit`.
+"""Validates the options that are both flags of the command line and arguments of `fit`.
 
 Each interface converts its own syntax and leaves the checks to this module. An error message names the option in
 the form that the user wrote: as a flag, or as a keyword argument.
@@ -34,7 +34,7 @@ _FLAG_AND_KEY = {
 
 @dataclass(frozen=True)
 class PairsOptions:
-    """This record holds the options that a user can give together with labelled pairs, in place of a study file.
+    """The options that a user can give together with labelled pairs, in place of a study file.
 
     None means that the option was not given. An invalid metric, preset or number of folds raises InputError.
     """
@@ -72,7 +72,7 @@ class PairsOptions:
         return {_name(option, self.interface): _FLAG_AND_KEY[option][1] for option, value in values.items() if value}
 
     def require_none(self, study_file: object) -> None:
-        """Raise InputError if the user gave any of these options, because they do not apply to a study file."""
+        """Raise InputError if the user gave any option, because none applies to a study file such as `study_file`."""
         for option, key in self.study_keys.items():
             raise InputError(
                 f"{option} applies only to a file of pairs, and {study_file} is a study file. "

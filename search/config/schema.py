@@ -1,4 +1,4 @@
-"""This module defines the study file's schema as pydantic models. docs/study.md describes every key."""
+"""Defines the study file's schema as pydantic models. docs/study.md describes every key."""
 
 from collections.abc import Collection
 from typing import Annotated, Any, Generic, Literal, Self, get_type_hints
@@ -41,7 +41,7 @@ from nlichain.trainables.hyperparameters import SEARCHABLE, ClassWeights, Hyperp
 
 
 class Columns(Section):
-    """This section names the column for each role. A role that is None is found by the common column names."""
+    """The section that names the column for each role. A role that is None is found by the common column names."""
 
     premise: str | None = None
     hypothesis: str | None = None
@@ -52,7 +52,7 @@ class Columns(Section):
 
 
 class Source(Section):
-    """This section describes one dataset: its files, and how to read their rows, columns and labels."""
+    """The section that describes one dataset: its files, and how to read their rows, columns and labels."""
 
     train: Data
     where: Where = {}
@@ -68,7 +68,7 @@ class Source(Section):
 
     @property
     def layout(self) -> Layout:
-        """Return the column names, label meanings and row filter with which the training files are read."""
+        """Return how to read the training files: the column names, the labels' standard names, and the row filter."""
         return Layout(self.columns.model_dump(exclude_none=True), self.labels, where=self.where | where_of(self.train))
 
     @property
@@ -78,7 +78,7 @@ class Source(Section):
 
 
 class Target(Source):
-    """This section describes the dataset that the final model is trained and scored on, with its splits."""
+    """The section that describes the dataset that the final model is trained and scored on, with its splits."""
 
     dev: Split | None = None
     folds: Annotated[int, Field(ge=2, le=MAX_FOLDS)] | None = None
@@ -118,7 +118,7 @@ class Target(Source):
 
 
 class EncoderChoice(ModelName):
-    """This section is one entry of `encoders`: a pretrained checkpoint, and how to load it."""
+    """One entry of `encoders`: a pretrained checkpoint, and how to load it."""
 
     lowercase: bool | None = None
     keep_head: Annotated[bool | Literal["auto"], Lower] = "auto"
@@ -126,7 +126,7 @@ class EncoderChoice(ModelName):
 
 
 class Range(Section, Generic[T]):
-    """This section is the range that a hyperparameter is sampled from. Both ends are included."""
+    """The range that a hyperparameter is sampled from. Both ends are included."""
 
     low: T
     high: T
@@ -180,14 +180,14 @@ _Fixed: Any = _section(
 
 
 class Search(_Searched):
-    """This is the `search` section. It inherits one key for each searchable hyperparameter."""
+    """The `search` section. It inherits one key for each searchable hyperparameter."""
 
     trials: Count = 24
     prune: bool = True
 
 
 class IntermediateTraining(Section):
-    """This is the `training.intermediate` section, which has the fixed settings of every intermediate stage."""
+    """The `training.intermediate` section, which has the fixed settings of every intermediate stage."""
 
     learning_rate: Rate = 2e-5
     batch_size: Count = 32
@@ -198,7 +198,7 @@ class IntermediateTraining(Section):
 
 
 class Training(_Fixed):
-    """This is the `training` section. It inherits one key for each searchable hyperparameter that has a default.
+    """The `training` section. It inherits one key for each searchable hyperparameter that has a default.
 
     Each key sets the field of `Hyperparameters` that has the same name.
     """
@@ -214,7 +214,7 @@ class Training(_Fixed):
 
 
 class Resources(Section):
-    """This is the `resources` section: the cores, GPUs and workers of each stage, and timeouts in seconds."""
+    """The `resources` section: the cores, GPUs and workers of each stage, and timeouts in seconds."""
 
     cpus_per_trial: Rate = 1
     gpus_per_trial: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
@@ -225,7 +225,7 @@ class Resources(Section):
 
 
 class Curve(Section):
-    """This is the `curve` section: the training-set sizes and the training settings of `nlichain curve`."""
+    """The `curve` section: the training-set sizes and the training settings of `nlichain curve`."""
 
     sizes: Several[Annotated[Size | Literal["all"], Lower]] = [10, 100, 500, 1000, "all"]
     seeds: Count = 3
@@ -240,7 +240,7 @@ def _as_dataset_section(value: Any) -> Any:
 
 
 class Study(Section):
-    """This model is a whole validated study file."""
+    """The validated contents of a study file."""
 
     name: Annotated[str, Field(min_length=1, max_length=200)]
     preset: Annotated[PresetName | None, Lower] = None
@@ -309,7 +309,10 @@ class Study(Section):
 
     @property
     def all_chains(self) -> list[tuple[str, ...]]:
-        """Return the chains to search. The default is direct training, and each intermediate dataset alone."""
+        """Return the chains to search. A chain names the intermediate datasets to train on, in order.
+
+        The default is the empty chain, which is direct training on the target, and each intermediate dataset alone.
+        """
         return self.chains or [(), *((name,) for name in self.intermediates)]
 
     @property
@@ -333,5 +336,5 @@ class Study(Section):
 
 
 def chain_name(chain: tuple[str, ...]) -> str:
-    """Return a chain's display name, such as `multinli → snli`. The empty chain is named `direct`."""
+    """Return the display name of a chain of intermediate sets, such as `multinli → snli`, or `direct` for none."""
     return " → ".join(chain) or "direct"

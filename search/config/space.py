@@ -1,4 +1,4 @@
-"""This module defines the search space: the configurations and hyperparameter values that a trial can have."""
+"""Defines the search space: the configurations and hyperparameter values that a trial can have."""
 
 import math
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ CHOICE_KEYS = {
 
 
 class Configuration(NamedTuple):
-    """A configuration is a trial's categorical choices: its encoder, chain, text cleaning and intermediate seed."""
+    """A trial's categorical choices: its encoder, chain of intermediate sets, text cleaning and intermediate seed."""
 
     encoder: str
     chain: tuple[str, ...]
@@ -33,7 +33,7 @@ class Configuration(NamedTuple):
 
 @dataclass(frozen=True)
 class SearchSpace:
-    """A search space lists the configurations and hyperparameter values that a study allows.
+    """The configurations and hyperparameter values that a study allows.
 
     Attributes:
         choices: The allowed values of each field of `Configuration`.

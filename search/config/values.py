@@ -1,4 +1,4 @@
-"""This module defines the value types and the base class that the study file's schema is built from."""
+"""Defines the value types and the base class that the study file's schema is built from."""
 
 import os
 from pathlib import Path
@@ -41,12 +41,12 @@ File = Annotated[Path, AfterValidator(relative_to_study)]
 
 
 class Section(BaseModel):
-    """This is the base class of every section of a study file. A section is immutable and rejects unknown keys."""
+    """The base class of every section of a study file. A section is immutable and rejects unknown keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
 
 
 class ModelName(Section):
-    """This is the base class of the sections that name a model."""
+    """The base class of the sections that name a model."""
 
     name: Annotated[str, Field(min_length=1)]

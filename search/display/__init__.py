@@ -1,1 +1,1 @@
-"""This package shows a command's progress in a terminal, a log file or a notebook."""
+"""Shows a command's progress in a terminal, a log file or a notebook."""

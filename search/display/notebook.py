@@ -1,4 +1,4 @@
-"""This module shows progress in Jupyter, as one HTML output that is updated in place. It needs no widgets."""
+"""Shows progress in Jupyter, as one HTML output that is updated in place, without widgets."""
 
 import sys
 import time
@@ -17,7 +17,7 @@ def in_notebook() -> bool:
 
 
 class NotebookDisplay(Display):
-    """This display prints messages in the notebook cell's output, and shows a progress bar for each running stage."""
+    """Prints messages in the notebook cell's output, and shows a progress bar for each running stage."""
 
     def __init__(self) -> None:
         super().__init__()

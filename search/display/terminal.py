@@ -1,4 +1,4 @@
-"""This module shows progress on standard error."""
+"""Shows progress on standard error."""
 
 import sys
 import time
@@ -17,7 +17,7 @@ LOG_INTERVAL_SECONDS = 30
 
 
 class Display(Progress):
-    """This display shows live progress bars in a terminal, and prints a periodic status line to a file or a pipe."""
+    """Shows live progress bars in a terminal, and prints a periodic status line to a file or a pipe."""
 
     def __init__(self) -> None:
         self._console = Console(stderr=True, highlight=False)

@@ -1,4 +1,4 @@
-"""This module divides the available machines among a study's stages, as the study's `resources` section asks."""
+"""Divides the available machines among a study's stages, as the study's `resources` section asks."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""This module postpones SIGINT and SIGTERM during work that must not be interrupted."""
+"""Postpones SIGINT and SIGTERM during work that must not be interrupted."""
 
 import signal
 import threading

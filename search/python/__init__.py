@@ -1,4 +1,4 @@
-"""This package adapts the commands to Python callers: it converts arguments, issues warnings and returns DataFrames.
+"""Adapts the commands to Python callers: converts arguments, issues warnings and returns DataFrames.
 
-The public functions import it only when they are called.
+The public functions import this package only when they are called.
 """

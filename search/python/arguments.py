@@ -1,4 +1,4 @@
-"""This module converts the Python values that `fit` and `Model.predict` accept into the records that commands use."""
+"""Converts the Python values that `fit` and `Model.predict` accept into the records that commands use."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

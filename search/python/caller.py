@@ -1,4 +1,4 @@
-"""This module shows a command's progress to a Python caller, and issues its warnings as Python warnings."""
+"""Shows a command's progress to a Python caller, and issues its warnings as Python warnings."""
 
 import inspect
 import sys
@@ -21,7 +21,7 @@ def warn(text: str) -> None:
 
 
 class _PythonProgress(Progress):
-    """This class passes progress on to a display, and issues each distinct warning once as a Python warning.
+    """Passes progress on to a display, and issues each distinct warning once as a Python warning.
 
     Python warnings are filtered out during training, to silence the libraries. A warning that arises then is kept
     and issued when training ends.

@@ -1,4 +1,4 @@
-"""This module defines the model object that `nlichain.load` returns."""
+"""Defines the model object that `nlichain.load` returns."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +17,7 @@ from nlichain.trainables.data.reading.prediction_input import texts_by_row
 
 
 class Model:
-    """A Model is a trained ensemble that is loaded in memory and labels new pairs. Get one from `nlichain.load`."""
+    """A trained ensemble that is loaded in memory and labels new pairs. Get one from `nlichain.load`."""
 
     def __init__(self, bundle: Bundle, location: str) -> None:
         self._predictor = Predictor(bundle)

@@ -17,14 +17,14 @@ from nlichain.trainables.common.split_names import DEV, TEST
 
 @dataclass(frozen=True)
 class Single:
-    """The facts that the model card and the terminal give about an export of one model.
+    """What the model card and the terminal say about an export of one model, such as its test score.
 
     Attributes:
         trial: The id of the exported model.
         folds: The number of fold models whose weights were averaged, or 1.
         temperature: The calibration temperature that was folded into its output layer.
         metric: The metric of `on_test`.
-        on_test: The ensemble, as the first, against this model on the test split. None if that was not measured.
+        on_test: The test scores of the ensemble (`first`) and this model (`second`), or None if they were not measured.
         unmeasured: The reason why `on_test` is None.
         differs: If a new head was fitted, the number of predictions that this changed, and the number checked.
     """
@@ -84,9 +84,9 @@ def model_card(
         manifest: The study's manifest.
         members: The exported models.
         config: The export's configuration.
-        scored: The study's selection with its scores, or None if the scores could not be computed.
+        scored: The selected ensemble with its scores, or None if the scores could not be computed.
         warnings: The warnings to list.
-        single: The facts about the one model, if the export was made with --single.
+        single: The exported model's id, temperature and test score, if the export was made with --single.
     """
     if single:
         title = f"a sentence-pair classifier, {single.title}"

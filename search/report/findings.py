@@ -31,18 +31,18 @@ class Findings:
     Attributes:
         name: The name of the study or folder.
         metric: The metric that the study optimised.
-        candidates: Its models. The report reads every finished model from here.
+        candidates: The study's models, with their predictions. The report reads every finished model from here.
         selection: The selected ensemble with its scores, or None if there was no model to select.
         manifest: The study's stored settings.
         trials: The search's history, including pruned, failed and unfinished trials.
         prefixes: The history of the intermediate stages.
         check: The result of the data check.
-        slices: By split, which pairs are of which built-in kind.
+        slices: By split, the rows of each built-in kind of pair, such as those with a negation.
         corpus: The pairs, or None if the data files could not be read.
         data_warnings: The warnings about the data, and about earlier uses of the test split.
         zero_shot_records: The history of zero-shot scoring, which is not part of `trials`.
         folder: The study's folder, for the commands that the report suggests.
-        new_folder: An unused name next to it, for the same purpose.
+        new_folder: An unused folder name next to `folder`, for the suggested commands that start a new study.
         has_frames: Whether the data was passed from Python, and not as files.
     """
 
@@ -126,7 +126,7 @@ class Findings:
         return DisplayName(name, name if short in other_names else short)
 
     def source_name(self, model: Candidate) -> DisplayName | None:
-        """Return the name of what a candidate was made from, or None if that would only repeat its kind's title."""
+        """Return the name of a candidate's base model, or None if that would only repeat the title of its kind."""
         return None if model.source == KINDS[model.kind].title else self.encoder_name(model.source)
 
     @property
@@ -179,13 +179,15 @@ def findings_of(
     candidates: CandidateSet,
     selection: Selection | None,
 ) -> Findings:
-    """Collect a study's findings. Their manifest records that the selection was scored on test, but is not yet saved.
+    """Collect the results of a study that its report and summary.json need.
+
+    The returned manifest records that the selected ensemble was scored on test. The caller must save it.
 
     Args:
         directory: The study's folder.
-        inputs: Its manifest, its data and its data check.
+        inputs: The study's manifest, pairs and data check.
         trials: The records of its trials and of its zero-shot scoring.
-        candidates: Its models with their predictions.
+        candidates: The study's models with their predictions.
         selection: The selected ensemble, or None if there was no model to select.
     """
     manifest, test_reuse_warnings = with_scoring(inputs.manifest, selection)

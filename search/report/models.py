@@ -30,7 +30,7 @@ def by_encoder_and_chain(models: Iterable[Candidate]) -> dict[tuple[str, Chain],
 
 
 def fine_tuning_of(model: Candidate) -> FineTuning:
-    """Return how a candidate was fine-tuned. The caller must know that it was."""
+    """Return how a candidate was fine-tuned, such as its chain and hyperparameters. It must be a fine-tuned one."""
     assert model.fine_tuning is not None
     return model.fine_tuning
 
@@ -62,7 +62,7 @@ def describe_chain(chain: Chain, strip_deid: bool) -> str:
 
 
 def describe_training(model: Candidate) -> str:
-    """Return a fine-tuned candidate's chain, and for any other candidate the title of its kind."""
+    """Return the name of a fine-tuned candidate's chain, or for any other candidate its kind, such as zero-shot."""
     if model.fine_tuning is None:
         return KINDS[model.kind].title
     return describe_chain(model.fine_tuning.chain, strips_marks(model))

@@ -103,7 +103,7 @@ def _search_parts(findings: Findings, selection: Selection) -> list[Part]:
 
 
 def _explain_scores(findings: Findings, selection: Selection) -> str:
-    """Return the paragraph that says how each of the main scores was measured, and how it is biased."""
+    """Return the paragraph that says how the dev, cross-validated and test scores were measured, and their bias."""
     sentences = []
     folds = findings.folds
     if folds:

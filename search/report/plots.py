@@ -1,4 +1,4 @@
-"""Draws the report's plots, as SVG to embed in the page and as PDF and SVG files for a paper."""
+"""Draws the report's plots, as SVG to embed in the page and as PDF and SVG files for publication."""
 
 import io
 import re
@@ -109,7 +109,7 @@ def legend_name(name: str) -> str:
 
 
 def greedy_paths(findings: Findings, selection: Selection) -> Plot:
-    """Plot the dev score after each round of greedy selection, with one line for each operator."""
+    """Plot the dev score after each round of greedy ensemble selection, with a line each for sum, product and max."""
     note = "A ring marks the round that is kept, which is the earliest one with the best score."
     plot = Plot("greedy-paths", "The score after each round of greedy selection", note)
     with drawing(plot) as axes:
@@ -139,7 +139,7 @@ def cost(findings: Findings, selection: Selection) -> Plot:
 
 
 def encoder_by_chain(findings: Findings) -> Plot:
-    """Plot the dev score of every fine-tuned model, with a row for each chain and a colour for each encoder."""
+    """Plot each fine-tuned model's dev score, with a row per chain of intermediate sets and a colour per encoder."""
     groups = by_encoder_and_chain(findings.fine_tuned)
     encoders = list(dict.fromkeys(encoder for encoder, _ in groups))
     chains = sorted({chain for _, chain in groups}, key=lambda chain: (len(chain), chain))

@@ -29,13 +29,13 @@ class Point:
 
     @property
     def curve(self) -> str:
-        """The name of the curve that it belongs to."""
+        """The name of this point's learning curve, which consists of its encoder and chain."""
         return f"{self.encoder}, {chain_name(self.chain)}"
 
 
 @dataclass(frozen=True)
 class SharedSample:
-    """Prompted models and the learning curve, scored on the same pairs of the reported split."""
+    """Prompted models and the learning curve, scored on the same pairs: of test if it is labelled, or else of dev."""
 
     candidates: CandidateSet
     metric: Metric
@@ -66,11 +66,14 @@ class SharedSample:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """The rows of the reported split that are scored."""
+        """The row numbers in `split` of the pairs that every prompted and curve model predicted, shape (n_pairs,)."""
         return self.candidates.common_rows([*self.prompted, *self.candidates.of_kind(CURVE, self.split)], self.split)
 
     def scored(self, models: Sequence[Candidate], split: str | None = None) -> Scored:
-        """Score candidates as repeats of one model, on the sample or, for another split, on all that they predicted."""
+        """Return the predictions of `models`, to be scored as repeats of one model on the shared pairs.
+
+        For a `split` other than the sample's own, all the pairs that these models predicted are used.
+        """
         split = split or self.split
         return self.candidates.scored(models, split, self.rows if split == self.split else None)
 

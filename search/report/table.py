@@ -1,4 +1,4 @@
-"""Defines the report's tables, and formats them as CSV and as terminal text. latex.py formats them for a paper."""
+"""Defines the report's tables, and formats them as CSV and as terminal text. latex.py formats them as LaTeX."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""The study folder: its records, what may change in it, its lock and its predictions."""
+"""The study folder: its records, its lock, its predictions, and which settings may change between runs."""

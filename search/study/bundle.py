@@ -41,7 +41,10 @@ def members_of(directory: StudyDirectory, manifest: Manifest, ensemble: Ensemble
 def bundle_of(
     directory: StudyDirectory, manifest: Manifest, members: Sequence[Candidate], ensemble: Ensemble, temperature: float
 ) -> Bundle:
-    """Return an ensemble of these members as a bundle that reads its files from the study's store."""
+    """Return an ensemble of these members, ready to export or to predict with. Its files stay in the study's store.
+
+    `temperature` is the ensemble's calibration temperature.
+    """
     store = directory.store
 
     def files_lost(names: list[str]) -> InputError:

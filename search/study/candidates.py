@@ -1,4 +1,4 @@
-"""Reads and writes a study's candidates.
+"""Reads and writes a study's candidates, which are its finished models together with their predictions.
 
 A trial or a zero-shot model is described by its training record, and has its probabilities in the public predictions
 folder, where other tools may add theirs. A candidate of any other kind is one file in `candidates/`.
@@ -59,7 +59,7 @@ def stored_ids(directory: StudyDirectory, kind: Kind) -> list[str]:
 def store_candidates(
     directory: StudyDirectory, manifest: Manifest, kind: Kind, candidates: Sequence[Candidate]
 ) -> None:
-    """Store candidates of one kind, in place of all that the folder has of that kind."""
+    """Store candidates of one kind, such as prompted models, and delete the folder's other candidates of that kind."""
     for candidate in candidates:
         record = CandidateFile(split_keys=manifest.split_keys, candidate=candidate)
         directory.write(f"{CANDIDATES}/{candidate.id}.json", record, indent=None)
@@ -95,8 +95,8 @@ def read_candidates(
 
     Args:
         directory: The study's folder.
-        manifest: Its manifest.
-        corpus: Its pairs. If they are given, their labels score the candidates in place of the stored labels.
+        manifest: The study's stored settings.
+        corpus: The study's pairs, or None. If given, their labels score the candidates in place of the stored labels.
         trials: The search's records. Those that have completed training become candidates.
     """
     done = {trial.id: trial for trial in trials if trial.outcome.done}

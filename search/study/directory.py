@@ -67,7 +67,7 @@ class StudyDirectory:
 
     @property
     def run_again(self) -> str:
-        """The sentence that tells the user how to have a lost file written again."""
+        """The sentence that tells the user which command writes a lost file of this study again."""
         return f"`nlichain run STUDY --out {shlex.quote(self.store.url)}` writes it again."
 
     @property
@@ -119,7 +119,7 @@ class StudyDirectory:
             raise self.damaged(name, remedy) from None
 
     def read_if_intact(self, record_type: type[Record], name: str) -> Record | None:
-        """Return a record that can be made again, or None if its file is missing or damaged."""
+        """Return the record in the file `name`, or None if it is missing or damaged. Use it for rebuildable records."""
         with suppress(DamagedFile):
             return self.read(record_type, name)
         return None
@@ -146,7 +146,7 @@ class StudyDirectory:
         return manifest
 
     def manifest_if_intact(self) -> Manifest | None:
-        """Return the manifest, or None if it cannot be read. The fault is reported when a command opens the study."""
+        """Return study.json, or None if it cannot be read. The error is reported when a command opens the study."""
         with suppress(InputError):
             return self.manifest() if self.is_study else None
         return None

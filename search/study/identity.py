@@ -31,7 +31,7 @@ ENCODER = "the encoder "  # with a name, it stands for that encoder's files in a
 
 
 class Reconciled(NamedTuple):
-    """A folder's records, as they apply to the study file."""
+    """A study folder's manifest and trials, updated for the current study file."""
 
     manifest: Manifest
     trials: list[Trial]  # of the search
@@ -52,7 +52,9 @@ def require_free(directory: StudyDirectory) -> None:
 
 
 def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Reconciled:
-    """Compare a study file and its data with the folder's records. Nothing is written.
+    """Compare a study file and its data with the folder's records, and return the records as they now apply.
+
+    Nothing is written.
 
     Raises:
         InputError: Something that a trial or a prompted model has used is different now.
@@ -176,7 +178,7 @@ def _changed_encoders(file: StudyFile, stored: dict[str, Encoder]) -> list[str]:
 
 
 def _affects(key: str, trial: Trial) -> bool:
-    """Return whether a change to this key of the identity would change this trial's result."""
+    """Return whether a change to `key`, a setting or data set such as `training.max_length`, affects this trial."""
     if key.startswith("training.intermediate."):
         return bool(trial.chain)
     if key.startswith("intermediates."):

@@ -23,10 +23,10 @@ from nlichain.trainables.data.pair_kinds import features
 
 
 class Slice(Stored):
-    """Facts about the pairs of one scored split, by which the report counts errors."""
+    """The properties of one split's pairs by which the report groups errors."""
 
-    features: dict[str, list[int]]  # kind of pair -> rows
-    rouge1: list[float] | None
+    features: dict[str, list[int]]  # for each kind of pair, such as those with a negation, its row numbers
+    rouge1: list[float] | None  # each pair's word overlap, if `convert-qa` wrote the file
 
 
 Slices = RootModel[dict[str, Slice]]
@@ -46,12 +46,15 @@ class Inputs:
 
     @property
     def warnings(self) -> list[str]:
-        """The warnings that belong with the study's figures."""
+        """The warnings to show with the study's scores, such as that the data files or test labels have changed."""
         corrections = [correction.describe() for correction in self.manifest.test_corrections]
         return list(filter(None, [*self.manifest.warnings, *corrections, self.outdated]))
 
     def slices(self, directory: StudyDirectory) -> dict[str, Slice]:
-        """Return the slices of each scored split: computed from the pairs, or without those read from the folder."""
+        """Return, for dev and test, the rows of each kind of pair and each pair's word overlap.
+
+        They are computed from the pairs or, if the pairs could not be read, taken from slices.json.
+        """
         if self.corpus is None:
             stored = directory.read(Slices, SLICES, directory.run_again)
             return stored.root if stored else {}
@@ -59,7 +62,7 @@ class Inputs:
         return {split: Slice(features=features(pairs), rouge1=overlaps(pairs)) for split, pairs in scored.items()}
 
     def save(self, directory: StudyDirectory) -> None:
-        """Write the manifest, and everything that the folder keeps about the pairs if they were read."""
+        """Write the manifest and the data check. If the pairs were read, also write their splits, labels and kinds."""
         directory.save(self.manifest)
         if self.corpus is not None:
             directory.write(SPLITS, self.corpus.assignment, indent=None)
@@ -71,14 +74,14 @@ class Inputs:
 
 
 def _stored_splits(directory: StudyDirectory, manifest: Manifest) -> Splits:
-    """Return the folder's splits. If their file is lost, the pairs are split again, and the manifest verifies that."""
+    """Return the folder's splits.json. If it is lost, return only its fractions, so that the pairs are split again."""
     return directory.read_if_intact(Splits, SPLITS) or Splits(fractions=manifest.fractions)
 
 
 def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, ...] = ()) -> Corpus:
     """Read a study's pairs, with the splits that its folder has stored.
 
-    If a test file has replaced a test fraction, the former test pairs stay out of train, as the trials had it.
+    If a test file has replaced a test fraction, the former test pairs stay out of train, as in the earlier trials.
     """
     manifest = directory.manifest_if_intact() if directory else None
     if directory is None or manifest is None:
@@ -94,7 +97,9 @@ def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, 
 
 
 def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs:
-    """Return a folder's inputs, for a command without a study file.
+    """Return a study folder's manifest, pairs and data check, for a command without a study file.
+
+    `keep` names further columns of the target data to read.
 
     The target's files are read again if possible, so that corrected test labels count.
     """

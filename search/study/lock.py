@@ -1,4 +1,4 @@
-"""The lease that lets one driver at a time write to a study folder.
+"""The lease (a lock that expires unless renewed) that lets one driver (an nlichain command) write to a study folder.
 
 The lease works in the same way on a local disk, a shared file system and S3, and needs no file locks. A driver creates
 an empty claim file whose name identifies its process, and then looks for other drivers' claims. If two drivers start
@@ -35,7 +35,7 @@ _CLAIM = re.compile(r"\.claim1-(?:(?P<scope>[0-9a-f]{12})|\w+)-(?P<pid>\d+)-\w+-
 
 
 class Holder(NamedTuple):
-    """The driver that holds a study folder's lease."""
+    """The nlichain process that holds the lock on a study folder."""
 
     host: str
     local_pid: int | None = None  # its process id, if it runs on this machine
@@ -43,14 +43,14 @@ class Holder(NamedTuple):
 
 @contextmanager
 def locked(directory: StudyDirectory) -> Iterator[None]:
-    """Hold a study folder's lease while the block runs, and create the folder if it does not exist.
+    """Lock a study folder against other nlichain commands while the block runs. Create the folder if it is missing.
 
-    If the lease is lost, because this process could not renew it and another driver took over, the main thread is
+    If the lock is lost, because this process could not renew it and another command took over, the main thread is
     interrupted as if by Ctrl-C. If the block raises an `InputError`, the folders that this created are removed again.
 
     Raises:
-        InputError: Another driver holds the lease, or the folder cannot be written. A job that Slurm has requeued
-            first waits long enough for its predecessor's lease to expire.
+        InputError: Another command holds the lock, or the folder cannot be written. A job that Slurm has requeued
+            first waits long enough for its predecessor's lock to expire.
     """
     store = directory.store
     claim = f".claim1-{_process_scope()}-{os.getpid()}-{uuid.uuid4().hex[:8]}-{quote(socket.gethostname(), safe='')}"
@@ -67,14 +67,17 @@ def locked(directory: StudyDirectory) -> Iterator[None]:
 
 
 def current_holder(directory: StudyDirectory) -> Holder | None:
-    """Return the driver that holds a study folder's lease, or None. This writes nothing, and uses the local clock."""
+    """Return the process that has locked a study folder, or None. This writes nothing, and uses the local clock."""
     holders = (_live_holder(directory.store, claim, time.time()) for claim in _claims(directory.store))
     return next(filter(None, holders), None)
 
 
 @contextmanager
 def _acquired(store: Store, claim: str) -> Iterator[None]:
-    """Take the lease, or raise an `InputError` that says who has it. Delete the claim file when the block ends."""
+    """Lock the folder `store` during the block, or raise an `InputError` that names the process that has locked it.
+
+    `claim` is the name of the empty file that marks the lock as this process's. It is deleted when the block ends.
+    """
     requeued = os.environ.get("SLURM_RESTART_COUNT", "0") != "0"
     deadline = time.monotonic() + (1.5 * LEASE_SECONDS if requeued else 0)
     attempt = 0
@@ -91,7 +94,10 @@ def _acquired(store: Store, claim: str) -> Iterator[None]:
 
 
 def _try_claim(store: Store, claim: str) -> Holder | None:
-    """Create the claim file and delete those of dead drivers. If a driver is alive, withdraw and return that driver."""
+    """Try once to lock the folder, by creating the empty file `claim`. Return None on success.
+
+    If a live process has such a file too, delete ours and return that process. Dead processes' files are deleted.
+    """
     try:
         store.touch(claim, create=True)
         now = store.modified(claim) or time.time()  # ages are measured on the server's clock, which all drivers share
@@ -112,7 +118,7 @@ def _claims(store: Store) -> set[str]:
 
 
 def _live_holder(store: Store, claim: str, now: float) -> Holder | None:
-    """Return the driver that made a claim, or None if its process has ended or its claim has expired.
+    """Return the process that created the lock file `claim`, or None if it has ended or the file has expired.
 
     A driver on this machine keeps its lease for as long as its process exists, even while it is suspended. A claim is
     from this machine if it has this host's name and either this process's scope or none. The scope tells apart
@@ -133,7 +139,7 @@ def _live_holder(store: Store, claim: str, now: float) -> Holder | None:
 
 
 def _process_holds_claim(pid: int, claim_age: float) -> bool:
-    """Return whether a process on this machine still holds a claim that was last renewed `claim_age` seconds ago."""
+    """Return whether the local process `pid` is alive, and wrote the lock file last touched `claim_age` seconds ago."""
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(pid)
         # A process that started after an expired claim's last renewal has only reused the dead driver's id.
@@ -162,7 +168,7 @@ def _in_use_error(store: Store, holder: Holder) -> InputError:
 
 @contextmanager
 def _renewed(store: Store, claim: str) -> Iterator[None]:
-    """Renew the claim from a background thread, and interrupt the main thread if another driver has deleted it."""
+    """Keep touching the lock file `claim` during the block. Interrupt the main thread if the file is deleted."""
     released = threading.Event()
 
     def renew() -> None:

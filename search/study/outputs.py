@@ -1,4 +1,4 @@
-"""Writes the summary and the report among files that may be the user's, and replaces only its own."""
+"""Writes the summary and the report to a folder, without replacing files that the user put there."""
 
 import hashlib
 import json
@@ -81,7 +81,7 @@ def _checksum(data: bytes) -> str:
 
 
 def _written(out: StudyDirectory) -> dict[str, list[str]]:
-    """Return the checksums of the files that nlichain wrote. Without the list, they are recognised by content."""
+    """Return the checksums of the files that nlichain wrote. If their list is lost, recognise them by content."""
     if written := out.read_if_intact(Written, WRITTEN):
         return {name: checksums for name, checksums in written.files.items() if ".." not in name}
     return {name: [_checksum(data)] for name, data in recognise_outputs(out.store).items()}

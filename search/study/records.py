@@ -47,7 +47,7 @@ class Correction(Stored):
 
 
 class Scoring(Stored):
-    """A selection that was scored on the test split."""
+    """The record that a selected ensemble was scored on the test split, with its accuracy."""
 
     key: str  # a hash of its operator and members
     accuracy: float
@@ -61,7 +61,7 @@ class Manifest(Stored):
     name: str
     metric: Metric
     labels: list[str]  # as the user names them, in the order of the models' outputs
-    meanings: list[str]  # of those names
+    meanings: list[str]  # the standard name of each of `labels`, such as `entailment`
     own_classes: list[str] = []  # spellings that this study reads as classes, and not as synonyms or missing values
     preprocessing: Preprocessing
     defaults: Defaults  # those that the study began with
@@ -75,7 +75,7 @@ class Manifest(Stored):
     test_corrections: tuple[Correction, ...] = ()
     test_scorings: tuple[Scoring, ...] = ()  # on the current test pairs
     study_file: str | None = None  # as last given to `run`, for the commands that the report suggests
-    cache: str | None = None  # likewise
+    cache: str | None = None  # the --cache as last given, also for the suggested commands
     warnings: tuple[str, ...] = ()  # about the splits, what the encoders were trained on, and skipped encoders
     changed_data_hint: str = ""  # appended to any message that the data has changed
 
@@ -85,7 +85,7 @@ class Manifest(Stored):
 
     @property
     def split_keys(self) -> dict[str, str | None]:
-        """A hash of each split, by name. Test's is None if there is no test split."""
+        """A hash of each split, by name. The hash of test is None if there is no test split."""
         return {TRAIN: self.identity["target.train"], DEV: self.identity["target.dev"], TEST: self.test}
 
 
@@ -121,7 +121,7 @@ class TrainingRecord(Stored):
 
     @property
     def outcome(self) -> Outcome:
-        """The outcomes of its stages, combined. A pruned trial counts only the folds that it completed."""
+        """The run's epochs and scores, averaged over its folds. A pruned trial counts only its completed folds."""
         outcomes = [stage.outcome for stage in self.stages]
         completed_folds = [outcome for outcome in outcomes if outcome.tally and outcome.done]
         if self.status == "pruned" and completed_folds:
@@ -144,7 +144,7 @@ class TrainingRecord(Stored):
         return f"stage {self._encoder_and_chain}"
 
     def title_of(self, key: str) -> str:
-        """Return the title of one of its stages, which names the fold if there are several."""
+        """Return the title of the stage with this key, for messages. It names the fold if there are several."""
         return f"{self.title}, fold {self.keys.index(key) + 1}" if len(self.stages) > 1 else self.title
 
     @property
@@ -153,7 +153,7 @@ class TrainingRecord(Stored):
 
     @property
     def flags(self) -> list[str]:
-        """Warnings about a run that did not fail. Each is a phrase that follows its title."""
+        """Warnings about a run that did not fail, as phrases such as `predicts one label for every pair`."""
         flags = list(self.outcome.warnings)
         if self.outcome.one_label and self.status == "finished":
             flags.insert(0, "predicts one label for every pair")
@@ -176,7 +176,7 @@ class Trial(TrainingRecord):
 
     @property
     def fixes_settings(self) -> bool:
-        """Whether the study may no longer change the settings that it used. Failed and zero-shot runs allow that."""
+        """Whether the settings that this trial used may no longer change. It is False for failed and zero-shot runs."""
         return not (self.failed_without_result or self.is_zero_shot)
 
     @property
@@ -206,7 +206,7 @@ class Trial(TrainingRecord):
 
 
 class PrefixRecord(TrainingRecord):
-    """The record of one intermediate stage."""
+    """The record of one intermediate stage (a prefix): an encoder fine-tuned on the first sets of a chain."""
 
     times_trained: int = 0  # by this study; 0 if a shared cache already had it
 

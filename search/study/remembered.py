@@ -24,7 +24,7 @@ def defaults_for(out: Location | None) -> Defaults:
 def cache_for(out: Location | None, cache: Location | None = None) -> Location | None:
     """Return the cache that the user named, or else the one from `nlichain fetch` that the study last used.
 
-    Without that cache the command would contact the hub, which a machine without a network cannot do.
+    Without the fetched cache the command would contact the hub, which a machine without a network cannot do.
     """
     manifest = _manifest_in(out) if cache is None else None
     if manifest and manifest.cache and Downloads.of(manifest.cache).fetched:

@@ -1,4 +1,4 @@
-"""A study's stored selection, which `export` writes, and the record of the selections that were scored on test."""
+"""A study's selected ensemble as stored in selection.json, and the record of the ensembles scored on test."""
 
 import shlex
 from typing import Self
@@ -50,7 +50,7 @@ def require_selection(directory: StudyDirectory) -> SelectionRecord:
 
 
 def selected_again(directory: StudyDirectory, candidates: CandidateSet, stored: SelectionRecord) -> Selection:
-    """Repeat the stored selection, so that its figures use the current test labels."""
+    """Select the ensemble in `stored` again from the same models, so that its scores use the current test labels."""
     pool = candidates.with_candidates(model for model in candidates.selectable if model.id in stored.pool)
     selection = select(pool, stored.options) if pool.candidates else None
     if selection is None or selection.choice.ensemble != stored.ensemble:
@@ -62,9 +62,9 @@ def selected_again(directory: StudyDirectory, candidates: CandidateSet, stored: 
 
 
 def with_scoring(manifest: Manifest, selection: Selection | None) -> tuple[Manifest, list[str]]:
-    """Return the manifest with this selection's test score recorded, and a warning if others were scored before.
+    """Return the manifest with the selected ensemble's test score added, and a warning if others were scored before.
 
-    Choosing among several selections by their test scores biases the chosen one's score.
+    Choosing among several ensembles by their test scores biases the chosen one's score.
     """
     if selection is None or selection.test is None:
         return manifest, []

@@ -1,7 +1,7 @@
 """The MLflow client, and the child process that runs it so that MLflow can neither slow down nor block the driver.
 
 The process reads one `Run` from each line of its input, as JSON. A line holds the complete state of an MLflow run, so
-a later line replaces an earlier one, and sending the study's records again repairs anything that MLflow missed.
+a later line replaces an earlier one, and sending the study's records again fills in anything that MLflow missed.
 """
 
 import json

@@ -77,7 +77,7 @@ class Mirror:
         )
 
     def begin(self) -> None:
-        """Send all of the study's records. Nothing is written to MLflow before this, so call it once input is valid."""
+        """Send all of the study's records. This is the first write to MLflow, so validate the input before it."""
         self.send(self._study)
         for item in (*self._directory.prefixes(), *self._directory.trials(), *self._directory.trials("curve")):
             self.changed(item)

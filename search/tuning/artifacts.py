@@ -89,7 +89,10 @@ class ArtifactCache:
         return encoder
 
     def _reload(self, encoder: Encoder, directory: StudyDirectory) -> Files:
-        """Load a recorded encoder unless it is in memory, and return its tokenizer's files. Refuse a changed one."""
+        """Load a recorded encoder unless it is in memory, and return its tokenizer's files.
+
+        Raise InputError if the encoder has changed since the study recorded it.
+        """
         if encoder.key in self._weights and encoder.tokenizer in self._tokenizer_files:
             return self._tokenizer_files[encoder.tokenizer]
         loaded = self._load(encoder.name, encoder.commit, encoder.version)
@@ -135,7 +138,7 @@ class ArtifactCache:
         self._weights.clear()
 
     def tokens(self, plan: Plan, encoder: str, pairs: PairSet) -> Tokens:
-        """Return the pairs tokenised for the named encoder. Encoders with the same tokenizer share the result."""
+        """Return the pairs tokenised for the named encoder. Encoders with the same tokenizer share the tokens."""
         tokenizer = plan.encoders[encoder].tokenizer
         max_length = plan.max_length(encoder)
         key = tokens_key(tokenizer, max_length, pairs.text_digest)

@@ -71,7 +71,9 @@ class TimeBudget:
         return sorted(plan.configs, key=lambda config: (len(config.chain), -affordable[config]))
 
     def shorten_to_fit(self, trial: Trial, prefixes: Sequence[PlannedStage], trials: Collection[Trial]) -> Trial:
-        """Return a new trial, with fewer epochs if it could not otherwise finish in time after training `prefixes`.
+        """Return the new `trial`, with fewer epochs if it could not otherwise finish in time.
+
+        `prefixes` are the intermediate stages that must be trained before it.
 
         A trial with early stopping is never shortened once another trial has finished.
         """
@@ -94,7 +96,7 @@ class TimeBudget:
         stages = self._plan.target_stages(config, params, seed=0)
         fixed_seconds = fmean(seconds(planned, 0) for planned in stages)
         epoch_seconds = fmean(seconds(planned, 1) for planned in stages) - fixed_seconds
-        # A trial's folds run in parallel, on the slots that running trials leave free.
+        # A trial's folds run in parallel, on the workers that running trials leave free.
         slots = self._costs.allocation.concurrent_trial_stages
         running = sum(len(trial.stages) - trial.folds_done for trial in trials if trial.status == "running")
         rounds = math.ceil((len(stages) + min(running, slots - 1)) / slots)

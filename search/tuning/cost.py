@@ -93,9 +93,9 @@ class CostModel:
         return stage_seconds(self.size(planned), rate, epochs, self.speed_up(planned))
 
     def rates(self, trials: Iterable[Trial]) -> dict[str, Rate]:
-        """Return each encoder's rate in the last of `trials` that trained an epoch, or else its probed rate.
+        """Return each encoder's seconds per token: from the last of `trials` that trained an epoch, or `probed_rates`.
 
-        An encoder that has neither is missing from the result.
+        An encoder that has neither is left out.
         """
         trained = [trial for trial in trials if not trial.is_zero_shot and trial.stages[0].outcome.epochs]
         latest = {trial.encoder: trial for trial in trained}

@@ -54,7 +54,7 @@ def remaining_work(
     trials: Sequence[Trial],
     n_future_trials: int,
 ) -> RemainingWork:
-    """Return the work that is left in the untrained `prefixes`, in `trials`, and in the trials not yet created.
+    """Return the work left in `prefixes` (the untrained intermediate stages), in `trials`, and in future trials.
 
     A finished fold is left out, unless its whole trial has finished and runs again to predict a new test split.
     """
@@ -68,7 +68,7 @@ def remaining_work(
 
 
 def estimate_run(costs: CostModel, work: RemainingWork, preparation_seconds: float) -> Estimate:
-    """Estimate the duration of `nlichain run` from the probed rates.
+    """Estimate the duration of `nlichain run` from each encoder's speed as timed before training.
 
     `preparation_seconds` is the time that it takes to read the data and load the encoders.
     """
@@ -91,7 +91,9 @@ def training_seconds(
     epoch_fractions: Mapping[str, float],
     scenario: Scenario,
 ) -> float:
-    """Return the remaining stages' total time divided by the slots, or more if they must wait for a chain.
+    """Return the seconds until the remaining stages have trained, with their work spread over all workers.
+
+    The estimate is longer if stages must wait for the intermediate stages that they start from.
 
     `epoch_fractions` holds the completed fraction of each running stage's epoch, by stage key. Future trials are
     assumed to have typical hyperparameters, and to be spread evenly over the configurations.
@@ -163,7 +165,7 @@ class ProgressTracker:
         )
 
     def _measure_rate(self, planned: PlannedStage, epochs_done: float) -> None:
-        """Derive a rate from a stage's progress, so that the display has an estimate before any trial ends an epoch."""
+        """Derive an encoder's seconds per token from a running stage, for an estimate before any epoch has ended."""
         now = time.monotonic()
         since, epochs_then = self._first_seen.setdefault(planned.stage.key, (now, epochs_done))
         if epochs_done > epochs_then:

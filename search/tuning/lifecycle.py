@@ -25,7 +25,7 @@ class TrialSource(Protocol):
         """Return a new trial, or None. `candidates` are the configurations that fit the time limit, the best first."""
 
     def tell(self, trial: Trial) -> None:
-        """Take note of a trial's new state. This is called after every change to a trial."""
+        """Record a trial's new state for later sampling and pruning. This is called after every change to a trial."""
 
     def should_prune(self, trial: Trial) -> bool:
         """Return whether a running trial should be stopped, judging by its scores so far."""

@@ -87,7 +87,7 @@ class Plan:
                 raise self._head_mismatch_error(name)
 
     def for_seed(self, configuration: Configuration) -> Configuration:
-        """Return the configuration that a trial's seed is derived from: it names the encoder by its `seed_name`.
+        """Return the configuration that a trial's seed is derived from, with `seed_name` as the encoder's name.
 
         Two paths to the same folder then give the same seeds.
         """
@@ -289,7 +289,7 @@ class Plan:
         ]
 
     def matches(self, trial: Trial) -> bool:
-        """Return whether a trial's recorded stage keys are the keys that this plan gives it."""
+        """Return whether a trial's recorded stage keys, which hash its data and settings, are those in this plan."""
         return trial.keys == tuple(planned.stage.key for planned in self.stages_of(trial))
 
     def with_stages(self, trial: Trial) -> Trial:
@@ -299,7 +299,7 @@ class Plan:
         return trial.replace(stages=records, parent=stages[0].stage.parent)
 
     def describe_changes(self, trials: Sequence[Trial]) -> list[str]:
-        """Name what has changed if these stored trials no longer get their recorded stage keys. Otherwise return [].
+        """Return the likely causes if these stored trials would now get other stage keys (hashes), and otherwise [].
 
         This finds the changes that a comparison of settings and data hashes misses.
         """

@@ -1,4 +1,8 @@
-"""Reads and writes trials' predictions, and repairs them after an interruption, `clean`, damage or a new test split."""
+"""Writes trials' predictions files from the probabilities that are stored with their models.
+
+After an interruption, `clean`, damage or a new test split, a missing or wrong file is rewritten from those
+probabilities. If they are lost too, the trial may be reopened, to predict from its weights or to train again.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -43,7 +47,7 @@ def write_predictions(plan: Plan, directory: StudyDirectory, trial: Trial) -> No
 
 
 def resumed(plan: Plan, directory: StudyDirectory, trials: Sequence[Trial], say: Callable[[str], None]) -> list[Trial]:
-    """Return the stored trials ready for a new run, with the predictions files of the finished ones repaired.
+    """Return the stored trials ready for a new run, and rewrite the finished ones' missing or wrong predictions files.
 
     A trial is reopened if its predictions cannot be restored from its stages, or if it failed and is marked for a
     retry. `say` gets a message for each file that had to be replaced.
@@ -64,7 +68,10 @@ def resumed(plan: Plan, directory: StudyDirectory, trials: Sequence[Trial], say:
 def _restore_predictions(
     plan: Plan, directory: StudyDirectory, trial: Trial, split: str, say: Callable[[str], None]
 ) -> bool:
-    """Make a trial's predictions file match its stages, and return whether the trial now has a complete file."""
+    """Rewrite a trial's predictions file if it differs from the probabilities stored with the trial's model.
+
+    Return whether the trial now has a complete file.
+    """
     name = predictions_file(split, trial.id)
     stored = directory.store.read(name)
     try:

@@ -1,4 +1,4 @@
-"""Decides which stage runs next, and records each result. This module imports neither Ray nor Optuna."""
+"""Decides which stage runs next, and records each result. Neither Ray nor Optuna is imported here."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence, Set
@@ -159,7 +159,7 @@ class Schedule:
         return True
 
     def _needs_prefix(self, trial: Trial) -> bool:
-        """Return False if the trial's own weights are stored, so that it runs only to predict a new split."""
+        """Return whether a trial needs its intermediate stages. It does not if its own weights are already stored."""
         return not (trial.outcome.done and all(is_trained(self._store, key) for key in trial.keys))
 
     def _fail_blocked_trials(self) -> None:
@@ -219,7 +219,10 @@ class Schedule:
             self.graph.fail(key, reason, retry)
 
     def _repair(self, entry: str) -> None:
-        """Store a damaged encoder again, or remove a damaged stage so that it is trained again."""
+        """Store a damaged encoder again from its source, or remove a damaged stage so that it is trained again.
+
+        `entry` is the damaged item's name in the store, such as `stages/KEY/weights`.
+        """
         folder, key, _ = entry.split("/")
         is_trial = self.trials.owner(key) is not None
         store = self._store if is_trial else self.graph.cache

@@ -1,4 +1,4 @@
-"""Writes a study's selection, summary and report. All are rendered first, so an error changes no file."""
+"""Writes selection.json, summary.json and the report. All are rendered first, so an error changes no file."""
 
 from typing import Any
 
@@ -26,7 +26,7 @@ Flags = dict[str, Any]  # the fields of `Options` that the user gave
 
 
 class Conclusions:
-    """A study's selection, summary and report, rendered in memory."""
+    """A study's final files, rendered in memory: selection.json, summary.json and the report."""
 
     def __init__(self, findings: Findings, report_options: ReportOptions) -> None:
         self._findings = findings
@@ -39,7 +39,11 @@ class Conclusions:
     def write(
         self, out: StudyDirectory, progress: Progress, in_study: bool = True, reported_check: DataCheck | None = None
     ) -> None:
-        """Write the files to `out`, and show the warnings, except those that `reported_check` already gave."""
+        """Write the rendered files to `out`, and show the study's warnings.
+
+        `in_study` says whether `out` is the study's own folder. The warnings of `reported_check`, a data check that the
+        user has already seen, are not repeated.
+        """
         for name in write_outputs(out, self._files, in_study):
             progress.warn(
                 f"{name} was not written, because a file of yours has that name. Move it, and run `nlichain report`."
@@ -52,7 +56,10 @@ class Conclusions:
                 progress.warn(warning)
 
     def send(self, mirror: Mirror) -> None:
-        """Send the files to MLflow. A report that shows values from the data is replaced by one that does not."""
+        """Send the summary, the report and selection.json to MLflow.
+
+        A report that shows values from the data is replaced by one that does not.
+        """
         files = self._files
         if self._report_options != ReportOptions():
             files = files | render(self._findings, ReportOptions())
@@ -64,7 +71,10 @@ class Conclusions:
 def study_findings(
     directory: StudyDirectory, inputs: Inputs, trials: list[Trial], progress: Progress, flags: Flags | None = None
 ) -> Findings:
-    """Read a study's candidates, and select among them: with `flags`, or else as the last selection did."""
+    """Read a study's models, select an ensemble among them, and return the results that the report needs.
+
+    `flags` holds the options of `nlichain select`. With None, the options of the last selection are used.
+    """
     candidates = read_candidates(directory, inputs.manifest, inputs.corpus, trials)
     if flags is None:
         selection = _select_as_before(directory, candidates, inputs.manifest.metric, trials, progress)
@@ -103,7 +113,7 @@ def _select_as_before(
 
 
 def conclude(session: Session) -> dict[str, Any]:
-    """Write the conclusions at the end of `curve` or `prompt`, and return the summary."""
+    """Write selection.json, summary.json and the report at the end of `curve` or `prompt`. Return the summary."""
     findings = study_findings(session.directory, session.inputs, session.trials, session.progress)
     conclusions = Conclusions(findings, ReportOptions())
     conclusions.write(session.directory, session.progress, reported_check=session.check)
@@ -114,7 +124,10 @@ def conclude(session: Session) -> dict[str, Any]:
 def rebuild(
     directory: StudyDirectory, flags: Flags | None, report_options: ReportOptions, progress: Progress
 ) -> dict[str, Any]:
-    """Select again in a study's folder, rewrite its conclusions, update MLflow, and return the summary."""
+    """Select a study's ensemble again, rewrite its summary and report, update MLflow, and return the summary.
+
+    `flags` holds the options of `nlichain select`. With None, the options of the last selection are used.
+    """
     with locked(directory):
         inputs = inputs_again(directory, report_options, progress)
         trials = directory.trials()
@@ -128,7 +141,10 @@ def rebuild(
 
 
 def inputs_again(directory: StudyDirectory, report_options: ReportOptions, progress: Progress) -> Inputs:
-    """Read a folder's inputs for a command without a study file, and say if its data files cannot be read."""
+    """Return a study folder's manifest, pairs and data check, for a command without a study file.
+
+    The user is told if the data files cannot be read.
+    """
     inputs = read_inputs(directory, report_options.by)
     report_options.check(inputs)
     if inputs.unreadable and (inputs.manifest.test or inputs.outdated):

@@ -1,4 +1,4 @@
-"""This module downloads a study's remote data files.
+"""Downloads a study's remote data files.
 
 Without a network, it lists every missing file and model in one error, with the `nlichain fetch` command that gets them.
 """

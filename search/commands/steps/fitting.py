@@ -1,4 +1,4 @@
-"""Makes the candidates of every kind that is fitted in the driver, such as a linear model."""
+"""Fits the models that need no Ray worker, such as a linear model, in the command's own process."""
 
 import time
 
@@ -13,7 +13,10 @@ from nlichain.trainables.common.split_names import DEV, TEST
 
 
 def fit_candidates(session: Session) -> None:
-    """Fit and store one candidate of each registered kind that has `fit`, unless the folder has a current one."""
+    """Fit and store one model of each registered kind that has a `fit` function, such as a linear model.
+
+    A stored model is reused if its files are intact and the study's data and settings cannot have changed.
+    """
     directory = session.directory
     current = {
         candidate.kind
@@ -30,7 +33,7 @@ def fit_candidates(session: Session) -> None:
 
 
 def _fitted(session: Session, kind: Kind) -> Candidate:
-    """Fit a kind on train, or once for each fold, and predict dev and test."""
+    """Fit a model of this kind on train, or one for each fold, and return it with its dev and test predictions."""
     assert kind.fit and kind.load, "a kind that is fitted must also load"
     preprocessing = session.manifest.preprocessing
     corpus = session.corpus.preprocessed(preprocessing)

@@ -30,7 +30,7 @@ USUAL_TOKENS = {False: 4, True: 100}  # likewise, for the estimate
 
 
 class Variant(NamedTuple):
-    """One way of prompting a model."""
+    """One combination of prompt settings: the number of examples, chain of thought, and the words to answer with."""
 
     shots: int
     chain_of_thought: bool
@@ -38,7 +38,7 @@ class Variant(NamedTuple):
 
 
 class Questions:
-    """Everything that a study asks its prompted models. Creating it checks `prompting:` against the data."""
+    """The prompts for a study's language models. Creating it checks the `prompting:` section against the data."""
 
     def __init__(self, file: StudyFile, corpus: Corpus) -> None:
         study = file.study
@@ -84,7 +84,10 @@ class Questions:
                 )
 
     def answers(self, aligned: bool) -> list[str]:
-        """Return the word with which a model should answer each label, in the order of `corpus.labels`."""
+        """Return the word with which a model should answer each label, in the order of `corpus.labels`.
+
+        With `aligned`, these are everyday words such as `true` and `false`, instead of the labels' names.
+        """
         return answer_words(self.corpus.labels, self.corpus.label_names, aligned, self._answer_overrides)
 
     def prompts(self, split: str, variant: Variant, reasons: dict[Pair, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""What `run`, `curve` and `prompt` share: a study file, its pairs, and the lease on its folder."""
+"""What `run`, `curve` and `prompt` share: a study file, its pairs, and the lock on its folder."""
 
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -45,7 +45,7 @@ class Session:
         return Inputs(self.manifest, self.corpus, self.check, has_frames=self.file.study.target.has_frames)
 
     def leave_out(self, encoders: Collection[str]) -> None:
-        """Remove encoders from the study. If a later run can load them, it treats them as newly added."""
+        """Remove encoders from the study. A later run that can load them treats them as newly added."""
         self.file = replace(self.file, study=self.file.study.without(encoders))
         reconciled = reconcile(self.directory, self.file, self.corpus)
         self.manifest = reconciled.manifest.replace(id=self.manifest.id)
@@ -56,7 +56,7 @@ class Session:
         return check_data(self.corpus, self.directory.read_if_intact(DataCheck, DATA_CHECK))
 
     def begin(self, check: DataCheck) -> None:
-        """Write the study's manifest and labels, remove what no longer applies, and show the data's warnings."""
+        """Write the manifest and labels, remove outdated trials and predictions, and show the data's warnings."""
         directory = self.directory
         self.check = check
         self.manifest = with_corrections(directory, self.manifest, self.corpus, self.new_test and directory.is_study)
@@ -102,14 +102,14 @@ def read_study_for(study: StudySource, out: Location, cache: Location | None) ->
 def opened(
     file: StudyFile, out: Location, progress: Progress, keep: tuple[str, ...] = (), prompts: bool = False
 ) -> Iterator[Session]:
-    """Read a study's data, take the lease on its folder, and check that the folder holds this study or none.
+    """Read a study's data, lock its folder, and yield the session. Refuse a folder that holds another study.
 
     Args:
         file: The study.
-        out: Its folder.
+        out: The study folder.
         progress: Receives messages.
         keep: Further columns of the target to read.
-        prompts: Whether the command prompts models, and so needs the local ones of those and no encoder.
+        prompts: Whether the command prompts models, and so needs the local language models and no encoder.
     """
     keep_private()
     corpus = download_and_read_corpus(file, StudyDirectory(out), progress, keep, not prompts, prompts)

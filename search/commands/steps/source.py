@@ -1,4 +1,4 @@
-"""This module builds the study for `run` and `check`, from a study file, a dict of study keys, or labelled pairs."""
+"""Builds the study for `run` and `check`, from a study file, a dict of study keys, or labelled pairs."""
 
 import os
 from collections.abc import Mapping

@@ -15,7 +15,7 @@ from nlichain.trainables.stage import Job, is_trained
 
 
 def probe_rates(costs: CostModel, artifacts: ArtifactCache, encoders: Collection[str], store: Store | None) -> None:
-    """Time each of the named encoders as a worker would run it, and put the rates into `costs.probed_rates`.
+    """Time each named encoder as a worker would run it, and put its seconds per token into `costs.probed_rates`.
 
     `store` is where the encoders' weights may already be stored.
     """
@@ -48,7 +48,7 @@ def estimate_time(
         allocation: The resources of each stage.
         artifacts: Provides the encoders' weights and tokens.
         directory: The study folder, if one was given.
-        stored: What that folder holds.
+        stored: The manifest and the trials that the study folder holds.
         store: Where trained intermediate stages and encoders are cached, if anywhere.
         preparation_seconds: The time that it took to read the data and load the encoders.
     """

@@ -52,7 +52,7 @@ class StageRunner:
         self.artifacts = ArtifactCache(session.file)
 
     def begin(self, will_train: bool) -> None:
-        """Validate the study and build its plan, and only then write it to its folder.
+        """Validate the study and build its plan, and only then write the study's manifest and labels to its folder.
 
         With `will_train`, the resources are validated too, before any encoder is downloaded.
         """

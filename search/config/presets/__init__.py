@@ -1,4 +1,4 @@
-"""This package holds the presets as YAML files.
+"""The presets `fast`, `balanced` and `best`, as YAML files.
 
 A study folder stores the values that it began with, so a release may change them.
 """

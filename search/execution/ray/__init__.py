@@ -1,1 +1,1 @@
-"""This package is the driver's side of Ray. It starts or joins a cluster, and passes stages to Tune."""
+"""Starts or joins a Ray cluster from the command's own process, and passes stages to Ray Tune."""

@@ -1,4 +1,4 @@
-"""This module provides the Ray that a study runs on: it starts a private local Ray, or joins a running cluster."""
+"""Provides the Ray that a study runs on, by starting a private local Ray or joining a running cluster."""
 
 import logging
 import os
@@ -58,7 +58,7 @@ def this_machine() -> list[Machines]:
 
 
 def _report_unusable_gpu(requested_gpus: float | None, say: Callable[[str], None]) -> None:
-    """Raise `InputError` if the study asks for a GPU that torch cannot use. Only warn if the study leaves it open."""
+    """If torch cannot use this machine's GPU, raise `InputError`, or only warn if `requested_gpus` is None."""
     if requested_gpus == 0:
         return
     _, fault = _usable_gpus()

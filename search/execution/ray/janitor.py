@@ -1,4 +1,4 @@
-"""This module kills the leftover processes of a local Ray and removes its folder, even if the driver is killed.
+"""Kills the leftover processes of a local Ray and removes its folder, even if the driver is killed.
 
 If Ray is stopped while it starts, or its driver is killed, its agents keep running for a minute or for ever. The
 janitor is a process that waits until the driver's pipe closes, and recognises Ray's processes by their private HOME.

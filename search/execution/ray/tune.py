@@ -1,4 +1,4 @@
-"""This module runs the schedule's stages as Ray Tune trials, and passes their results back to the schedule."""
+"""Runs the schedule's stages as Ray Tune trials, and passes their results back to the schedule."""
 
 import logging
 import os
@@ -74,7 +74,10 @@ class TuneDriver:
         return self.error is not None or self.schedule.out_of_time
 
     def guarded(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """Call the function and return its result. If it raises, or an earlier one did, return None instead."""
+        """Call the function and return its result. If this call or an earlier one raised an exception, return None.
+
+        The exception is stored in `error`.
+        """
         try:
             return None if self.error else function(*arguments)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""This module is the main process of a Slurm batch job.
+"""The main process of a Slurm batch job.
 
 It runs `nlichain run`, stops it when Slurm takes the nodes back, and requeues the job.
 """

@@ -1,4 +1,4 @@
-"""This module reads what Slurm reports about the job that this process belongs to."""
+"""Reads what Slurm reports about the job that this process belongs to."""
 
 import os
 import re

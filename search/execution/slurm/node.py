@@ -1,4 +1,4 @@
-"""This module runs one node of a job's Ray cluster, as a task of `srun`, until its standard input closes.
+"""Runs one node of a job's Ray cluster, as a task of `srun`, until its standard input closes.
 
 The first task is the head. The others read the head's address from standard input. Each prints a line once it has
 joined the cluster.

@@ -1,4 +1,4 @@
-"""This module starts a Ray cluster on all nodes of a Slurm job, with free ports and a token that only this job has."""
+"""Starts a Ray cluster on all nodes of a Slurm job, with free ports and a token that only this job has."""
 
 import os
 import secrets

@@ -50,7 +50,10 @@ def advice(findings: Findings, selection: Selection) -> list[Advice]:
 
 
 def run_command(findings: Findings, another: bool) -> str:
-    """Return the command that runs the changed study. With `another`, it uses a new folder and shares the cache."""
+    """Return the command that runs the study again after the user has edited its settings.
+
+    With `another`, the command uses a new study folder, and shares this study's cache.
+    """
     manifest = findings.manifest
     assert manifest is not None
     out = findings.new_folder if another else findings.folder
@@ -80,7 +83,10 @@ def _more_epochs(findings: Findings) -> Iterator[Advice]:
 
 
 def _wider_learning_rates(findings: Findings, manifest: Manifest, best: Candidate) -> Iterator[Advice]:
-    """Suggest a wider range of learning rates if the best model clearly beats every trial away from one edge."""
+    """Suggest a wider range of learning rates if the best model's rate is at one edge of the searched range.
+
+    The best model must clearly beat every trial whose rate is further from that edge.
+    """
     space = manifest.space["search.learning_rate"]
     is_range = isinstance(space, dict)
     low, high = (space["low"], space["high"]) if is_range else (min(space), max(space))

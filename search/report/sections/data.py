@@ -5,7 +5,7 @@ from nlichain.search.study.data.check import DataCheck
 
 
 def data_tables(check: DataCheck) -> list[Table]:
-    """Return the tables of set sizes, annotator agreement, overlap and partial-input accuracy, except empty ones."""
+    """Return the non-empty tables of set sizes, annotator agreement, overlap, and accuracy from one text of a pair."""
     tables = [_sets(check), _agreement(check), _overlap(check), _one_sided(check)]
     return [table for table in tables if table.rows]
 

@@ -31,7 +31,7 @@ class _ListedModel:
 
 
 def error_tables(findings: Findings, selection: Selection, options: ReportOptions) -> Iterator[Table]:
-    """Yield the confusion matrix, the errors by label and the errors by kind of pair, for dev and then for test."""
+    """Yield the confusion matrix, and the errors by label and by kind of pair (such as negation), for dev and test."""
     ensembles = {split: ensemble for split, ensemble in selection.ensemble_by_split.items() if split in SCORED}
     options.check_categories(pair_id for ensemble in ensembles.values() for pair_id in ensemble.pool.ids)
     for split, ensemble in ensembles.items():
@@ -44,7 +44,10 @@ def error_tables(findings: Findings, selection: Selection, options: ReportOption
 
 
 def _listed_models(findings: Findings, selection: Selection, split: str) -> list[_ListedModel]:
-    """Return each chain's best trial with the best single model's encoder, then that model, and last the ensemble."""
+    """Return the models whose errors are counted. The last two are the best single model and the ensemble.
+
+    Before them comes the best trial of each chain, among the trials that use the best single model's encoder.
+    """
     single = findings.candidates[selection.choice.single]
     groups = by_encoder_and_chain(model for model in findings.fine_tuned if model.source == single.source)
     listed = []
@@ -97,7 +100,7 @@ def _abbreviated(labels: Sequence[str]) -> Sequence[str]:
 
 
 def _kinds_of_pair(findings: Findings, selection: Selection, options: ReportOptions, split: str) -> Kinds:
-    """Return the built-in kinds of pair, and those that the user defined with --by and --categories."""
+    """Return the rows of each kind of pair: built-in kinds such as negation, and those from --by and --categories."""
     kinds = dict(findings.slices[split].features) if split in findings.slices else {}
     pairs = findings.corpus.splits[split].pairs if findings.corpus else []
     for index, column in enumerate(options.by):
@@ -113,7 +116,10 @@ def _kinds_of_pair(findings: Findings, selection: Selection, options: ReportOpti
 
 
 def _kinds_from_column(column: str, cells: list[str]) -> Kinds:
-    """Return one kind for each of a column's most frequent values, and one for all its other values."""
+    """Return the rows that have each of a column's most frequent values, and the rows that have any other value.
+
+    `cells` holds the column's value in each row of the split.
+    """
     rows = grouped((row for row, cell in enumerate(cells) if cell), lambda row: cells[row])
     ranked = sorted(rows, key=lambda value: (-len(rows[value]), value))
     kinds = {f"{column}: {value}": rows[value] for value in ranked[:MAX_VALUES]}
@@ -143,11 +149,14 @@ def _by_kind(split: str, models: Sequence[_ListedModel], kinds: Kinds) -> Table:
 def _transposed(
     table: Table, models: Sequence[_ListedModel], header: Sequence[str], first_rows: Sequence[list[Cell]] = ()
 ) -> Table:
-    """Return the table with a row for each model, as in the paper. Its CSV file keeps the original layout.
+    """Return a table of error counts with its axes swapped, so that each model is a row and no longer a column.
+
+    Each chain's best trial comes first, shortest chain first. The best single model and the ensemble follow. The CSV
+    file keeps the original layout.
 
     Args:
         table: A table with a column of error counts for each model, starting at its third column.
-        models: Those models.
+        models: The models of those columns, in the same order.
         header: The new table's header.
         first_rows: Rows to put above the models.
     """

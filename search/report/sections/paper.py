@@ -13,7 +13,11 @@ _SUBHEADINGS = {0: "", 1: "Two-stage transfer", 2: "Three-stage transfer"}  # by
 
 
 def by_strategy(cells: Mapping[Chain, Sequence[Cell]]) -> Iterator[list[Cell]]:
-    """Yield a row for each chain, shortest first, with the paper's subheadings between chains of different lengths."""
+    """Yield a table row for each chain of intermediate sets: its name, followed by its cells from `cells`.
+
+    The shortest chains come first. Each length from one set upwards starts with a subheading, which is a row of one
+    cell such as `Two-stage transfer`. Chains of three or more sets share one subheading.
+    """
     chains = sorted(cells, key=lambda chain: (len(chain), chain))
     for subheading, group in grouped(chains, lambda chain: _SUBHEADINGS.get(len(chain), "Longer chains")).items():
         if subheading:
@@ -24,7 +28,10 @@ def by_strategy(cells: Mapping[Chain, Sequence[Cell]]) -> Iterator[list[Cell]]:
 
 
 def grids(findings: Findings) -> list[Table]:
-    """Return the tables of direct training, of two-stage transfer, and of all chains with the best encoder."""
+    """Return the tables of best dev scores: for direct training, for one intermediate set, and for all chains.
+
+    The first two have a row for each encoder. The last covers only the best encoder.
+    """
     groups = by_encoder_and_chain(findings.fine_tuned)
     scores = {key: max(map(findings.dev_score, models)) for key, models in groups.items()}
     encoders = list(dict.fromkeys(encoder for encoder, _ in scores))
@@ -77,7 +84,10 @@ def marks(findings: Findings) -> Table:
 
 
 def equal_weight(findings: Findings, selection: Selection) -> Table:
-    """Return the table that combines, for each encoder, the best trial of every chain with one intermediate set."""
+    """Return the table of dev scores of equal-weight ensembles, with a row per encoder and a column per operator.
+
+    An encoder's ensemble has the best trial of each chain that consists of one intermediate set.
+    """
     rows: list[list[Cell]] = []
     for encoder, of_encoder in grouped(findings.fine_tuned, lambda model: model.source).items():
         groups = by_encoder_and_chain(of_encoder)

@@ -39,7 +39,9 @@ def comparison_parts(findings: Findings) -> list[Table | Plot | str]:
 
 
 def overtakes(sizes: list[int], scores: list[float], line: float) -> tuple[int | None, int | None]:
-    """Return the two training sizes between which a learning curve rises above `line` and then stays above it.
+    """Return the two training sizes between which a learning curve rises above the score `line` and stays above it.
+
+    `sizes` is in ascending order, and `scores` has the curve's score at each size.
 
     The first is None if the curve is above the line at every size. The second is None if it does not end above it.
     """
@@ -202,7 +204,7 @@ def _mean_text(total: float | None, count: int, form: str) -> str:
 
 
 def _by_overlap(findings: Findings) -> list[Table]:
-    """Return the table of accuracy as the negatives get harder, or no table unless the pairs are from `convert-qa`.
+    """Return the table of accuracy by word overlap, or no table unless the pairs are from `convert-qa`.
 
     Each row scores all positives, and the negatives whose ROUGE-1 overlap is at or above a threshold.
     """

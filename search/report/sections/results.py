@@ -95,7 +95,10 @@ def headline(findings: Findings, selection: Selection) -> Table:
 
 
 def per_class(selection: Selection) -> Table:
-    """Return the table of the ensemble's precision, recall and F1 for each label, on the pairs used for the verdict."""
+    """Return the table of the ensemble's precision, recall and F1 for each label.
+
+    The scores are on test if it is labelled, or else cross-validated if they can be, or else on dev.
+    """
     split = selection.basis or DEV
     where = "in cross-validation" if split == CV else f"on {split}"
     return Table.of(
@@ -115,7 +118,7 @@ def per_class(selection: Selection) -> Table:
 
 
 def members(findings: Findings, selection: Selection) -> Table:
-    """Return the table of the ensemble's members. In a study, it also shows how each of them was made."""
+    """Return the table of the ensemble's members. In a study, it also shows their encoders, chains and settings."""
     metric = selection.options.metric
     param_names = {name for model in findings.fine_tuned for name in params_of(model)}
     score_column = DisplayName("dev, alone", f"{findings.dev_name} {METRIC_NAMES[metric]}, alone")
@@ -157,7 +160,10 @@ def frontier(findings: Findings, selection: Selection) -> Table:
 
 
 def encoder_by_chain(findings: Findings) -> Table:
-    """Return the table of dev scores for each encoder and chain: over all its trials, and over the best one's seeds."""
+    """Return the table of dev scores with a row for each encoder and chain of intermediate sets.
+
+    A row summarises all its trials, and then the trials that repeat its best trial's settings with any seed.
+    """
     rows: list[Row] = []
     for (encoder, chain), models in by_encoder_and_chain(findings.fine_tuned).items():
         best = findings.best_on_dev(models)

@@ -1,4 +1,4 @@
-"""Tests whether transfer helped, by comparing each chain with direct training on trials that have the same settings."""
+"""Tests whether training on a chain of intermediate sets beat direct training, on trials with the same settings."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,7 +19,7 @@ _ANSWERS: dict[Finding, str] = {"gain": "yes", "loss": "it hurt", "none": "no ev
 
 @dataclass(frozen=True)
 class Transfer:
-    """The comparison of one chain with direct training of the same encoder.
+    """The comparison of one chain of intermediate sets with direct training of the same encoder on the target.
 
     Attributes:
         encoder: The encoder's name.
@@ -50,7 +50,10 @@ class Transfer:
         return len({fine_tuning_of(model).prefix_seed for model in self.chained})
 
     def describe(self, findings: Findings) -> str:
-        """Return the result in a few sentences."""
+        """Return a few sentences that say whether this chain beat direct training, by how much, and with what p-value.
+
+        `findings` holds the study's results, from which the metric and the encoder's display name are taken.
+        """
         name = chain_name(self.chain)
         if len({model.source for model in findings.fine_tuned}) > 1:
             name += f" (with {findings.encoder_name(self.encoder).display})"
@@ -75,7 +78,7 @@ class Transfer:
 def transfers(findings: Findings) -> list[Transfer]:
     """Compare each chain with direct training of the same encoder, on test if it is scored and otherwise on dev.
 
-    The result is empty unless some encoder has finished trials of both direct training and a chain.
+    The list is empty unless some encoder has finished trials of both direct training and a chain.
     """
     if findings.selection is None:
         return []
@@ -110,7 +113,11 @@ def _settings(model: Candidate) -> tuple[object, ...]:
 
 
 def transfer_rows(findings: Findings) -> list[dict[str, Any]]:
-    """Return the `transfer` list of summary.json, with one entry for each encoder and chain."""
+    """Return the `transfer` list of summary.json, which says whether each chain beat direct training.
+
+    It has one dict for each encoder and chain of intermediate sets, with the compared trials, the difference in score,
+    its interval and p-value, and a sentence that states the conclusion.
+    """
     return [
         {
             "encoder": result.encoder,
@@ -131,7 +138,7 @@ def transfer_rows(findings: Findings) -> list[dict[str, Any]]:
 
 
 def transfer_parts(findings: Findings) -> list[Table | Advice | str]:
-    """Return the page's section on transfer: an answer for each chain, a table, and advice if seeds are lacking."""
+    """Return the page's section on whether each chain beat direct training: answers, a table, and advice on seeds."""
     results = transfers(findings)
     if not results:
         return []

@@ -1,4 +1,4 @@
-"""A study's data check. It is stored, so that the report can show it without reading the pairs."""
+"""A study's data check, such as its counts of duplicates. It is stored, so that the report need not read the pairs."""
 
 from dataclasses import replace
 
@@ -39,7 +39,10 @@ def _key(sets: dict[str, PairSet]) -> str:
 
 
 def check_data(corpus: Corpus, stored: DataCheck | None = None) -> DataCheck:
-    """Audit a corpus, or return `stored` if the corpus is unchanged. Its counts of truncated pairs are kept."""
+    """Audit a corpus, or return the earlier check `stored` if the corpus is unchanged.
+
+    A new audit keeps the counts of truncated pairs from `stored`.
+    """
     splits = corpus.distinct_splits
     target_key = _key(splits)
     key = digest([target_key, _key(named_sets({}, corpus.intermediates))])
@@ -50,7 +53,7 @@ def check_data(corpus: Corpus, stored: DataCheck | None = None) -> DataCheck:
 
 
 def check_target_again(target: Corpus, stored: DataCheck) -> DataCheck:
-    """Audit the target again if its labels or groups have changed, and keep the stored rows on intermediate sets."""
+    """Audit the target again if its labels or groups have changed. Keep what `stored` says of intermediate sets."""
     splits = target.distinct_splits
     if stored.target_key == _key(splits):
         return stored

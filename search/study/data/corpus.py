@@ -29,7 +29,7 @@ class Corpus:
 
     Attributes:
         distinct_splits: The target's pairs, by the name of their split. A study with folds has no dev here.
-        assignment: The record of which pair is where.
+        assignment: The record of which pair is in which split or fold.
         folds: The fold of each pair of train, or nothing for a study with a hold-out.
         intermediates: The intermediate sets that some chain uses, by name.
         warnings: Warnings about how the pairs were split.
@@ -65,7 +65,7 @@ class Corpus:
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """The labels' meanings, in the order of the models' outputs."""
+        """The labels' standard names, such as `entailment`, in the order of the models' outputs."""
         return self.train.labels
 
     @property
@@ -75,12 +75,12 @@ class Corpus:
 
     @property
     def alphabetical_labels(self) -> list[str]:
-        """The labels' meanings, in the alphabetical order of their names, which a candidate's predictions use."""
+        """The labels' standard names, sorted by the user's names for them. A candidate's predictions use this order."""
         return sorted(self.labels, key=self.train.names.__getitem__)
 
     @cached_property
     def split_keys(self) -> dict[str, str | None]:
-        """A hash of each split, by name. Test's leaves out the labels, which the user may correct."""
+        """A hash of each split, by name. The hash of test leaves out the labels, which the user may correct."""
         return {
             TRAIN: self.train.digest,
             DEV: digest([self.dev.digest, [pair.id for pair in self.dev.pairs], self.dev.group_numbers()]),
@@ -108,15 +108,15 @@ class Corpus:
 
     @property
     def hold_out(self) -> "Corpus":
-        """A corpus whose dev is disjoint from its train, for `curve` and `prompt`. With folds, dev is the first."""
+        """A corpus whose dev is disjoint from its train, for `curve` and `prompt`. With folds, fold 1 is dev."""
         return self.by_fold[0] if self.folds else self
 
     def hold_out_rows(self, split: str) -> list[int]:
-        """Return the rows of one of this corpus's splits that the same split of `hold_out` contains."""
+        """Return a split's row numbers that `hold_out` keeps: all of them, or for dev with folds those of fold 1."""
         return self.rows_in(0) if self.folds and split == DEV else list(range(len(self.splits[split])))
 
     def with_train(self, train: PairSet) -> "Corpus":
-        """Return a corpus with a hold-out, with other training pairs."""
+        """Return a copy of this corpus with `train` as its training pairs. This corpus must not have folds."""
         return replace(self, distinct_splits=self.splits | {TRAIN: train})
 
     def preprocessed(self, preprocessing: Preprocessing) -> "Corpus":
@@ -187,7 +187,7 @@ def read_corpus(
 
 
 def overlaps(pairs: PairSet) -> list[float] | None:
-    """Return each pair's ROUGE-1 if `convert-qa` wrote the file, and otherwise None."""
+    """Return each pair's word overlap (ROUGE-1) if `convert-qa` wrote the file, and otherwise None."""
     try:
         return [float(pair.extra[-1]) for pair in pairs.pairs]
     except (ValueError, IndexError):
@@ -195,7 +195,7 @@ def overlaps(pairs: PairSet) -> list[float] | None:
 
 
 def _joined(train: PairSet, dev: PairSet) -> PairSet:
-    """Return both sets as one. If their ids collide, train's get a prefix, and dev's stay as they are."""
+    """Return train and dev as one set. If their ids collide, `train-` is put before each id of train."""
     require_labels(dev, "target")
     if not {pair.id for pair in dev.pairs}.isdisjoint(pair.id for pair in train.pairs):
         train = replace(train, pairs=[pair._replace(id=f"train-{pair.id}") for pair in train.pairs])
@@ -223,7 +223,10 @@ def _require_known_labels(split: str, pairs: PairSet, train: PairSet) -> None:
 
 
 def _own_class_warnings(pairs: PairSet, own_classes: Sequence[str]) -> Iterator[str]:
-    """Warn of labels that a new study would read as synonyms. Letters and `none` may be real classes, so get none."""
+    """Warn of labels that this study keeps as classes, but a new study would read as synonyms or missing values.
+
+    Single letters and `none` get no warning, because they may be real classes.
+    """
     for label in pairs.labels:
         if spelling(label) in set(own_classes) - {*LETTERS, "none"}:
             yield (

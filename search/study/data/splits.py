@@ -131,7 +131,7 @@ def require_two_labels(pairs: PairSet) -> None:
 
 
 def _require_splittable(pairs: PairSet, n_parts: int) -> None:
-    """Refuse a set that has too few pairs or groups of some label for each of `n_parts` to get that label."""
+    """Refuse a set that has too few pairs or groups of some label to give that label to each of `n_parts` splits."""
     require_two_labels(pairs)
     if len(pairs) < FEWEST_PAIRS:
         raise InputError(

@@ -47,7 +47,7 @@ class SearchSampler:
         return self.left > 0 and bool(untried)
 
     def ask(self, blocked: Set[Configuration], candidates: Sequence[Configuration]) -> Trial | None:
-        """Return a new trial for one of `candidates`, or None if the budget is used up or none of them is usable."""
+        """Return a new trial for a configuration in `candidates`, or None if none is usable or no trial is left."""
         trials = list(self._trials.values())
         usable = usable_configs(self._plan.configs, trials, blocked)
         allowed = [config for config in candidates if config in usable]
