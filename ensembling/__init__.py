@@ -1,4 +1,4 @@
-"""This package scores models' predictions, selects an ensemble from them, and runs an exported ensemble."""
+"""Scores models' predictions, selects an ensemble from them, and runs an exported ensemble."""
 
 import os
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ def select_ensemble(
         operator: How the members' probabilities are combined. By default, the operator with the best dev score is used.
 
     Returns:
-        The selection's part of summary.json. `best_single` and `ensemble` hold the scores with their 95% intervals,
+        A dict laid out as in summary.json. `best_single` and `ensemble` hold the scores with their 95% intervals,
         `verdict` says whether the ensemble is better than the best single model, and `warnings` lists any problems.
 
     Raises:

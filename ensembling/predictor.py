@@ -8,13 +8,13 @@ from nlichain.ensembling.serving.predictor import Predictor
 
 
 class MlflowModel:
-    """An export behind MLflow's `pyfunc` interface."""
+    """A wrapper that gives an exported ensemble MLflow's `pyfunc` interface."""
 
     def __init__(self, folder: Path) -> None:
         self._predictor = Predictor(read_export(folder, write_upgrade=False))  # the code logged with it reads it too
 
     def predict(self, frame: Any) -> Any:
-        """Return a data frame of `label` and each label's probability, for one of `premise` and `hypothesis`."""
+        """Predict a data frame of `premise` and `hypothesis`. Return one of `label` and each label's probability."""
         labels = self._predictor.config.labels
         probabilities = self._predictor.probabilities(list(zip(frame["premise"], frame["hypothesis"], strict=True)))
         predicted = [labels[index] for index in probabilities.argmax(1)]

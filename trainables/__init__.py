@@ -1,4 +1,4 @@
-"""This package reads data, and trains or prompts one model at a time. Only its two exceptions are public."""
+"""Reads data, and trains or prompts one model at a time. Only the two exceptions are public."""
 
 from nlichain.trainables.common.errors import InputError, RunError
 

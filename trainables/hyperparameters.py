@@ -1,4 +1,4 @@
-"""Declare the hyperparameters of a stage, and which of them a study can search. This module does not import torch.
+"""Declare the hyperparameters of a stage, and which of them a study can search, without importing torch.
 
 To add a setting, declare it here with a default that leaves training unchanged, and read it in the training loop. If it
 is annotated with `Searchable`, it becomes a key under `training:` and `search:`, and is sampled, recorded, tracked and
@@ -30,7 +30,7 @@ class Searchable:
 
 @dataclass(frozen=True)
 class Hyperparameters:
-    """The settings that one stage trains with."""
+    """The settings of one fine-tuning run (a stage), such as its learning rate, batch size and seed."""
 
     learning_rate: Annotated[float, Searchable("learning rate", {"gt": 0}, "log", ".2e", {"low": 1e-5, "high": 5e-5})]
     batch_size: Annotated[int, Searchable("batch size", {"ge": 1, "le": 100_000}, space=[16])]

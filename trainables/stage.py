@@ -1,6 +1,6 @@
 """Define a stage (one fine-tuning run), the key that identifies it, and the results that it keeps in the store.
 
-This module does not import torch.
+Nothing here imports torch.
 """
 
 import io
@@ -54,7 +54,7 @@ class Encoder:
 
 @dataclass(frozen=True)
 class Stage:
-    """Everything that determines the result of one fine-tuning run.
+    """The starting weights, data and hyperparameters that together determine one fine-tuning run.
 
     A new field needs a default that leaves training unchanged, because the key omits it while it has that default.
     """
@@ -138,7 +138,7 @@ class Tally:
 
     @classmethod
     def of(cls, metric: Metric, counts: np.ndarray) -> "Tally":
-        """Build a tally from a [3, labels] array of counts, as `label_counts` returns it."""
+        """Build a tally from the numbers of correct, predicted and actual pairs of each label, as [3, labels]."""
         return cls(metric, tuple(map(tuple, counts.tolist())))
 
     @classmethod
@@ -149,7 +149,7 @@ class Tally:
 
 @dataclass(frozen=True)
 class Outcome:
-    """The results of a stage up to its latest epoch, and how it was run."""
+    """The loss and validation scores of each epoch of a fine-tuning run so far, and its precision and workers."""
 
     epochs: tuple[Epoch, ...] = ()
     done: bool = False
@@ -234,7 +234,7 @@ class Failure:
 
 
 def stage_entry(key: str, part: str) -> str:
-    """Return the name of the store entry that holds one part of the stage with this key.
+    """Return the store path of one set of files, such as the weights, of the training stage with this key.
 
     `part` is `result`, `weights`, `snapshots/<epoch>`, or a name that `predictions_part` returned.
     """
@@ -247,7 +247,7 @@ def predictions_part(name: str, text: str) -> str:
 
 
 def encoder_entry(key: str, part: Literal["weights", "tokenizer"]) -> str:
-    """Return the name of the store entry that holds the weights or the tokenizer of the encoder with this key."""
+    """Return the store path of the weight files or the tokenizer files of the encoder with this key."""
     return f"encoders/{key}/{part}"
 
 
@@ -259,7 +259,7 @@ def array_bytes(array: np.ndarray) -> bytes:
 
 
 def load_outcome(store: Store, key: str) -> Outcome:
-    """Read the outcome of the finished stage with this key from the store."""
+    """Read the per-epoch losses and scores of the finished stage with this key from the store."""
     return Outcome.from_json(json.loads(store.load(stage_entry(key, "result"))["outcome.json"]))
 
 
@@ -272,12 +272,12 @@ def load_probabilities(store: Store, key: str, part: str) -> np.ndarray:
 
 
 def is_trained(store: Store, key: str) -> bool:
-    """Return whether the store has both an intact result and the weights of the stage with this key."""
+    """Return whether the store has the weights and the intact validation results of the stage with this key."""
     return store.intact(stage_entry(key, "result")) and store.has(stage_entry(key, "weights"))
 
 
 def forget(store: Store, key: str) -> None:
-    """Delete a stage from the store. Its result goes first, so that a half-deleted stage does not count as trained."""
+    """Delete a stage from the store. Its scores go first, so that a half-deleted stage does not count as trained."""
     store.discard(stage_entry(key, "result"))
     store.discard(stage_entry(key, "weights"))
     store.remove(f"stages/{key}")

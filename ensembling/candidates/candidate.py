@@ -46,7 +46,10 @@ class Predictions:
 
     @classmethod
     def of_labels(cls, labels: np.ndarray, n_labels: int, rows: Sequence[int], usage: Usage | None = None) -> Self:
-        """Return the predictions of a model that gives only labels, from their indices [repeats, pairs]."""
+        """Build one-hot predictions for a model that gives only labels, from their indices `labels` [repeats, pairs].
+
+        `rows` lists the rows of the split that were predicted, in ascending order.
+        """
         return cls((labels[..., None] == np.arange(n_labels)).astype(float), tuple(rows), usage)
 
     @property
@@ -57,7 +60,7 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Cost:
-    """The time that a model took on one worker of its study. Both figures are sums over its fold models."""
+    """A model's training and prediction time on one worker. Both figures are sums over its fold models."""
 
     training_seconds: float = 0.0
     seconds_per_pair: float = 0.0  # to predict
@@ -65,11 +68,11 @@ class Cost:
 
 @dataclass(frozen=True)
 class FineTuning:
-    """How an encoder was fine-tuned."""
+    """The intermediate training sets and the hyperparameters with which an encoder was fine-tuned."""
 
     chain: tuple[str, ...]  # the intermediate sets that it trained on before the target
     params: dict[str, bool | int | float | str]  # the searched hyperparameters
-    prefix_seed: int = 0  # which run of the intermediate stages it started from
+    prefix_seed: int = 0  # which repeat of the intermediate training stages it started from
     cut_to: int | None = None  # its number of epochs, if a time limit shortened it
     size: int | None = None  # its number of training pairs, if it is a point of the learning curve
 
@@ -84,9 +87,9 @@ class Candidate:
         source: What it was made from: an encoder's name, a prompted model's name, or its kind's title.
         preprocessing: How it reads text, or None for another tool's predictions.
         fine_tuning: How it was fine-tuned, or None if it was not.
-        settings: Whatever else tells it from other candidates of its kind, such as the number of shots.
+        settings: Any other settings that distinguish it from candidates of its kind, such as the number of shots.
         files: For each of its fold models, or for its one model, the store entries that hold the files.
-        cost: The time that it took.
+        cost: Its training and prediction time.
         predictions: Its predictions, by the name of the split.
     """
 

@@ -18,11 +18,11 @@ from nlichain.trainables.common.split_names import DEV, TEST
 
 @dataclass(frozen=True)
 class CandidateSet:
-    """Candidates, and the labelled splits on which they are scored.
+    """A study's models with their predictions, and the true labels of the splits on which they are scored.
 
     Attributes:
         candidates: The candidates, by id.
-        truth: For each labelled split, its ids, labels and groups. These pools hold no probabilities.
+        truth: For each labelled split, the ids, true labels and groups of its pairs, without probabilities.
     """
 
     candidates: Mapping[str, Candidate]
@@ -47,7 +47,7 @@ class CandidateSet:
         return [model for model in self.candidates.values() if model.kind == kind.name and split in model.predictions]
 
     def with_candidates(self, candidates: Iterable[Candidate]) -> Self:
-        """Return a set of these candidates, with the same true labels."""
+        """Return a copy of this set that holds only the given candidates, and the same true labels."""
         return replace(self, candidates={candidate.id: candidate for candidate in candidates})
 
     def pool(self, split: str) -> Pool:
@@ -66,7 +66,7 @@ class CandidateSet:
         return reduce(np.intersect1d, (np.array(rows) for rows in samples if rows is not None), all_rows)
 
     def scored(self, candidates: Sequence[Candidate], split: str, rows: np.ndarray | None = None) -> Scored:
-        """Score candidates on a split, as repeats of one model.
+        """Return the candidates' predicted labels on a split, ready to be scored as repeats of one model.
 
         Args:
             candidates: One candidate, or several that differ only in their seed.

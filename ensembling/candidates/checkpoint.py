@@ -51,7 +51,10 @@ def _shared_tokenizer(files: Files, max_length: int) -> _SharedTokenizer:
 
 
 class CheckpointBackend:
-    """One checkpoint in memory, on a GPU if there is one."""
+    """Predicts label probabilities with one loaded checkpoint, on a GPU if there is one.
+
+    `labels` holds the standard label names, such as `entailment`, in the order of the output columns.
+    """
 
     def __init__(self, files: Files, labels: Sequence[str], preprocessing: Preprocessing) -> None:
         match = match_head(stored_labels(files), labels)  # a zero-shot model keeps its checkpoint's labels

@@ -1,4 +1,4 @@
-"""What a kind of candidate declares. Imports no torch."""
+"""The record that describes a kind of model, such as fine-tuned or prompted. It is usable without torch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ Backend = Callable[[Texts], np.ndarray]  # from preprocessed texts to probabilit
 
 @dataclass(frozen=True)
 class Kind:
-    """A kind of candidate.
+    """A kind of candidate model, such as fine-tuned or prompted, with the functions that fit and load its models.
 
     Attributes:
         name: Its name in study folders and exports.
@@ -35,5 +35,5 @@ class Kind:
     fit: Callable[[Texts, Sequence[str]], Files] | None = None
 
     def id(self, number: int) -> str:
-        """Return the id of this kind's candidate with this number."""
+        """Return the id of this kind's candidate with this number, such as `t003`."""
         return f"{self.letter}{number:03d}"

@@ -38,7 +38,10 @@ class Jackknife:
 
     @classmethod
     def of(cls, scores: np.ndarray) -> Self:
-        """Compute the estimates from the result of `leave_one_out_scores`, or from a linear combination of several."""
+        """Compute the estimates from `scores` [1 + groups]: the score on all groups, then without each group.
+
+        `leave_one_out_scores` returns such an array. A linear combination of several is valid too.
+        """
         value = float(scores[0])
         left_out = scores[1:]
         factor = len(left_out) - 1
@@ -46,13 +49,17 @@ class Jackknife:
 
 
 def score_from_counts(metric: Metric, counts: np.ndarray) -> np.ndarray:
-    """Return the metric for counts of the shape [..., 3, labels], as an array of the shape [...]."""
+    """Compute the metric from `counts` [..., 3, labels], and return an array of the shape [...].
+
+    For each label, `counts` holds the numbers of correct predictions, of predictions, and of true occurrences.
+    """
     return from_counts(metric, *np.moveaxis(counts, -2, 0))
 
 
 def leave_one_out_scores(metric: Metric, counts: np.ndarray) -> np.ndarray:
     """Return the score on all groups, followed by the score without each group, as an array [1 + groups].
 
+    `counts` [groups, 3, labels] holds the numbers of correct predictions, of predictions, and of true labels.
     If there is only one group, it is not left out, and both scores are the same.
     """
     total = counts.sum(0, keepdims=True)
@@ -66,7 +73,12 @@ def t_quantile(degrees_of_freedom: float, level: float = 1 - ALPHA / 2) -> float
 
 
 def score_interval(metric: Metric, counts: np.ndarray) -> tuple[float, float]:
-    """Return the lower and upper end of the 95% confidence interval of one model's score."""
+    """Return the lower and upper end of the 95% confidence interval of one model's score.
+
+    `counts` [groups, 3, labels] holds the numbers of correct predictions, of predictions, and of true labels. The
+    variance comes from a jackknife that leaves out one group at a time. Accuracy gets a Wilson interval with that
+    variance. Macro F1 gets a t interval, widened for the jackknife's bias and for rare labels.
+    """
     jackknife = Jackknife.of(leave_one_out_scores(metric, counts))
     correct, predicted, actual = counts.sum(0)
     value = jackknife.value
@@ -88,16 +100,21 @@ def score_interval(metric: Metric, counts: np.ndarray) -> tuple[float, float]:
 
 
 def difference_variance(difference: Jackknife, metric: Metric, counts: np.ndarray) -> float:
-    """Return the variance of the difference between two models' scores.
+    """Return the variance of the difference between two models' scores, from that difference's jackknife.
 
     It includes two imaginary pairs on which the models disagree, one in favour of each. Otherwise two models that
     happen to agree on every pair would get an interval of zero width.
+
+    `counts` is either model's `Scored.counts` [groups, 3, labels]. Only its numbers of true labels are used.
     """
     return difference.variance + 2 * effect_of_one_pair(metric, counts) ** 2
 
 
 def effect_of_one_pair(metric: Metric, counts: np.ndarray) -> float:
-    """Return roughly the largest change in the score that changing one prediction can cause."""
+    """Return roughly the largest change in the score that changing one prediction can cause.
+
+    `counts` is a model's `Scored.counts` [groups, 3, labels]. Only its numbers of true labels are used.
+    """
     actual = counts[:, ACTUAL].sum(0)
     return 1 / float(actual.sum() if metric == "accuracy" else actual[actual > 0].min() * np.count_nonzero(actual))
 

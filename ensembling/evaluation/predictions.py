@@ -47,7 +47,7 @@ class Pool:
     warnings: tuple[str, ...] = ()
 
     def take(self, rows: np.ndarray) -> Self:
-        """Return the true labels and groups of the pairs with these row numbers, as a pool without probabilities."""
+        """Return a copy that holds only these rows' ids, true labels and groups, and no model's probabilities."""
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
         return replace(self, ids=[self.ids[row] for row in rows], gold=self.gold[rows], groups=groups, probabilities={})
 
@@ -65,7 +65,9 @@ class _IdTable:
 def read_pool(
     folder: Path, labels: tuple[str, ...] | None = None, leave_out: Collection[str] = (), gold: Path | None = None
 ) -> Pool:
-    """Read one split of a predictions folder. A model with a probability that is not finite is skipped with a warning.
+    """Read the true labels and every model's probabilities from one split of a predictions folder.
+
+    A model with a probability that is not finite is skipped with a warning.
 
     Args:
         folder: The folder that holds labels.csv and one CSV file for each model.
@@ -111,7 +113,7 @@ def read_pool(
 
 
 def number_groups(names: Iterable[str | None]) -> np.ndarray:
-    """Return each pair's group as a number, in order of first appearance. A pair without a group forms its own."""
+    """Convert each pair's group name to a number, in order of first appearance. A pair without one forms its own."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(name or row, len(numbers)) for row, name in enumerate(names)])
 
@@ -208,7 +210,7 @@ def _read_id_table(path: Path, expected: str, id_names: Set[str] = frozenset({"i
 def _read_with_numpy(path: Path, truth: _IdTable) -> _Probabilities | None:
     """Read a plain, valid CSV of probabilities with NumPy, or return None so that the general reader takes over.
 
-    This is only for speed: a large pool has millions of rows.
+    This is only for speed: a folder with many models has millions of rows.
     """
     try:
         with path.open(encoding="utf-8") as stream:

@@ -19,16 +19,16 @@ from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.trainables.common.metrics import Metric, confusion, majority_score
 
 MIN_GROUPS_PER_LABEL = 3  # for an interval on macro F1
-NONE = -1  # the prediction of a model that gave none of the pool's labels; it always counts as wrong
+NONE = -1  # the prediction of a model that gave none of the task's labels; it always counts as wrong
 
 
 @dataclass(frozen=True)
 class Scored:
-    """One model's predicted labels on a pool's pairs, from which its scores are computed.
+    """One model's predicted labels and the true labels of the same pairs, from which its scores are computed.
 
     Attributes:
         pool: The pairs' true labels and groups.
-        predictions: Indices into the pool's labels, as an array [pairs] or [repeats, pairs]. Counts are averaged over
+        predictions: Indices into `pool.labels`, as an array [pairs] or [repeats, pairs]. Counts are averaged over
             the repeats.
     """
 
@@ -54,7 +54,7 @@ class Scored:
 
     @property
     def repeats(self) -> list[Self]:
-        """The repeats, each scored separately."""
+        """One `Scored` for each repeat of the model, such as each seed, so that it can be scored separately."""
         return [type(self)(self.pool, prediction) for prediction in np.atleast_2d(self.predictions)]
 
     def on_rows(self, rows: np.ndarray) -> Self:
@@ -62,11 +62,11 @@ class Scored:
         return type(self)(self.pool.take(rows), self.predictions[..., rows])
 
     def score(self, metric: Metric) -> float:
-        """Return the score without an interval."""
+        """Return the accuracy or the macro F1, from 0 to 1, without a confidence interval."""
         return float(score_from_counts(metric, self.counts.sum(0)))
 
     def estimate(self, metric: Metric) -> Estimate:
-        """Return the score with its 95% confidence interval."""
+        """Return the score with its 95% confidence interval, from a jackknife over the groups of pairs."""
         return Estimate(self.score(metric), None if self.withheld(metric) else score_interval(metric, self.counts))
 
     def withheld(self, metric: Metric) -> str | None:

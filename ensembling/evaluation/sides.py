@@ -23,12 +23,12 @@ from nlichain.trainables.data.reading.reader import first_pair, is_pairs_file, r
 
 @dataclass(frozen=True)
 class Side:
-    """One of the two models in a comparison.
+    """The predicted labels of one of the two models that `nlichain compare` compares.
 
     Attributes:
         name: Its name in messages.
         pool: The pairs that it predicted, with their true labels.
-        predictions: Indices into the pool's labels, as an array [pairs] or [repeats, pairs].
+        predictions: Indices into `pool.labels`, as an array [pairs] or [repeats, pairs].
         warnings: The warnings that reading its predictions produced.
     """
 
@@ -42,7 +42,7 @@ def read_truth(path: Path, layout: Layout) -> Pool:
     """Read true labels and groups from a file of labelled pairs, or from a table of ids and labels.
 
     Returns:
-        A pool without probabilities. It has a warning if a column looks like a patient id but is not used as the group.
+        A `Pool` without probabilities. It has a warning if a column looks like a patient id but is not the group.
     """
     if is_pairs_file(path, layout):
         pairs = with_unique_ids(read_pairs(path, layout))
@@ -84,13 +84,13 @@ def _labels_and_groups(path: Path, file: LabelFile) -> dict[str, tuple[str, str]
 
 
 def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
-    """Read a predictions file as one side of a comparison. Labels with the same meaning are treated as one label.
+    """Read the predictions file of one of the two compared models. Synonymous labels are treated as one label.
 
     Args:
         path: The predictions file.
         truth: The pairs' ids, true labels and groups.
         source: Where `truth` comes from, as messages should name it.
-        layout: Holds the label meanings that the user gave with --label.
+        layout: The reading options, of which only the mapping of label names from --label is used.
 
     Raises:
         InputError: If the file's ids or label names do not match those of `truth`.
@@ -142,12 +142,12 @@ def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
 
 
 def paired(first: Side, second: Side) -> Comparison:
-    """Align two sides by pair id, in the first side's order, and return their comparison.
+    """Align two models' predictions by pair id, in the first model's order, and return their comparison.
 
-    Pairs that share a group on either side are put in one group.
+    Pairs that share a group in either model's data are put in one group.
 
     Raises:
-        InputError: If the two sides have different ids, or different true labels.
+        InputError: If the two models' pairs have different ids, or different true labels.
     """
     ids = first.pool.ids
     second_row_of_id = {pair_id: row for row, pair_id in enumerate(second.pool.ids)}

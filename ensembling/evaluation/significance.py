@@ -65,14 +65,18 @@ class Difference(Estimate):
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two models that are scored on the same pairs."""
+    """Two models' predicted labels on the same pairs, from which the difference in their scores is tested."""
 
     first: Scored
     second: Scored
     _gains: dict[Metric, Difference] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def gain(self, metric: Metric) -> Difference:
-        """Return the second model's score minus the first model's, with its interval and p-value."""
+        """Return the second model's score minus the first model's, with its interval and p-value.
+
+        The interval is a jackknife t interval, and the p-value comes from a paired permutation test. Both work on
+        groups of pairs.
+        """
         if metric not in self._gains:
             self._gains[metric] = self._compute_gain(metric)
         return self._gains[metric]
@@ -116,7 +120,10 @@ class Comparison:
 
 
 def compare(pool: Pool, first: np.ndarray, second: np.ndarray) -> Comparison:
-    """Compare two models, given their predicted label indices on a pool as arrays [pairs] or [repeats, pairs]."""
+    """Build the comparison of two models from their predicted label indices, as arrays [pairs] or [repeats, pairs].
+
+    `pool` holds the pairs' true labels and groups.
+    """
     return Comparison(Scored(pool, first), Scored(pool, second))
 
 

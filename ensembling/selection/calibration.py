@@ -13,7 +13,7 @@ def fit_temperature(operator: Operator, scores: np.ndarray, gold: np.ndarray) ->
 
     Args:
         operator: The operator that combined the members.
-        scores: The result of `Ensemble.scores`, an array [pairs, labels].
+        scores: The members' combined, unnormalised scores [pairs, labels], as `Ensemble.scores` returns them.
         gold: The index of each pair's true label.
     """
 

@@ -1,4 +1,4 @@
-"""Produces the warnings that say when a selection's scores or confidences are unreliable."""
+"""Produces the warnings that say when the selected ensemble's scores or confidences are unreliable."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,10 @@ MIN_ERRORS_TO_CALIBRATE = 10  # the usual minimum for each parameter of a logist
 
 
 def about_size(dev: Scored) -> Iterator[str]:
-    """Yield a warning if the dev split is too small to select models on, and one if it is too small to calibrate on."""
+    """Yield a warning if the dev split is too small to select models on, and one if it is too small to calibrate on.
+
+    `dev` holds the selected ensemble's predictions on the dev split.
+    """
     n_pairs = len(dev.pool.gold)
     n_errors = int(dev.wrong.sum())
     if n_pairs < MIN_PAIRS_TO_SELECT and len(dev.pool.probabilities) > 1:
@@ -30,7 +33,7 @@ def about_size(dev: Scored) -> Iterator[str]:
 
 
 def about_split(split: str, scored: Scored, metric: Metric, model: str = "the selected ensemble") -> Iterator[str]:
-    """Yield warnings about labels that a split lacks, a model no better than the majority baseline, and no interval.
+    """Yield a warning if a split lacks labels, the model does not beat the majority label, or it has no interval.
 
     Args:
         split: The split's name.

@@ -1,4 +1,4 @@
-"""Cross-validates the selection on the dev split, to estimate its score without the optimistic bias of selecting."""
+"""Cross-validates ensemble selection on the dev split, to estimate its score without the optimistic bias."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +14,10 @@ REPEATS = 5
 
 
 def folds(groups: np.ndarray, repeat: int) -> Iterator[np.ndarray]:
-    """Yield a mask of the held-out rows for each fold. A group is never split, and `repeat` seeds the assignment."""
+    """Yield a mask of the held-out rows for each fold. A group is never split, and `repeat` seeds the assignment.
+
+    `groups` [pairs] holds each pair's group number. Each mask is a boolean array [pairs].
+    """
     fold_of_row = np.random.default_rng(repeat).permutation(groups.max() + 1)[groups] % FOLDS
     return (fold_of_row == fold for fold in np.unique(fold_of_row))
 

@@ -27,13 +27,14 @@ class GreedyPath:
 
 
 def winner(paths: Sequence[GreedyPath]) -> Ensemble:
-    """Return the ensemble with the highest score. A tie goes to fewer members, and then to the earlier operator."""
+    """Return the best ensemble of any greedy run. A tie goes to fewer members, and then to the earlier operator."""
     return min(paths, key=lambda path: (-max(path.scores), len(path.best.members), OPERATORS.index(path.operator))).best
 
 
 class Greedy:
-    """Runs greedy selection on a set of pairs.
+    """Selects an ensemble's members by greedy forward selection with replacement.
 
+    Each round adds the model that gives the ensemble the highest score on the given pairs.
     For speed, it stores the probabilities as one array [labels, models, pairs], with the pairs sorted by true label.
 
     Args:
@@ -58,7 +59,10 @@ class Greedy:
         self._unlimited_paths: dict[Operator, GreedyPath] = {}
 
     def paths(self, operators: Sequence[Operator] = OPERATORS, max_members: int | None = None) -> list[GreedyPath]:
-        """Run the selection under each operator, with at most `max_members` distinct models in each path."""
+        """Select greedily under each operator, and return the model that each round added and the score it reached.
+
+        `max_members` limits the number of distinct models.
+        """
         return [self._path(operator, max_members) for operator in operators]
 
     def _path(self, operator: Operator, max_members: int | None) -> GreedyPath:
@@ -112,7 +116,10 @@ class Greedy:
 
 
 def _with_each_model(operator: Operator, total: np.ndarray, scores: np.ndarray) -> Iterator[np.ndarray]:
-    """Yield the ensemble's scores `total` combined with each model's scores, a few models at a time."""
+    """Yield the ensemble's scores `total` combined with each model's scores, a few models at a time.
+
+    `total` is [labels, 1, pairs], and `scores` is [labels, models, pairs].
+    """
     step = max(1, _CHUNK // total.size)
     return (COMBINE[operator](total, scores[:, start : start + step]) for start in range(0, scores.shape[1], step))
 

@@ -27,7 +27,7 @@ FRONTIER = (1, 2, 3, 5, 10)  # the limits on members for which the report shows 
 
 @dataclass(frozen=True)
 class Options:
-    """The settings of a selection, which are the flags of `nlichain select`.
+    """The settings for selecting an ensemble, which are the flags of `nlichain select`.
 
     Attributes:
         metric: The score to maximise.
@@ -51,7 +51,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Choice:
-    """The decisions of a selection, all of which depend only on the dev split.
+    """The best single model, the ensemble and the temperature that were chosen, using only the dev split.
 
     Attributes:
         single: The id of the best single model.
@@ -68,7 +68,7 @@ class Choice:
     pool: tuple[str, ...]
 
     def compare_on(self, pool: Pool) -> Comparison:
-        """Return the comparison of the best single model, as the first, with the ensemble on a pool's pairs."""
+        """Compare the best single model (first) with the ensemble (second), on the split that `pool` holds."""
         return compare(pool, pool.probabilities[self.single].argmax(1), self.ensemble.predict(pool.probabilities))
 
 
@@ -106,17 +106,17 @@ class Selection:
 
     @property
     def single_by_split(self) -> dict[str, Scored]:
-        """The best single model's predictions, with the same keys as `comparisons`."""
+        """The best single model's predictions, under `dev`, and if available under `cv` and `test`."""
         return {split: comparison.first for split, comparison in self.comparisons.items()}
 
     @property
     def ensemble_by_split(self) -> dict[str, Scored]:
-        """The ensemble's predictions, with the same keys as `comparisons`."""
+        """The ensemble's predictions, under `dev`, and if available under `cv` and `test`."""
         return {split: comparison.second for split, comparison in self.comparisons.items()}
 
     @property
     def basis(self) -> str | None:
-        """The comparison that decides the verdict: `test`, otherwise `cv`, and None if there is neither."""
+        """The scores on which the ensemble's gain is tested: `test`, otherwise `cv`, and None if there is neither."""
         return next((split for split in (TEST, CV) if split in self.comparisons), None)
 
     @property
@@ -131,13 +131,13 @@ class Selection:
         return gain.finding, verdict(gain, self.options.metric, where, "the best single model", "the ensemble")
 
     def confidences(self, pool: Pool) -> np.ndarray:
-        """Return the ensemble's calibrated probabilities on a pool's pairs, as an array [pairs, labels]."""
+        """Return the ensemble's calibrated probabilities [pairs, labels], from its members' probabilities in `pool`."""
         ensemble = self.choice.ensemble
         scores = ensemble.scores(pool.probabilities)
         return np.exp(log_probabilities(ensemble.operator, scores, self.choice.temperature))
 
     def summary(self) -> dict[str, Any]:
-        """Return the keys of summary.json that describe the selection."""
+        """Return the part of summary.json that describes the selected ensemble and the best single model."""
         ensemble = self.ensemble_by_split
         return {
             "metric": self.options.metric,
@@ -184,7 +184,7 @@ class Selection:
 
 
 def score_of(ensemble: Ensemble, pool: Pool, metric: Metric) -> float:
-    """Return an ensemble's score on a pool's pairs."""
+    """Return an ensemble's score on one split. `pool` holds the true labels and the members' probabilities."""
     return Scored(pool, ensemble.predict(pool.probabilities)).score(metric)
 
 
@@ -200,10 +200,10 @@ def select_from(folder: Path, options: Options) -> Selection:
 
 
 def select_on(dev: Pool, options: Options) -> Selection:
-    """Select, calibrate and cross-validate an ensemble on the dev split. The result has no test scores yet.
+    """Select, calibrate and cross-validate an ensemble on the dev split, and return it without test scores.
 
     Raises:
-        InputError: If the pool has no models, or the options are invalid.
+        InputError: If `dev` has no model's probabilities, or the options are invalid.
     """
     _check(dev, options)
     operators = (options.operator,) if options.operator else OPERATORS
@@ -241,7 +241,7 @@ def select_on(dev: Pool, options: Options) -> Selection:
 
 
 def scored_on(selection: Selection, test: Pool) -> Selection:
-    """Return the selection with its test scores, or with a warning if a selected model has no test predictions."""
+    """Add test scores to a copy of the selected ensemble, or a warning if a model of it has no test predictions."""
     choice = selection.choice
     warnings = (*selection.warnings, *test.warnings)
     if missing := sorted({choice.single, *choice.ensemble.members} - test.probabilities.keys()):

@@ -25,7 +25,7 @@ CONFIG_FILE = "ensemble.json"
 
 @dataclass(frozen=True)
 class Member:
-    """A candidate in an export."""
+    """One member of an exported ensemble: its kind, its text preprocessing and the folders of its models."""
 
     kind: str  # a key of `KINDS`
     preprocessing: Preprocessing
@@ -37,7 +37,7 @@ class EnsembleConfig:
     """The content of ensemble.json, apart from the format and the checksums."""
 
     labels: list[str]  # the user's names, in the order of the ensemble's outputs
-    meanings: list[str]  # of those names
+    meanings: list[str]  # the standard name of each of those labels, such as `entailment`
     operator: Operator
     picks: list[str]  # the members' ids, each repeated as often as it was picked
     temperature: float
@@ -46,7 +46,7 @@ class EnsembleConfig:
     label_meanings: dict[str, str]
 
     def layout(self, given: Layout) -> Layout:
-        """Return how to read the pairs to predict: as the training pairs were read, unless `given` says otherwise."""
+        """Return the options for reading pairs to predict: the study's columns and labels, overridden by `given`."""
         columns = {**self.columns, **given.columns}
         return Layout(
             columns,
@@ -67,13 +67,13 @@ class Bundle:
 
 
 def require_new(out: Path) -> None:
-    """Refuse a path that exists, unless it is an empty folder."""
+    """Raise `InputError` if the output path already exists, unless it is an empty folder."""
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists. Choose another --out, or remove it.")
 
 
 def write_export(bundle: Bundle, card: str, out: Path) -> None:
-    """Write a bundle and its model card to the new folder `out`. A failure leaves no partial folder."""
+    """Write an ensemble and its model card to the new folder `out`. A failure leaves no partial folder."""
     require_new(out)
     error_type: type[Exception] = InputError  # until the folder has proved to be writable
     try:

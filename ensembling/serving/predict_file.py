@@ -23,7 +23,7 @@ from nlichain.trainables.data.reading.reader import EveryPair, UniqueIds
 
 @dataclass(frozen=True)
 class Predicted:
-    """The result of `predict_file`. The three scores are None if no pair could be scored."""
+    """The counts, scores and notes from predicting a file. The three scores are None if no pair could be scored."""
 
     pairs: int
     scored: int  # the number of pairs that have a label which the ensemble knows
@@ -40,7 +40,7 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
         bundle: The ensemble.
         source: The file of pairs.
         out: The CSV file to write.
-        given: The columns and label meanings that the user named.
+        given: The column names and the mapping of label names that the user gave.
         mediqa: Whether to write only `pair_id,label`, as the MEDIQA shared task requires.
     """
     config = bundle.config

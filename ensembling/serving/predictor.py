@@ -11,7 +11,7 @@ CHUNK = 4096  # pairs that are predicted at a time
 
 
 class Predictor:
-    """An ensemble in memory. Each member's kind supplies the back end that runs it."""
+    """Loads all models of an ensemble into memory, and predicts label probabilities with them."""
 
     def __init__(self, bundle: Bundle) -> None:
         self.config = config = bundle.config

@@ -23,7 +23,7 @@ TOKENIZER_CONFIG = "tokenizer_config.json"
 
 
 def single_model(bundle: Bundle, name: str, temperature: float, train: Texts) -> Bundle:
-    """Return a bundle of one checkpoint, whose weights are the average of a member's fold models.
+    """Return an exportable single model, whose weights are the average of one ensemble member's fold models.
 
     Args:
         bundle: An ensemble that has the member.
@@ -59,7 +59,10 @@ def single_model(bundle: Bundle, name: str, temperature: float, train: Texts) ->
 
 
 def _averaged_weights(bundle: Bundle, checkpoints: Sequence[str]) -> Files:
-    """Return the checkpoints' model soup (Wortsman and others, 2022). They must have started from the same weights."""
+    """Return model files with the checkpoints' mean weights: a model soup (Wortsman and others, 2022).
+
+    The checkpoints must have been trained from the same starting weights.
+    """
     files = bundle.files(checkpoints[0])
     mean = safetensors.torch.load(files[WEIGHTS])
     for count, checkpoint in enumerate(checkpoints[1:], 2):

@@ -31,7 +31,7 @@ class Download(NamedTuple):
 
 @dataclass(frozen=True)
 class Downloads:
-    """A folder that holds downloads by name.
+    """A cache folder of downloaded models and data sets, which are found and added by name.
 
     Attributes:
         fetched: Whether `nlichain fetch` filled the folder. Anything that it lacks is then reported as missing, and

@@ -1,6 +1,6 @@
 """The atomic writer. A file or folder is written under a temporary name, as a draft, and then renamed.
 
-A reader therefore sees either the complete result or nothing, even if the writer is killed.
+A reader therefore sees either the complete file or folder, or nothing, even if the writer is killed.
 """
 
 import os
@@ -23,7 +23,7 @@ def atomically(final: Path, *, exclusive: bool = False) -> Iterator[Path]:
     synced to disk before the rename.
 
     Args:
-        final: The path of the result. Its parent folder must exist.
+        final: The path of the finished file or folder. Its parent folder must exist.
         exclusive: Whether to raise `FileExistsError` instead of replacing an existing file.
     """
     with draft_for(final) as draft:
@@ -49,7 +49,7 @@ def draft_for(final: Path) -> Iterator[Path]:
 
 
 def publish(draft: Path, final: Path, *, exclusive: bool = False) -> None:
-    """Sync a draft's files to disk, and rename the draft to `final`.
+    """Sync a temporary file or folder to disk, and rename it to `final`.
 
     Raises:
         FileExistsError: `exclusive` is set and `final` exists. Only a file can be published exclusively.

@@ -13,9 +13,9 @@ def from_counts(metric: Metric, correct: np.ndarray, predicted: np.ndarray, actu
 
     Args:
         metric: The metric to compute.
-        correct: The pairs of each label that were predicted correctly, with shape [..., labels].
-        predicted: The pairs that were predicted as each label, with the same shape.
-        actual: The pairs that truly have each label, with the same shape.
+        correct: The number of pairs of each label that were predicted correctly, with shape [..., labels].
+        predicted: The number of pairs that were predicted as each label, with the same shape.
+        actual: The number of pairs that truly have each label, with the same shape.
 
     Returns:
         Scores from 0 to 1, with shape [...].
@@ -27,7 +27,10 @@ def from_counts(metric: Metric, correct: np.ndarray, predicted: np.ndarray, actu
 
 
 def confusion(gold: np.ndarray, prediction: np.ndarray, labels: int) -> np.ndarray:
-    """Return the [labels, labels] confusion matrix, with true labels in rows and predicted labels in columns."""
+    """Return the [labels, labels] confusion matrix, with true labels in rows and predicted labels in columns.
+
+    `gold` and `prediction` are label indices of the shape [pairs], and `labels` is the number of labels.
+    """
     return np.bincount(gold * labels + prediction, minlength=labels * labels).reshape(labels, labels)
 
 

@@ -30,7 +30,7 @@ Content = bytes | Iterable[memoryview]  # a file's bytes, or its chunks, which n
 
 
 class Damaged(RunError):
-    """An entry is missing, or its files do not match the checksums in its marker."""
+    """A set of stored files (an entry) is missing, or its files do not match their recorded checksums."""
 
     def __init__(self, entry: str) -> None:
         super().__init__(entry)
@@ -49,7 +49,7 @@ def check_format(value: Mapping[str, Any], known: int, place: str) -> None:
 
 
 class Store:
-    """Reads and writes files and entries by name, in a folder or under an s3:// prefix.
+    """Reads and writes files, and atomic sets of files (entries), in a folder or under an s3:// prefix.
 
     A name is a path relative to the store, with `/` as its separator. A failed read or write raises `StoreError`.
 
@@ -178,25 +178,25 @@ class Store:
     # Entries
 
     def commit(self, entry: str, files: Mapping[str, Content]) -> bool:
-        """Store `files` as an entry. Return False, and store nothing, if another writer stored the entry first."""
+        """Store `files` atomically under the name `entry`. Return False, and store nothing, if that name exists."""
         return self.prepare(entry, files)()
 
     def replace(self, entry: str, files: Mapping[str, Content]) -> None:
-        """Discard an entry if it has a marker, and store `files` in its place.
+        """Store `files` atomically under the name `entry`, after deleting any complete set of files of that name.
 
-        If the entry has no marker, nothing is deleted beforehand, because another writer may be storing it.
+        An incomplete set is not deleted beforehand, because another writer may be storing it.
         """
         self.prepare(entry, files, replace=True)()
 
     def prepare(self, entry: str, files: Mapping[str, Content], *, replace: bool = False) -> Callable[[], bool]:
-        """Start to store an entry, and return a function that finishes by hashing, syncing and uploading its files.
+        """Start to store a set of files atomically, and return a function that hashes, syncs and uploads them.
 
         Content that is given in chunks is copied to disk before this returns, so the memory behind it may then change.
 
         Args:
-            entry: The entry's name.
+            entry: The name under which the set of files is stored.
             files: The content of each file, by name.
-            replace: Whether to discard the entry first if it has a marker.
+            replace: Whether to first delete any complete set of files of that name.
 
         Returns:
             A function that any thread may call. It returns False if another writer stored the entry first.
@@ -218,7 +218,7 @@ class Store:
             raise
 
     def has(self, entry: str) -> bool:
-        """Return whether an entry exists and its files have the right sizes. `intact` also compares checksums."""
+        """Return whether the set of files `entry` is stored with the right sizes. `intact` also compares checksums."""
         marker = self._marker(entry)
         if marker is None:
             return False
@@ -227,7 +227,7 @@ class Store:
         return all(sizes.get(f"{folder}/{name}") == file["bytes"] for name, file in marker["files"].items())
 
     def intact(self, entry: str) -> bool:
-        """Return whether an entry exists and all of its files match their checksums. This reads every file."""
+        """Return whether the set of files `entry` is stored and matches its checksums. This reads every file."""
         try:
             for _, _, chunks in self._entry_files(entry):
                 _exhaust(chunks)
@@ -236,7 +236,7 @@ class Store:
         return True
 
     def load(self, entry: str) -> dict[str, bytes]:
-        """Return the content of an entry's files, by name. Raise `Damaged` if one is missing or fails its checksum."""
+        """Read the set of files `entry` into memory, by name. Raise `Damaged` if one is missing or corrupt."""
         files = {}
         for name, _, chunks in self._entry_files(entry):
             buffer = io.BytesIO()
@@ -246,7 +246,7 @@ class Store:
 
     @contextmanager
     def opened(self, entry: str) -> Iterator[dict[str, IO[bytes]]]:
-        """Yield an entry's files as open files, by name. Raise `Damaged` if one is missing or fails its checksum.
+        """Open the set of files `entry`, and yield them by name. Raise `Damaged` if one is missing or corrupt.
 
         Unlike `load`, this does not hold the content in memory. Files on S3 are downloaded to the temporary folder.
         """
@@ -265,7 +265,7 @@ class Store:
             yield files
 
     def discard(self, entry: str) -> None:
-        """Delete an entry. The marker is deleted first, so that no reader sees a partial entry."""
+        """Delete the set of files `entry`. Its completion marker goes first, so that no reader sees a partial set."""
         self.remove(f"{entry}/{MARKER}")
         self.remove(entry)
 
@@ -355,7 +355,7 @@ class Store:
         return self.local and isinstance(cause, OSError) and cause.errno in (errno.ENOENT, errno.ESTALE)
 
     def _marker(self, entry: str) -> dict[str, Any] | None:
-        """Return an entry's marker, or None if the marker is missing or malformed."""
+        """Return the record that lists an entry's files and checksums, or None if it is missing or malformed."""
         data = self.read(f"{entry}/{MARKER}") or b""
         with suppress(ValueError, KeyError, TypeError, AttributeError):
             marker = json.loads(data)

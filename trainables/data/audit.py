@@ -43,7 +43,7 @@ RowHashes = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class Profile:
-    """The statistics of one set.
+    """The size, label counts, text lengths, duplicates and reading warnings of one set of pairs.
 
     Attributes:
         name: The set's name in tables and warnings.
@@ -101,14 +101,14 @@ class OneSided:
 
 @dataclass(frozen=True)
 class Audit:
-    """The result of the data check: statistics of each set, overlaps between sets, and one-sided baselines."""
+    """The data check's findings: each set's statistics, their overlaps, and premise- or hypothesis-only scores."""
 
     profiles: tuple[Profile, ...]
     overlaps: tuple[Overlap, ...]
     one_sided: tuple[OneSided, ...]
 
     def warnings(self) -> list[str]:
-        """Return all warnings: those of `remarks`, and then those of `leaks`."""
+        """Return all warnings: first about the quality of each set, and then about leaks and shortcuts."""
         return self.remarks() + self.leaks()
 
     def remarks(self) -> list[str]:
@@ -153,7 +153,7 @@ class Audit:
 
 
 def _describe_overlap(**shares: float | None) -> str:
-    """Describe the shares that reach their warning threshold. Return "" if none does."""
+    """Describe the shares of overlapping rows that reach their warning threshold. Return "" if none does."""
     return ", ".join(
         f"{share:.1%} share their {kind}" for kind, share in shares.items() if (share or 0) >= OVERLAP_THRESHOLDS[kind]
     )
@@ -213,7 +213,7 @@ def named_sets(splits: Mapping[str, PairSet], intermediates: Mapping[str, PairSe
 
 
 def audit(splits: Mapping[str, PairSet], intermediates: Mapping[str, PairSet], unscored: str = "") -> Audit:
-    """Run the data check.
+    """Check the data sets for class imbalance, duplicates, leaks between splits, and shortcuts to the label.
 
     Args:
         splits: The target's splits, by name. The premise-only and hypothesis-only models are fitted on the first.

@@ -64,7 +64,7 @@ def spelling(name: str) -> str:
 
 
 def meaning_of(name: str, mapping: Mapping[str, str], own_classes: Collection[str] = ()) -> str:
-    """Return the canonical meaning of a label name, or the (mapped) name itself if it is not a known synonym.
+    """Return a label's standard name, such as `entailment` for `supports`, or the name itself if it has none.
 
     Args:
         name: A name as `label_name` returns it.
@@ -87,7 +87,7 @@ def is_missing(name: str, mapping: Mapping[str, str], own_classes: Collection[st
 
 
 def infer_own_classes(names: Collection[str], mapping: Mapping[str, str]) -> frozenset[str]:
-    """Return the label names of a set that must be classes of their own, judging by the set's other names.
+    """Return the ambiguous label names, such as `n`, that in this set are neither synonyms nor missing values.
 
     `e`, `n` and `c` are classes of their own if the set has any other single letter: `n` next to `y` is not neutral.
     `none` is a class if the set has other classes and those are not a complete set of NLI labels.
@@ -103,9 +103,9 @@ def infer_own_classes(names: Collection[str], mapping: Mapping[str, str]) -> fro
 
 
 def distinct_meanings(labels: Sequence[str]) -> list[str]:
-    """Return the meaning of each class of one model.
+    """Return the standard name, such as `entailment`, of each of one model's labels.
 
-    If two classes would get the same meaning, as `neutral` and `nei` would, all overridable spellings are kept as
+    If two labels would get the same name, as `neutral` and `nei` would, all ambiguous spellings are kept as
     classes of their own.
     """
     meanings = [meaning_of(label, {}) for label in labels]
@@ -117,10 +117,10 @@ def distinct_meanings(labels: Sequence[str]) -> list[str]:
 
 
 def display_names(meaning_by_name: Mapping[str, str], mapping: Mapping[str, str]) -> dict[str, str]:
-    """Return the name to display for each meaning.
+    """Return the name to show the user, such as `supports`, for each standard label name, such as `entailment`.
 
-    That is the name in the file, or for a number the name that `mapping` gives it. A meaning with several names is
-    displayed as the meaning itself.
+    That is the name in the file, or for a number the name that the user's `mapping` gives it. A label with several
+    names in the file is shown by its standard name.
     """
     names_by_meaning: dict[str, set[str]] = {}
     for name, meaning in meaning_by_name.items():
@@ -129,7 +129,7 @@ def display_names(meaning_by_name: Mapping[str, str], mapping: Mapping[str, str]
 
 
 def project(source: Sequence[str], target: Sequence[str]) -> tuple[int, ...] | None:
-    """Return the index in `target` of each label meaning in `source`, or None if the two label sets do not correspond.
+    """Return the index in `target` of each standard label name in `source`, or None if they do not correspond.
 
     `neutral` and `contradiction` count as `not_entailment` if the target does not have them.
     """
@@ -142,7 +142,7 @@ def match_head(head: Sequence[str], labels: Sequence[str]) -> tuple[int | None, 
 
     Args:
         head: The label name of each output.
-        labels: The task's label meanings.
+        labels: The task's standard label names, such as `entailment`.
 
     Returns:
         The index in `labels` of each output, or None if the head does not fit the task. If the task has only

@@ -23,6 +23,6 @@ RULES = {
 
 
 def features(pairs: PairSet) -> dict[str, list[int]]:
-    """Return, for each rule, the rows whose premise or hypothesis matches it. De-identification marks are ignored."""
+    """Return the rows that contain numbers, abbreviations or negation, by kind. De-identification marks are ignored."""
     texts = [f"{pair.premise}\n{pair.hypothesis}" for pair in pairs.stripped().pairs]
     return {name: [row for row, text in enumerate(texts) if rule.search(text)] for name, (_, rule) in RULES.items()}

@@ -16,7 +16,7 @@ class Pair(NamedTuple):
     id: str
     premise: str
     hypothesis: str
-    label: str | None  # the label's meaning, which is the same across sets
+    label: str | None  # the label's standard name, such as `entailment`, which is the same across sets
     group: str  # pairs of one group stay in one split. It is the premise if there is no group column
     extra: tuple[str, ...] = ()  # the values of the columns named in `Layout.keep`
 
@@ -28,7 +28,7 @@ class PairSet:
     Attributes:
         source: The name of the file or frame, for messages.
         pairs: The pairs, in file order.
-        names: The name to display for each label meaning.
+        names: The user's name for each label, by its standard name, such as `entailment`.
         skipped: The number of skipped rows, by reason.
         notes: Warnings from reading the set.
         leaks: Warnings that the same patients or pairs may end up in more than one split.
@@ -55,12 +55,12 @@ class PairSet:
 
     @cached_property
     def label_counts(self) -> dict[str, int]:
-        """Return the number of pairs with each label meaning, in alphabetical order of the meanings."""
+        """Return the number of pairs with each label, by its standard name, in alphabetical order."""
         return dict(sorted(Counter(pair.label for pair in self.pairs if pair.label is not None).items()))
 
     @property
     def labels(self) -> tuple[str, ...]:
-        """Return the label meanings that occur, in alphabetical order."""
+        """Return the standard names of the labels that occur, such as `entailment`, in alphabetical order."""
         return tuple(self.label_counts)
 
     @cached_property

@@ -12,7 +12,7 @@ MARK = re.compile(r"\[\*\*(?:(?!\[\*\*).){0,200}?\*\*\]|(?<!_)(?:___)+(?!_)", re
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """How a model reads text. Training, scoring and serving all apply the same value.
+    """The settings for cleaning and truncating a model's input. Training, scoring and serving all use the same.
 
     Attributes:
         strip_deid: Whether de-identification marks are removed.
@@ -32,7 +32,7 @@ class Preprocessing:
         return [(self.clean(premise), self.clean(hypothesis)) for premise, hypothesis in texts]
 
     def for_encoder(self, positions: int) -> Self:
-        """Return this value with `max_length` lowered to the number of positions that an encoder has."""
+        """Return a copy whose `max_length` is at most `positions`, the encoder's longest input in tokens."""
         return replace(self, max_length=min(self.max_length, positions))
 
     def as_code(self) -> list[str]:

@@ -80,20 +80,20 @@ def _rouge1(question: Counter[str], sentence: Counter[str]) -> float:
 
 @dataclass
 class Statistics:
-    """The statistics of a converted set that Table 1 of Wu and others (2023) reports."""
+    """Counts the labels, questions and sentences of converted pairs, as in Table 1 of Wu and others (2023)."""
 
     labels: Counter[str] = field(default_factory=Counter)
     questions: Counter[str] = field(default_factory=Counter)
     sentences: Counter[str] = field(default_factory=Counter)
 
     def add(self, pair: dict[str, Any]) -> None:
-        """Count one pair."""
+        """Add one pair's label, question and sentence to the counts."""
         self.labels[pair["label"]] += 1
         self.questions[pair["hypothesis"]] += 1
         self.sentences[pair["premise"]] += 1
 
     def figures(self) -> dict[str, Any]:
-        """Return the statistics, keyed by their row titles in the table. Tokens are words separated by white space."""
+        """Return the mean lengths and the counts, by row title. Tokens are words separated by white space."""
 
         def mean_tokens(texts: Counter[str]) -> float:
             return sum(len(text.split()) * count for text, count in texts.items()) / max(1, texts.total())

@@ -1,4 +1,4 @@
-"""Seeded hold-out splits that keep each group on one side, and seeded samples. `folds` has cross-validation."""
+"""Seeded hold-out splits that never divide a group, and seeded samples. `folds` has cross-validation."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -78,7 +78,7 @@ def label_numbers(pairs: PairSet) -> np.ndarray:
 
 
 def label_counts_by_group(pairs: PairSet) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's group number, of the shape [rows], and the numbers of pairs, of the shape [groups, labels]."""
+    """Return each row's group number [rows], and each group's number of pairs with each label [groups, labels]."""
     groups = np.array(pairs.group_numbers())
     counts = np.zeros((groups.max() + 1, len(pairs.labels)), int)
     np.add.at(counts, (groups, label_numbers(pairs)), 1)

@@ -6,7 +6,7 @@ EXPORT_FORMAT = 4
 
 
 def upgraded_export(stored: dict[str, Any]) -> dict[str, Any]:
-    """Return the content of an ensemble.json in the newest format."""
+    """Convert the content of an ensemble.json from any earlier format to the newest one, and return it."""
     if stored["format"] >= EXPORT_FORMAT:
         return stored
     members = {

@@ -24,7 +24,7 @@ _FIGURE = re.compile(
 
 
 def recognise_outputs(store: Store) -> dict[str, bytes]:
-    """Return the content of each output file that nlichain evidently wrote, by name."""
+    """Find nlichain's own summary, report, tables and figures by their content, and return their bytes by name."""
 
     def with_signatures(signatures: dict[str, bytes]) -> list[str]:
         return [name for name, signature in signatures.items() if signature in (store.read(name) or b"")]

@@ -126,7 +126,10 @@ def _encoder(old: Json) -> Json:
 
 
 def _last_scoring(store: Store) -> list[Json]:
-    """Return the selection in summary.json, as the only one that is known to have been scored on test."""
+    """Return a list with the hash and test accuracy of the ensemble in summary.json, or [] if it has none.
+
+    That is the only ensemble that is known to have been scored on the test split.
+    """
     with suppress(*_UNREADABLE):
         ensemble = json.loads(store.read("summary.json") or b"")["ensemble"]
         key = digest([ensemble["operator"], ensemble["members"]])
@@ -232,7 +235,7 @@ def _prompted_candidates(store: Store, results: Json, labels: list[str]) -> Iter
 
 
 def _predictions(guesses: list[list[int]], rows: list[int], labels: list[str]) -> Json:
-    """Convert indices [repeats, pairs] into `labels` to one-hot rows whose labels are in alphabetical order."""
+    """Convert `guesses` [repeats, pairs], which index `labels`, to one-hot rows in alphabetical label order."""
     one_hot = {index: [int(name == label) for name in sorted(labels)] for index, label in enumerate(labels)}
     one_hot[_NO_GUESS] = [0] * len(labels)
     return {"probabilities": [[one_hot[guess] for guess in repeat] for repeat in guesses], "rows": rows}

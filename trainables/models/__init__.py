@@ -1,1 +1,1 @@
-"""This package downloads and loads encoders, tokenizes pairs, and runs the forward pass."""
+"""Downloads and loads encoders, tokenizes pairs, and runs the forward pass."""

@@ -39,7 +39,7 @@ def import_encoder(
     with_head: bool = False,
     version: int | None = None,
 ) -> tuple[Encoder, Files, Files]:
-    """Load a checkpoint, check that it is usable, and convert it to the files that the store keeps.
+    """Load a checkpoint, check that it is usable, and convert it to config, weight and tokenizer files.
 
     Args:
         name: The encoder's name in the study.
@@ -47,7 +47,7 @@ def import_encoder(
         commit: The checkpoint's commit on the Hugging Face Hub, or None if the user gave a folder.
         lowercase: Whether the tokenizer must lower-case text. With None, the checkpoint's files decide.
         with_head: Whether the study wants the checkpoint's classification head.
-        version: Which weights to store: 1 or 2. None chooses 1 unless something that is wanted needs 2. The version is
+        version: Which weights to store: 1 or 2. None chooses 2 only if the model or its head needs it. The version is
             part of the encoder's key, so studies share cached stages only if they choose the same one.
 
     Returns:

@@ -35,7 +35,7 @@ def head_prefixes(model: Any) -> tuple[str, ...]:
 def head_meanings(config: Any) -> tuple[str, ...]:
     """Return the standard label name, such as `entailment`, of each output of a checkpoint's head.
 
-    The result is empty unless the config describes a single-label classifier that names a different class for each
+    The tuple is empty unless the config describes a single-label classifier that names a different class for each
     output. Placeholders such as `LABEL_0` do not count as names.
     """
     names = [label_name(str(config.id2label.get(index, index))) for index in range(config.num_labels)]
@@ -54,6 +54,8 @@ def merge(probabilities: np.ndarray, match: Match) -> np.ndarray:
     """Convert probabilities of shape [pairs, head outputs] to probabilities of shape [pairs, labels].
 
     Outputs that `match` assigns to the same label are summed. If it drops an output, the rest are renormalised.
+
+    `match` gives each output's label index, or None to drop that output.
     """
     merged = np.stack([probabilities[:, outputs].sum(1) for outputs in _outputs_by_label(match)], 1)
     if None not in match:

@@ -1,4 +1,4 @@
-"""Find or download a checkpoint's files, and hash them. This module does not import torch."""
+"""Find or download a checkpoint's files, and hash them, without importing torch."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Compute a classifier's probabilities for a set of pairs. Training and exported models both use this module."""
+"""Compute a classifier's probabilities for a set of pairs, both during training and in exported models."""
 
 from collections.abc import Callable
 

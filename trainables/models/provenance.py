@@ -1,6 +1,6 @@
 """Find the public NLI datasets that a checkpoint was trained on, and whether a user's dataset is one of them.
 
-This module does not import torch.
+Nothing here imports torch.
 """
 
 import re

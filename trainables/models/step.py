@@ -27,9 +27,9 @@ _comparisons: dict[tuple[str, torch.device], bool] = {}
 def choose_step(
     model: Model, step: str, sample: Tokens, train: Tokens | None, workers: int = 1
 ) -> tuple[Classifier, tuple[str, ...]]:
-    """Wrap a model in the padding-free step if that is wanted and gives the stock model's logits.
+    """Wrap a model in the faster padding-free forward pass, if that is wanted and gives Transformers' own logits.
 
-    Any other model is wrapped in the stock step. A process compares the two steps once for each encoder and device. The
+    Otherwise Transformers' own (stock) pass is used. A process compares the two once for each encoder and device. The
     comparison draws no random numbers, and leaves the model's weights, gradients and training mode as they were.
 
     Args:
@@ -65,7 +65,7 @@ def choose_step(
 
 @torch.no_grad()
 def agrees_with_stock(model: Model, sample: Tokens) -> bool:
-    """Return whether the padding-free step gives the stock model's fp32 logits on a few short pairs from `sample`."""
+    """Return whether the padding-free forward pass gives Transformers' own fp32 logits on a few pairs of `sample`."""
     tokens = _shortened(sample)
     rows = np.arange(len(tokens))
     was_training = model.training

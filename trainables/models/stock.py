@@ -13,7 +13,10 @@ from nlichain.trainables.models.tokens import Tokens
 
 
 class Classifier:
-    """A wrapper that trains and runs a Transformers model with the stock step. Its subclass `Packed` avoids padding."""
+    """A wrapper that trains and runs a Transformers model through its own forward pass, on padded batches.
+
+    This is the stock step. The subclass `Packed` avoids the padding.
+    """
 
     step: Step = "stock"
 
@@ -34,7 +37,10 @@ class Classifier:
         return len({(tokens.ids[start : start + length] == eos).sum() for start, length in spans}) == 1
 
     def batch(self, tokens: Tokens, rows: np.ndarray) -> Any:
-        """Build the input of `forward` for these pairs, on the model's device. It does not depend on the weights."""
+        """Build the input of `forward` for the pairs at the indices `rows`, on the model's device.
+
+        It does not depend on the weights.
+        """
         is_token = np.arange(tokens.lengths[rows].max()) < tokens.lengths[rows, None]
         if uses_xlnet_inputs(self.model.config):  # XLNet classifies from the last position, so it pads on the left.
             is_token = is_token[:, ::-1].copy()

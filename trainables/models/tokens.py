@@ -1,4 +1,4 @@
-"""Tokenize and truncate pairs, and batch them by length. This module does not import torch."""
+"""Tokenize and truncate pairs, and batch them by length, without importing torch."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Tokens:
         return len(self.lengths)
 
     def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return two arrays over all tokens of the pairs `rows`: each token's index in `ids`, and its position."""
+        """For all tokens of the pairs `rows`, return their indices in `ids` and their positions within their pairs."""
         lengths = self.lengths[rows]
         positions = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
         return np.repeat(self.starts[rows], lengths) + positions, positions

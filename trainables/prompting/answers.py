@@ -28,10 +28,10 @@ def answer_words(meanings: Sequence[str], names: Sequence[str], aligned: bool, c
     """Return, for each label, the word that the model is asked to answer with.
 
     Args:
-        meanings: Each label's standard meaning, such as "entailment".
+        meanings: Each label's standard name, such as "entailment".
         names: Each label's name in the user's data, in the same order.
         aligned: Whether to use everyday words, such as "true" and "false", instead of the labels' names.
-        custom: The user's own aligned answers, by a label's name or meaning.
+        custom: The user's own aligned answers, by a label's name in the data or its standard name.
     """
     plain = [name.replace("_", " ") for name in names]
     if not aligned:

@@ -153,7 +153,7 @@ class _Dispatcher:
         return replies
 
     def _receive(self, replies: IndexedReplies, earlier_refusals: set[int]) -> None:
-        """Record a batch's replies. Any reply that is not a refusal confirms `earlier_refusals`."""
+        """Record a batch's replies. If one is not a refusal, also store the refusals in `earlier_refusals` as final."""
         for index, reply in replies:
             self._record(index, reply)
             if not reply.said:

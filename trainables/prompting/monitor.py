@@ -23,7 +23,7 @@ class ReplyMonitor:
         self._replies_by_fault = Counter[str | None]()
 
     def record(self, request: Request, reply: Reply) -> None:
-        """Count one reply to a request that the server accepted."""
+        """Count one reply, by whether and why it is incomplete. The server must have accepted the request."""
         self._max_tokens = request.max_tokens
         self._prompts.add(request.prompt)
         self._replies_by_fault[reply.fault] += 1

@@ -61,7 +61,7 @@ class Price:
     completion: float
 
     def of(self, prompt_tokens: float, completion_tokens: float) -> float:
-        """Return the cost of these numbers of tokens."""
+        """Return the cost of a request with this many prompt tokens and completion tokens."""
         return (prompt_tokens * self.prompt + completion_tokens * self.completion) / 1e6
 
 

@@ -39,7 +39,7 @@ class Prompter:
 
     Args:
         path: The user's template, or None for the default one.
-        meanings: Each label's standard meaning, such as "entailment".
+        meanings: Each label's standard name, such as "entailment".
         questions: Whether the hypotheses are questions, and not statements.
     """
 

@@ -1,4 +1,4 @@
-"""This module holds every use of a private name of Ray, on the driver and on the workers.
+"""Every use of a private name of Ray, on the driver and on the workers.
 
 Each name is looked up when it is used. A patch that only saves time is skipped if its name is missing. A name that
 privacy or correctness depends on raises `InputError` if it is missing.

@@ -1,4 +1,4 @@
-"""This module defines the Ray Tune trainable. One Tune trial trains one stage, and one Tune step is one epoch."""
+"""The Ray Tune trainable. One Tune trial trains one stage, and one Tune step is one epoch."""
 
 import os
 from typing import Any

@@ -1,4 +1,4 @@
-"""This module defines the workers that train a stage: one in the Tune trial's process, or a group of Ray actors."""
+"""The workers that train a stage: one in the Tune trial's process, or a group of Ray actors."""
 
 import gc
 import os

@@ -1,1 +1,1 @@
-"""This package trains one stage, with or without Ray: the training loop, its batches, checkpoints and devices."""
+"""Trains one stage, with or without Ray: the training loop, its batches, checkpoints and devices."""

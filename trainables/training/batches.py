@@ -1,4 +1,4 @@
-"""Hold a stage's tokenized pairs, and draw its training batches. This module does not import torch."""
+"""Hold a stage's tokenized pairs, and draw its training batches, without importing torch."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class Examples(NamedTuple):
 
 
 class StageData(NamedTuple):
-    """All the pairs that one stage reads."""
+    """The tokenized pairs that one fine-tuning run trains on, validates on and predicts."""
 
     train: Examples
     validation: Examples

@@ -28,7 +28,7 @@ class KeptWeights:
         self._open_files = ExitStack()
 
     def load(self, store: Store, entry: str) -> dict[str, bytes]:
-        """Return the files of a store entry. A remote entry is downloaded only if it differs from the cached one."""
+        """Return the stored set of files `entry`. From a remote store, it is downloaded only if it is not cached."""
         if store.local:
             return store.load(entry)
         marker = store.read(f"{entry}/{MARKER}")  # The marker holds the files' checksums.
@@ -43,7 +43,7 @@ class KeptWeights:
 
 
 def prepare_snapshot(store: Store, key: str, snapshot: Snapshot) -> Callable[[], None]:
-    """Write a snapshot's tensors to local disk, and return a function that commits them to the store.
+    """Write the state for resuming a stage to local disk, and return a function that commits it to the store.
 
     Training may continue while that function runs in another thread. It also deletes the stage's older snapshots.
     """

@@ -1,4 +1,4 @@
-"""Explain why torch cannot use an installed GPU, and what to install. This module allocates no GPU memory."""
+"""Explain why torch cannot use an installed GPU, and what to install, without allocating GPU memory."""
 
 import os
 import re
@@ -20,7 +20,7 @@ class Card(NamedTuple):
 def gpu_fault() -> str | None:
     """Return a message that says why torch cannot use this machine's GPU and what to install.
 
-    The result is None if every visible GPU works, or if there is no GPU.
+    Return None if every visible GPU works, or if there is no GPU.
     """
     if torch.version.hip or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return None

@@ -123,9 +123,10 @@ def train(
 def score_zero_shot(
     stage: Stage, validation: Examples, predict: Callable[[Tokens], np.ndarray], workers: int
 ) -> Snapshot:
-    """Evaluate a zero-shot model on the validation pairs, and return the result as a finished stage's last snapshot.
+    """Evaluate a model on the validation pairs without training, and return its scores and probabilities.
 
-    The outcome has one epoch, with no training pairs and no training time. Its loss is the validation loss.
+    They are returned as the last snapshot of a finished stage with one epoch, whose loss is the validation loss.
+    `predict` returns the probabilities [pairs, labels] of tokenized pairs, using `workers` workers.
     """
     began = time.perf_counter()
     gold = validation.gold

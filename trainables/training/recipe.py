@@ -25,7 +25,8 @@ _BELOW_THE_LAYERS = ("embed", "relative_attention_bias", "deberta.encoder.")
 def adapt_head(model: Model, match: Match, stage: Stage, train: Tokens, heartbeat: Heartbeat) -> None:
     """Change the model's existing head in place to output the stage's labels, with the same result on every worker.
 
-    Where `match` merges several outputs into one label, the merged output is fitted on a sample of `train`.
+    `match` gives each existing output's label index, or None to drop it. If several outputs share a label, the
+    merged output is fitted on a sample of `train`.
     """
     rows = np.random.default_rng(derive_seed(stage.settings.seed, "fit")).permutation(len(train))[:HEAD_FIT_PAIRS]
     rows = rows[np.argsort(-train.lengths[rows], kind="stable")]
@@ -124,6 +125,7 @@ def parameter_groups(
 def class_weights(gold: np.ndarray, labels: int, kind: ClassWeights) -> np.ndarray | None:
     """Return the loss weight of each of the `labels` classes, or None if `kind` is `none`.
 
+    `gold` [pairs] holds each training pair's label index.
     With `balanced`, every class that occurs in `gold` gets the same total weight, and the mean weight of a pair is 1.
     """
     if kind == "none":

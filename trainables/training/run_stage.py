@@ -47,7 +47,7 @@ def run_stage(
         starts: The worker's cache of starting weights from a remote store.
 
     Raises:
-        Damaged: The store entry with the starting weights is missing or corrupt. The error names the entry.
+        Damaged: The stored starting weights are missing or corrupt. The error gives their path in the store.
         Diverged: Training diverged.
     """
     stage = job.stage

@@ -22,7 +22,7 @@ MAX_GRADIENT_NORM = 1.0
 
 
 class Stepper:
-    """The owner of a stage's optimizer, which takes one step for each batch.
+    """Holds the optimizer of one fine-tuning run, and computes the loss and updates the weights for each batch.
 
     A batch is shared among the workers, and split further if memory runs out. Neither changes the gradient.
     """

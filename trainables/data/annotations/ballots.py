@@ -38,7 +38,7 @@ _PRODIGY_COLUMNS = {"inputhash", "taskhash", "viewid"}
 
 @dataclass
 class BallotParser:
-    """Builds the functions that convert the rows of one table to `Ballot`s."""
+    """Builds the functions that read one table's rows as `Ballot`s: labels, annotator and review status."""
 
     path: Location
     is_header: IsHeader
@@ -55,8 +55,9 @@ class BallotParser:
         )
 
     def for_header(self, header: Sequence[str], roles: dict[str, int]) -> ReadBallot | None:
-        """Return a function that converts a row with this header to a `Ballot`. `roles` has each role's column index.
+        """Return a function that reads the labels, the annotator and the review status of a row with this header.
 
+        `roles` maps each role, such as "label" or "annotator", to its column index.
         Return None if the header has no label column, or has neither an annotator column nor a status column.
         """
         if "label" not in roles:

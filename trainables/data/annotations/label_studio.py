@@ -15,7 +15,7 @@ _LABEL_COLUMNS = PLAIN_ROLE_NAMES["label"]
 
 
 def is_task(record: JsonObject) -> bool:
-    """Return whether a JSON object has the layout of a Label Studio task."""
+    """Return whether a JSON object looks like a Label Studio task, which has an object under `data`."""
     return isinstance(record.get("data"), dict)
 
 

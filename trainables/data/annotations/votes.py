@@ -41,7 +41,7 @@ class Count:
     n_repeated_rows: int = 0
 
     def decide(self, ballots: Sequence[Ballot]) -> str | None:
-        """Return the label with the most votes, or None if there is a tie or no vote. Update the statistics.
+        """Return the majority label of one pair's annotations, or None for a tie or no vote. Update the statistics.
 
         A rejection of a label cancels one vote for it. An annotator who repeats the same labels counts once.
         """
@@ -114,7 +114,7 @@ class Agreement:
     """The agreement between annotators, over the pairs that have more than one annotation.
 
     Attributes:
-        pairs: The number of those pairs, including ties.
+        pairs: The number of pairs with several annotations, including ties.
         opinions: The number of their annotations.
         unanimous: The share of those pairs on which all annotators agree.
         pairwise: The probability that two annotations of one pair are the same.
@@ -128,7 +128,7 @@ class Agreement:
     alpha: float | None
 
     def describe(self) -> str:
-        """Return these figures as a message for the user."""
+        """Return a message for the user that says how many pairs have several annotations, and how well they agree."""
         alpha = "" if self.alpha is None else f" (Krippendorff's alpha {self.alpha:.2f})"
         return (
             f"{self.pairs:,} pairs have several annotations ({self.opinions:,} in total), which were combined by "
@@ -138,7 +138,7 @@ class Agreement:
 
 
 def agreement(tallies: Mapping[tuple[str, ...], int]) -> Agreement | None:
-    """Compute the agreement between annotators, or return None if no pair has several annotations.
+    """Compute pairwise agreement and Krippendorff's alpha, or return None if no pair has several annotations.
 
     Args:
         tallies: For each combination of two or more votes, the number of pairs that received it.

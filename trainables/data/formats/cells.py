@@ -44,7 +44,7 @@ class ClassName(str):
 
 @dataclass(eq=False)
 class UnusableCell(Exception):
-    """A cell holds the wrong kind of value for the role of its column.
+    """A cell holds the wrong kind of value for its column, such as an object where a premise is expected.
 
     Attributes:
         role: The column's role, such as "premise" or "label".

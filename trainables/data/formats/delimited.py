@@ -74,7 +74,10 @@ def _uses_csv_quoting(lines: Iterator[str], width: int) -> bool:
 
 
 def _has_unclosed_quote(cells: Sequence[str], delimiter: str, width: int) -> bool:
-    """Return whether a multi-line field looks like the end of one row and the start of another."""
+    """Return whether a multi-line field looks like the end of one row and the start of another.
+
+    `width` is the number of columns in the header.
+    """
     likely_labels = {label_name(cell) for cell in cells if 0 < len(cell) <= 30} | MEANINGS.keys()
     for position, cell in enumerate(cells):
         if "\n" not in cell or cell.count(delimiter) < width - 1:

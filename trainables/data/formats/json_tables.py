@@ -50,7 +50,7 @@ def json_records(file: TextFile, is_header: IsHeader, expected: Sequence[str]) -
 
 
 def _rows(file: TextFile, is_header: IsHeader) -> Iterable[tuple[int, JsonObject]]:
-    """Detect the file's layout, and return (line number, object) for each row."""
+    """Detect how the JSON file arranges its rows, and return (line number, object) for each row."""
     document = _document(file)
     if document and (table := _rows_of_document(document, file.path, is_header)) is not None:
         return _check_lengths(enumerate(table, 1), file.path)

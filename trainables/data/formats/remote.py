@@ -92,7 +92,7 @@ class Remote:
         return self.downloads.folder / self._cache_key
 
     def cached_files(self) -> list[Path] | None:
-        """Return the cached files, or None if they are not downloaded or do not match `sha256`."""
+        """Return the paths of the cached files, or None if they are not downloaded or do not match `sha256`."""
         item = self.downloads.find(self._cache_key)
         return item.files if item and (not self.sha256 or [self.sha256] == list(map(_checksum, item.files))) else None
 
@@ -105,7 +105,7 @@ class Remote:
         return self.downloads.add(self._cache_key, self._download).files
 
     def _download(self, folder: Path) -> None:
-        """Download into `folder`, and refuse a result that is missing, empty, a web page or has the wrong checksum."""
+        """Download into `folder`. Raise `InputError` for no file, an empty file, a web page or a wrong checksum."""
         if self.repository:
             self._download_from_hub(folder)
         else:

@@ -43,7 +43,7 @@ def as_data_source(value: object, name: str, downloads: Downloads) -> DataSource
 
 
 def written(source: DataSource) -> str:
-    """Return the string that names a source in a study file: its absolute path or its address."""
+    """Return the string that names a data source in a study file: its absolute path or its address."""
     return str(source.absolute()) if isinstance(source, Path) else source.address
 
 
@@ -53,7 +53,7 @@ def listed(sources: DataSources) -> list[DataSource]:
 
 
 def described(sources: DataSources) -> str:
-    """Return a short name for the sources, for messages, such as "a.csv and 2 more"."""
+    """Return a short name for a list of data files, for messages, such as "a.csv and 2 more"."""
     first, *others = listed(sources)
     return f"{first} and {len(others)} more" if others else str(first)
 

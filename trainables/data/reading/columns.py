@@ -51,11 +51,13 @@ def looks_like_patient(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Layout:
-    """The options for reading a table of pairs. Most come from the user's `columns:`, `labels:` and `where:`.
+    """The options for reading a table of pairs: which columns to use, how to map labels, and which rows to keep.
+
+    Most come from the user's `columns:`, `labels:` and `where:`.
 
     Attributes:
         columns: The column name for each role that the user assigned. The roles are listed in `ROLES`.
-        labels: The meaning of each label name that the user mapped.
+        labels: The user's mapping from label names in the file to other names, usually standard ones.
         keep: Further columns, whose values are copied to `Pair.extra`.
         optional: Roles that fall back to a recognised name if the column given in `columns` is absent.
         where: The accepted values of each filtered column. Rows with any other value are left out.
@@ -82,7 +84,7 @@ class Layout:
 
     @property
     def required_columns(self) -> dict[str, str]:
-        """Return the entries of `columns` whose roles are not optional."""
+        """Return the column names that the user assigned and that the table must have, by role, such as "label"."""
         return {role: name for role, name in self.columns.items() if role not in self.optional}
 
     def _text_names(self, names: Sequence[str]) -> dict[str, str] | None:
@@ -99,7 +101,7 @@ class Layout:
         return self._text_names([plain(cell[:200]) for cell in cells]) is not None
 
     def locate(self, header: Sequence[str], path: Location, line: int) -> dict[str, int]:
-        """Return the column index of each role that the header has. `path` and `line` are for error messages."""
+        """Return the column index of each role in the header, such as "premise". `path` and `line` are for errors."""
         texts = {role: plain(header[index]) for role, index in self.locate_texts(header, path, line).items()}
         return self.locate_others(header, path, line, texts)
 

@@ -65,7 +65,7 @@ class LabelFile:
     """The content of a table that gives labels by pair id.
 
     Attributes:
-        ballots: The annotations of each id.
+        ballots: For each pair id, the labels and the annotator of each of its rows.
         groups: The group of each id, or "" if its row has none.
         header: The table's column names.
         group_column: The name of the group column, if there is one.

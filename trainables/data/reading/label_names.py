@@ -1,4 +1,4 @@
-"""The reader of one set's label column. It maps each cell to meanings and remembers the user's name for each."""
+"""The reader of one set's label column. It maps cells to standard label names, and remembers the user's names."""
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.cells import Cell, ClassName, cell_labels
@@ -30,10 +30,10 @@ def valid_unicode(text: str, path: Location, line: int) -> str:
 
 
 class LabelReader:
-    """Converts the label cells of one set to meanings, and records which label names occur.
+    """Converts the label cells of one set to standard names, such as `entailment`, and records the user's names.
 
     Attributes:
-        cache: The result of `meanings` for each string cell that has been read.
+        cache: The standard label names in each string cell that has been read.
         from_metadata: Whether any class number was named by the file's metadata.
     """
 
@@ -48,12 +48,12 @@ class LabelReader:
 
     @property
     def names(self) -> dict[str, str]:
-        """Return the name to display for each meaning that has been read."""
+        """Map each standard label name read so far, such as `entailment`, to the user's name, such as `supports`."""
         return display_names(self._meaning_by_name, self._mapping)
 
     @property
     def own_classes(self) -> frozenset[str]:
-        """Return the names that should be classes of their own, judging by the other names that have been read."""
+        """Return the ambiguous names read so far, such as `n`, that here are neither synonyms nor missing values."""
         return infer_own_classes({*self._meaning_by_name, *self._missing_names}, self._mapping)
 
     @property
@@ -62,7 +62,7 @@ class LabelReader:
         return self._n_one_hot_cells > 1 and not self._n_other_cells
 
     def meanings(self, cell: Cell, path: Location, line: int) -> tuple[str, ...]:
-        """Return the meaning of each label in a cell, leaving out missing values.
+        """Return the standard name, such as `entailment`, of each label in a cell, leaving out missing values.
 
         Raises:
             UnusableCell: The cell holds something other than labels.
@@ -80,7 +80,7 @@ class LabelReader:
         return meanings
 
     def _meaning(self, label: str, path: Location, line: int) -> str | None:
-        """Return the meaning of one label, or None if it is a missing value."""
+        """Return the standard name of one label, or None if it is a missing value."""
         name = label_name(valid_unicode(label, path, line))
         if isinstance(label, ClassName):
             name = self._number_or_name(label, name, path)
@@ -101,7 +101,7 @@ class LabelReader:
         """Return a class's number if the user's `labels:` maps that number, and otherwise its name in the metadata.
 
         The user may rename or merge classes. A mapping that contradicts the metadata is refused, or is ignored if the
-        layout prefers the file's names.
+        option `Layout.prefer_file_names` is set.
         """
         self.from_metadata = True
         number = str(label.number)

@@ -28,7 +28,7 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
 
     Args:
         paths: The files, patterns, addresses or frames that make up the set.
-        layout: The column names, label meanings and row filter. By default, columns are recognised by name.
+        layout: The column names, label mapping and row filter. By default, columns are recognised by name.
         label_file: A table of ids and labels, which replaces any labels in `paths`.
 
     Raises:
@@ -174,7 +174,7 @@ def _no_pairs_error(stream: PairStream) -> InputError:
 
 
 def require_labels(pairs: PairSet, key: str) -> None:
-    """Raise `InputError` if a set has no labels, or has numeric labels whose meanings are unknown.
+    """Raise `InputError` if a set has no labels, or has numeric labels that the user has not mapped to names.
 
     Args:
         pairs: The set that is to be trained or scored on.

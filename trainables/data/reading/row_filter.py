@@ -39,7 +39,8 @@ class RowFilter:
     ) -> Callable[[Cells], bool] | None:
         """Return a function that says whether a row with this header is selected, and that counts the row's values.
 
-        Return None if the header has no column to filter or count. The `role_columns` are never counted.
+        Return None if the header has no column to filter or count. `role_columns` holds the indices of the
+        premise, label and other such columns, which are never counted.
         """
         names = [plain(name) for name in header]
         accepted: dict[int, set[str]] = {}

@@ -1,1 +1,1 @@
-"""This package implements the padding-free step: its kernels, and one adapter for each family of encoders."""
+"""The padding-free forward pass: its kernels, and one adapter for each family of encoders."""

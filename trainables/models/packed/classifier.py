@@ -26,7 +26,7 @@ GROUP_COST = {"cpu": 20_000, "cuda": 4_000_000}
 
 
 class Packed(Classifier):
-    """A classifier that runs a Transformers model with the padding-free step.
+    """A classifier that runs a Transformers model on the concatenated tokens of a batch, without padding.
 
     If it is given the training pairs, it trains a separate copy of the word embeddings that they use. The model's own
     embedding table is then out of date until `finalize` is called.

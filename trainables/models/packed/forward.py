@@ -31,7 +31,7 @@ class PackedBatch(NamedTuple):
 
 @dataclass(frozen=True)
 class ForwardPass:
-    """One forward pass over a padding-free batch. It gives a family's adapter dropout and attention."""
+    """The batch and settings of one padding-free forward pass, with methods that apply dropout and attention."""
 
     batch: PackedBatch
     heads: int
@@ -85,4 +85,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
-        """Compute the [pairs, labels] logits from `words`, the [tokens, size] word embeddings of the batch."""
+        """Compute the [pairs, labels] logits from `words`, the [tokens, size] word embeddings of the batch.
+
+        `run` holds the batch's token positions, and applies dropout and attention.
+        """

@@ -1,4 +1,4 @@
-"""This module implements dropout and linear layers in ways that are faster on a CPU than torch's own."""
+"""Dropout and linear layers that are faster on a CPU than torch's own."""
 
 import math
 import os

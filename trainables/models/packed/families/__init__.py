@@ -1,4 +1,4 @@
-"""This package has one adapter for each family of encoders that the padding-free step supports."""
+"""One adapter for each family of encoders that the padding-free step supports."""
 
 from typing import Any
 

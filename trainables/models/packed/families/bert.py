@@ -43,7 +43,11 @@ class Layer(NamedTuple):
         )  # fmt: skip
 
     def after_attention(self, hidden: Tensor, attended: Tensor, run: ForwardPass) -> Tensor:
-        """Compute the rest of the layer from its input `hidden` and its self-attention output `attended`."""
+        """Apply the layer's output projection and feed-forward block, each with its residual and LayerNorm.
+
+        `hidden` is the layer's input and `attended` its self-attention output, both [tokens, hidden]. `run` is the
+        current forward pass, which applies dropout during training.
+        """
         hidden = self.attention_norm(run.drop(linear(attended, self.out_proj), self.out_dropout, hidden))
         down = linear(self.activation(linear(hidden, self.up_proj)), self.down_proj)
         return self.output_norm(run.drop(down, self.down_dropout, hidden))
@@ -76,7 +80,7 @@ class Bert(Adapter):
         return batch.positions
 
     def embed(self, words: Tensor, run: ForwardPass) -> Tensor:
-        """Compute the first layer's input from the word embeddings."""
+        """Add position and token type embeddings to the word embeddings `words`, then apply LayerNorm and dropout."""
         tables = self.body.embeddings
         positions = self.positions(run.batch)
         summed = words + tables.token_type_embeddings(run.batch.types) + tables.position_embeddings(positions)

@@ -1,4 +1,4 @@
-"""This module adapts DeBERTa-v2 and v3 to the padding-free step.
+"""Adapt DeBERTa-v2 and v3 to the padding-free step.
 
 DeBERTa has BERT's layers, with two more terms in each attention score. The content-to-position term (`c2p`) multiplies
 the query by the embedding of the two tokens' relative position, and the position-to-content term (`p2c`) multiplies the

@@ -1,4 +1,4 @@
-"""This module adapts ModernBERT to the padding-free step.
+"""Adapt ModernBERT to the padding-free step.
 
 ModernBERT has pre-norm layers, rotary position embeddings, a gated feed-forward layer, and sliding-window attention.
 """
