@@ -21,7 +21,7 @@ from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.evaluation.significance import POWER, Difference
 from nlichain.trainables.common.metrics import Metric
 
-ONE_SEED = "each side has only one trial, so the variation between seeds is unknown"
+ONE_SEED = "each of the two methods has only one trial, so the variation between seeds is unknown"
 SMALLEST_P = 1e-12
 
 

@@ -21,7 +21,7 @@ def clean(location: Location, dry_run: bool, say: Callable[[str], None]) -> None
         searched = directory.trials()
         if selection is None and searched:
             raise InputError(
-                f"{store.url} has no selected ensemble yet, so it is not known which weights are unused. Finish the run first."
+                f"{store.url} has no selected ensemble yet, so any weights may be needed. Finish the run first."
             )
         trials = [*searched, *directory.trials("curve")]
         selected = {selection.single, *selection.ensemble.picks} if selection else set()
@@ -44,7 +44,8 @@ def clean(location: Location, dry_run: bool, say: Callable[[str], None]) -> None
         }
         by_category = ", ".join(f"{size:,.1f} MB of {category}" for category, size in megabytes.items())
         say(f"This would free {sum(megabytes.values()):,.1f} MB: {by_category}.")
-        say(f"Cleaning keeps the weights of {', '.join(sorted(selected)) or 'no trial'}, and all results and predictions.")
+        kept = ", ".join(sorted(selected)) or "no trial"
+        say(f"Cleaning keeps the weights of {kept}, and all results and predictions.")
         if not dry_run:
             for entry in (entry for names in entries.values() for entry in names):
                 store.discard(entry)

@@ -118,7 +118,7 @@ def compare(
     choices = [_choice(name, within, progress) for name in names]
     folders = [choice for choice in choices if choice]
     if labels and len(folders) == 2:
-        raise InputError("--labels goes with a predictions file, and both sides have labels of their own. Remove it.")
+        raise InputError("--labels applies only to a predictions file, and A and B have their own labels. Remove it.")
     if not labels and not folders:
         raise InputError("Two predictions files need their true labels. Add --labels FILE.")
     metrics = {choice.metric for choice in folders} or {"accuracy"}
@@ -198,14 +198,14 @@ def _summary(a: tuple[Side, str], b: tuple[Side, str], metric: Metric, basis: st
 def _cautions(folders: Sequence[_Choice], basis: str) -> Iterator[str]:
     if basis == "cv":
         if any(choice.has_test for choice in folders):
-            yield "one side has no test labels, so both are cross-validated"
+            yield "one of the two models has no test labels, so both are scored by cross-validation on dev"
         if len(folders) == 1:
             yield (
                 "the study has no test labels, so its dev pairs are used. The file must come from a model that was "
                 "neither trained nor chosen on them"
             )
         if not all(choice.inputs and choice.inputs.manifest.folds for choice in folders):
-            yield "dev also chose each trial's epoch, so both scores may be optimistically biased"
+            yield "each trial's best epoch was also chosen on dev, so both scores may be optimistically biased"
     if any(len(choice.models) > 1 for choice in folders):
         yield (
             "this compares two models, and ignores the variation between seeds. For a chain against direct training, "
@@ -261,9 +261,7 @@ def _choice(name: str, within: _Choice | None, progress: Progress) -> _Choice | 
     if within is None:
         raise InputError(f"{name}: no such file or folder. For a trial, a chain or an encoder, add --in STUDY.")
     status = next((trial.status for trial in within.directory.trials() if trial.id == name), None)
-    fault = (
-        f"is {status}, so it has no predictions" if status else "is no file, and no finished trial, chain or encoder"
-    )
+    fault = f"is {status}, so it has no predictions" if status else "is not a file, a model, a chain or an encoder"
     nearest = "".join(f" The nearest name is '{other}'." for other in get_close_matches(name, names, 1, 0))
     raise InputError(f"{name} {fault} in {within.name}.{nearest}")
 

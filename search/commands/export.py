@@ -57,7 +57,7 @@ def export(directory: StudyDirectory, out: Path, progress: Progress, single: boo
         try:
             selection = scored_selection()
         except InputError as error:
-            progress.warn(f"the model card has no figures: {error}")
+            progress.warn(f"the model card has no scores, because they could not be computed: {error}")
     warnings = [*inputs.warnings, *with_scoring(manifest, selection)[1], *(selection.warnings if selection else ())]
     if single_model and single_model.on_test:
         warnings += about_split(TEST, single_model.on_test.second, single_model.metric, "the single model")

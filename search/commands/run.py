@@ -96,6 +96,6 @@ def _search_and_select(session: Session, runner: StageRunner) -> tuple[Findings,
         if not lost:
             return findings, trials
         names = ", ".join(trial.id for trial in lost)
-        progress.say(f"Training {names} again: the selection needs weights that `clean` removed or that are damaged")
+        progress.say(f"Training {names} again, because `nlichain clean` removed their weights or those are damaged")
         trials = [reopened(plan, directory, trial) if trial in lost else trial for trial in trials]
     raise RunError("The selection kept changing while its members were trained again. Run the same command again.")

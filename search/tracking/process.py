@@ -90,7 +90,7 @@ def silenced() -> Iterator[None]:
     """
     logging.disable()
     try:
-        with warnings.catch_warnings(record=True):
+        with warnings.catch_warnings(record=True, action="ignore"):
             yield
     finally:
         logging.disable(logging.NOTSET)

@@ -127,7 +127,8 @@ def describe_prompting(file: StudyFile, corpus: Corpus) -> Iterator[str]:
     ]
     prompt_tokens = sum(len(text) for _, text in prompts) / CHARACTERS_PER_TOKEN
     reply_tokens = sum(USUAL_TOKENS[variant.chain_of_thought] for variant, _ in prompts)
-    yield f"\nPrompting: each model gets {len(questions.variants)} variants of the prompt, on {' and '.join(questions.splits)}"
+    splits = " and ".join(questions.splits)
+    yield f"\nPrompting: each model gets {len(questions.variants)} variants of the prompt, on {splits}"
     total_cost = 0.0
     for model in settings.models:
         repeats = questions.repeats(model)
@@ -147,7 +148,7 @@ def describe_prompting(file: StudyFile, corpus: Corpus) -> Iterator[str]:
             shortest = min(len(text) for _, text in prompts) / CHARACTERS_PER_TOKEN
             total_cost += n_examples * price.of(shortest, USUAL_TOKENS[True])
         n_requests = f"{n_examples} to {n_examples * rationales.ATTEMPTS}"
-        yield f"  and {n_requests} requests to {settings.rationale_writer.name}, for rationales"
+        yield f"  {settings.rationale_writer.name} also gets {n_requests} requests, to write the examples' rationales"
     if total_cost:
         yield f"  Estimated cost in all: {total_cost:.4f}"
     if settings.max_cost and total_cost > settings.max_cost:

@@ -190,7 +190,7 @@ def _more_seeds(findings: Findings) -> Advice:
     changes["search.trials"] = SEEDS_ADVISED * len({trial.config for trial in findings.trials})
     changes["search.prune"] = "false"
     return Advice(
-        reason=f"To find out, train every chain with {SEEDS_ADVISED} seeds and the same settings.",
+        reason=f"To test whether transfer helps, train every chain with {SEEDS_ADVISED} seeds and the same settings.",
         changes=changes,
         command=run_command(findings, another=True),
     )

@@ -102,7 +102,7 @@ def _cut(pairs: PairSet, target: Target, fractions: Mapping[str, float], seed: i
     for name, share in fractions.items():
         size = round(share * len(pairs))
         if size == 0:
-            raise InputError(f"`target.{name}`: {share} of {len(pairs)} pairs is an empty split. Raise the fraction.")
+            raise InputError(f"`target.{name}`: a fraction of {share} selects none of {len(pairs)} pairs. Raise it.")
         if target.stratify:
             is_split_again = name != DEV and (DEV in fractions or target.folds)
             parts[TRAIN], parts[name] = split_stratified(parts[TRAIN], size, seed, 2 if is_split_again else 1)

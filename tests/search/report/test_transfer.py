@@ -43,7 +43,7 @@ def test_one_matching_trial_gives_no_answer_but_a_command_that_gives_one(study, 
     file = study(search={"trials": 3, "learning_rate": {"low": 0.001, "high": 0.005}})
     (row,) = run_study(file, tmp_path / "my out")["transfer"]
     assert (row["finding"], row["p"], len(row["trials"]), len(row["direct_trials"])) == ("unknown", None, 1, 1)
-    advice = html.unescape((tmp_path / "my out/report.html").read_text()).split("To find out")[1].split("</pre>")[0]
+    advice = html.unescape((tmp_path / "my out/report.html").read_text()).split("To test whether")[1].split("</pre>")[0]
     changes = {key: yaml.safe_load(value) for key, value in re.findall(r"search\.(\w+)</code> to <code>(.*?)<", advice)}
     file.write_text(json.dumps(merged(json.loads(file.read_text()), {"search": changes})))
     assert cli(*shlex.split(advice.split("<pre>")[1])[1:])[0] == 0

@@ -128,7 +128,7 @@ class Remote:
             )
         if self.sha256 and (checksum := _checksum(files[0])) != self.sha256:
             raise InputError(
-                f"{self}: its SHA-256 is {checksum}, but the study says {self.sha256}. The download was deleted. "
+                f"{self}: its SHA-256 is {checksum}, but the study expects {self.sha256}. The download was deleted. "
                 "Check the address, or correct `sha256` if you trust the file as it is now."
             )
 
@@ -141,7 +141,7 @@ class Remote:
             with _web_client() as client, client.stream("GET", self.address) as response:
                 if response.is_error:
                     code = response.status_code
-                    raise InputError(f"{self}: the server says {code} {response.reason_phrase}. {_remedy(code)}.")
+                    raise InputError(f"{self}: the server returned {code} {response.reason_phrase}. {_remedy(code)}.")
                 self._check_size(int(response.headers.get("Content-Length", 0)))
                 with path.open("wb") as stream:
                     for block in response.iter_bytes(2**20):

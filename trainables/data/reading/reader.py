@@ -167,7 +167,7 @@ def _no_pairs_error(stream: PairStream) -> InputError:
     skipped = "".join(f"; {count} skipped: {reason}" for reason, count in stream.skipped.items())
     if not skipped and (conditions := stream.row_filter.describe_conditions()):
         return InputError(
-            f"{stream.source}: no row is picked, because {conditions}. Correct `where:` (on the command line, --where)."
+            f"{stream.source}: no row matches, because {conditions}. Correct `where:` (on the command line, --where)."
         )
     remedy = "Add pairs that have both texts and an accepted, untied label" if skipped else "Add at least one pair"
     return InputError(f"{stream.source}: the set holds no pairs{skipped}. {remedy}.")
