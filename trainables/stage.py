@@ -16,6 +16,7 @@ import numpy as np
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.metrics import Metric, from_counts
 from nlichain.trainables.common.store import Store
+from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
 
 # Increase this when a change to the training code gives different results from the same settings.
@@ -68,6 +69,7 @@ class Stage:
     settings: Hyperparameters
     keep_head: bool = False  # Start from the encoder's or the parent's head, if its labels map onto `labels`.
     keep_last: bool = False  # Run every epoch and keep the last, so that validation scores influence nothing.
+    preprocessing: Preprocessing = field(default=Preprocessing())
 
     @property
     def is_zero_shot(self) -> bool:
@@ -77,7 +79,12 @@ class Stage:
     @cached_property
     def key(self) -> str:
         """Return the hash that identifies this stage in the store."""
-        return digest({"version": TRAINING_VERSION, **_hashed(self)})
+        # The hashes of the preprocessed pairs and `settings.max_length` already cover these two fields.
+        preprocessing = replace(self.preprocessing, strip_deid=True, max_length=Preprocessing.max_length)
+        hashed = _hashed(self) | {"version": TRAINING_VERSION, "preprocessing": _hashed(preprocessing)}
+        if hashed["preprocessing"] == _hashed(Preprocessing()):
+            del hashed["preprocessing"]
+        return digest(hashed)
 
 
 def _hashed(record: Any) -> dict[str, Any]:

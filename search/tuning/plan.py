@@ -14,6 +14,7 @@ from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.data.labels import match_head, project
 from nlichain.trainables.data.pairs import PairSet
+from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.data.splitting import nested_order, split_off
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
 from nlichain.trainables.stage import Encoder, Stage
@@ -126,6 +127,12 @@ class Plan:
         """
         return None if self.corpus.folds else self.study.training.patience
 
+    def preprocessing(self, config: Configuration) -> Preprocessing:
+        """Return the study's preprocessing, with a configuration's choice on marks and its encoder's length limit."""
+        return replace(
+            self.study.preprocessing, strip_deid=config.strip_deid, max_length=self.max_length(config.encoder)
+        )
+
     def max_length(self, encoder: str) -> int:
         """Return the number of tokens to which a pair is truncated for this encoder."""
         return self.study.preprocessing.for_encoder(self.encoders[encoder].positions).max_length
@@ -187,6 +194,7 @@ class Plan:
             validation_labels=validation_labels,
             settings=self._settings(config.encoder, self.study.seed + config.prefix_seed, overrides),
             keep_head=self.keeps_head(config.encoder),
+            preprocessing=self.preprocessing(config),
         )
         return (*earlier, PlannedStage(config, stage, train, validation, is_prefix=True))
 
@@ -254,6 +262,7 @@ class Plan:
             validation_labels=self.corpus.labels,
             settings=self._settings(config.encoder, seed, params),
             keep_head=self.keeps_head(config.encoder),
+            preprocessing=self.preprocessing(config),
             keep_last=fold is not None,
         )
         return PlannedStage(config, stage, corpus.train, corpus.dev, {"test": corpus.test} if corpus.test else {}, fold)

@@ -1,5 +1,6 @@
 from dataclasses import dataclass, replace
 
+from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.hyperparameters import Hyperparameters
 from nlichain.trainables.stage import Stage
 
@@ -24,6 +25,16 @@ def test_a_later_field_enters_the_key_only_when_it_leaves_its_default():
     new = [replace(old, fold=0), replace(old, settings=LaterSettings(*VALUES, later=0.0))]
     assert old.key == STAGE.key
     assert len({stage.key for stage in (old, *new)}) == 3
+
+
+def test_a_later_field_of_the_preprocessing_enters_the_key_in_the_same_way():
+    @dataclass(frozen=True)
+    class LaterPreprocessing(Preprocessing):
+        later: str = "as before"
+
+    unchanged = [Preprocessing(strip_deid=False, max_length=64), LaterPreprocessing()]
+    assert {replace(STAGE, preprocessing=preprocessing).key for preprocessing in unchanged} == {STAGE.key}
+    assert replace(STAGE, preprocessing=LaterPreprocessing(later="new")).key != STAGE.key
 
 
 def test_a_kept_head_makes_another_stage():

@@ -269,8 +269,6 @@ class Store:
         self.remove(f"{entry}/{MARKER}")
         self.remove(entry)
 
-    # Helpers
-
     @contextmanager
     def _reporting(self, action: str, name: str) -> Iterator[None]:
         """Turn any error in the block, except `FileExistsError`, into a `StoreError` that names the file."""
