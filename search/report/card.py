@@ -26,7 +26,7 @@ class Single:
         metric: The metric of `on_test`.
         on_test: The test scores of the ensemble (`first`) and this model (`second`), or None if they were not measured.
         unmeasured: The reason why `on_test` is None.
-        differs: If a new head was fitted, the number of predictions that this changed, and the number checked.
+        differs: If a head was fitted to merge labels, how many predictions this changed, and how many were checked.
     """
 
     trial: str

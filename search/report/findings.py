@@ -77,7 +77,7 @@ class Findings:
         return {model.id: self.scored(model, DEV).score(self.metric) for model in self.candidates.selectable}
 
     def scored(self, model: Candidate, split: str) -> Scored:
-        """Return one candidate's predictions on a labelled split, ready to be scored."""
+        """Return the object that computes one model's metrics and intervals on a labelled split."""
         return self.candidates.scored([model], split)
 
     def dev_score(self, model: Candidate) -> float:

@@ -47,7 +47,7 @@ class SharedSample:
 
     @cached_property
     def prompted(self) -> list[Candidate]:
-        """The prompted candidates, one for each model and prompt."""
+        """The prompted LLMs with their predictions: one record for each model and variant of the prompt."""
         return self.candidates.of_kind(PROMPTED, self.split)
 
     @cached_property

@@ -327,7 +327,7 @@ class Store:
         return {"bytes": size, "sha256": checksum.hexdigest()}
 
     def _finish(self, entry: str, attempt: str, files: Mapping[str, bytes | IO[bytes]], cleanup: ExitStack) -> bool:
-        """Store an attempt's files and then its marker. Return whether this attempt's marker was the first."""
+        """Write an entry's files, then the marker file that completes it. Return False if another writer was first."""
         marker: dict[str, Any] = {"format": FORMAT, "attempt": attempt, "files": {}}
         try:
             with cleanup:
