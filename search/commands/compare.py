@@ -205,7 +205,7 @@ def _cautions(folders: Sequence[_Choice], basis: str) -> Iterator[str]:
                 "neither trained nor chosen on them"
             )
         if not all(choice.inputs and choice.inputs.manifest.folds for choice in folders):
-            yield "each trial's best epoch was also chosen on dev, so the scores of A and B may be optimistically biased"
+            yield "each trial's best epoch was also chosen on dev, so both scores may be optimistically biased"
     if any(len(choice.models) > 1 for choice in folders):
         yield (
             "this compares two models, and ignores the variation between seeds. For a chain against direct training, "
