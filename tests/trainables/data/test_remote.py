@@ -64,7 +64,7 @@ def test_a_file_is_fetched_once_and_its_signature_is_not_shown(host):
 def test_a_checksum_is_enforced_and_a_corrupted_copy_is_fetched_again(host, keys):
     host.files["pairs.csv"] = CSV.replace(b"a,b", b"x,b")
     given = keys(f"{host.url}/pairs.csv")
-    with pytest.raises(InputError, match=f"{host.url}/pairs.csv: its SHA-256 is .* says {SUM}"):
+    with pytest.raises(InputError, match=f"{host.url}/pairs.csv: its SHA-256 is .* expects {SUM}"):
         train_of(**given)
     assert kept(host) == []
     host.files["pairs.csv"] = CSV
@@ -76,7 +76,7 @@ def test_a_checksum_is_enforced_and_a_corrupted_copy_is_fetched_again(host, keys
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        (lambda host, patch: host.files.clear(), "says 404"),
+        (lambda host, patch: host.files.clear(), "returned 404"),
         (lambda host, patch: setattr(host, "withheld", 10), "was interrupted"),
         (lambda host, patch: host.files.update({"pairs.csv": b"\n<!DOCTYPE html><p>Sign in"}), "is a web page"),
         (lambda host, patch: host.files.update({"pairs.csv": b"\xef\xbb\xbf<!-- a --><html>"}), "is a web page"),
