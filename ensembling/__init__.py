@@ -47,7 +47,7 @@ def select_ensemble(
     return select_from(folder, Options(metric, cv, max_members, tuple(members), operator)).summary()
 
 
-def predict_pairs(model: str | os.PathLike[str], pairs: Any) -> list[dict[str, float]]:
+def predict_pairs(model: str | os.PathLike[str], pairs: Any) -> list[dict[Any, float]]:
     """Predict label probabilities for sentence pairs with an exported model.
 
     Every call loads the model again. To predict many times, use `nlichain.load`.
@@ -58,7 +58,8 @@ def predict_pairs(model: str | os.PathLike[str], pairs: Any) -> list[dict[str, f
             or a list of dicts that has a premise column and a hypothesis column.
 
     Returns:
-        One dict for each pair, in the order of `pairs`, that maps each label to its probability.
+        One dict for each pair, in the order of `pairs`, that maps each label to its probability. A label is
+        given as `Model.predict` gives it, so boolean labels are the keys `True` and `False`.
 
     Raises:
         InputError: `model` is not an intact export, or a premise or a hypothesis is None or NaN.

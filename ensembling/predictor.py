@@ -15,10 +15,11 @@ class MlflowModel:
 
     def predict(self, frame: Any) -> Any:
         """Predict a data frame of `premise` and `hypothesis`. Return one of `label` and each label's probability."""
-        labels = self._predictor.config.labels
+        config = self._predictor.config
         probabilities = self._predictor.probabilities(list(zip(frame["premise"], frame["hypothesis"], strict=True)))
-        predicted = [labels[index] for index in probabilities.argmax(1)]
-        return type(frame)({"label": predicted, **dict(zip(labels, probabilities.T, strict=True))})
+        result = type(frame)(probabilities, index=frame.index, columns=config.label_names)
+        result.insert(0, "label", [config.labels[index] for index in probabilities.argmax(1)], allow_duplicates=True)
+        return result
 
 
 def _load_pyfunc(path: str) -> MlflowModel:

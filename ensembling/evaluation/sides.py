@@ -1,7 +1,7 @@
 """Reads the two models that `nlichain compare` is given, and aligns their predictions on the same pairs."""
 
 import shlex
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -49,20 +49,18 @@ def read_truth(path: Path, layout: Layout) -> Pool:
         if not pairs.labelled:
             raise InputError(f"{path}: the file has no labels. Name their column with --column label=NAME.")
         stream = first_pair(path, layout)
-        header = stream.header
-        group_column = stream.roles.get("group")
+        other_columns: Sequence[str] = [name for name in stream.header if name.strip() != stream.roles.get("group")]
         rows = {pair.id: (pairs.names[pair.label or ""], pair.group) for pair in pairs.pairs}
     else:
         file = read_labels(path, layout)
-        header = file.header
-        group_column = file.group_column
+        other_columns = file.other_columns
         rows = _labels_and_groups(path, file)
     labels, gold = np.unique([label for label, _ in rows.values()], return_inverse=True)
     warnings = tuple(
         f"{path}: the column '{name}' looks like a patient id. Treating one patient's pairs as independent makes "
         f"p-values too small. To group the pairs by it: add --column {shlex.quote(f'group={name}')}"
-        for name in header
-        if looks_like_patient(name) and name.strip() != group_column
+        for name in other_columns
+        if looks_like_patient(name)
     )
     groups = number_groups(group for _, group in rows.values())
     return Pool(list(rows), tuple(labels.tolist()), gold, groups, {}, warnings)

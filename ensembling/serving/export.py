@@ -3,7 +3,7 @@
 import hashlib
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from nlichain.ensembling.selection.operators import Operator
 from nlichain.trainables.common.drafts import atomically
 from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.store import check_format
-from nlichain.trainables.data.labels import is_number, label_name, spelling
+from nlichain.trainables.data.labels import LabelValue, is_number, label_name, spelling
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.migrations.exports import EXPORT_FORMAT, upgraded_export
@@ -36,7 +36,7 @@ class Member:
 class EnsembleConfig:
     """The content of ensemble.json, apart from the format and the checksums."""
 
-    labels: list[str]  # the user's names, in the order of the ensemble's outputs
+    labels: Sequence[LabelValue]  # the user's values, in the order of the ensemble's outputs
     meanings: list[str]  # the standard name of each of those labels, such as `entailment`
     operator: Operator
     picks: list[str]  # the members' ids, each repeated as often as it was picked
@@ -44,6 +44,11 @@ class EnsembleConfig:
     members: dict[str, Member]
     columns: dict[str, str]  # the study's `columns:` and `labels:`, so that its files are read the same way
     label_meanings: dict[str, str]
+
+    @property
+    def label_names(self) -> list[str]:
+        """The labels as text, for column names and files."""
+        return list(map(str, self.labels))
 
     def layout(self, given: Layout) -> Layout:
         """Return the options for reading pairs to predict: the study's columns and labels, overridden by `given`."""

@@ -60,7 +60,7 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
     with replacing(out) as file:
         predictor = Predictor(bundle)
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["pair_id", "label"] if mediqa else ["id", "label", *map(as_text, config.labels)])
+        writer.writerow(["pair_id", "label"] if mediqa else ["id", "label", *map(as_text, config.label_names)])
         while chunk := list(islice(pairs, CHUNK)):
             probabilities = predictor.probabilities([(pair.premise, pair.hypothesis) for pair in chunk])
             for pair, label, row in zip(chunk, probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True):
@@ -79,7 +79,7 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
     ]
     if not gold:
         return Predicted(n_pairs, 0, None, None, None, notes)
-    truth = Pool([], tuple(config.labels), np.array(gold), np.zeros(len(gold), int), {})
+    truth = Pool([], tuple(config.label_names), np.array(gold), np.zeros(len(gold), int), {})
     scored = Scored(truth, np.array(predicted))
     accuracy, macro_f1 = scored.score("accuracy"), scored.score("macro_f1")
     return Predicted(n_pairs, len(gold), accuracy, macro_f1, scored.majority("accuracy"), notes)

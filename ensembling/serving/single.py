@@ -44,8 +44,8 @@ def single_model(bundle: Bundle, name: str, temperature: float, train: Texts) ->
     files = tokenizer_files | model_files(model.config, model.state_dict(), config.meanings)
     files[CONFIG] = _updated_json(
         files[CONFIG],
-        id2label=dict(enumerate(config.labels)),
-        label2id={label: index for index, label in enumerate(config.labels)},
+        id2label=dict(enumerate(config.label_names)),
+        label2id={label: index for index, label in enumerate(config.label_names)},
         # Without `architectures`, CrossEncoder takes it for a bare encoder, and gives it a new head with one output.
         architectures=[type(model).__name__],
     )

@@ -18,7 +18,7 @@ def layout_from(columns: object = None, labels: object = None, where: object = N
     """Convert the `columns`, `labels` and `where` arguments of `fit` into a Layout. Each is a dict or None."""
     column_names = {role: str(name) for role, name in _items("columns", columns)}
     require_known_roles(column_names, "python")
-    meanings = {label: scalar(meaning) for label, meaning in _items("labels", labels)}
+    meanings = {label: _text(meaning) for label, meaning in _items("labels", labels)}
     accepted_values = {column: _distinct_texts(values) for column, values in _items("where", where)}
     return Layout(column_names, meanings, where=accepted_values)
 
@@ -40,15 +40,20 @@ def intermediates_from(intermediates: Any, downloads: Downloads) -> tuple[DataSo
     return tuple(dict.fromkeys(sources))
 
 
+def _text(value: object) -> str:
+    """Return the text that a table's cell has for this value, as a plain `str` that YAML can store."""
+    return str(scalar(plain_cell(value)))
+
+
 def _items(argument: str, mapping: object) -> list[tuple[str, Any]]:
     """Return the items of a dict argument, with each key converted to text."""
     if not isinstance(mapping, Mapping | None):
         raise InputError(f"`{argument}` should be a dict, such as {_EXAMPLES[argument]}.")
-    return [(scalar(key), value) for key, value in (mapping or {}).items()]
+    return [(_text(key), value) for key, value in (mapping or {}).items()]
 
 
 def _distinct_texts(values: Any) -> list[str]:
     """Convert one value, or an iterable of values, to a list of texts without duplicates."""
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         values = [values]
-    return list(dict.fromkeys(scalar(plain_cell(value)) for value in values))
+    return list(dict.fromkeys(_text(value) for value in values))

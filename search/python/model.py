@@ -26,7 +26,8 @@ class Model:
 
     def __repr__(self) -> str:
         config = self._predictor.config
-        return f"<nlichain model {self._location!r}: {', '.join(config.members)}; labels {', '.join(config.labels)}>"
+        labels = ", ".join(config.label_names)
+        return f"<nlichain model {self._location!r}: {', '.join(config.members)}; labels {labels}>"
 
     def predict(self, pairs: Any, *, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
         """Predict the label, and the probability of every label, for each premise and hypothesis in `pairs`.
@@ -39,7 +40,9 @@ class Model:
 
         Returns:
             A DataFrame with one row for each row of `pairs`, and the same index if `pairs` is a DataFrame. The column
-            `label` holds the most probable label, and one further column for each label holds its probability.
+            `label` holds the most probable label, with the type and spelling that it has in the training data. Only a
+            standard label or its synonym, such as `supports`, is in lower case. One further column for each label,
+            named by the label's text, holds its probability.
             A row without a premise or without a hypothesis gets missing values, and a warning is issued.
 
         Raises:
@@ -55,6 +58,7 @@ class Model:
         labels = [config.labels[probabilities[row].argmax()] if all(pair) else None for row, pair in enumerate(texts)]
         if n_incomplete := len(texts) - len(complete_rows):
             warn(f"{n_incomplete:,} of {len(texts):,} rows lack a premise or a hypothesis, so they have no prediction.")
-        frame = pd.DataFrame(probabilities, index=pairs.index if is_pandas(pairs) else None, columns=config.labels)
+        index = pairs.index if is_pandas(pairs) else None
+        frame = pd.DataFrame(probabilities, index=index, columns=config.label_names)
         frame.insert(0, "label", labels, allow_duplicates=True)
         return frame

@@ -102,8 +102,9 @@ def model_card(
         "> **Weights can memorise their training text.** If this model was trained on patient text, treat it as "
         "patient data, and share it only as the data use agreement allows. It is a research model, not a medical "
         "device.",
-        f"This model was made with nlichain. Its labels are {', '.join(map(_code, config.labels))}. Its confidences "
-        f"are calibrated on {calibration_data}, with {temperature}. To predict, run this in the model's folder:",
+        f"This model was made with nlichain. Its labels are {', '.join(map(_code, config.label_names))}. Its "
+        f"confidences are calibrated on {calibration_data}, with {temperature}. To predict, run this in the model's "
+        "folder:",
         "    nlichain predict . pairs.csv --out predictions.csv",
         *usage,
         "## Training" if single else "## Members",

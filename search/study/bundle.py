@@ -76,7 +76,7 @@ def bundle_of(
 
     target = manifest.settings["target"]
     config = EnsembleConfig(
-        labels=manifest.labels,
+        labels=manifest.label_values or manifest.labels,
         meanings=manifest.meanings,
         operator=ensemble.operator,
         picks=list(ensemble.picks),

@@ -95,6 +95,7 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
     encoders = {name: encoder for name, encoder in old.encoders.items() if ENCODER + name not in changed}
     manifest = new.replace(
         id=old.id,
+        label_values=new.label_values if old.label_values else [],
         own_classes=old.own_classes,
         defaults=old.defaults,
         identity=old.identity | new.identity,
@@ -135,6 +136,7 @@ def _manifest(file: StudyFile, corpus: Corpus, space: SearchSpace) -> Manifest:
         metric=study.metric,
         labels=corpus.label_names,
         meanings=list(corpus.labels),
+        label_values=[corpus.train.values.get(label, corpus.train.names[label]) for label in corpus.labels],
         preprocessing=study.preprocessing,
         defaults=Defaults.current(),
         settings=study.model_dump(mode="json", exclude={"prompting"}),  # a request's fields may be confidential

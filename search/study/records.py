@@ -12,6 +12,7 @@ from nlichain.search.config.schema import chain_name
 from nlichain.search.config.space import Configuration
 from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.common.split_names import DEV, TEST, TRAIN
+from nlichain.trainables.data.labels import LabelValue
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.migrations.studies import STUDY_FORMAT
 from nlichain.trainables.stage import Encoder, Outcome, mean_outcome
@@ -62,6 +63,7 @@ class Manifest(Stored):
     metric: Metric
     labels: list[str]  # as the user names them, in the order of the models' outputs
     meanings: list[str]  # the standard name of each of `labels`, such as `entailment`
+    label_values: list[LabelValue] = []  # what a prediction gives for each of `labels`. If empty, it gives `labels`
     own_classes: list[str] = []  # spellings that this study reads as classes, and not as synonyms or missing values
     preprocessing: Preprocessing
     defaults: Defaults  # those that the study began with

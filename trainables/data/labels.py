@@ -38,6 +38,7 @@ MISSING = frozenset(
     | {"#n/a", "#na", "#nv", "#value!", "#ref!", "#name?", "#div/0!", "#num!", "#null!"}
 )
 OVERRIDABLE_SPELLINGS = frozenset({*OVERRIDABLE_SYNONYMS, *MISSING})
+LabelValue = str | bool | float  # a label as the user's table holds it, before it is normalised to a name
 
 
 def label_name(cell: str) -> str:
@@ -46,6 +47,13 @@ def label_name(cell: str) -> str:
     return re.sub(
         r"^(-?\d+)\.0+$", r"\1", " ".join(text.split()).rstrip(".")
     )  # spreadsheets and pandas turn 1 into 1.0
+
+
+def label_value(text: str, is_typed: bool) -> LabelValue:
+    """Return a label as its table holds it. `is_typed` says that the table stores it as a boolean or a number."""
+    if not is_typed:
+        return text.strip()
+    return text == "True" if text in ("True", "False") else float(text)
 
 
 def is_number(name: str) -> bool:
@@ -126,6 +134,24 @@ def display_names(meaning_by_name: Mapping[str, str], mapping: Mapping[str, str]
     for name, meaning in meaning_by_name.items():
         names_by_meaning.setdefault(meaning, set()).add(mapping.get(name, name) if is_number(name) else name)
     return {meaning: min(names) if len(names) == 1 else meaning for meaning, names in sorted(names_by_meaning.items())}
+
+
+def predicted_values(
+    names: Mapping[str, str], values: Mapping[str, LabelValue], mapping: Mapping[str, str]
+) -> dict[str, LabelValue]:
+    """Return the value that a prediction gives for each label that is not a synonym of a standard label.
+
+    Args:
+        names: The result of `display_names`.
+        values: The value that the table holds for each name.
+        mapping: The user's `labels:` as it was typed. It gives the spelling of a name that the table does not hold.
+    """
+    written = {label_name(name): name for name in mapping.values()} | dict(values)
+    return {
+        meaning: written[name]
+        for meaning, name in names.items()
+        if meaning not in SYNONYMS or meaning_of(name, {}) != meaning
+    }
 
 
 def project(source: Sequence[str], target: Sequence[str]) -> tuple[int, ...] | None:

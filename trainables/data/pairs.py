@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from nlichain.trainables.common.hashing import digest_rows
+from nlichain.trainables.data.labels import LabelValue
 from nlichain.trainables.data.preprocessing import Preprocessing
 
 
@@ -34,6 +35,7 @@ class PairSet:
         leaks: Warnings that the same patients or pairs may end up in more than one split.
         tallies: For each combination of two or more annotators' votes, the number of pairs that received it.
         frame_columns: The column names, for messages, if the set was passed from Python.
+        values: The user's own value, such as `True` or `Grade 2`, of each label that is not a known synonym.
     """
 
     source: str
@@ -44,6 +46,7 @@ class PairSet:
     leaks: tuple[str, ...] = ()
     tallies: Mapping[tuple[str, ...], int] = field(default_factory=dict)
     frame_columns: tuple[str, ...] = field(default=(), compare=False)
+    values: Mapping[str, LabelValue] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
         return len(self.pairs)

@@ -207,6 +207,7 @@ def _joined(train: PairSet, dev: PairSet) -> PairSet:
         train.notes + dev.notes,
         train.leaks + dev.leaks,
         Counter(train.tallies) + Counter(dev.tallies),
+        values={**dev.values, **train.values},
     )
 
 

@@ -60,7 +60,7 @@ def test_arrays_tuples_and_dicts_in_cells_read_as_in_json():
         "label": ("e", "n", "e"),
         "meta": {"mrn": np.int64(4)},
     }
-    for table in ([row], pd.DataFrame([row])):
+    for table in ([row], pd.DataFrame([row]), datasets.Dataset.from_list([row])):
         (pair,) = read_result(Frame("pairs", table), Layout({"group": "meta.mrn"}))[0]
         assert (pair.premise, pair.label, pair.group) == ("One. Two.", "entailment", "4")
 

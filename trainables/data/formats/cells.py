@@ -31,7 +31,11 @@ class NestedName(str):
     """The column name of a field inside an object, such as `meta.patient_id`. It is used only if the user names it."""
 
 
-class JsonNumber(str):
+class TypedValue(str):
+    """The text of a value that the table stores as a boolean or a number."""
+
+
+class JsonNumber(TypedValue):
     """A JSON number, kept as the text that the file has for it."""
 
 
@@ -86,7 +90,9 @@ def scalar(value: object) -> str:
         return ""
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return TypedValue(value) if isinstance(value, bool | float) else str(value)
 
 
 def parse_literal(cell: Cell, role: str = "label") -> Cell:

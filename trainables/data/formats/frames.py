@@ -69,8 +69,7 @@ def _table(frame: Frame) -> Table:
         keys = list(dict.fromkeys(key for row in rows for key in row))
         return _from_columns(keys, ([row.get(key) for row in rows] for key in keys))
     if _is_instance(rows, "datasets", "Dataset"):
-        tables = rows.with_format("arrow").iter(BATCH_ROWS)
-        batches = (batch for table in tables for batch in table.select(list(rows.features)).to_batches())
+        batches = (batch.select(list(rows.features)) for batch in rows.with_format("arrow").iter(BATCH_ROWS))
         return arrow_table(rows.features.arrow_schema, batches)
     import pyarrow as pa
 

@@ -67,24 +67,21 @@ class LabelFile:
     Attributes:
         ballots: For each pair id, the labels and the annotator of each of its rows.
         groups: The group of each id, or "" if its row has none.
-        header: The table's column names.
-        group_column: The name of the group column, if there is one.
+        other_columns: The names of all columns except the group column.
         naming: The reader of the labels, which knows the name to display for each.
     """
 
     ballots: dict[str, list[Ballot]]
     groups: dict[str, str]
-    header: Sequence[str]
-    group_column: str | None
+    other_columns: Sequence[str]
     naming: LabelReader
 
 
 def read_labels(path: Location, layout: Layout) -> LabelFile:
     """Read a table of ids and labels. Rows of one id may have different labels only if there is an annotator column."""
-    required = {role: [name] for role, name in layout.required_columns.items()}
-    id_names, label_names = (required.get(role, ROLE_NAMES[role]) for role in ("id", "label"))
-    is_header = _header_with(id_names, label_names)
-    example = f"{id_names[0]},{layout.columns.get('label', 'label')}"
+    accepted = ROLE_NAMES | {role: (name,) for role, name in layout.required_columns.items()}
+    is_header = _header_with(accepted["id"], accepted["label"])
+    example = f"{accepted['id'][0]},{layout.columns.get('label', 'label')}"
     label_reader = LabelReader(layout)
     parser = BallotParser(path, is_header, layout, label_reader)
     ballots: dict[str, list[Ballot]] = defaultdict(list)
@@ -113,5 +110,5 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
             ballots[pair_id].append(ballot)
     if layout.own_classes is None and label_reader.own_classes:
         return read_labels(path, replace(layout, own_classes=label_reader.own_classes))
-    group_column = current_header[columns["group"]].strip() if "group" in columns else None
-    return LabelFile(dict(ballots), groups, current_header, group_column, label_reader)
+    other_columns = [name for index, name in enumerate(current_header) if index != columns.get("group")]
+    return LabelFile(dict(ballots), groups, other_columns, label_reader)

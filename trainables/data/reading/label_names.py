@@ -1,15 +1,17 @@
 """The reader of one set's label column. It maps cells to standard label names, and remembers the user's names."""
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.cells import Cell, ClassName, cell_labels
+from nlichain.trainables.data.formats.cells import Cell, ClassName, TypedValue, cell_labels
 from nlichain.trainables.data.formats.locations import Location, line_in
 from nlichain.trainables.data.labels import (
     ENTAILMENT,
     SYNONYMS,
+    LabelValue,
     display_names,
     infer_own_classes,
     is_missing,
     label_name,
+    label_value,
     meaning_of,
 )
 from nlichain.trainables.data.reading.columns import Layout
@@ -34,6 +36,7 @@ class LabelReader:
 
     Attributes:
         cache: The standard label names in each string cell that has been read.
+        values: The first value that was read for each label name, such as `True` for `true`.
         from_metadata: Whether any class number was named by the file's metadata.
     """
 
@@ -41,9 +44,9 @@ class LabelReader:
         self._mapping = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
         self._layout = layout
         self._meaning_by_name: dict[str, str] = {}
-        self._missing_names: set[str] = set()
         self._n_one_hot_cells = self._n_other_cells = 0
         self.cache: dict[str, tuple[str, ...]] = {}
+        self.values: dict[str, LabelValue] = {}
         self.from_metadata = False
 
     @property
@@ -54,7 +57,7 @@ class LabelReader:
     @property
     def own_classes(self) -> frozenset[str]:
         """Return the ambiguous names read so far, such as `n`, that here are neither synonyms nor missing values."""
-        return infer_own_classes({*self._meaning_by_name, *self._missing_names}, self._mapping)
+        return infer_own_classes(self.values, self._mapping)
 
     @property
     def is_one_hot(self) -> bool:
@@ -84,9 +87,9 @@ class LabelReader:
         name = label_name(valid_unicode(label, path, line))
         if isinstance(label, ClassName):
             name = self._number_or_name(label, name, path)
+        self.values.setdefault(name, label_value(label, isinstance(label, TypedValue)))
         own_classes = self._layout.own_classes or ()
         if is_missing(name, self._mapping, own_classes):
-            self._missing_names.add(name)
             return None
         self._meaning_by_name[name] = meaning_of(name, self._mapping, own_classes)
         if len(self._meaning_by_name) > MAX_LABELS or len(name) > 60:

@@ -13,7 +13,7 @@ from nlichain.trainables.data.formats.locations import Frame
 from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.sources import DataSource, DataSources, shards, single_table
 from nlichain.trainables.data.formats.tables import read_table
-from nlichain.trainables.data.labels import is_number
+from nlichain.trainables.data.labels import is_number, predicted_values
 from nlichain.trainables.data.pairs import Pair, PairSet
 from nlichain.trainables.data.reading.columns import Layout, frame_column_list
 from nlichain.trainables.data.reading.id_tables import read_labels
@@ -70,6 +70,7 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
         source=stream.source,
         pairs=labelled or pairs,
         names=label_reader.names,
+        values=predicted_values(label_reader.names, label_reader.values, layout.labels),
         skipped=dict(stream.skipped),
         notes=tuple(stream.notes),
         leaks=leaks,
