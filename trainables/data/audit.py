@@ -17,8 +17,9 @@ from nlichain.trainables.data.labels import project
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.preprocessing import strip_marks
 from nlichain.trainables.data.splitting import label_numbers, sample, split_off
+from nlichain.trainables.data.words import bag_of_words, count_words, has_unspaced_script
 
-AUDIT_VERSION = 3  # raise it when a check or its stored text changes, so that stored checks are computed again
+AUDIT_VERSION = 4  # raise it when a check or its stored text changes, so that stored checks are computed again
 MAX_ONE_SIDED_PAIRS = 20_000  # in each set that the premise-only and hypothesis-only models are fitted or scored on
 # The smallest share of overlapping rows that causes a warning. The report's table shows every overlap.
 # Hypotheses recur by chance: 6% of them do in a fifth of SNLI's dev and test sets, split off by premise.
@@ -38,6 +39,10 @@ _MEANINGFUL_PUNCTUATION = re.compile(
 )
 # Meaningful punctuation is replaced with control bytes, which survive when `_IGNORED` is deleted.
 _PLACEHOLDERS = {mark.encode(): bytes([number]) for number, mark in enumerate("-.,/:", 1)}
+# Full-width forms become ASCII, and ideographic punctuation and invisible word separators become spaces.
+_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys(
+    map(ord, "\u3000\u200b、。｡､・「」『』《》〈〉【】“”‘’…។။་།"), ord(" ")
+)
 RowHashes = dict[str, np.ndarray]
 
 
@@ -164,6 +169,8 @@ def _text_hash(text: str) -> int:
 
     Signs and punctuation inside numbers are kept, because they change the meaning of a dose or a test result.
     """
+    if has_unspaced_script(text):
+        text = text.translate(_TO_ASCII)
     protected = _MEANINGFUL_PUNCTUATION.sub(
         lambda mark: _PLACEHOLDERS.get(mark[0], mark[0] + b"\0"), strip_marks(text).lower().encode()
     )
@@ -270,7 +277,7 @@ def _label_mismatch(pairs: PairSet, reference_name: str, reference: PairSet, is_
 
 
 def _profile(name: str, pairs: PairSet, hashes: RowHashes, unmatched: str) -> Profile:
-    words = np.fromiter((pair.premise.count(" ") + pair.hypothesis.count(" ") + 2 for pair in pairs.pairs), np.int64)
+    words = np.fromiter((count_words(pair.premise) + count_words(pair.hypothesis) for pair in pairs.pairs), np.int64)
     labels = label_numbers(pairs)
     distinct, pair_numbers = np.unique(hashes["pairs"], return_inverse=True)
     labels_per_pair = np.bincount(np.unique(pair_numbers * 64 + labels) // 64)  # a set has fewer than 64 labels
@@ -335,7 +342,7 @@ def _one_sided_baselines(splits: dict[str, PairSet]) -> list[OneSided]:
 
     def accuracies(side: str) -> list[float]:
         model = make_pipeline(
-            CountVectorizer(binary=True, token_pattern=r"\w+|\S|^$"), LogisticRegression(max_iter=200)
+            CountVectorizer(binary=True, tokenizer=bag_of_words, token_pattern=None), LogisticRegression(max_iter=200)
         )
         with warnings.catch_warnings(action="ignore"):
             model.fit(*inputs_and_labels(train, side))

@@ -3,6 +3,7 @@
 import re
 
 from nlichain.trainables.data.pairs import PairSet
+from nlichain.trainables.data.words import UNSPACED
 
 # Each kind of pair has a description for the report, and the pattern that detects it.
 RULES = {
@@ -24,5 +25,6 @@ RULES = {
 
 def features(pairs: PairSet) -> dict[str, list[int]]:
     """Return the rows that contain numbers, abbreviations or negation, by kind. De-identification marks are ignored."""
-    texts = [f"{pair.premise}\n{pair.hypothesis}" for pair in pairs.stripped().pairs]
+    # Spaces are put around a script without spaces, so that a word such as COPD is found inside it.
+    texts = [UNSPACED.sub(r" \g<0> ", f"{pair.premise}\n{pair.hypothesis}") for pair in pairs.stripped().pairs]
     return {name: [row for row, text in enumerate(texts) if rule.search(text)] for name, (_, rule) in RULES.items()}

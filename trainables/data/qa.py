@@ -28,6 +28,7 @@ from nlichain.trainables.data.formats.tables import read_table
 from nlichain.trainables.data.formats.text_files import read_text, replacing
 from nlichain.trainables.data.labels import ENTAILMENT, NOT_ENTAILMENT
 from nlichain.trainables.data.preprocessing import MARK, clean_text, strip_marks
+from nlichain.trainables.data.words import count_words, unspaced_ngrams
 
 MAX_CONTEXT_CHARACTERS = 1_000_000
 # Reports are hard-wrapped, so a line break ends a sentence only before a blank line, a heading or a list item.
@@ -69,7 +70,8 @@ class _SquadFile(_SquadModel):
 
 @lru_cache(2**14)  # each sentence is compared with every question of its context
 def _stem_counts(text: str) -> Counter[str]:
-    return Counter(stem for word in text.split() for stem in _stems(word))
+    # rouge-score drops everything but ASCII letters and digits, so the characters of unspaced scripts are added.
+    return Counter(stem for word in text.split() for stem in _stems(word)) + Counter(unspaced_ngrams(text, 1))
 
 
 def _rouge1(question: Counter[str], sentence: Counter[str]) -> float:
@@ -93,10 +95,10 @@ class Statistics:
         self.sentences[pair["premise"]] += 1
 
     def figures(self) -> dict[str, Any]:
-        """Return the mean lengths and the counts, by row title. Tokens are words separated by white space."""
+        """Return the mean lengths and the counts, by row title. Tokens are words, as `count_words` counts them."""
 
         def mean_tokens(texts: Counter[str]) -> float:
-            return sum(len(text.split()) * count for text, count in texts.items()) / max(1, texts.total())
+            return sum(count_words(text) * count for text, count in texts.items()) / max(1, texts.total())
 
         return {
             "average question tokens": mean_tokens(self.questions),

@@ -35,9 +35,10 @@ def _sets(check: DataCheck) -> Table:
             for profile in check.audit.profiles
         ],
         note=(
-            "Words in a pair are the median, the 95th percentile and the maximum. Truncated pairs are longer than "
-            "max_length, counted for the encoder that truncates the most. Marks are de-identification marks. Conflicts "
-            "are duplicate pairs with different labels."
+            "Words in a pair are the median, the 95th percentile and the maximum. In a script without spaces, such as "
+            "Chinese, each letter counts as a word. Truncated pairs are longer than max_length, counted for the "
+            "encoder that truncates the most. Marks are de-identification marks. Conflicts are duplicate pairs with "
+            "different labels."
         ),
     )
 

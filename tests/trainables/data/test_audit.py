@@ -69,6 +69,9 @@ def test_healthver_shows_its_overlap_and_its_one_sided_accuracy(data, cli):
         ("1,000 mg", "1000 mg", True),
         ("A well-known 5-day course.", "a well - known 5 day course", True),
         ("COVID-19, K>5.", "covid 19 k > 5", True),
+        ("他发烧，用了５片。", "他 发烧, 用了5片", True),
+        ("用了２．５片", "用了25片", False),
+        ("ไม่\u200bดี", "ไม่ดี", True),
     ],
 )
 def test_signs_and_numbers_tell_texts_apart_and_other_punctuation_does_not(one, other, same):
@@ -101,3 +104,44 @@ def test_sets_that_share_only_some_labels_are_named(target, other, expected):
     result = [text for text in audit({"train": train}, {"first": first}).warnings() if "only some" in text]
     assert len(result) == (1 if expected else 0)
     assert all(text.startswith("first (intermediate)") and expected in text for text in result)
+
+
+UNSPACED_WORDS = {  # subjects, the adverb of each label, and predicates
+    "Chinese": ("老师 医生 学生 护士 工人 邻居", "已经 大概 从未", "看书 喝茶 开车 写信 种花 修门"),
+    "Japanese": ("猫は 犬は 兄は 姉は 母は 父は", "もう たぶん けっして", "走る 泳ぐ 眠る 歌う 帰る 笑う"),
+    "Thai": ("ครู หมอ แมว เด็ก พ่อ แม่", "เคย อาจจะ ไม่เคย", "วิ่ง กินข้าว นอน ว่ายน้ำ อ่าน ร้องเพลง"),
+}
+
+
+@pytest.mark.parametrize("language", UNSPACED_WORDS)
+def test_a_hypothesis_without_spaces_that_gives_the_label_away_is_found(language):
+    subjects, adverbs, predicates = map(str.split, UNSPACED_WORDS[language])
+    rows = [
+        (subject + adverb + predicate, label)
+        for subject in subjects
+        for predicate in predicates
+        for adverb, label in zip(adverbs, "xyz", strict=True)
+    ]
+    shuffled = random.Random(0).sample(rows, len(rows))
+    result = audit({"train": pairs_of(*((f"p{row}", *pair) for row, pair in enumerate(shuffled)))}, {})
+    assert result.one_sided[0].hypothesis > 0.9
+    assert ["the hypothesis alone predicts" in leak for leak in result.leaks()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("text", "n_words"),
+    [("他有COPD，不发烧。", 6), ("猫はベッドで 2 回", 8), ("ไม่ดี", 3), ("Café au lait.", 3), ("열이 없다", 2)],
+)
+def test_each_letter_of_a_script_without_spaces_counts_as_a_word(text, n_words):
+    assert audit({"train": pairs_of((text, "word", "yes"))}, {}).profiles[0].words == (n_words + 1,) * 3
+
+
+def test_an_abbreviation_is_found_inside_a_script_without_spaces():
+    assert features(pairs_of(("他有COPD吗", "有", "x"), ("他有病", "有", "x")))["abbreviations"] == [0]
+
+
+def test_a_sentence_without_spaces_is_not_quoted_as_a_column_name(cli, tmp_path):
+    for row, is_quoted in (("患者昨天发高烧,患者没有发烧,矛盾", False), ("前提,假设,标签", True)):
+        (tmp_path / "pairs.csv").write_text(f"{row}\n")
+        status, _, said = cli("inspect", tmp_path / "pairs.csv")
+        assert (status, row[:2] in said) == (2, is_quoted)

@@ -98,3 +98,12 @@ def test_the_hubs_rows_give_the_same_pairs(tmp_path, name):
     frame.to_json(tmp_path / "rows.jsonl", orient="records", lines=True)
     convert(tmp_path / name, tmp_path / "hub.jsonl", 0)
     assert list(map(json.loads, (tmp_path / "hub.jsonl").read_text().splitlines())) == converted(tmp_path, questions)[0]
+
+
+def test_a_script_without_spaces_keeps_the_negatives_that_overlap_with_the_question(tmp_path):
+    question = {"question": "左肺有结节吗？", "answers": [{"text": "小结节", "answer_start": 3}]}
+    paragraph = {"context": "左肺有小结节。右肺没有积液。心脏正常。", "qas": [question]}
+    (tmp_path / "qa.json").write_text(json.dumps({"data": [{"paragraphs": [paragraph]}]}))
+    _, written, _ = convert(tmp_path / "qa.json", tmp_path / "out.jsonl", 0.2)
+    assert list(written.sentences) == ["左肺有小结节。", "右肺没有积液。"]
+    assert written.figures()["average question tokens"] == 6

@@ -9,6 +9,7 @@ from itertools import product
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.cells import NestedName
 from nlichain.trainables.data.formats.locations import Location, line_in
+from nlichain.trainables.data.words import count_words
 
 # The recognised column names, in order of preference.
 TEXT_NAMES = (
@@ -164,6 +165,6 @@ def frame_column_list(names: Sequence[str]) -> str:
 
 def found_names(cells: Sequence[str]) -> str:
     """Return " (found: a, b, c)" for a message, or "" if the cells look like sentences, which may be patient text."""
-    if not cells or any(len(cell) > 30 or len(cell.split()) > 2 for cell in cells):
+    if not cells or any(len(cell) > 30 or len(cell.split()) > 2 or count_words(cell) > 5 for cell in cells):
         return ""
     return f" (found: {', '.join(cell.strip() for cell in cells[:20])})"

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.ballots import BallotParser
@@ -16,14 +17,10 @@ from nlichain.trainables.data.reading.label_names import LabelReader
 from nlichain.trainables.data.reading.pair_stream import unusable_cell_error
 
 
-def _header_with(*alternatives: Sequence[str]) -> IsHeader:
-    """Return a test for a header that has at least two columns, and one name from each list of `alternatives`."""
-
-    def is_header(cells: Sequence[str]) -> bool:
-        names = {plain(cell[:200]) for cell in cells}
-        return len(names) > 1 and all(not names.isdisjoint(map(plain, accepted)) for accepted in alternatives)
-
-    return is_header
+def _has_columns(alternatives: Sequence[Sequence[str]], cells: Sequence[str]) -> bool:
+    """Return whether a row has at least two columns, and one name from each list of `alternatives`."""
+    names = {plain(cell[:200]) for cell in cells}
+    return len(names) > 1 and all(not names.isdisjoint(map(plain, accepted)) for accepted in alternatives)
 
 
 def _records(path: Location, is_header: IsHeader, example: str, expected: Sequence[str] = ()) -> Iterator[Record]:
@@ -52,7 +49,7 @@ def _conflicting_id(path: Location, line: int, pair_id: str, alternative: str = 
 def read_by_id(path: Location) -> dict[str, dict[str, str]]:
     """Read a table that has an id column, and return {id: {column name: value}} for its other columns."""
     table: dict[str, dict[str, str]] = {}
-    for line, header, cells in _records(path, _header_with(ROLE_NAMES["id"]), "pair_id,category"):
+    for line, header, cells in _records(path, partial(_has_columns, [ROLE_NAMES["id"]]), "pair_id,category"):
         row = {name.strip(): shown(cell) for name, cell in zip(header, cells, strict=False)}
         pair_id = row.pop(next(name for known in ROLE_NAMES["id"] for name in row if plain(name) == plain(known)))
         if table.setdefault(pair_id, row) != row:
@@ -80,7 +77,7 @@ class LabelFile:
 def read_labels(path: Location, layout: Layout) -> LabelFile:
     """Read a table of ids and labels. Rows of one id may have different labels only if there is an annotator column."""
     accepted = ROLE_NAMES | {role: (name,) for role, name in layout.required_columns.items()}
-    is_header = _header_with(accepted["id"], accepted["label"])
+    is_header = partial(_has_columns, [accepted["id"], accepted["label"]])
     example = f"{accepted['id'][0]},{layout.columns.get('label', 'label')}"
     label_reader = LabelReader(layout)
     parser = BallotParser(path, is_header, layout, label_reader)
