@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[3]
 DECLARATION = '    damping: Annotated[float, Searchable("damping", {"ge": 0, "le": 1}, "linear")] = 0.0\n'
 SCRIPT = """
@@ -36,6 +38,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.slow
 def test_a_setting_that_is_only_declared_is_searched_and_leaves_old_folders_as_they_are(tmp_path):
     source = shutil.copytree(ROOT / ".links", tmp_path / "source") / "nlichain/trainables"
     edit(source / "hyperparameters.py", "    min_steps: int", f"{DECLARATION}    min_steps: int")
