@@ -201,3 +201,17 @@ def test_a_format_that_names_its_columns_gets_no_advice_to_add_a_header_line(tmp
         read_pairs(path)
     assert "first line" not in str(refusal.value)
     assert len(read_pairs(path, Layout({"premise": "note", "hypothesis": "statement"}))) == 2
+
+
+@pytest.mark.parametrize(
+    ("wrap", "message"),
+    [
+        (lambda rows: {"version": 1, "documents": rows}, r'nested under "documents"'),
+        (lambda rows: {"data": {"train": rows}}, r'nested under "data.train".*\."data"\."train"\[\]'),
+        (lambda rows: {"version": 1, "pairs": dict(enumerate(rows))}, r'nested under "pairs"'),
+        (lambda rows: {"a": {"b": {"c": {"d": {"e": rows}}}}}, "one nested JSON object, and not a table"),
+    ],
+)
+def test_a_large_nested_object_is_refused_for_being_nested(tmp_path, wrap, message):
+    with pytest.raises(InputError, match=message):
+        read_pairs(written(tmp_path, wrap(ROWS * 6000)))

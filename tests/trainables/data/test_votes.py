@@ -213,3 +213,70 @@ def test_every_id_is_there_to_predict_and_each_pair_is_scored_once(tmp_path, nam
 def test_repeated_annotations_that_begin_after_the_first_row_are_voted_on_too(tmp_path):
     pairs = list(EveryPair(written(tmp_path, [pair("z", id="z"), *FORMS["task-ids.csv"]]), Layout()))
     assert [pair.label for pair in pairs] == [None, E, C, None]
+
+
+@pytest.mark.parametrize("name", ["task-ids.csv", "row-ids.csv", "no-ids.jsonl"])
+@pytest.mark.parametrize("changes", [{}, {"id": "new"}])
+def test_an_opinion_that_was_saved_again_counts_once(tmp_path, name, changes):
+    again = FORMS[name][0] | (changes if name == "row-ids.csv" else {})
+    pairs = read_pairs(written(tmp_path, [*FORMS[name], again, again], name))
+    assert (labels_of(pairs), len(pairs), pairs.skipped) == ({"a": E, "b": C}, 2, {TIE: 1})
+
+
+def test_two_tasks_with_the_same_text_keep_their_own_votes(tmp_path):
+    rows = [pair("a", id=key, annotator=who, label=label) for key, label in [(1, E), (2, N)] for who in "xy"]
+    assert [pair.label for pair in read_pairs(written(tmp_path, rows)).pairs] == [E, N]
+
+
+@pytest.mark.parametrize("who", [lambda number: number, lambda number: {"id": number, "email": "x"}])
+def test_one_person_has_one_vote_on_a_label_studio_task(tmp_path, who):
+    votes = [annotation(label, completed_by=who(person)) for person, label in [(1, N)] * 3 + [(2, E), (3, E)]]
+    pairs = read_pairs(written(tmp_path, [task("a", *votes)], "project.json"))
+    assert (labels_of(pairs), pairs.tallies) == ({"a": E}, {(E, E, N): 1})
+
+
+@pytest.mark.parametrize("first_ids", [(1, 41, 207), (1, 1, 1), (1, 1, 207)])
+@pytest.mark.parametrize("annotators", [(1, 1, 1), (1, 1, 2), ("admin",) * 3, ("ana", "ben", "cy"), None])
+def test_exports_from_each_persons_own_installation_are_put_to_the_vote(tmp_path, first_ids, annotators):
+    for person, first_id in enumerate(first_ids):
+        votes = [(key, labels[person]) for key, labels in ANNOTATIONS.items() if person < len(labels)]
+        rows = [
+            pair(key, id=number, annotator=annotators[person], label=label)
+            if annotators
+            else task(key, annotation(label, completed_by=1)) | {"id": number}
+            for number, (key, label) in enumerate(votes, first_id)
+        ]
+        written(tmp_path, rows, f"export-{person}.{'csv' if annotators else 'json'}")
+    pairs = read_pairs(tmp_path / "export-*")
+    assert (labels_of(pairs), len(pairs), pairs.skipped) == ({"a": E, "b": C}, 2, {TIE: 1})
+
+
+def test_a_named_person_in_several_files_has_one_vote(tmp_path):
+    for number, (who, label) in enumerate([("ana", N), ("Ana", N), ("ana", N), ("ben", E), ("cy", E)]):
+        written(tmp_path, [pair("a", id=number, annotator=who, label=label)], f"{number}.csv")
+    assert [pair.label for pair in read_pairs(tmp_path / "*.csv").pairs] == [E]
+
+
+@pytest.mark.parametrize("name", ["pairs.jsonl", "pairs.csv"])
+def test_rejections_of_one_fixed_label_are_the_second_class(tmp_path, name):
+    answers = {"a": "accept", "b": "reject", "c": "ignore"}
+    path = written(tmp_path, [pair(key, label="ENTAILMENT", answer=answer) for key, answer in answers.items()], name)
+    for layout, labels in [(Layout(), [E, "not_entailment"]), (Layout({"label": "answer"}), ["accept", "reject"])]:
+        pairs = read_pairs(path, layout)
+        assert (list(labels_of(pairs).values()), pairs.skipped) == (labels, {"marked as ignored in `answer`": 1})
+        assert set(pairs.names) == set(labels)
+
+
+def test_rejections_are_no_class_if_each_file_shows_another_label(tmp_path):
+    for label in (E, C):
+        rows = [pair(label, label=label, answer="accept"), pair(f"not {label}", label=label, answer="reject")]
+        written(tmp_path, rows, f"{label}.jsonl")
+    assert labels_of(read_pairs(tmp_path / "*.jsonl")) == {E: E, C: C}
+
+
+@pytest.mark.parametrize("name", ["min.json", "export.csv"])
+@pytest.mark.parametrize("paths", [[[N]], [["not entailed", N]], [["not entailed"], ["not entailed", N]]])
+def test_a_taxonomys_label_is_the_end_of_its_path(tmp_path, name, paths):
+    label = [{"taxonomy": paths}]
+    rows = [pair("a", label=json.dumps(label) if name.endswith("csv") else label)]
+    assert labels_of(read_pairs(written(tmp_path, rows, name))) == {"a": N}

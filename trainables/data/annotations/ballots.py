@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from nlichain.trainables.data.annotations.votes import Ballot
-from nlichain.trainables.data.formats.cells import UNSUBMITTED, parse_literal, shown
+from nlichain.trainables.data.formats.cells import UNSUBMITTED, as_key, parse_literal, shown
 from nlichain.trainables.data.formats.locations import Location
 from nlichain.trainables.data.formats.row_types import IsHeader
 from nlichain.trainables.data.formats.tables import read_table
@@ -66,8 +66,10 @@ class BallotParser:
         recognised = _STATUS_COLUMNS | (_GENERIC_STATUS_COLUMNS if any("annotat" in name for name in names) else {})
         if "answer" in header and (not _PRODIGY_COLUMNS.isdisjoint(names) or self._answer_is_status):
             recognised["answer"] = _EXCLUDING_STATUSES
-        # A column that has a role, or that the user filters by, never excludes a row here.
-        in_use = {*map(plain, self.layout.where), *(names[index] for index in roles.values())}
+            if names[roles["label"]] == "answer":  # `accept` and `reject` are then the two classes
+                recognised["answer"] = {"ignore": "ignored", "ignored": "ignored"}
+        # A column that the user filters by, or that has a role, never excludes a row here. Prodigy's `answer` does.
+        in_use = {*map(plain, self.layout.where), *({names[index] for index in roles.values()} - {"answer"})}
         status_columns = {
             index: recognised[name] for index, name in enumerate(names) if name in recognised and name not in in_use
         }
@@ -76,20 +78,58 @@ class BallotParser:
 
         def read_ballot(cells: Cells, line: int) -> Ballot:
             cell = cells[roles["label"]]
-            annotator = shown(cells[roles["annotator"]]) if "annotator" in roles else ""
+            annotator = as_key(shown(cells[roles["annotator"]])).lower() if "annotator" in roles else ""
+            ballot = partial(Ballot, annotator=annotator, file=str(self.path))
             for index, statuses in status_columns.items():
                 if status := statuses.get(normalised_value(cells, index)):
                     # Prodigy's `reject` says that the label is wrong. Other statuses discard the annotator's work.
                     rejects_label = names[index] == "answer" and status == "rejected"
                     rejected = self.label_reader.meanings(cell, self.path, line) if rejects_label else ()
-                    return Ballot((), annotator, f"marked as {status} in `{header[index].strip()}`", rejected)
+                    return ballot(
+                        (),
+                        excluded_because=f"marked as {status} in `{header[index].strip()}`",
+                        rejected_labels=rejected,
+                    )
             if argilla_index is not None and argilla_index < len(cells):
                 labels = parse_literal(cell)
                 states = parse_literal(cells[argilla_index])
                 if isinstance(labels, list) and isinstance(states, list) and labels:
                     cell = [label for label, state in zip(labels, states, strict=False) if state not in UNSUBMITTED]
                     if not cell:
-                        return Ballot((), annotator, f"marked as cancelled in `{header[argilla_index].strip()}`")
-            return Ballot(self.label_reader.meanings(cell, self.path, line), annotator)
+                        return ballot((), excluded_because=f"marked as cancelled in `{header[argilla_index].strip()}`")
+            return ballot(self.label_reader.meanings(cell, self.path, line))
 
         return read_ballot if status_columns or "annotator" in roles or argilla_index is not None else None
+
+
+def with_files_as_annotators(ballots: dict[int, Ballot], notes: list[str]) -> dict[int, Ballot]:
+    """Count each file as one annotator if the files come from separate installations of an annotation tool.
+
+    Each such file has one annotator, and they cannot be told apart: all have the same name, or some the same number.
+    A warning is then appended to `notes`.
+    """
+    annotators = {(ballot.file, ballot.annotator) for ballot in ballots.values() if ballot.file}
+    names = {name for _, name in annotators}
+    names_collide = len(names) < len(annotators) and (len(names) == 1 or all(map(str.isdigit, names)))
+    if not names_collide or len(dict(annotators)) < len(annotators):
+        return ballots
+    notes.append(
+        "the annotator is the same in several files, or is not given, as in exports from each person's own "
+        "installation. Each file counts as one annotator in the vote on a pair that is in several files"
+    )
+    return {row: ballot._replace(annotator=ballot.file) for row, ballot in ballots.items()}
+
+
+def with_rejections_as_class(
+    ballots: dict[int, Ballot], label_reader: LabelReader, path: Location
+) -> dict[int, Ballot]:
+    """Read `reject` as a vote for the class `not_LABEL` if every row shows the same label, as in a binary task."""
+    shown_labels = list(label_reader.names)
+    is_accepted = any(ballot.labels for ballot in ballots.values())
+    if len(shown_labels) != 1 or not is_accepted:
+        return ballots
+    return ballots | {
+        row: Ballot(label_reader.meanings(f"not_{shown_labels[0]}", path, 1), ballot.annotator, file=ballot.file)
+        for row, ballot in ballots.items()
+        if ballot.rejected_labels
+    }

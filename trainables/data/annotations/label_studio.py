@@ -4,14 +4,14 @@ Each task in the export holds its pair under `data`, and each annotator's labels
 `<Choices>` or `<Taxonomy>` element of the labelling interface.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from nlichain.trainables.data.reading.columns import PLAIN_ROLE_NAMES, plain
+from nlichain.trainables.data.formats.cells import chosen_labels, shown
+from nlichain.trainables.data.reading.columns import ROLE_NAMES, plain
 
 JsonObject = dict[str, Any]
-_LABEL_COLUMNS = PLAIN_ROLE_NAMES["label"]
+_LABEL_COLUMNS = frozenset(map(plain, ROLE_NAMES["label"]))
 
 
 def is_task(record: JsonObject) -> bool:
@@ -25,12 +25,9 @@ def question_names(tasks: Iterable[JsonObject]) -> list[str]:
     If the tasks have only other kinds of annotation, return ["label"]. That column then stays empty, so that a label
     which was imported with the data is not mistaken for the annotators' label.
     """
-    names: dict[str, None] = {}
-    is_annotated = False
-    for annotation in chain.from_iterable(map(_annotations, tasks)):
-        names |= {name: None for name, _ in _answers(annotation)}
-        is_annotated |= bool(annotation.get("result"))
-    return ["label"] if is_annotated and not names else list(names)
+    annotated = [item for task in tasks for item in _annotations(task) if item.get("result")]
+    names = dict.fromkeys(name for annotation in annotated for name in _answers(annotation))
+    return ["label"] if annotated and not names else list(names)
 
 
 def task_as_row(task: JsonObject, questions: Sequence[str]) -> JsonObject:
@@ -38,7 +35,7 @@ def task_as_row(task: JsonObject, questions: Sequence[str]) -> JsonObject:
 
     If there is only one question, its labels are also the column `label`. A label that was imported with the data is
     renamed to `data.label`. Cancelled and rejected annotations are left out, and one marked as ground truth overrides
-    the others.
+    the others. A person who gives the same answer several times has one vote for it.
     """
     row = {name: value for name, value in task.items() if name == "id" or not isinstance(value, list | dict)}
     for name, value in (task["data"] if is_task(task) else task).items():
@@ -48,9 +45,13 @@ def task_as_row(task: JsonObject, questions: Sequence[str]) -> JsonObject:
         item for item in annotations if not (item.get("was_cancelled") or item.get("last_action") == "rejected")
     ]
     ground_truth = [item for item in submitted if item.get("ground_truth")]
-    answers = [answer for item in ground_truth or submitted for answer in _answers(item)]
     for question in questions:
-        row[question] = [label for name, labels in answers if name == question for label in labels]
+        votes = {
+            (str(item.get("completed_by") or [position]), shown(labels).lower()): labels
+            for position, item in enumerate(ground_truth or submitted)
+            if (labels := _answers(item).get(question))
+        }
+        row[question] = [label for labels in votes.values() for label in labels]
     if len(questions) == 1 and plain(questions[0]) not in _LABEL_COLUMNS:
         row["label"] = row[questions[0]]
     return row | {"was_cancelled": bool(annotations) and not submitted}
@@ -64,12 +65,11 @@ def _annotations(task: JsonObject) -> list[JsonObject]:
     return _objects_in(task.get("annotations") or task.get("completions"))  # Label Studio 0.x writes `completions`
 
 
-def _answers(annotation: JsonObject) -> Iterator[tuple[str, list[Any]]]:
-    """Yield (question name, chosen labels) for each answer. A taxonomy's label is the last part of its path."""
+def _answers(annotation: JsonObject) -> dict[str, list[Any]]:
+    """Return the labels that one annotation chose, by the name of the question."""
+    answers: dict[str, list[Any]] = {}
     for result in _objects_in(annotation.get("result")):
-        name = str(result.get("from_name", "label"))
-        match result.get("value"):
-            case {"choices": list(choices)}:
-                yield name, choices
-            case {"taxonomy": list(paths)}:
-                yield name, [path[-1] for path in paths if isinstance(path, list) and path]
+        labels = chosen_labels(result.get("value"))
+        if labels != [result.get("value")]:  # other kinds of result, such as spans, are no answer to a question
+            answers.setdefault(str(result.get("from_name", "label")), []).extend(labels)
+    return answers

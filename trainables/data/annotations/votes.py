@@ -1,7 +1,7 @@
 """The majority vote over several annotations of one pair, and the agreement between annotators."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,12 +18,14 @@ class Ballot(NamedTuple):
         annotator: The annotator's name or id, or "" if it is unknown.
         excluded_because: Why the annotation tool excludes the row, or "" if the row counts.
         rejected_labels: The labels that were shown to the annotator, who rejected them.
+        file: The file that holds the row, if it has a column of annotators or of statuses.
     """
 
     labels: tuple[str, ...]
     annotator: str = ""
     excluded_because: str = ""
     rejected_labels: tuple[str, ...] = ()
+    file: str = ""
 
 
 @dataclass
@@ -80,33 +82,47 @@ def has_repeated_annotations(pairs: Iterable[Pair], even_if_agreed: bool) -> boo
 def majority_vote(pairs: Sequence[Pair], ballots: Mapping[int, Ballot]) -> tuple[list[Pair], Count]:
     """Combine the rows that annotate the same pair, and give the first of those rows the majority label.
 
-    Rows annotate the same pair if they have the same texts and group. If any id repeats with its texts, ids identify
-    pairs: the rows must then share their id too, and only the first is returned. Otherwise ids identify rows, and the
-    later rows are returned without a label.
+    Rows annotate the same pair if they have the same texts and group. Different ids make them duplicate pairs instead
+    if the rows are all one annotator's, or if they are in one file and annotators usually share a pair's id.
 
     Args:
         pairs: One pair for each row.
         ballots: The annotation of each row that has an annotator, a status or several labels, by index in `pairs`.
 
     Returns:
-        The pairs in their original order, and the statistics of the vote.
+        The pairs in their original order, and the statistics of the vote. A later row of a pair is returned without
+        a label if it has an id of its own, so that every id gets a prediction.
     """
-    ids_identify_pairs = len({pair[:3] for pair in pairs}) < len(pairs)
-    rows_by_pair: dict[Hashable, list[int]] = defaultdict(list)
-    for row, pair in enumerate(pairs):
-        rows_by_pair[pair.id if ids_identify_pairs else None, pair.premise, pair.hypothesis, pair.group].append(row)
+    cast = [ballots.get(row) or Ballot(tuple(filter(None, [pair.label]))) for row, pair in enumerate(pairs)]
+    by_text = _grouped(range(len(pairs)), lambda row: (pairs[row].premise, pairs[row].hypothesis, pairs[row].group))
+
+    def by_id(rows: list[int]) -> list[list[int]]:
+        return _grouped(rows, lambda row: pairs[row].id)
+
+    def has_several_annotators(rows: list[int]) -> bool:
+        return len({cast[row].annotator for row in rows}) > 1
+
+    share_an_id = [any(map(has_several_annotators, by_id(rows))) for rows in by_text if has_several_annotators(rows)]
+    ids_identify_pairs = 2 * sum(share_an_id) > len(share_an_id)
     votes = Count()
     decided: dict[int, Pair] = {}
-    for rows in rows_by_pair.values():
-        row_ballots = {row: ballots.get(row) or Ballot(tuple(filter(None, [pairs[row].label]))) for row in rows}
-        # Rows with different ids from one annotator are duplicate pairs, and each keeps its own label.
-        are_duplicates = not ids_identify_pairs and len({ballot.annotator for ballot in row_ballots.values()}) == 1
-        for first, *others in [[row] for row in rows] if are_duplicates else [rows]:
-            decided[first] = pairs[first]._replace(label=votes.decide([row_ballots[row] for row in (first, *others)]))
-            if not ids_identify_pairs:
-                decided |= {row: pairs[row]._replace(label=None) for row in others}
-                votes.n_repeated_rows += len(others)
+    for rows in by_text:
+        repeats_in_file = len({(cast[row].file, pairs[row].id) for row in rows}) > len({cast[row].file for row in rows})
+        are_duplicates = (ids_identify_pairs and repeats_in_file) or not has_several_annotators(rows)
+        for pair_rows in by_id(rows) if are_duplicates else [rows]:
+            first, *others = (same_id[0] for same_id in by_id(pair_rows))
+            decided |= {row: pairs[row]._replace(label=None) for row in others}
+            decided[first] = pairs[first]._replace(label=votes.decide([cast[row] for row in pair_rows]))
+            votes.n_repeated_rows += len(others)
     return [decided[row] for row in sorted(decided)], votes
+
+
+def _grouped(rows: Iterable[int], key: Callable[[int], Hashable]) -> list[list[int]]:
+    """Return the rows in groups that have the same key, in the order of each group's first row."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return list(groups.values())
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 Cell = str | list[Any] | dict[str, Any]
@@ -21,6 +22,8 @@ _VALUE = rf"{_STRING}|-?\d+(?:\.\d*)?"
 _ITEM = rf"(?>{_VALUE}|nan|None|<NA>|NA)"
 _PYTHON_ITEMS = rf"\s*(?:{_ITEM}\s*,\s*)*+(?:{_ITEM}\s*)?"
 _PYTHON_LIST = re.compile(rf"\[{_PYTHON_ITEMS}\]|\((?=(?:{_STRING}),){_PYTHON_ITEMS}\)")
+# pandas writes 12 as 12.0, or 12,0, in a column that has a missing value. R writes 100000 as 1e+05.
+_PRINTED_FLOAT = re.compile(r"(-?\d+)(?:\.0+|,0)|\d(?:\.\d+)?[eE]\+\d\d")
 _NESTED_LITERAL = re.compile(r"""\[\s*[\[{]|\{\s*['"]""")
 # These are recognised only to be refused. Otherwise their brackets and quotes would be read as text or as a label.
 _ANY_ITEMS = rf"\s*(?:(?:np\.str_\((?:{_STRING})\)|{_ITEM})(?:[\s,]++|(?=[\])])))*+"
@@ -158,12 +161,26 @@ def cell_labels(cell: Cell) -> list[str]:
     cell = parse_literal(cell)
     if isinstance(cell, str):
         return [cell]
-    if isinstance(cell, list) and all(isinstance(item, dict) and "value" in item for item in cell):  # from Argilla
-        cell = [item["value"] for item in cell if item.get("status") not in UNSUBMITTED]
-    labels = list(map(scalar, _flat_items(cell.get("choices", cell) if isinstance(cell, dict) else cell, "label")))
+    items = [label for item in (cell if isinstance(cell, list) else [cell]) for label in chosen_labels(item)]
+    labels = list(map(scalar, _flat_items(cell if items == [cell] else items, "label")))
     if any(re.fullmatch(r"-?\d*\.\d*[1-9]\d*(e-\d+)?", label) for label in labels):
         raise UnusableCell("label", "lists of scores")
     return labels
+
+
+def chosen_labels(answer: object) -> list[Any]:
+    """Return the labels in one answer from Label Studio or Argilla, or `[answer]` for any other value.
+
+    A taxonomy's label is the end of its path.
+    """
+    match answer:
+        case {"choices": list(choices)}:
+            return choices
+        case {"taxonomy": list(paths)} if all(isinstance(path, list) and path for path in paths):
+            return [path[-1] for path in paths if not any(other[:-1] == path for other in paths)]
+        case {"value": label, **others}:
+            return [] if others.get("status") in UNSUBMITTED else [label]
+    return [answer]
 
 
 def cell_key(cell: Cell, role: str) -> str:
@@ -172,12 +189,15 @@ def cell_key(cell: Cell, role: str) -> str:
     Raises:
         UnusableCell: The cell is a nested list, or a list of more than one value.
     """
-    if not isinstance(cell, list):
-        return shown(cell)
-    items = _flat_items(cell, role)
-    if len(items) > 1:
+    if isinstance(cell, list) and len(_flat_items(cell, role)) > 1:
         raise UnusableCell(role, "lists of several values")
-    return scalar(items[0]).strip() if items else ""
+    return as_key(shown(_flat_items(cell, role) if isinstance(cell, list) else cell))
+
+
+def as_key(text: str) -> str:
+    """Return an id with a whole number written as an integer, so that `12.0` in one file matches `12` in another."""
+    number = _PRINTED_FLOAT.fullmatch(text)
+    return (number[1] or f"{Decimal(text).normalize():f}") if number else text
 
 
 def shown(cell: Cell) -> str:

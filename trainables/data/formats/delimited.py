@@ -3,90 +3,120 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.data.formats.cells import cell_at
 from nlichain.trainables.data.formats.row_types import MAX_HEADER_LINE, IsHeader, NoHeader, Row
 from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, TextFile
-from nlichain.trainables.data.labels import MEANINGS, label_name
+from nlichain.trainables.data.labels import SYNONYMS
+from nlichain.trainables.data.reading.columns import Columns
 
 DELIMITERS = "\t,;"
 
 _FIELD = r'(?: *"(?:[^"]|"")*+"|[^"\t\n]*+)'
 _QUOTED_ROW = re.compile(rf"{_FIELD}(?:\t{_FIELD})*+\n?")
-_ROW_WITH_OPEN_QUOTE = re.compile(rf'(?:{_FIELD}\t)*+ *"(?:[^"]|"")*+')
 
 
 def delimited_rows(file: TextFile, is_header: IsHeader) -> Iterator[Row]:
     """Yield the header and then every row. The delimiter is the one that splits an early line into a valid header."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
-    header_line, delimiter, header = _find_header(file, is_header)
-    yield header_line, header
-    lines = islice(file.lines(), header_line, None)
-    start = header_line + 1
-    if delimiter == "\t" and not _uses_csv_quoting(islice(file.lines(), header_line, None), len(header)):
-        yield from enumerate((line.rstrip("\n").split("\t") for line in lines), start)
-        return
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
-    try:
-        for cells in reader:
-            end = header_line + reader.line_num
-            if end > start and _has_unclosed_quote(cells, delimiter, len(header)):
-                raise csv.Error
-            yield start, cells
-            start = end + 1
-    except csv.Error:
-        raise InputError(
-            f'{file.path}, line {start}: a quote (") opens a field and does not close at the end of that field, so '
-            'later rows would be read as part of it. Close the quote, and double ("") any quote inside a quoted field.'
-        ) from None
+    table = _find_table(file, is_header)
+    yield table.n_header_lines, table.header
+    if table.delimiter == "\t" and not table.uses_csv_quoting():
+        yield from enumerate((line.rstrip("\n").split("\t") for line in table.lines()), table.n_header_lines + 1)
+    else:
+        yield from table.quoted_rows()
 
 
-def _find_header(file: TextFile, is_header: IsHeader) -> tuple[int, str, list[str]]:
-    """Return the header's line number, the delimiter and the column names. Raise `NoHeader` if there is no header."""
-    first_row: list[str] = []
-    for number, line in enumerate(islice(file.lines(), MAX_HEADER_LINE), 1):
-        readings = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in DELIMITERS}
-        for delimiter, cells in readings.items():
-            if is_header(cells):
-                return number, delimiter, cells
-        widest = max(readings.values(), key=len)
-        if not first_row and sum(map(bool, widest)) > 1 and not line.startswith("sep="):
+@dataclass
+class _Table:
+    """A delimited file whose header has been found. `n_header_lines` includes any lines above the header."""
+
+    file: TextFile
+    delimiter: str
+    header: list[str]
+    n_header_lines: int
+
+    def lines(self) -> Iterator[str]:
+        return islice(self.file.lines(), self.n_header_lines, None)
+
+    def quoted_rows(self) -> Iterator[Row]:
+        """Yield each row as Python's `csv` reads it. Raise `InputError` for a stray quote."""
+        reader = csv.reader(self.lines(), delimiter=self.delimiter, strict=True, skipinitialspace=True)
+        start = self.n_header_lines + 1
+        try:
+            for cells in reader:
+                end = self.n_header_lines + reader.line_num
+                if end > start and any(self._holds_rows(cells, index) for index in range(len(cells))):
+                    raise csv.Error
+                yield start, cells
+                start = end + 1
+        except csv.Error:
+            raise InputError(
+                f'{self.file.path}, line {start}: a quote (") opens a field and does not close at the end of that '
+                'field, so later rows would be read as part of it. Close the quote, and double ("") any quote inside '
+                "a quoted field. If the quotes are right, save the table as .xlsx, Parquet or JSON Lines."
+            ) from None
+
+    def uses_csv_quoting(self) -> bool:
+        """Return whether every quote in a TSV file is where a CSV writer would put it. If not, quotes are text."""
+        lines = self.lines()
+        with suppress(InputError):  # a fault other than a stray quote is raised again when the rows are read
+            texts = ("".join(islice(lines, 1 + "".join(cells).count("\n"))) for _, cells in self.quoted_rows())
+            return all('"' not in text or _QUOTED_ROW.fullmatch(text) for text in texts)
+        return False
+
+    def _holds_rows(self, cells: list[str], index: int) -> bool:
+        """Return whether a field of several lines is really a run of rows between two stray quotes.
+
+        That is valid CSV, so it is doubted only if each of its lines would be a complete row without the quotes, and
+        a second of those rows would have one of the file's labels. In a table without labels, it is doubted if none
+        of the field's separators is followed by a space, as one in prose would be.
+        """
+        if "\n" not in cells[index] or self.delimiter not in cells[index] or '"' in cells[index]:
+            return False  # a doubled quote inside the field shows that a CSV writer quoted it
+        width = len(self.header)
+        first, *middle, last = cells[index].split("\n")
+        rows = [
+            cells[:index] + first.rsplit(self.delimiter, width - index - 1),
+            *(line.split(self.delimiter) for line in middle if line),
+            last.split(self.delimiter) + cells[index + 1 :],
+        ]
+        if any(len(row) < width or any(row[width:]) for row in rows):
+            return False
+        if self._label_column is None:
+            return f"{self.delimiter} " not in cells[index]
+        labels = self._labels | {cell_at(cells, self._label_column)}
+        return sum(row[self._label_column] in labels for row in rows) > 1
+
+    @cached_property
+    def _label_column(self) -> int | None:
+        return next(iter(Columns(self.header).recognised("label")), None)
+
+    @cached_property
+    def _labels(self) -> set[object]:
+        """The standard labels, and the cells of the label column exactly as they are typed."""
+        rows = csv.reader(self.lines(), delimiter=self.delimiter)
+        return {*SYNONYMS, *(cell_at(row, self._label_column or 0) for row in rows)}
+
+
+def _find_table(file: TextFile, is_header: IsHeader) -> _Table:
+    """Find the header and the delimiter. Raise `NoHeader` if there is no header."""
+    first_row: Sequence[str] = []
+    for n_above in range(MAX_HEADER_LINE):
+        readings = []
+        for delimiter in DELIMITERS:
+            lines = islice(file.lines(), n_above, MAX_HEADER_LINE)
+            reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+            with suppress(csv.Error):
+                readings.append(next(reader, []))
+                if is_header(readings[-1]):
+                    return _Table(file, delimiter, readings[-1], n_above + reader.line_num)
+        widest = max(readings, key=len, default=[])
+        if not first_row and sum(map(bool, widest)) > 1 and not widest[0].startswith("sep="):
             first_row = widest
     raise NoHeader(first_row)
-
-
-def _uses_csv_quoting(lines: Iterator[str], width: int) -> bool:
-    """Return whether every quote in a TSV file is where a CSV writer would put it. If not, quotes are plain text."""
-    for line in lines:
-        if '"' not in line or _QUOTED_ROW.fullmatch(line):
-            continue
-        if not _ROW_WITH_OPEN_QUOTE.fullmatch(line):
-            return False
-        for next_line in lines:  # append lines until one closes the open quote
-            line += next_line
-            if next_line.count('"') % 2 or len(line) >= MAX_ROW_CHARACTERS:
-                break
-        are_complete_rows = all(part.count("\t") >= width - 1 for part in line.split("\n") if part.strip())
-        if are_complete_rows or not _QUOTED_ROW.fullmatch(line):
-            return False
-    return True
-
-
-def _has_unclosed_quote(cells: Sequence[str], delimiter: str, width: int) -> bool:
-    """Return whether a multi-line field looks like the end of one row and the start of another.
-
-    `width` is the number of columns in the header.
-    """
-    likely_labels = {label_name(cell) for cell in cells if 0 < len(cell) <= 30} | MEANINGS.keys()
-    for position, cell in enumerate(cells):
-        if "\n" not in cell or cell.count(delimiter) < width - 1:
-            continue
-        lines = [line.split(delimiter) for line in cell.split("\n") if line]
-        # Prose puts a space after its commas. The delimiters of a row have none.
-        n_without_space = cell.count(delimiter) - cell.count(delimiter + " ")
-        if len(lines[0]) == width - position and len(lines[-1]) == position + 1 and n_without_space >= width - 1:
-            return True
-        if not likely_labels.isdisjoint(map(label_name, chain.from_iterable(lines))):
-            return True
-    return False

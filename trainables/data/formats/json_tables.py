@@ -5,12 +5,12 @@ import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from pathlib import Path
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.label_studio import JsonObject, is_task, question_names, task_as_row
-from nlichain.trainables.data.formats.cells import JsonNumber, as_cell, with_nested_fields
+from nlichain.trainables.data.formats.cells import JsonNumber, NestedName, as_cell, with_nested_fields
 from nlichain.trainables.data.formats.row_types import IsHeader, NoHeader, Record
 from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, RowTooLong, TextFile, row_too_long
 from nlichain.trainables.data.reading.columns import plain
@@ -54,25 +54,21 @@ def _rows(file: TextFile, is_header: IsHeader) -> Iterable[tuple[int, JsonObject
     document = _document(file)
     if document and (table := _rows_of_document(document, file.path, is_header)) is not None:
         return _check_lengths(enumerate(table, 1), file.path)
-    objects = _objects(file)
-    if (first := next(objects, None)) is None:
-        return ()
-    rows = chain([first], objects)
-    record = first[1]
-    if is_header(tuple(record)):
+    first = document or next((record for _, record in _objects(file)), None)
+    if first is None or is_header(tuple(first)):
+        return _objects(file)
+    rows: Iterable[tuple[int, JsonObject]] = _objects(file)
+    fields = with_nested_fields(first)
+    names = [name for name, value in fields.items() if not isinstance(value, dict)]
+    if is_task(first):
+        questions = question_names([document] if document else (task for _, task in _objects(file)))
+        rows = ((line, task_as_row(task, questions)) for line, task in rows)
+        fields = with_nested_fields(task_as_row(first, questions))
+        names = [*with_nested_fields(first["data"]), *questions]
+    if is_header(tuple(fields)):
         return rows
-    if is_task(record):
-        questions = question_names(task for _, task in _objects(file))
-        names = tuple(with_nested_fields(task_as_row(record, questions)))
-        if not is_header(names):
-            columns = (*with_nested_fields(record["data"]), *(name for name in names if name in questions))
-            raise NoHeader(columns, named=True)
-        return ((line, task_as_row(task, questions)) for line, task in rows)
-    expanded = with_nested_fields(record)
-    if not is_header(tuple(expanded)):
-        _refuse_nested_rows(file.path, record, is_header, is_only_object=document is not None)
-        raise NoHeader([name for name, value in expanded.items() if not isinstance(value, dict)], named=True)
-    return rows
+    _refuse_nested_rows(file.path, first, is_header, is_only_object=document is not None)
+    raise NoHeader(names, named=True)
 
 
 def _rows_of_document(document: JsonObject, path: Path, is_header: IsHeader) -> Iterable[JsonObject] | None:
@@ -124,18 +120,26 @@ def _check_lengths(rows: Iterable[tuple[int, JsonObject]], path: Path) -> Iterat
 
 
 def _refuse_nested_rows(path: Path, record: JsonObject, is_header: IsHeader, is_only_object: bool) -> None:
-    """Raise an error with a `jq` command that extracts the rows, if they seem to be in a list inside `record`."""
+    """Raise an error if the rows seem to be inside `record`, if possible with a `jq` command that extracts them."""
     first_items = {
-        name: value[0] for name, value in record.items() if isinstance(value, list) and value and type(value[0]) is dict
+        name: next(iter(value.values() if isinstance(value, dict) else value), None)
+        for name, value in with_nested_fields(record).items()
+        if isinstance(value, list | dict)
     }
-    keys = [name for name, row in first_items.items() if is_header(list(row))]
-    if not keys and is_only_object:
-        keys = list(first_items)
+    keys = [name for name, item in first_items.items() if isinstance(item, dict) and is_header(list(item))]
+    if not keys and is_only_object and not is_task(record):
+        keys = [name for name, item in first_items.items() if type(item) is dict and type(record.get(name)) is list]
     if keys:
-        command = shlex.join(["jq", "-c", f".{json.dumps(keys[0])}[]", str(path)])
+        steps = keys[0].split(".") if isinstance(keys[0], NestedName) else keys[:1]
+        command = shlex.join(["jq", "-c", f".{'.'.join(map(json.dumps, steps))}[]", str(path)])
         raise InputError(
-            f"{path}: the records are nested under {' and '.join(map(json.dumps, keys))}. Save them as a JSON array or "
-            f"as JSON Lines, for example with `{command} > pairs.jsonl`."
+            f"{path}: the records are nested under {' and '.join(map(json.dumps, keys[:5]))}. Save them as a JSON "
+            f"array or as JSON Lines, for example with `{command} > pairs.jsonl`."
+        )
+    if len(str(record)) > MAX_ROW_CHARACTERS and is_only_object:
+        raise InputError(
+            f"{path}: the file is one nested JSON object, and not a table of pairs. Flatten it to a JSON array or to "
+            "JSON Lines, with one object for each pair."
         )
 
 

@@ -19,7 +19,7 @@ Table = tuple[Sequence[str], Iterable[Sequence[Cell]]]  # the column names, and 
 
 
 def columnar_records(path: Path, is_header: IsHeader) -> Iterator[Record]:
-    """Yield each row of a Parquet or Arrow file that is not blank. Rows are numbered from 2, as in a CSV file."""
+    """Yield each row of a Parquet or Arrow file. Rows are numbered from 2, as in a CSV file."""
     import pyarrow as pa
 
     try:
@@ -33,15 +33,14 @@ def columnar_records(path: Path, is_header: IsHeader) -> Iterator[Record]:
 
 
 def table_records(table: Table, location: Location, is_header: IsHeader, first_number: int) -> Iterator[Record]:
-    """Check a table's column names and row lengths, and yield a record for each row that is not blank."""
+    """Check a table's column names and row lengths, and yield a record for each row. A blank row has no cells."""
     header, rows = table
     if not is_header(header):
         raise NoHeader(header, named=True)
     for number, cells in enumerate(rows, first_number):
         if sum(map(len, cells)) > MAX_ROW_CHARACTERS:
             raise row_too_long(location, number)
-        if any(cells):
-            yield number, header, cells
+        yield number, header, cells if any(cells) else ()
 
 
 def _check_total_size(batches: Iterable[Any], path: Path) -> Iterator[Any]:

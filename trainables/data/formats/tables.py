@@ -1,6 +1,7 @@
 """The entry point for reading one table: it chooses the reader for the table's format."""
 
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 from pathlib import Path
 
 from nlichain.trainables.common.errors import InputError
@@ -18,11 +19,17 @@ SUFFIXES = (".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", *COLUMNAR_SUFF
 UNSUPPORTED_SUFFIXES = (".xls", ".ods", ".zip", ".numbers")  # the suffixes of table formats that are refused
 
 
-def read_table(
-    path: Location, is_header: IsHeader, notes: list[str] | None = None, expected: Sequence[str] = ()
-) -> Iterator[Record]:
-    """Yield (line number, column names, cells) for each row of a table that is not blank.
+def read_table(path: Location, is_header: IsHeader, expected: Sequence[str] = ()) -> Iterator[Record]:
+    """Yield the rows of a table that are not blank. See `read_every_row`."""
+    return (record for record in read_every_row(path, is_header, [], expected) if record[2])
 
+
+def read_every_row(
+    path: Location, is_header: IsHeader, notes: list[str], expected: Sequence[str] = ()
+) -> Iterator[Record]:
+    """Yield (line number, column names, cells) for each row of a table. A blank row has no cells.
+
+    Empty lines in a text file are not rows, and nor are the blank rows at the end of a sheet or of a CSV file.
     A row of a CSV or TSV file may have fewer cells than the header has names.
 
     Args:
@@ -38,7 +45,6 @@ def read_table(
     if isinstance(path, Frame):
         yield from frame_records(path, is_header)
         return
-    notes = [] if notes is None else notes
     with readable(path):
         if path.suffix.lower() in COLUMNAR_SUFFIXES:
             yield from columnar_records(path, is_header)
@@ -73,9 +79,14 @@ def _as_records(path: Path, rows: Iterator[Row], notes: list[str]) -> Iterator[R
     # GLUE's SNLI has one to five annotators' labels before the gold label, so its rows have 11 or 15 fields.
     is_glue_snli = names[-1] == "goldlabel" and "label1" in names
     first_row: tuple[int, int] | None = None  # its number of fields, and its line
+    n_blank = 0
     for line, cells in rows:
         if not "".join(cells).strip():
+            n_blank += len(cells) > 1
             continue
+        if n_blank:
+            yield from repeat((line, header, ()), n_blank)
+            n_blank = 0
         first_row = first_row or (len(cells), line)
         if is_glue_snli and len(cells) != width and len(cells) > names.index("label1") + 1:
             padded = [*cells[:-1], *[""] * width]

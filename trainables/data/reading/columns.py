@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -19,7 +19,7 @@ TEXT_NAMES = (
     ("evidence", "claim"),
     ("sentence", "question"),
 )
-ROLE_NAMES = {
+ROLE_NAMES: dict[str, tuple[str, ...]] = {
     "label": (
         "gold_label", "label", "labels", "entailment_judgment", "entailment_label", "entailment", "annotator_labels",
         "label.responses",
@@ -33,7 +33,8 @@ ROLE_NAMES = {
 }  # fmt: skip
 TEXT_ROLES = ("premise", "hypothesis")
 ROLES = (*TEXT_ROLES, *ROLE_NAMES)
-PLAIN_ROLE_NAMES = {role: [re.sub("[_.]", "", name) for name in names] for role, names in ROLE_NAMES.items()}
+_POSSIBLE_LABEL_COLUMN = re.compile("gold|label|truth|correct|final|adjudicat|consensus|majority|revis|verdict")
+_NOT_ANNOTATED_COLUMN = re.compile("^data[.]|pred|suggest")  # Label Studio's imported label, or a model's output
 _PATIENT_COLUMN = re.compile(
     r".*(patient|participant|subject|person|encounter|admission|hadm|visit|stay|case|medicalrecord|nhs)"
     r"_?(id|identifier|no|nr|num|number|key|code)|.*(patient|mrn)|mrn.*|(pat|pt|p)(id|no|num)|participant|subject"
@@ -48,6 +49,44 @@ def plain(name: str) -> str:
 def looks_like_patient(name: str) -> bool:
     """Return whether a column's name suggests that it identifies a patient, a participant or a visit."""
     return _PATIENT_COLUMN.fullmatch(plain(name)) is not None
+
+
+class Columns:
+    """Finds the columns of one header by name."""
+
+    def __init__(self, header: Sequence[str]) -> None:
+        self._header = header
+        self._names = [plain(name[:200]) for name in header]
+
+    def matching(self, name: str, is_users: bool = True) -> list[int]:
+        """Return the indices of the columns that match a name best, or an empty list if none matches.
+
+        Case, spaces and punctuation are ignored, unless they tell several columns apart.
+
+        Args:
+            name: The name to look for.
+            is_users: Whether the user gave the name. Only then does case count, and can a nested field match.
+        """
+        key = plain(name[:200])
+        similar = {
+            index: self._header[index].strip()
+            for index, other in enumerate(self._names)
+            if other == key and (is_users or not isinstance(self._header[index], NestedName))
+        }
+        return (
+            [index for index, other in similar.items() if is_users and other == name.strip()]
+            or [index for index, other in similar.items() if other.lower() == name.strip().lower()]
+            or list(similar if key else ())
+        )
+
+    def recognised(self, role: str) -> list[int]:
+        """Return the indices of the columns that have the most preferred of a role's recognised names."""
+        names = ROLE_NAMES[role]
+        if role == "label" and "answer" in self._names:  # the selection in Prodigy's `choice` view
+            names = ("accept", *names)
+        if role == "annotator" and "inputhash" in self._names:  # versions of Prodigy without `_annotator_id`
+            names = (*names, "_session_id")
+        return next(filter(None, (self.matching(name, is_users=False) for name in names)), [])
 
 
 @dataclass(frozen=True)
@@ -88,73 +127,74 @@ class Layout:
         """Return the column names that the user assigned and that the table must have, by role, such as "label"."""
         return {role: name for role, name in self.columns.items() if role not in self.optional}
 
-    def _text_names(self, names: Sequence[str]) -> dict[str, str] | None:
-        """Return which of the normalised `names` are the premise and the hypothesis, or None if either is absent."""
+    def _text_columns(self, columns: Columns) -> dict[str, list[int]] | None:
+        """Return the columns that match the premise and the hypothesis, by role, or None if either is absent."""
         for assigned, defaults in product((self.columns, self.required_columns), TEXT_NAMES):
-            premise = plain(assigned.get("premise", defaults[0]))
-            hypothesis = plain(assigned.get("hypothesis", defaults[1]))
-            if premise in names and hypothesis in names and premise != hypothesis:
+            premise, hypothesis = (
+                columns.matching(assigned.get(role, default), role in assigned)
+                for role, default in zip(TEXT_ROLES, defaults, strict=True)
+            )
+            if premise and hypothesis and premise != hypothesis:
                 return {"premise": premise, "hypothesis": hypothesis}
         return None
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Return whether a row names both a premise column and a hypothesis column."""
-        return self._text_names([plain(cell[:200]) for cell in cells]) is not None
-
-    def locate(self, header: Sequence[str], path: Location, line: int) -> dict[str, int]:
-        """Return the column index of each role in the header, such as "premise". `path` and `line` are for errors."""
-        texts = {role: plain(header[index]) for role, index in self.locate_texts(header, path, line).items()}
-        return self.locate_others(header, path, line, texts)
+        return self._text_columns(Columns(cells)) is not None
 
     def locate_texts(self, header: Sequence[str], path: Location, line: int) -> dict[str, int]:
-        """Return the column index of the premise and of the hypothesis, by role. Each must occur exactly once."""
-        names = [plain(cell) for cell in header]
-        text_names = self._text_names(names)
-        if text_names is None:
+        """Return the column index of the premise and of the hypothesis, by role. `path` and `line` are for errors."""
+        matches = self._text_columns(Columns(header))
+        if matches is None:
             raise InputError(
                 f"{line_in(path, line)}: this row lacks the premise or the hypothesis{found_names(header)}. Add the "
                 "missing text, or remove the row."
             )
-        return {role: _only_index(names, name, path, line) for role, name in text_names.items()}
+        return {role: only_column(indices, header, path, line) for role, indices in matches.items()}
 
-    def locate_others(self, header: Sequence[str], path: Location, line: int, chosen: dict[str, str]) -> dict[str, int]:
-        """Find the label, id, group and annotator columns, and return the column index of each role that is present.
-
-        `chosen` holds the normalised names of the premise and hypothesis columns, whose indices are returned too. It
-        is empty for a table without text.
-        """
-        top_level = {plain(cell) for cell in header if not isinstance(cell, NestedName)}
-        requested = {*map(plain, self.columns.values()), *chosen.values()} - top_level
-        names = [plain(cell) if not isinstance(cell, NestedName) or plain(cell) in requested else "" for cell in header]
-        has_labels = not set(PLAIN_ROLE_NAMES["label"]).isdisjoint(names)
-        for role, recognised in PLAIN_ROLE_NAMES.items():
-            if role == "label" and {"accept", "answer"} <= set(names):  # the selection in Prodigy's `choice` view
-                recognised = ["accept", *recognised]
-            if role == "annotator" and "inputhash" in names:  # versions of Prodigy without `_annotator_id`
-                recognised = [*recognised, "sessionid"]
+    def locate_others(self, header: Sequence[str], path: Location, line: int) -> dict[str, int]:
+        """Return the column index of the label, the id, the group and the annotator, for those that are present."""
+        columns = Columns(header)
+        roles = {}
+        for role in ROLE_NAMES:
             required = role in self.required_columns
-            assigned = [plain(self.columns[role])] if role in self.columns else []
-            candidates = assigned if required else assigned + recognised
-            if match := next((name for name in candidates if name in names), None):
-                chosen[role] = match
-            elif required and (has_labels or role not in ("label", "annotator")):  # a test file may have no labels
-                raise InputError(
+            matches = columns.matching(self.columns[role]) if role in self.columns else []
+            if matches := matches or ([] if required else columns.recognised(role)):
+                roles[role] = matches[0] if role == "annotator" else only_column(matches, header, path, line)
+            elif required and (columns.recognised("label") or role not in ("label", "annotator")):
+                raise InputError(  # a test file may have no labels, and then it has no annotators either
                     f"{line_in(path, line)}: there is no column '{self.columns[role]}' for the {role}"
                     f"{found_names(header)}. Correct the name in `columns:`."
                 )
-        return {
-            role: names.index(name) if role == "annotator" else _only_index(names, name, path, line)
-            for role, name in chosen.items()
-        }
+        return roles
+
+    def other_label_columns(
+        self, header: Sequence[str], roles: dict[str, int], has_label: Callable[[int], bool]
+    ) -> list[int]:
+        """Return the indices of the unused columns that may hold the labels which the user means, such as `gold`.
+
+        There are none if the user chose the label column, or if its name says that it is final. `has_label` returns
+        whether the first row has a standard label at an index.
+        """
+        if "label" in self.columns or "label" not in roles or plain(header[roles["label"]]) in ("goldlabel", "accept"):
+            return []
+        return [
+            index
+            for index, name in enumerate(map(str.lower, header))
+            if index not in roles.values() and not _NOT_ANNOTATED_COLUMN.search(name)
+            if _POSSIBLE_LABEL_COLUMN.search(name) or has_label(index)
+        ]
 
 
-def _only_index(names: list[str], name: str, path: Location, line: int) -> int:
-    """Return the index of a column name. Raise `InputError` if two columns have that name."""
-    if names.count(name) > 1:
+def only_column(matches: list[int], header: Sequence[str], path: Location, line: int) -> int:
+    """Return the one index in `matches`. Raise `InputError` if there are several."""
+    if len(matches) > 1:
+        names = " and ".join(dict.fromkeys(repr(header[index].strip()) for index in matches))
         raise InputError(
-            f"{line_in(path, line)}: two columns are named '{name}'. Rename the one that should not be used."
+            f"{line_in(path, line)}: two columns are named {names}. Rename the one that should not be used, or give "
+            "the other's exact name in `columns:` (on the command line, --column)."
         )
-    return names.index(name)
+    return matches[0]
 
 
 def frame_column_list(names: Sequence[str]) -> str:

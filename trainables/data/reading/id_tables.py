@@ -88,7 +88,7 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
     for line, header, cells in _records(path, is_header, example, layout.expected_columns):
         if header is not current_header:
             current_header = header
-            columns = layout.locate_others(header, path, line, {})
+            columns = layout.locate_others(header, path, line)
             read_ballot = parser.for_header(header, columns)
         try:
             pair_id = cell_key(cells[columns["id"]], "id")

@@ -1,12 +1,18 @@
 """Streaming conversion of each row of a set's files to a `Pair`. `reader` then votes and builds the set."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.annotations.ballots import BallotParser, ReadBallot
+from nlichain.trainables.data.annotations.ballots import (
+    BallotParser,
+    ReadBallot,
+    with_files_as_annotators,
+    with_rejections_as_class,
+)
 from nlichain.trainables.data.annotations.votes import Ballot
 from nlichain.trainables.data.formats.cells import (
     Cell,
@@ -21,18 +27,18 @@ from nlichain.trainables.data.formats.cells import (
 from nlichain.trainables.data.formats.locations import Frame, Location, line_in
 from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.sources import DataSources, addresses_in_errors, described, shards
-from nlichain.trainables.data.formats.tables import read_table
+from nlichain.trainables.data.formats.tables import read_every_row
 from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, row_too_long
-from nlichain.trainables.data.labels import MEANINGS, MISSING, label_name
+from nlichain.trainables.data.labels import MEANINGS, MISSING, label_name, meaning_of
 from nlichain.trainables.data.pairs import Pair
 from nlichain.trainables.data.preprocessing import clean_text
-from nlichain.trainables.data.reading.columns import TEXT_ROLES, Layout, found_names, frame_column_list, plain
+from nlichain.trainables.data.reading.columns import TEXT_ROLES, Columns, Layout, found_names, frame_column_list
 from nlichain.trainables.data.reading.label_names import LabelReader, valid_unicode
-from nlichain.trainables.data.reading.row_filter import Cells, RowFilter
+from nlichain.trainables.data.reading.row_filter import Cells, RowFilter, normalised_value
 
 # How to read all rows that share a header: the index of each role's column, the indices of the `Layout.keep` columns,
-# the row filter, and the reader of annotations.
-_RowFormat = tuple[dict[str, int], list[int], Callable[[Cells], bool] | None, ReadBallot | None]
+# the row filter, the reader of annotations, and the indices of other columns that may hold labels.
+_RowFormat = tuple[dict[str, int], list[int], Callable[[Cells], bool] | None, ReadBallot | None, list[int]]
 _BLANK_GROUPS = (MISSING - {"none"}) | {""}
 _make_pair: Callable[[tuple[object, ...]], Pair] = partial(tuple.__new__, Pair)  # twice as fast as calling Pair
 
@@ -94,21 +100,6 @@ def read_text_cell(
     return clean_text(valid_unicode(cell, path, line))
 
 
-def _other_label_column_notes(header: Sequence[str], cells: Cells, roles: dict[str, int]) -> list[str]:
-    """Return a warning for each unused column of a Label Studio export that also holds an NLI label.
-
-    Its flat exports have a label that was imported with the data next to the annotators' label.
-    """
-    if "annotation_id" not in header or "label" not in roles:
-        return []
-    return [
-        f"the labels are read from the column '{header[roles['label']]}', but the column '{name}' holds labels too. "
-        f"If it holds the annotators' labels, select it with `columns: {{label: {name}}}`"
-        for index, (name, cell) in enumerate(zip(header, cells, strict=False))
-        if index not in roles.values() and label_name(shown(cell)[:60]) in MEANINGS
-    ]
-
-
 class PairStream:
     """An iterable that yields a `Pair` for each selected row that has both texts, before any majority vote.
 
@@ -141,6 +132,7 @@ class PairStream:
         self._paths = paths
         self._layout = layout
         self._literals_by_column: Counter[str] = Counter()
+        self._other_labels: Counter[tuple[str, str, tuple[str, ...]]] = Counter()  # by column, cell and row's labels
 
     def __iter__(self) -> Iterator[Pair]:
         for path in self.files:
@@ -157,10 +149,26 @@ class PairStream:
                 f"{self.source}: the column `{self.roles['label']}` holds one-hot vectors, such as [0, 1, 0], which "
                 "cannot be read as labels. Save each row's label as the name of its class."
             )
+        self.ballots = with_files_as_annotators(self.ballots, self.notes)
+        self.ballots = with_rejections_as_class(self.ballots, self.naming, self.files[0])
         self.notes += [
             f"in {count:,} rows the column `{column}` looks like a list of ids or an object. It is passed to the model "
             "as text, unchanged"
             for column, count in self._literals_by_column.items()
+        ] + self._other_label_warnings()
+
+    def _other_label_warnings(self) -> list[str]:
+        """Return a warning for each unused column, such as `gold`, that gives some rows another label."""
+        mapping = {label_name(name): label_name(meaning) for name, meaning in self._layout.labels.items()}
+        known = {*self.naming.names, *MEANINGS}
+        n_different: Counter[str] = Counter()
+        for (column, cell, labels), n_rows in self._other_labels.items():
+            n_different[column] += n_rows * (meaning_of(cell, mapping, self.naming.names) in known - {*labels})
+        return [
+            f"the labels are read from the column '{self.roles['label']}', but the column '{column}' gives "
+            f"{n_rows:,} rows another label. Name the right one, as in `columns: {{label: {column}}}` (on the command "
+            f"line, --column {shlex.quote(f'label={column}')})"
+            for column, n_rows in (+n_different).items()
         ]
 
     def _read(self, path: Location, notes: list[str]) -> Iterator[Pair]:
@@ -169,15 +177,16 @@ class PairStream:
         formats: dict[tuple[str, ...], _RowFormat] = {}
         cached_labels = self.naming.cache
         parser = BallotParser(path, self._layout.is_header, self._layout, self.naming)
-        for line, header, cells in read_table(path, self._layout.is_header, notes, self._layout.expected_columns):
+        for line, header, cells in read_every_row(path, self._layout.is_header, notes, self._layout.expected_columns):
             self._n_rows += 1
+            if not cells:
+                continue
             if header is not current_header:
                 current_header = self.header = header
                 names = tuple(header)
                 if names not in formats:
-                    formats[names] = self._row_format(header, parser, path, line)
-                    notes += _other_label_column_notes(header, cells, formats[names][0])
-                roles, extra_columns, is_selected, read_ballot = formats[names]
+                    formats[names] = self._row_format(header, cells, parser, path, line)
+                roles, extra_columns, is_selected, read_ballot, other_label_columns = formats[names]
                 premise_index, hypothesis_index = (roles[role] for role in TEXT_ROLES)
                 label_index, id_index, group_index = map(roles.get, ("label", "id", "group"))
                 min_cells = max(roles.values()) + 1
@@ -207,14 +216,13 @@ class PairStream:
                     if len(labels) > 1:
                         self.ballots[self._n_pairs] = Ballot(labels)
                 cell = "" if id_index is None else cells[id_index]
-                pair_id = (
-                    cell.strip()
-                    if type(cell) is str and cell.isascii()
-                    else valid_unicode(cell_key(cell, "id"), path, line)
-                )
+                is_plain = type(cell) is str and (cell.isalnum() or not cell)
+                pair_id = cell if is_plain else valid_unicode(cell_key(cell, "id"), path, line)
                 group = "" if group_index is None else cell_key(cells[group_index], "group")
             except UnusableCell as error:
                 raise unusable_cell_error(path, line, header[roles[error.role]], error) from None
+            for index in other_label_columns:
+                self._other_labels[header[index].strip(), normalised_value(cells, index)[:60], labels] += 1
             if group and group.lower() not in _BLANK_GROUPS:
                 self.n_grouped += 1
             self._n_pairs += 1
@@ -222,17 +230,19 @@ class PairStream:
             label = labels[0] if len(labels) == 1 else None
             yield _make_pair((pair_id or str(self._n_rows), premise, hypothesis, label, group or premise, extra))
 
-    def _row_format(self, header: Sequence[str], parser: BallotParser, path: Location, line: int) -> _RowFormat:
-        roles = self._layout.locate(header, path, line)
-        names = [plain(name) for name in header]
+    def _row_format(
+        self, header: Sequence[str], cells: Cells, parser: BallotParser, path: Location, line: int
+    ) -> _RowFormat:
+        roles = self._layout.locate_texts(header, path, line) | self._layout.locate_others(header, path, line)
         self.roles |= {role: header[index].strip() for role, index in roles.items()}
         if "label" not in roles:  # without labels there is nothing to vote on
             roles.pop("annotator", None)
         return (
             roles,
-            [names.index(name) if name in names else len(header) for name in map(plain, self._layout.keep)],
+            [next(iter(Columns(header).matching(name)), len(header)) for name in self._layout.keep],
             self.row_filter.for_header(header, roles.values(), path, line),
             parser.for_header(header, roles),
+            self._layout.other_label_columns(header, roles, lambda index: normalised_value(cells, index) in MEANINGS),
         )
 
     def _text(self, cell: Cell, role: str, path: Location, line: int) -> str:

@@ -9,7 +9,7 @@ from nlichain.trainables.data.formats.frames import FRAME_TYPES, is_frame, plain
 from nlichain.trainables.data.formats.locations import Frame, Location, line_in
 from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.sources import DataSource, shards
-from nlichain.trainables.data.formats.tables import read_table
+from nlichain.trainables.data.formats.tables import read_every_row
 from nlichain.trainables.data.reading.columns import TEXT_ROLES, Layout
 from nlichain.trainables.data.reading.pair_stream import no_header_error, read_text_cell, unusable_cell_error
 
@@ -19,23 +19,23 @@ Texts = tuple[str, str]
 def texts_by_row(source: DataSource, layout: Layout) -> list[Texts]:
     """Return (premise, hypothesis) for every row of a file or a frame, with "" for a missing text.
 
-    A frame's blank rows are included. A file's blank lines are not.
+    Blank rows are included, so that the result lines up with the table.
     """
-    texts: dict[int, Texts] = {}
+    texts = []
     for location in shards(source):
         current_header: Sequence[str] | None = None
         try:
-            for line, header, cells in read_table(location, layout.is_header):
+            for line, header, cells in read_every_row(location, layout.is_header, []):
                 if header is not current_header:
                     current_header = header
                     columns = layout.locate_texts(header, location, line)
                 premise, hypothesis = (
                     _text(cell_at(cells, index), header[index], role, location, line) for role, index in columns.items()
                 )
-                texts[line if isinstance(location, Frame) else len(texts)] = premise, hypothesis
+                texts.append((premise, hypothesis))
         except NoHeader as error:
             raise no_header_error(location, layout, error) from None
-    return [texts.get(row, ("", "")) for row in range(len(source.rows) if isinstance(source, Frame) else len(texts))]
+    return texts
 
 
 def texts_of(pairs: object, layout: Layout) -> list[Texts]:

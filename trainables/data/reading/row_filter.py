@@ -10,7 +10,7 @@ from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.cells import Cell, cell_at, shown
 from nlichain.trainables.data.formats.locations import Location, line_in
 from nlichain.trainables.data.labels import label_name
-from nlichain.trainables.data.reading.columns import Layout, found_names, plain
+from nlichain.trainables.data.reading.columns import Columns, Layout, found_names, only_column, plain
 
 SPLIT_NAME = re.compile(r"(?<![a-z])(?:train(?:ing)?|dev(?:elopment)?|val(?:id|idation)?|test(?:ing)?|trial)(?![a-z])")
 # A column with such a name counts as a split column only if its values are names of splits.
@@ -45,12 +45,12 @@ class RowFilter:
         names = [plain(name) for name in header]
         accepted: dict[int, set[str]] = {}
         for column, values in self._where.items():
-            if plain(column) not in names:
+            if not (matches := Columns(header).matching(column)):
                 raise InputError(
                     f"{line_in(path, line)}: there is no column '{column}' to pick rows by{found_names(header)}. "
                     "Correct `where:` (on the command line, --where)."
                 )
-            accepted[names.index(plain(column))] = set(map(label_name, values))
+            accepted[only_column(matches, header, path, line)] = set(map(label_name, values))
         counted = [
             index
             for index, name in enumerate(names)
