@@ -23,7 +23,8 @@ import numpy as np
 import psutil
 from harness import DATA, NLICHAIN, ROOT, Timed, hardware, require_data, table, timed, write_study
 
-from nlichain.ensembling.evaluation.predictions import csv_bytes, probabilities_csv
+from nlichain.ensembling.evaluation.csv_files import csv_bytes
+from nlichain.ensembling.evaluation.predictions import probabilities_csv
 from nlichain.search.commands.demo import generated_pairs, write_pairs
 from nlichain.trainables.common.environment import keep_private, variables
 from nlichain.trainables.common.store import Store

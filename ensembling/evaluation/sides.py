@@ -1,7 +1,7 @@
 """Reads the two models that `nlichain compare` is given, and aligns their predictions on the same pairs."""
 
 import shlex
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -10,7 +10,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from nlichain.ensembling.evaluation.predictions import Pool, as_text, number_groups, read_predicted
+from nlichain.ensembling.evaluation.csv_files import unmarked
+from nlichain.ensembling.evaluation.predicted import read_predicted
+from nlichain.ensembling.evaluation.predictions import Pool, number_groups
 from nlichain.ensembling.evaluation.scores import NONE
 from nlichain.ensembling.evaluation.significance import Comparison, compare
 from nlichain.trainables.common.errors import InputError
@@ -71,13 +73,14 @@ def _labels_and_groups(path: Path, file: LabelFile) -> dict[str, tuple[str, str]
     if not file.ballots:
         raise InputError(f"{path}: the file has no rows. Add one row for each pair.")
     count = Count()
+    names = dict(zip(file.naming.names, unmarked(file.naming.names.values()), strict=True))
     rows = {}
-    for pair_id, ballots in file.ballots.items():
+    for (cell, ballots), pair_id in zip(file.ballots.items(), unmarked(file.ballots), strict=True):
         label = count.decide(ballots)
         if label is None:
             why = "".join(f" ({reason})" for reason in count.undecided)
             raise InputError(f"{path}: id {pair_id} has no label{why}. Add one, or remove the pair from every file.")
-        rows[pair_id] = file.naming.names[label], file.groups[pair_id]
+        rows[pair_id] = names[label], file.groups[cell]
     return rows
 
 
@@ -98,17 +101,13 @@ def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
     true_names = {meaning(label): label for label in truth.labels}  # by meaning
     index_of = {key: index for index, key in enumerate(true_names)}
     gold = np.array([index_of[meaning(label)] for label in truth.labels])[truth.gold]
-    gold_by_id = dict(zip(truth.ids, gold.tolist(), strict=True))
-    # `predict` puts a quote before an id that looks like a spreadsheet formula.
-    unquoted = {str(as_text(pair_id)): pair_id for pair_id in truth.ids}
-
-    def are_true_labels(rows: Iterable[tuple[str, str]]) -> bool:
-        return all(gold_by_id.get(unquoted.get(key, key), NONE) == index_of.get(meaning(label)) for key, label in rows)
-
-    ids, labels, probabilities = read_predicted(path, are_true_labels)
-    row_of_id = {unquoted.get(pair_id, pair_id): row for row, pair_id in enumerate(ids)}
+    true_meanings = {
+        pair_id: meaning(truth.labels[index]) for pair_id, index in zip(truth.ids, truth.gold, strict=True)
+    }
+    predicted = read_predicted(path, true_meanings, meaning)
+    row_of_id = {pair_id: row for row, pair_id in enumerate(predicted.ids)}
     _require_same_ids(str(path), row_of_id, source, truth.ids)
-    file_names = {meaning(label): label for label in labels}  # by meaning
+    file_names = {meaning(label): label for label in predicted.labels}  # by meaning
     missing = [label for key, label in true_names.items() if key not in file_names]
     # A model may have an extra label or lack one. If both are the case, its labels are probably named differently.
     if missing and file_names.keys() - true_names.keys():
@@ -116,11 +115,13 @@ def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
             f"{path}: the file has the labels {_first_few(file_names.values())}, but {source} has "
             f"{_first_few(true_names.values())}. Use the same names, or map a name with --label NAME=MEANING."
         )
-    merged = probabilities @ np.array([[meaning(label) == key for key in file_names] for label in labels])
+    merged = predicted.probabilities @ np.array(
+        [[meaning(name) == key for key in file_names] for name in predicted.labels]
+    )
     columns = merged.argmax(1)[[row_of_id[pair_id] for pair_id in truth.ids]]
     predictions = np.array([index_of.get(key, NONE) for key in file_names])[columns]
 
-    warnings = []
+    warnings = list(predicted.warnings)
     unknown = columns[predictions == NONE]
     if len(unknown):
         names = _first_few([list(file_names.values())[column] for column in np.unique(unknown)])

@@ -1,6 +1,5 @@
 """Predicts the pairs of a file into a CSV file, and scores them if they are labelled."""
 
-import csv
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -8,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from nlichain.ensembling.evaluation.predictions import Pool, as_text
+from nlichain.ensembling.evaluation.csv_files import write_rows
+from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.serving.export import Bundle
 from nlichain.ensembling.serving.predictor import CHUNK, Predictor
@@ -59,18 +59,19 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
     unknown_labels: Counter[str] = Counter()
     with replacing(out) as file:
         predictor = Predictor(bundle)
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["pair_id", "label"] if mediqa else ["id", "label", *map(as_text, config.label_names)])
+        write_rows(file, [["pair_id", "label"] if mediqa else ["id", "label", *config.label_names]])
         while chunk := list(islice(pairs, CHUNK)):
             probabilities = predictor.probabilities([(pair.premise, pair.hypothesis) for pair in chunk])
+            rows = []
             for pair, label, row in zip(chunk, probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True):
-                cells = [as_text(pair.id), as_text(config.labels[label])]
-                writer.writerow(cells if mediqa else [*cells, *(f"{value:.6f}" for value in row)])
+                cells = [pair.id, config.labels[label]]
+                rows.append(cells if mediqa else [*cells, *(f"{value:.6f}" for value in row)])
                 if pair.label in index_of:
                     gold.append(index_of[pair.label])
                     predicted.append(label)
                 elif pair.label is not None:
                     unknown_labels[pair.label] += 1
+            write_rows(file, rows)
             n_pairs += len(chunk)
     notes = [*reader.notes, *unique_ids.notes]
     notes += [

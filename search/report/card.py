@@ -1,5 +1,6 @@
 """Writes the model card of an export, in Markdown."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -125,12 +126,14 @@ def model_card(
 
 def _code(text: str) -> str:
     """Return text from the user as inline code, so that Markdown does not interpret it."""
-    return "`" + " ".join(text.replace("`", "'").replace("|", "/").split()) + "`"
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if "`" in text else ""
+    return f"{fence}{padding}{' '.join(text.splitlines())}{padding}{fence}"
 
 
 def _markdown_table(rows: Sequence[Row]) -> str:
     lines = [map(format_heading, rows[0]), ["---"] * len(rows[0]), *(map(format_cell, row.values()) for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |" for cells in lines)
 
 
 def _ensemble_usage(config: EnsembleConfig) -> list[str]:

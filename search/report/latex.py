@@ -20,10 +20,16 @@ def _greek_command(letter: str) -> str:
 _ESCAPES = str.maketrans({
     "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "<": r"\textless{}",
     ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}",
+    '"': r"\texttt{\char34}", "`": r"\textasciigrave{}",
     "→": r"$\rightarrow$", "≥": r"$\geq$", "±": r"$\pm$", "×": r"$\times$", "−": "$-$",
     "≤": r"$\leq$", "≠": r"$\neq$", "–": "--", **{mark: f"\\{mark}" for mark in "&%$#_{}"},
     **{letter: rf"$\{_greek_command(letter)}$" for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ"},
 })  # fmt: skip
+
+
+def _escaped(text: str) -> str:
+    """Return text that LaTeX prints unchanged. `{}` keeps it from joining `--`, `''` or `,,` into one character."""
+    return "{}".join(part.translate(_ESCAPES) for part in re.split("(?<=-)(?=-)|(?<=')(?=')|(?<=,)(?=,)", text))
 
 
 def latex(table: Table) -> str:
@@ -37,7 +43,7 @@ def latex(table: Table) -> str:
     for start in range(1, max(2, len(table.header)), MAX_COLUMNS - 1):
         columns = [0, *range(len(table.header))[start : start + MAX_COLUMNS - 1]]  # the first column names the rows
         blocks += [_tabular(table, columns, cells[row : row + n_rows]) for row in range(0, len(cells), n_rows)]
-    caption = " ".join(f"{table.title}. {table.note}".translate(_ESCAPES).split())
+    caption = " ".join(_escaped(f"{table.title}. {table.note}").split())
     body = "\n\\par\\medskip\n".join(blocks)
     return f"{PREAMBLE}% \\caption{{{caption}}}\n{{\\small\\setlength{{\\tabcolsep}}{{4pt}}%\n{body}}}\n"
 
@@ -64,7 +70,7 @@ def _tabular(table: Table, columns: Sequence[int], rows: Sequence[Sequence[list[
 
 def _group_header(names: Sequence[str]) -> list[str]:
     """Return the row of headings that span several columns, and the rules below them."""
-    cells = [names[0].translate(_ESCAPES)]
+    cells = [_escaped(names[0])]
     rules = ""
     last = 1
     for name, span in spans(names[1:]):
@@ -80,7 +86,7 @@ def _cell_lines(cell: Cell, bold: bool) -> list[str]:
     if isinstance(cell, str):
         return _wrap(cell.display if isinstance(cell, DisplayName) else cell, CELL_WIDTH)
     with_minus_signs = re.sub(r"(?<!e)-", "−", format_cell(cell))
-    value, *interval = with_minus_signs.translate(_ESCAPES).split(" ", 1)
+    value, *interval = _escaped(with_minus_signs).split(" ", 1)
     return [rf"\textbf{{{value}}}" if bold else value, *interval]
 
 
@@ -88,7 +94,7 @@ def _wrap(text: str, width: int) -> list[str]:
     """Return the text as escaped lines of about this width. Only a very long word is broken."""
     words = text.split()
     lines = textwrap.wrap(" ".join(words), width, break_long_words=any(len(word) > 2 * CELL_WIDTH for word in words))
-    return [line.translate(_ESCAPES) for line in lines] or [""]
+    return [_escaped(line) for line in lines] or [""]
 
 
 def _stack(lines: Sequence[str], alignment: str, anchor: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from nlichain.ensembling.evaluation.csv_files import unmarked
 from nlichain.search.study.inputs import Inputs
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.reading.id_tables import read_by_id
@@ -42,7 +43,9 @@ class ReportOptions:
     @cached_property
     def category_rows(self) -> dict[str, dict[str, str]]:
         """The rows of the categories file, by pair id."""
-        return read_by_id(self.categories) if self.categories else {}
+        rows = read_by_id(self.categories) if self.categories else {}
+        # The ids may be copied from the data, or from labels.csv, which marks formulas as text.
+        return rows | dict(zip(unmarked(rows), rows.values(), strict=True))
 
     def check(self, inputs: Inputs | None) -> None:
         """Raise `InputError` if a flag cannot be used with this study. `inputs` is None for a predictions folder."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, Literal, Self
 
+from nlichain.ensembling.evaluation.csv_files import csv_bytes
 from nlichain.ensembling.evaluation.intervals import Estimate
-from nlichain.ensembling.evaluation.predictions import as_text, csv_bytes
 
 
 @dataclass(frozen=True)
@@ -173,4 +173,4 @@ def _interval(cell: Cell) -> tuple[float, float] | None:
 
 
 def _csv_cell(cell: object) -> object:
-    return float(f"{cell:.6g}") if isinstance(cell, float) else as_text(cell)
+    return float(f"{cell:.6g}") if isinstance(cell, float) else cell

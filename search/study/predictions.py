@@ -5,7 +5,7 @@ import io
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from nlichain.ensembling.evaluation.predictions import csv_bytes
+from nlichain.ensembling.evaluation.csv_files import csv_bytes, unmarked
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.records import TRIAL_ID, Manifest
@@ -41,14 +41,22 @@ def remove_predictions(directory: StudyDirectory, ids: Collection[str], splits: 
             directory.store.remove(predictions_file(split, name))
 
 
-def whole_rows(data: bytes, header: Sequence[str]) -> list[list[str]] | None:
-    """Return the rows of a CSV file that nlichain wrote, or None if it is garbled or ends within a row."""
+def whole_rows(data: bytes, header: Sequence[str], ids: Collection[str] = ()) -> list[tuple[str, ...]] | None:
+    """Return the original rows of a CSV file that nlichain wrote, or None if it is garbled or ends within a row.
+
+    `ids` are the ids that it should have, if they are known.
+    """
     try:
         first, *rows = csv.reader(io.StringIO(data.decode(), newline=""))
     except (ValueError, csv.Error):
         return None
-    is_intact = first == list(header) and data.endswith(b"\n") and all(len(row) == len(header) for row in rows)
-    return rows if is_intact else None
+    if (
+        unmarked(first, header) != list(header)
+        or not data.endswith(b"\n")
+        or any(len(row) != len(header) for row in rows)
+    ):
+        return None
+    return list(zip(*(unmarked(column, ids) for column in zip(*rows, strict=True)), strict=True))
 
 
 def label_rows(corpus: Corpus, split: str) -> list[LabelRow] | None:

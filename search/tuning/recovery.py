@@ -74,17 +74,18 @@ def _restore_predictions(
     """
     name = predictions_file(split, trial.id)
     stored = directory.store.read(name)
+    header = ["id", *plan.corpus.label_names]
+    ids = [pair.id for pair in plan.corpus.splits[split].pairs]
     try:
         expected = _predictions_csv(plan, directory, trial, split)
     except Damaged:  # The stages are gone, so the file is kept if it has a row for every pair.
-        rows = whole_rows(stored or b"", ["id", *plan.corpus.label_names]) or []
-        if [row[0] for row in rows] == [pair.id for pair in plan.corpus.splits[split].pairs]:
+        if [row[0] for row in whole_rows(stored or b"", header, ids) or ()] == ids:
             return True
         directory.store.remove(name)
         return False
     if stored != expected:
         directory.store.write(name, expected)
-        if stored is not None:
+        if stored is not None and whole_rows(stored, header, ids) != whole_rows(expected, header, ids):
             say(f"{name} did not match the probabilities stored with the trial's model, so it was written again")
     return True
 

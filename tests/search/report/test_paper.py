@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from kit import LABELS, rows_of, summary_of
 
-from nlichain.ensembling.evaluation.predictions import csv_bytes
+from nlichain.ensembling.evaluation.csv_files import csv_bytes
 from nlichain.search.report.latex import latex
 from nlichain.search.report.plots import Plot, drawing, log_axis
 from nlichain.search.report.table import Table, WithInterval
