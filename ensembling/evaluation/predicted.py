@@ -17,12 +17,12 @@ from nlichain.ensembling.evaluation.csv_files import unmarked
 from nlichain.ensembling.evaluation.predictions import SUM_TOLERANCE, IdTable, parse_number, read_id_table
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.labels import NO_LABEL, SYNONYMS, label_name
-from nlichain.trainables.data.reading.columns import PLAIN_ROLE_NAMES, TEXT_NAMES, looks_like_patient, plain
+from nlichain.trainables.data.reading.columns import ROLE_NAMES, TEXT_NAMES, looks_like_patient, plain
 from nlichain.trainables.data.reading.label_names import MAX_LABELS
 
 _PREDICTED = re.compile(r"(y|label|class|model)?pred(s|ict|icted|ictions?)?(labels?|class)?|yhat")
 _TRUTH = re.compile(r"(y|label)?(gold|true|truth|groundtruth|actual|expected|reference|target)(labels?|class)?|y")
-_INPUTS = {*PLAIN_ROLE_NAMES["id"], *PLAIN_ROLE_NAMES["group"], *(plain(name) for pair in TEXT_NAMES for name in pair)}
+_INPUTS = {plain(name) for names in (ROLE_NAMES["id"], ROLE_NAMES["group"], *TEXT_NAMES) for name in names}
 _SCORE = r"(?:p|(?:log_?)?prob(?:s|as?|ability|abilities)?|scores?|logits?|conf(?:idence)?)"
 _SCORE_OF_LABEL = (
     re.compile(rf"(?P<kind>{_SCORE})[ _.:(\[-]+(?P<label>.+?)[)\]]?"),
@@ -61,7 +61,7 @@ def read_predicted(path: Path, truth: Mapping[str, str], meaning: Callable[[str]
         InputError: The file is malformed, or it is not clear which of its columns hold the predictions.
     """
     expected = "`id`, then `predicted`, or a probability column for each label"
-    table = read_id_table(path, expected, PLAIN_ROLE_NAMES["id"], truth)
+    table = read_id_table(path, expected, list(map(plain, ROLE_NAMES["id"])), truth)
     known = {*truth.values(), *SYNONYMS}
     named = [name for name in table.columns if _PREDICTED.fullmatch(plain(name)) and meaning(name) not in known]
     if len(named) > 1:

@@ -11,7 +11,7 @@ import numpy as np
 
 from nlichain.ensembling.evaluation.csv_files import csv_bytes, unmarked
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.cells import shown
+from nlichain.trainables.data.formats.cells import as_key, shown
 from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.tables import read_table
 from nlichain.trainables.data.labels import distinct_meanings, is_missing, label_name, meaning_of
@@ -104,7 +104,7 @@ def read_pool(
             probabilities[path.stem] = np.ascontiguousarray(values[:, order])
         else:
             skipped.append(f"{folder.name}/{path.name} was skipped, because it holds a probability that is not finite.")
-    groups = number_groups(cell.strip() for cell in truth.columns.get("group", [""] * len(truth.ids)))
+    groups = number_groups(as_key(cell.strip()) for cell in truth.columns.get("group", [""] * len(truth.ids)))
     return Pool(truth.ids, labels, _true_labels(truth, labels, meanings), groups, probabilities, tuple(skipped))
 
 
@@ -154,7 +154,7 @@ def read_id_table(path: Path, expected: str, id_names: Sequence[str] = ("id",), 
         raise InputError(f"{path}: two columns are named '{duplicates[0]}'. Remove one of them.")
     columns = {name: cells for name, cells in zip(names, zip(*rows, strict=False), strict=False) if name}
     id_column = next(name for id_name in id_names for name in names if plain(name) == id_name)
-    ids = unmarked([cell.strip() for cell in columns.pop(id_column)], ids)
+    ids = unmarked([as_key(cell.strip()) for cell in columns.pop(id_column)], ids)
     first_lines: dict[str, int] = {}
     for line, pair_id in zip(lines, ids, strict=True):
         if pair_id in first_lines:

@@ -92,3 +92,11 @@ def test_a_label_column_that_could_be_either_is_refused(compare, content):
 def test_a_row_without_usable_scores_is_refused(compare, value):
     status, said = compare(columns("{}", np.where(np.arange(30)[:, None] == 0, value, PROBABILITIES)))
     assert (status, "line 2: id p0 has no" in said) == (2, True)
+
+
+def test_an_id_that_was_printed_as_a_float_matches(cli, tmp_path):
+    (tmp_path / "a.csv").write_text("id,pred\n1.0,yes\n2.0,yes\n")
+    for ids in (("1", "2"), ("1.0", "2.0")):
+        (tmp_path / "truth.csv").write_text("id,label\n{},yes\n{},no\n".format(*ids))
+        _, printed, _ = cli("compare", *[tmp_path / "a.csv"] * 2, "--labels", tmp_path / "truth.csv", "--json")
+        assert json.loads(printed)["a"]["score"] == 0.5
