@@ -13,8 +13,8 @@ from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.serving.export import Bundle
 from nlichain.ensembling.serving.predictor import CHUNK, Predictor
 from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.output_files import replacing
 from nlichain.trainables.data.formats.sources import DataSource, shards
-from nlichain.trainables.data.formats.text_files import replacing
 from nlichain.trainables.data.labels import CONTRADICTION, NEUTRAL, NOT_ENTAILMENT
 from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.pair_stream import PairStream

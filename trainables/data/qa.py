@@ -21,11 +21,12 @@ from pydantic import BaseModel, ValidationError
 from rouge_score import scoring, tokenizers
 
 from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.output_files import replacing
 from nlichain.trainables.data.formats.json_tables import invalid_json
 from nlichain.trainables.data.formats.parquet import COLUMNAR_SUFFIXES
 from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.tables import read_table
-from nlichain.trainables.data.formats.text_files import read_text, replacing
+from nlichain.trainables.data.formats.text_files import read_text
 from nlichain.trainables.data.labels import ENTAILMENT, NOT_ENTAILMENT
 from nlichain.trainables.data.preprocessing import MARK, clean_text, strip_marks
 from nlichain.trainables.data.words import count_words, unspaced_ngrams

@@ -34,7 +34,7 @@ from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.formats.locations import Frame
 from nlichain.trainables.data.formats.remote import Remote
 from nlichain.trainables.data.formats.sources import DataSource, as_data_source, described
-from nlichain.trainables.data.reading.reader import read_header
+from nlichain.trainables.data.reading.reader import first_pair
 
 CORES_PER_GPU = 20  # how many CPU cores one GPU is assumed to be worth; a cautious guess, not a measurement
 
@@ -72,7 +72,7 @@ def study_from(
     datasets = [dataset for dataset in (pairs, options.test, *options.intermediates) if dataset]
     download(datasets, given.downloads, _fetch_arguments(pairs, options, options.preset), progress)
     try:
-        read_header(pairs, options.layout)
+        first_pair(pairs, options.layout)
     except InputError as error:
         if isinstance(pairs, Path) and os.path.isfile(pairs):  # noqa: PTH113 (Path.is_file raises for a very long name)
             raise InputError(f"{error}\n{ACCEPTED_FILES}") from None

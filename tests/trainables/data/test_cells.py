@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from nlichain.trainables import InputError
 from nlichain.trainables.data.formats import json_tables
-from nlichain.trainables.data.formats.cells import ROrNumpyList, parse_literal
+from nlichain.trainables.data.formats.cells import UnusableCell, parse_literal
 from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.reader import read_pairs
 
@@ -120,7 +120,7 @@ def test_prose_that_begins_like_a_list_is_text(tmp_path):
     )
 )
 def test_any_text_is_unchanged_parsed_or_refused(text):
-    with suppress(ROrNumpyList):
+    with suppress(UnusableCell):
         parsed = parse_literal(text)
         assert parsed is text or isinstance(parsed, list | dict)
 

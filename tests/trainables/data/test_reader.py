@@ -1,10 +1,7 @@
 import csv
-import errno
 import gzip
 import io
 import json
-import os
-from pathlib import Path
 
 import openpyxl
 import pyarrow as pa
@@ -13,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nlichain.trainables import InputError, RunError
+from nlichain.trainables import InputError
 from nlichain.trainables.data.formats import text_files as files
 from nlichain.trainables.data.preprocessing import strip_marks
 from nlichain.trainables.data.reading.columns import Layout
@@ -184,7 +181,7 @@ TOP = "premise,hypothesis,label\n"
         ('{"premise": ' + "[" * 10_000 + "]" * 10_000 + "}", "nested too deeply"),
         ("[" * 10_000 + "]" * 10_000, "not a JSON object"),
         (TOP + "a" * 3_000_000, "line 2: a row is longer"),
-        ('{"premise": "' + "a" * 5_000_000, "a row is longer"),
+        ('{"premise": "' + "a" * 5_000_000 + '", "hypothesis": "b"}', "a row is longer"),
         (table().encode("utf-16-le"), "NUL"),
     ],
     ids=lambda value: str(value)[:20],
@@ -232,29 +229,6 @@ def test_every_prefix_of_the_nested_order_is_stratified():
     ordered = [labels[row] for row in nested_order(labels, 0)]
     assert set(ordered[:3]) == {"a", "b", "c"}
     assert all(abs(ordered[:size].count("a") - 0.7 * size) <= 1.5 for size in (10, 100, 500, 1000))
-
-
-def test_an_output_file_is_replaced_only_by_a_complete_one(tmp_path):
-    path = tmp_path / "new/out.csv"
-    with files.replacing(path) as stream:
-        stream.write("first")
-        assert not path.exists()
-    with pytest.raises(RunError, match="No space left"), files.replacing(path) as stream:
-        stream.write("second")
-        raise OSError(errno.ENOSPC, "No space left")
-    assert [file.read_text() for file in path.parent.iterdir()] == ["first"]
-
-
-def test_an_output_that_is_a_pipe_is_written_directly_and_an_impossible_one_is_refused(tmp_path):
-    os.mkfifo(pipe := tmp_path / "pipe")
-    with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
-        with files.replacing(pipe) as stream:
-            stream.write("text")
-        assert reader.read() == "text"
-    for path in (Path(), tmp_path, pipe / "out.csv", tmp_path / ("a" * 300)):
-        with pytest.raises(InputError, match="cannot be written"), files.replacing(path) as stream:
-            stream.write("text")
-    assert list(tmp_path.iterdir()) == [pipe]
 
 
 COUNTS = {

@@ -63,7 +63,7 @@ def test_a_saved_set_is_read_and_a_saved_dictionary_lists_its_splits(tmp_path, c
     status, _, errors = cli("check", tmp_path / "nli")
     assert (status, f"splits train, validation. Name one of them, such as {tmp_path}/nli/train" in errors) == (2, True)
     (tmp_path / "nli/train/data-1.arrow").write_bytes(b"junk" * 9)
-    with pytest.raises(InputError, match=r"data-1.arrow: this is not a readable Arrow file"):
+    with pytest.raises(InputError, match=r"data-1.arrow: this is not a readable Parquet or Arrow file"):
         read_pairs(tmp_path / "nli/train")
 
 

@@ -124,12 +124,12 @@ def with_rejections_as_class(
     ballots: dict[int, Ballot], label_reader: LabelReader, path: Location
 ) -> dict[int, Ballot]:
     """Read `reject` as a vote for the class `not_LABEL` if every row shows the same label, as in a binary task."""
-    shown_labels = list(label_reader.names)
-    is_accepted = any(ballot.labels for ballot in ballots.values())
-    if len(shown_labels) != 1 or not is_accepted:
+    if len(label_reader.names) != 1 or not any(ballot.labels for ballot in ballots.values()):
         return ballots
     return ballots | {
-        row: Ballot(label_reader.meanings(f"not_{shown_labels[0]}", path, 1), ballot.annotator, file=ballot.file)
+        row: Ballot(
+            label_reader.meanings(f"not_{ballot.rejected_labels[0]}", path, 1), ballot.annotator, file=ballot.file
+        )
         for row, ballot in ballots.items()
         if ballot.rejected_labels
     }

@@ -69,14 +69,9 @@ def has_repeated_annotations(pairs: Iterable[Pair], even_if_agreed: bool) -> boo
     With `even_if_agreed`, two such rows also count if their labels are equal. This detects several annotations of a
     pair in a table that has no annotator column.
     """
-    labels: dict[int, str] = {}  # keyed by hash, so that the text of a streamed file is not kept in memory
-    for pair in pairs:
-        if pair.label is not None:
-            key = hash(pair[:3])
-            if key in labels and (even_if_agreed or labels[key] != pair.label):
-                return True
-            labels[key] = pair.label
-    return False
+    first_votes: dict[int, object] = {}  # keyed by hash, so that the text of a streamed file is not kept in memory
+    votes = ((hash(pair[:3]), row if even_if_agreed else pair.label) for row, pair in enumerate(pairs) if pair.label)
+    return any(first_votes.setdefault(key, vote) != vote for key, vote in votes)
 
 
 def majority_vote(pairs: Sequence[Pair], ballots: Mapping[int, Ballot]) -> tuple[list[Pair], Count]:

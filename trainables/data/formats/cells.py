@@ -56,14 +56,12 @@ class UnusableCell(Exception):
     Attributes:
         role: The column's role, such as "premise" or "label".
         content: The kind of value, such as "objects", for the message, which never quotes the cell.
+        remedy: What the user should do, if that is not to correct the cell or to name another column.
     """
 
     role: str
-    content: str = ""
-
-
-class ROrNumpyList(UnusableCell):
-    """A cell holds a list as R or NumPy prints it, which is not parsed."""
+    content: str
+    remedy: str = ""
 
 
 def class_names(classes: Sequence[str]) -> dict[int, ClassName]:
@@ -104,14 +102,18 @@ def parse_literal(cell: Cell, role: str = "label") -> Cell:
     pandas writes such strings when it saves a column of lists as CSV.
 
     Raises:
-        ROrNumpyList: The string is a list as R or NumPy prints it. The error names the column by its `role`.
+        UnusableCell: The string is a list as R or NumPy prints it. The error names the column by its `role`.
     """
     if not isinstance(cell, str):
         return cell
     source = cell.strip()
     is_flat_list = _PYTHON_LIST.fullmatch(source)
     if not is_flat_list and _R_OR_NUMPY_LIST.fullmatch(source):
-        raise ROrNumpyList(role)
+        raise UnusableCell(
+            role,
+            "a list as R or NumPy prints it",
+            'Save the table as Parquet or JSON Lines, or write each list as JSON, as in ["a", "b"].',
+        )
     if not is_flat_list and not _NESTED_LITERAL.match(source):
         return cell
     with suppress(ValueError, RecursionError):
@@ -211,16 +213,12 @@ def _flat_items(cell: object, role: str) -> list[Any]:
     """Return the items of a flat list that are not None. Raise `UnusableCell` for an object or a nested list."""
     if not isinstance(cell, list):
         raise UnusableCell(role, "objects")
-    if any(isinstance(item, list | tuple | dict) for item in cell):
-        raise UnusableCell(role, _describe_nested(cell))
-    return [item for item in cell if item is not None]
-
-
-def _describe_nested(cell: list[Any]) -> str:
-    """Name the kind of values that a nested list holds, for an error message."""
+    if not any(isinstance(item, list | tuple | dict) for item in cell):
+        return [item for item in cell if item is not None]
     items = list(cell)
     for item in items:  # this also visits the items that it appends, so any depth works without recursion
         items += item if isinstance(item, list | tuple) else []
-    if any(isinstance(item, dict) for item in items):
-        return "lists of objects"
-    return "ids" if any(isinstance(item, JsonNumber | int) for item in items) else "lists of lists"
+    types = set(map(type, items))
+    raise UnusableCell(
+        role, "lists of objects" if dict in types else "ids" if types & {JsonNumber, int} else "lists of lists"
+    )

@@ -40,6 +40,7 @@ class _Table:
     delimiter: str
     header: list[str]
     n_header_lines: int
+    label_column: int | None
 
     def lines(self) -> Iterator[str]:
         return islice(self.file.lines(), self.n_header_lines, None)
@@ -88,20 +89,17 @@ class _Table:
         ]
         if any(len(row) < width or any(row[width:]) for row in rows):
             return False
-        if self._label_column is None:
+        if self.label_column is None:
             return f"{self.delimiter} " not in cells[index]
-        labels = self._labels | {cell_at(cells, self._label_column)}
-        return sum(row[self._label_column] in labels for row in rows) > 1
-
-    @cached_property
-    def _label_column(self) -> int | None:
-        return next(iter(Columns(self.header).recognised("label")), None)
+        return sum(row[self.label_column] in self._labels for row in rows) > 1
 
     @cached_property
     def _labels(self) -> set[object]:
-        """The standard labels, and the cells of the label column exactly as they are typed."""
-        rows = csv.reader(self.lines(), delimiter=self.delimiter)
-        return {*SYNONYMS, *(cell_at(row, self._label_column or 0) for row in rows)}
+        """The standard labels, and the cells of the label column both as they are typed and without spaces."""
+        typed = {
+            str(cell_at(row, self.label_column or 0)) for row in csv.reader(self.lines(), delimiter=self.delimiter)
+        }
+        return {*SYNONYMS, *typed, *map(str.strip, typed)}
 
 
 def _find_table(file: TextFile, is_header: IsHeader) -> _Table:
@@ -115,7 +113,13 @@ def _find_table(file: TextFile, is_header: IsHeader) -> _Table:
             with suppress(csv.Error):
                 readings.append(next(reader, []))
                 if is_header(readings[-1]):
-                    return _Table(file, delimiter, readings[-1], n_above + reader.line_num)
+                    return _Table(
+                        file,
+                        delimiter,
+                        readings[-1],
+                        n_above + reader.line_num,
+                        next(iter(Columns(readings[-1]).recognised("label")), None),
+                    )
         widest = max(readings, key=len, default=[])
         if not first_row and sum(map(bool, widest)) > 1 and not widest[0].startswith("sep="):
             first_row = widest

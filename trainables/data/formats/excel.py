@@ -19,10 +19,7 @@ _MERGED_RANGE = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 
 def without_trailing_blanks(cells: Sequence[str]) -> Sequence[str]:
     """Return a row without the blank cells at its end. The first cell is always kept."""
-    end = len(cells)
-    while end > 1 and not cells[end - 1].strip():
-        end -= 1
-    return cells[:end]
+    return cells[: 1 + max((index for index, cell in enumerate(cells) if cell.strip()), default=0)]
 
 
 def sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
@@ -68,10 +65,8 @@ def sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
 
 def _displayed(value: object) -> str:
     """Convert a cell's value to a string, decoding Excel's escapes for control characters, such as `_x000D_`."""
-    text = scalar(value)
-    if "_x00" not in text:
-        return text
-    return re.sub(r"\r+\n?", "\n", _CONTROL_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text))
+    text, n_escapes = _CONTROL_ESCAPE.subn(lambda escape: chr(int(escape[1], 16)), scalar(value))
+    return re.sub(r"\r+\n?", "\n", text) if n_escapes else scalar(value)
 
 
 def _fill_merged_cells(rows: Iterator[Row], merged: list[Any], width: int) -> Iterator[Row]:

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import groupby, islice
 from pathlib import Path
@@ -19,7 +20,6 @@ ROWS_SEARCHED_FOR_KEYS = 10_000
 MAX_DOCUMENT_CHARACTERS = 256 * 2**20
 _SEPARATORS = re.compile(r"[\s,]*")
 _DECODER = json.JSONDecoder(parse_int=JsonNumber, parse_float=JsonNumber, parse_constant=lambda _: "")
-_TEXT_TYPES = frozenset({str, JsonNumber})
 
 
 def json_records(file: TextFile, is_header: IsHeader, expected: Sequence[str]) -> Iterator[Record]:
@@ -38,10 +38,10 @@ def json_records(file: TextFile, is_header: IsHeader, expected: Sequence[str]) -
 
     keys: tuple[str, ...] | None = None
     for line, record in _rows(file, is_header):
-        cells = list(record.values())
-        if not _TEXT_TYPES.issuperset(map(type, cells)):
-            record = with_nested_fields(record) if dict in map(type, cells) else record
-            cells = list(map(as_cell, record.values()))
+        record = with_nested_fields(record) if dict in map(type, record.values()) else record
+        cells = [value if isinstance(value, str) else as_cell(value) for value in record.values()]
+        if sum(map(len, cells)) > MAX_ROW_CHARACTERS:
+            raise row_too_long(file.path, line)
         if tuple(record) != keys:
             keys = tuple(record)
             absent = [name for name in dict.fromkeys(expected) if plain(name) not in map(plain, keys) and occurs(name)]
@@ -53,7 +53,7 @@ def _rows(file: TextFile, is_header: IsHeader) -> Iterable[tuple[int, JsonObject
     """Detect how the JSON file arranges its rows, and return (line number, object) for each row."""
     document = _document(file)
     if document and (table := _rows_of_document(document, file.path, is_header)) is not None:
-        return _check_lengths(enumerate(table, 1), file.path)
+        return enumerate(table, 1)
     first = document or next((record for _, record in _objects(file)), None)
     if first is None or is_header(tuple(first)):
         return _objects(file)
@@ -82,12 +82,10 @@ def _rows_of_document(document: JsonObject, path: Path, is_header: IsHeader) -> 
         if is_header(names):
             ids = dict.fromkeys(key for column in values for key in column)
             return _keys_as_ids({key: {name: document[name].get(key) for name in names} for key in ids})
-        if len(values) < 2:
-            return None
-        first, second, *_ = values
+        first, second, *_ = [*values, {}]
         if is_header(list(first)) and is_header(list(second)):
             return _keys_as_ids(document)
-        if first.keys() == second.keys() and not is_header(list(with_nested_fields(document))):
+        if first and first.keys() == second.keys() and not is_header(list(with_nested_fields(document))):
             by_column = len(names) <= len(first) or all(map(str.isdigit, first))
             raise NoHeader(names if by_column else list(first), named=True)
     header = document.get("columns")
@@ -107,16 +105,8 @@ def _rows_of_document(document: JsonObject, path: Path, is_header: IsHeader) -> 
 
 def _keys_as_ids(rows: dict[str, JsonObject]) -> Iterable[JsonObject]:
     """Return the rows with their keys added as a column `index`, unless the keys are only 0, 1, 2 and so on."""
-    if list(rows) == list(map(str, range(len(rows)))):
-        return rows.values()
-    return ({"index": key} | row for key, row in rows.items())
-
-
-def _check_lengths(rows: Iterable[tuple[int, JsonObject]], path: Path) -> Iterator[tuple[int, JsonObject]]:
-    for number, row in rows:
-        if sum(len(value) for value in row.values() if isinstance(value, str)) > MAX_ROW_CHARACTERS:
-            raise row_too_long(path, number)
-        yield number, row
+    are_positions = list(rows) == list(map(str, range(len(rows))))
+    return (row if are_positions else {"index": key} | row for key, row in rows.items())
 
 
 def _refuse_nested_rows(path: Path, record: JsonObject, is_header: IsHeader, is_only_object: bool) -> None:
@@ -148,34 +138,20 @@ def _document(file: TextFile) -> JsonObject | None:
 
     Such an object may hold an entire table, so it is read into memory and may be longer than the limit for one row.
     """
-    with file.open() as stream:
-        text = stream.read(2 * MAX_ROW_CHARACTERS)
-        start = len(text) - len(text.lstrip())
-        if not text.startswith("{", start):
-            return None
-        line = 1 + text.count("\n", 0, start)
-        try:
-            value, end = _decode_object(file, text, start, line)
-        except RowTooLong:
-            text += stream.read(MAX_DOCUMENT_CHARACTERS)
-            if len(text) > MAX_DOCUMENT_CHARACTERS:
-                raise InputError(
-                    f"{file.path}: one JSON object is longer than the limit of {MAX_DOCUMENT_CHARACTERS // 2**20} MB. "
-                    'Save the table with one object on each line (in pandas, `to_json(orient="records", lines=True)`).'
-                ) from None
-            try:
-                value, end = _DECODER.raw_decode(text, start)
-            except (json.JSONDecodeError, RecursionError) as error:
-                cause = getattr(error, "msg", "nested too deeply")
-                raise InputError(
-                    f"{file.path}, line {line}: either a row is longer than the limit of {MAX_ROW_CHARACTERS:,} "
-                    f"characters, or the table is not valid JSON ({cause}). The file may be truncated. Save it again."
-                ) from None
-        return None if (text[end:] + stream.read(MAX_ROW_CHARACTERS)).strip() else value
+    if not file.beginning().startswith("{"):
+        return None
+    for limit in (MAX_ROW_CHARACTERS, MAX_DOCUMENT_CHARACTERS):
+        with suppress(RowTooLong):
+            (_, first), *others = islice(_objects(file, limit), 2)
+            return None if others else first
+    raise InputError(
+        f"{file.path}: one JSON object is longer than the limit of {MAX_DOCUMENT_CHARACTERS // 2**20} MB. "
+        'Save the table with one object on each line (in pandas, `to_json(orient="records", lines=True)`).'
+    )
 
 
-def _objects(file: TextFile) -> Iterator[tuple[int, JsonObject]]:
-    """Yield (line number, object) for each object in the file. Numbers are kept as the text that the file has."""
+def _objects(file: TextFile, limit: int = MAX_ROW_CHARACTERS) -> Iterator[tuple[int, JsonObject]]:
+    """Yield (line number, object) for each object of at most `limit` characters. Numbers are kept as text."""
     with file.open() as stream:
         text = ""
         position = 0
@@ -184,8 +160,8 @@ def _objects(file: TextFile) -> Iterator[tuple[int, JsonObject]]:
         while True:
             start = _SEPARATORS.match(text, position).end()  # type: ignore[union-attr]
             line += text.count("\n", position, start)
-            if not at_end_of_file and len(text) - start <= MAX_ROW_CHARACTERS:  # the next object may be incomplete
-                block = stream.read(2 * MAX_ROW_CHARACTERS)
+            if not at_end_of_file and len(text) - start <= limit:  # the next object may be incomplete
+                block = stream.read(limit + MAX_ROW_CHARACTERS)
                 text = text[start:] + block
                 position = 0
                 at_end_of_file = not block
@@ -195,7 +171,7 @@ def _objects(file: TextFile) -> Iterator[tuple[int, JsonObject]]:
                 position = start + 1
                 in_array = not in_array
             else:
-                value, position = _decode_object(file, text, start, line)
+                value, position = _decode_object(file, text, start, line, limit)
                 yield line, value
                 line += text.count("\n", start, position)
         if in_array:
@@ -204,7 +180,7 @@ def _objects(file: TextFile) -> Iterator[tuple[int, JsonObject]]:
             )
 
 
-def _decode_object(file: TextFile, text: str, start: int, line: int) -> tuple[JsonObject, int]:
+def _decode_object(file: TextFile, text: str, start: int, line: int, limit: int) -> tuple[JsonObject, int]:
     """Parse the JSON object that begins at `text[start]`. Return it, and the index in `text` just after it."""
     if text[start] != "{":
         raise InputError(
@@ -222,15 +198,17 @@ def _decode_object(file: TextFile, text: str, start: int, line: int) -> tuple[Js
             f"{file.path}, line {line}: the JSON is nested too deeply. Write each pair as one flat object."
         ) from None
     except json.JSONDecodeError as error:
-        reached = len(text) if error.msg.startswith("Unterminated") else error.pos
-        if reached - start >= MAX_ROW_CHARACTERS:
-            raise row_too_long(file.path, line) from None
-        raise invalid_json(file.path, line + text.count("\n", start, error.pos), error) from None
-    if end - start > MAX_ROW_CHARACTERS:
+        end = len(text) if error.msg.startswith("Unterminated") else error.pos + 1
+        if end - start <= limit:
+            raise invalid_json(file.path, line + text.count("\n", start, error.pos), error) from None
+    if end - start > limit:
         raise row_too_long(file.path, line)
     return value, end
 
 
 def invalid_json(path: Path, line: int, error: json.JSONDecodeError) -> InputError:
     """Return the error for a JSON syntax error on the given line."""
-    return InputError(f"{path}, line {line}: this line is not valid JSON ({error.msg}). Correct it.")
+    return InputError(
+        f"{path}, line {line}: this line is not valid JSON ({error.msg}). Correct it, or save the file again if it "
+        "is truncated."
+    )

@@ -28,8 +28,9 @@ def columnar_records(path: Path, is_header: IsHeader) -> Iterator[Record]:
                 arrow_table(schema, _check_total_size(batches, path)), path, is_header, first_number=2
             )
     except pa.ArrowException as error:
-        kind = "Parquet" if path.suffix.lower() == ".parquet" else "Arrow"
-        raise InputError(f"{path}: this is not a readable {kind} file ({first_line(error)}). Save it again.") from None
+        raise InputError(
+            f"{path}: this is not a readable Parquet or Arrow file ({first_line(error)}). Save it again."
+        ) from None
 
 
 def table_records(table: Table, location: Location, is_header: IsHeader, first_number: int) -> Iterator[Record]:
@@ -110,10 +111,9 @@ def _class_labels(schema: Any) -> dict[str, dict[int, ClassName]]:
     with suppress(ValueError, TypeError, LookupError, AttributeError):  # any tool may write to the metadata
         for column, feature in json.loads(schema.metadata[b"huggingface"])["info"]["features"].items():
             item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
-            if isinstance(item, dict) and item.get("_type") == "ClassLabel":
-                names = [str(name) for name in item.get("names") or ()]
-                if not all(map(is_unnamed, names)):
-                    classes[column] = class_names(names)
+            names = item.get("names") if isinstance(item, dict) and item.get("_type") == "ClassLabel" else None
+            if names and not all(is_unnamed(str(name)) for name in names):
+                classes[column] = class_names(list(map(str, names)))
     return classes
 
 

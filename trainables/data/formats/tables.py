@@ -1,7 +1,6 @@
 """The entry point for reading one table: it chooses the reader for the table's format."""
 
 from collections.abc import Iterator, Sequence
-from itertools import repeat
 from pathlib import Path
 
 from nlichain.trainables.common.errors import InputError
@@ -56,16 +55,10 @@ def read_every_row(
             file = TextFile(path)
             if file.encoding == "cp1252":
                 notes.append("the file is not UTF-8, so it was read as Windows-1252")
-            if _is_json(file):
+            if file.beginning().startswith(('{"', "[{", "[[")) or {".json", ".jsonl"} & set(path.suffixes[-2:]):
                 yield from json_records(file, is_header, expected)
             else:
                 yield from _as_records(path, delimited_rows(file, is_header), notes)
-
-
-def _is_json(file: TextFile) -> bool:
-    with file.open() as stream:
-        start = "".join(stream.read(4096).split())
-    return start.startswith(('{"', "[{", "[[")) or bool({".json", ".jsonl"} & set(file.path.suffixes[-2:]))
 
 
 def _as_records(path: Path, rows: Iterator[Row], notes: list[str]) -> Iterator[Record]:
@@ -84,9 +77,8 @@ def _as_records(path: Path, rows: Iterator[Row], notes: list[str]) -> Iterator[R
         if not "".join(cells).strip():
             n_blank += len(cells) > 1
             continue
-        if n_blank:
-            yield from repeat((line, header, ()), n_blank)
-            n_blank = 0
+        yield from [(line, header, ())] * n_blank
+        n_blank = 0
         first_row = first_row or (len(cells), line)
         if is_glue_snli and len(cells) != width and len(cells) > names.index("label1") + 1:
             padded = [*cells[:-1], *[""] * width]

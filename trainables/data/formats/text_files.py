@@ -1,19 +1,17 @@
-"""Reading and writing a user's text files: encodings, gzip, size limits, and messages for unreadable files."""
+"""Reading a user's text files: encodings, gzip, size limits, and messages for unreadable files."""
 
-import errno
 import gzip
 import io
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, TextIO, cast
 
 from charset_normalizer import from_bytes
 
-from nlichain.trainables.common.drafts import atomically
-from nlichain.trainables.common.errors import InputError, RunError
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.locations import Location, line_in
 
 MAX_ROW_CHARACTERS = 1_000_000
@@ -106,6 +104,11 @@ class TextFile:
         """Open the file as text, from its beginning."""
         return io.TextIOWrapper(_open_bytes(self.path), encoding=self.encoding)
 
+    def beginning(self) -> str:
+        """Return the first few thousand characters of the file, without any white space."""
+        with self.open() as stream:
+            return "".join(stream.read(4096).split())
+
     def lines(self) -> Iterator[str]:
         """Yield each line with its line break. Raise `InputError` for a line that is too long or contains NUL."""
         with self.open() as stream:
@@ -124,31 +127,3 @@ def read_text(path: Path) -> str:
     """Return the entire content of a text file in any supported encoding. Raise `InputError` if it is unreadable."""
     with readable(path), TextFile(path).open() as stream:
         return stream.read()
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """Yield a UTF-8 text stream whose content replaces `path` atomically if the block succeeds.
-
-    Missing folders are created. A device or a pipe, such as /dev/stdout, is written directly.
-
-    Raises:
-        InputError: The file cannot be created.
-        RunError: A write fails, for example because the disk is full.
-    """
-    try:
-        with ExitStack() as stack:
-            try:
-                if path.is_dir():
-                    raise IsADirectoryError(errno.EISDIR, "it is a folder")
-                path.parent.mkdir(parents=True, exist_ok=True)
-                is_device = path.exists() and not path.is_file()
-                target = path if is_device else stack.enter_context(atomically(path))
-                stream = stack.enter_context(target.open("w", encoding="utf-8", newline=""))
-            except OSError as error:
-                raise InputError(
-                    f"{path}: the file cannot be written ({error.strerror}). Choose another --out."
-                ) from None
-            yield stream
-    except OSError as error:
-        raise RunError(f"Cannot write {path}: {error.strerror}. Fix this and run the same command again.") from None

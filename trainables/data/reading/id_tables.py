@@ -8,7 +8,7 @@ from functools import partial
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.ballots import BallotParser
 from nlichain.trainables.data.annotations.votes import Ballot
-from nlichain.trainables.data.formats.cells import UnusableCell, cell_key, shown
+from nlichain.trainables.data.formats.cells import UnusableCell, as_key, cell_key, shown
 from nlichain.trainables.data.formats.locations import Location, line_in
 from nlichain.trainables.data.formats.row_types import IsHeader, NoHeader, Record
 from nlichain.trainables.data.formats.tables import read_table
@@ -51,7 +51,9 @@ def read_by_id(path: Location) -> dict[str, dict[str, str]]:
     table: dict[str, dict[str, str]] = {}
     for line, header, cells in _records(path, partial(_has_columns, [ROLE_NAMES["id"]]), "pair_id,category"):
         row = {name.strip(): shown(cell) for name, cell in zip(header, cells, strict=False)}
-        pair_id = row.pop(next(name for known in ROLE_NAMES["id"] for name in row if plain(name) == plain(known)))
+        pair_id = as_key(
+            row.pop(next(name for known in ROLE_NAMES["id"] for name in row if plain(name) == plain(known)))
+        )
         if table.setdefault(pair_id, row) != row:
             raise _conflicting_id(path, line, pair_id)
     return table
@@ -95,8 +97,11 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
             group = cell_key(cells[columns["group"]], "group") if "group" in columns else ""
             if pair_id == header[columns["id"]]:  # a repeated header, as in concatenated files
                 continue
-            label = cells[columns["label"]]
-            ballot = read_ballot(cells, line) if read_ballot else Ballot(label_reader.meanings(label, path, line))
+            ballot = (
+                read_ballot(cells, line)
+                if read_ballot
+                else Ballot(label_reader.meanings(cells[columns["label"]], path, line))
+            )
         except UnusableCell as error:
             raise unusable_cell_error(path, line, header[columns[error.role]], error) from None
         has_annotator = "annotator" in columns

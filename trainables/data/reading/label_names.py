@@ -35,13 +35,14 @@ class LabelReader:
     """Converts the label cells of one set to standard names, such as `entailment`, and records the user's names.
 
     Attributes:
+        mapping: The user's `labels:`, with normalised names.
         cache: The standard label names in each string cell that has been read.
         values: The first value that was read for each label name, such as `True` for `true`.
         from_metadata: Whether any class number was named by the file's metadata.
     """
 
     def __init__(self, layout: Layout) -> None:
-        self._mapping = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
+        self.mapping = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
         self._layout = layout
         self._meaning_by_name: dict[str, str] = {}
         self._n_one_hot_cells = self._n_other_cells = 0
@@ -52,12 +53,12 @@ class LabelReader:
     @property
     def names(self) -> dict[str, str]:
         """Map each standard label name read so far, such as `entailment`, to the user's name, such as `supports`."""
-        return display_names(self._meaning_by_name, self._mapping)
+        return display_names(self._meaning_by_name, self.mapping)
 
     @property
     def own_classes(self) -> frozenset[str]:
         """Return the ambiguous names read so far, such as `n`, that here are neither synonyms nor missing values."""
-        return infer_own_classes(self.values, self._mapping)
+        return infer_own_classes(self.values, self.mapping)
 
     @property
     def is_one_hot(self) -> bool:
@@ -89,9 +90,9 @@ class LabelReader:
             name = self._number_or_name(label, name, path)
         self.values.setdefault(name, label_value(label, isinstance(label, TypedValue)))
         own_classes = self._layout.own_classes or ()
-        if is_missing(name, self._mapping, own_classes):
+        if is_missing(name, self.mapping, own_classes):
             return None
-        self._meaning_by_name[name] = meaning_of(name, self._mapping, own_classes)
+        self._meaning_by_name[name] = meaning_of(name, self.mapping, own_classes)
         if len(self._meaning_by_name) > MAX_LABELS or len(name) > 60:
             raise InputError(
                 f"{line_in(path, line)}: the label column holds long text, or more than {MAX_LABELS} different "
@@ -108,11 +109,11 @@ class LabelReader:
         """
         self.from_metadata = True
         number = str(label.number)
-        if number not in self._mapping:
+        if number not in self.mapping:
             return name
         file_meanings = [meaning_of(label_name(class_name), {}) for class_name in label.classes]
         user_meanings = [
-            meaning_of(str(index), self._mapping) if str(index) in self._mapping else meaning
+            meaning_of(str(index), self.mapping) if str(index) in self.mapping else meaning
             for index, meaning in enumerate(file_meanings)
         ]
         original = file_meanings[label.number]
@@ -125,7 +126,7 @@ class LabelReader:
             return name
         classes = ", ".join(f"{index} {class_name}" for index, class_name in enumerate(label.classes))
         raise InputError(
-            f"{path}: `labels:` (or --label) says that {number} is {self._mapping[number]}, which contradicts the "
+            f"{path}: `labels:` (or --label) says that {number} is {self.mapping[number]}, which contradicts the "
             f"file: it names its classes {classes}. Remove the numbers from `labels:`. If the file's names are wrong, "
             "map those names in `labels:` instead of the numbers."
         )

@@ -4,7 +4,6 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.ballots import (
@@ -16,7 +15,6 @@ from nlichain.trainables.data.annotations.ballots import (
 from nlichain.trainables.data.annotations.votes import Ballot
 from nlichain.trainables.data.formats.cells import (
     Cell,
-    ROrNumpyList,
     UnusableCell,
     cell_at,
     cell_key,
@@ -25,11 +23,11 @@ from nlichain.trainables.data.formats.cells import (
     shown,
 )
 from nlichain.trainables.data.formats.locations import Frame, Location, line_in
-from nlichain.trainables.data.formats.row_types import NoHeader
+from nlichain.trainables.data.formats.row_types import NoHeader, Record
 from nlichain.trainables.data.formats.sources import DataSources, addresses_in_errors, described, shards
 from nlichain.trainables.data.formats.tables import read_every_row
 from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, row_too_long
-from nlichain.trainables.data.labels import MEANINGS, MISSING, label_name, meaning_of
+from nlichain.trainables.data.labels import MEANINGS, MISSING, meaning_of
 from nlichain.trainables.data.pairs import Pair
 from nlichain.trainables.data.preprocessing import clean_text
 from nlichain.trainables.data.reading.columns import TEXT_ROLES, Columns, Layout, found_names, frame_column_list
@@ -40,27 +38,31 @@ from nlichain.trainables.data.reading.row_filter import Cells, RowFilter, normal
 # the row filter, the reader of annotations, and the indices of other columns that may hold labels.
 _RowFormat = tuple[dict[str, int], list[int], Callable[[Cells], bool] | None, ReadBallot | None, list[int]]
 _BLANK_GROUPS = (MISSING - {"none"}) | {""}
-_make_pair: Callable[[tuple[object, ...]], Pair] = partial(tuple.__new__, Pair)  # twice as fast as calling Pair
 
 
 def unusable_cell_error(path: Location, line: int, column: str, error: UnusableCell) -> InputError:
     """Return the error for a cell whose value has the wrong type for the role of its column."""
-    start = f"{line_in(path, line)}: the column `{column.strip()}` holds"
-    if isinstance(error, ROrNumpyList):
-        return InputError(
-            f"{start} a list as R or NumPy prints it, which cannot be read. Save the table as Parquet or JSON Lines, "
-            'or write each list as JSON, as in ["a", "b"].'
-        )
     role = error.role
     wanted = {"premise": "text", "hypothesis": "text", "label": "labels"}.get(role, "one value")
     content = "the sentences themselves, as text or a list of texts," if wanted == "text" else f"one {role}"
+    remedy = error.remedy or (
+        f"Put {content} in each row, or name another column with `columns: {{{role}: NAME}}` (on the command line, "
+        f"--column {role}=NAME)."
+    )
     return InputError(
-        f"{start} {error.content}, not {wanted}. Put {content} in each row, or name another column with "
-        f"`columns: {{{role}: NAME}}` (on the command line, --column {role}=NAME)."
+        f"{line_in(path, line)}: the column `{column.strip()}` holds {error.content}, not {wanted}. {remedy}"
     )
 
 
-def no_header_error(path: Location, layout: Layout, error: NoHeader) -> InputError:
+def pair_rows(path: Location, layout: Layout, notes: list[str]) -> Iterator[Record]:
+    """Yield every row of a table of pairs, as `read_every_row` does. Refuse a table without their columns."""
+    try:
+        yield from read_every_row(path, layout.is_header, notes, layout.expected_columns)
+    except NoHeader as error:
+        raise _no_header_error(path, layout, error) from None
+
+
+def _no_header_error(path: Location, layout: Layout, error: NoHeader) -> InputError:
     """Return the error for a table in which no premise and hypothesis columns were found."""
     wanted = " and ".join(f"'{layout.columns.get(role, role)}'" for role in TEXT_ROLES)
     if isinstance(path, Frame):
@@ -78,13 +80,12 @@ def no_header_error(path: Location, layout: Layout, error: NoHeader) -> InputErr
     )
 
 
-def read_text_cell(
-    cell: Cell, role: str, path: Location, line: int, on_literal: Callable[[], object] = lambda: None
-) -> str:
+def read_text_cell(cell: Cell, role: str, path: Location, line: int, n_literals: Counter[str]) -> str:
     """Return the premise or hypothesis in a cell, in Unicode NFC and without white space at either end.
 
     A list of sentences is joined, also if it is written as a JSON or Python literal. A string that holds any other
-    literal, such as an object or a list of ids, may be meant as text. It is kept, and `on_literal` is called.
+    literal, such as an object or a list of ids, may be meant as text. It is kept, and counted by its
+    role in `n_literals`.
 
     Raises:
         UnusableCell: The cell is an object, a list of anything but strings, or a list as R or NumPy prints it.
@@ -93,10 +94,12 @@ def read_text_cell(
         cell = joined_sentences(cell, role)
         if len(cell) > MAX_ROW_CHARACTERS:
             raise row_too_long(path, line)
+    elif cell.isascii() and cell.rstrip()[-1:] not in "]})":  # such text is no list, and needs no normalisation
+        return cell.strip()
     elif (parsed := parse_literal(cell, role)) is not cell:
         with suppress(UnusableCell):
             return clean_text(valid_unicode(joined_sentences(parsed, role), path, line))
-        on_literal()
+        n_literals[role] += 1
     return clean_text(valid_unicode(cell, path, line))
 
 
@@ -131,7 +134,7 @@ class PairStream:
         self.n_grouped = self._n_rows = self._n_pairs = 0
         self._paths = paths
         self._layout = layout
-        self._literals_by_column: Counter[str] = Counter()
+        self._n_literals: Counter[str] = Counter()
         self._other_labels: Counter[tuple[str, str, tuple[str, ...]]] = Counter()  # by column, cell and row's labels
 
     def __iter__(self) -> Iterator[Pair]:
@@ -139,10 +142,7 @@ class PairStream:
             notes: list[str] = []
             self.naming.cache.clear()  # shards may number their classes differently
             with addresses_in_errors(self._paths):
-                try:
-                    yield from self._read(path, notes)
-                except NoHeader as error:
-                    raise no_header_error(path, self._layout, error) from None
+                yield from self._read(path, notes)
             self.notes += [f"{path.name}: {note}" if len(self.files) > 1 else note for note in dict.fromkeys(notes)]
         if self.naming.is_one_hot:
             raise InputError(
@@ -152,18 +152,19 @@ class PairStream:
         self.ballots = with_files_as_annotators(self.ballots, self.notes)
         self.ballots = with_rejections_as_class(self.ballots, self.naming, self.files[0])
         self.notes += [
-            f"in {count:,} rows the column `{column}` looks like a list of ids or an object. It is passed to the model "
-            "as text, unchanged"
-            for column, count in self._literals_by_column.items()
+            f"in {count:,} rows the column `{self.roles[role]}` looks like a list of ids or an object. It is passed to "
+            "the model as text, unchanged"
+            for role, count in self._n_literals.items()
         ] + self._other_label_warnings()
 
     def _other_label_warnings(self) -> list[str]:
         """Return a warning for each unused column, such as `gold`, that gives some rows another label."""
-        mapping = {label_name(name): label_name(meaning) for name, meaning in self._layout.labels.items()}
         known = {*self.naming.names, *MEANINGS}
         n_different: Counter[str] = Counter()
         for (column, cell, labels), n_rows in self._other_labels.items():
-            n_different[column] += n_rows * (meaning_of(cell, mapping, self.naming.names) in known - {*labels})
+            n_different[column] += n_rows * (
+                meaning_of(cell, self.naming.mapping, self.naming.names) in known - {*labels}
+            )
         return [
             f"the labels are read from the column '{self.roles['label']}', but the column '{column}' gives "
             f"{n_rows:,} rows another label. Name the right one, as in `columns: {{label: {column}}}` (on the command "
@@ -172,21 +173,19 @@ class PairStream:
         ]
 
     def _read(self, path: Location, notes: list[str]) -> Iterator[Pair]:
-        """Yield the pairs of one table. This runs for every row, so the common kinds of cell are handled inline."""
+        """Yield the pairs of one table."""
         current_header: Sequence[str] | None = None
         formats: dict[tuple[str, ...], _RowFormat] = {}
-        cached_labels = self.naming.cache
         parser = BallotParser(path, self._layout.is_header, self._layout, self.naming)
-        for line, header, cells in read_every_row(path, self._layout.is_header, notes, self._layout.expected_columns):
+        for line, header, cells in pair_rows(path, self._layout, notes):
             self._n_rows += 1
             if not cells:
                 continue
             if header is not current_header:
                 current_header = self.header = header
-                names = tuple(header)
-                if names not in formats:
-                    formats[names] = self._row_format(header, cells, parser, path, line)
-                roles, extra_columns, is_selected, read_ballot, other_label_columns = formats[names]
+                if tuple(header) not in formats:
+                    formats[tuple(header)] = self._row_format(header, cells, parser, path, line)
+                roles, extra_columns, is_selected, read_ballot, other_label_columns = formats[tuple(header)]
                 premise_index, hypothesis_index = (roles[role] for role in TEXT_ROLES)
                 label_index, id_index, group_index = map(roles.get, ("label", "id", "group"))
                 min_cells = max(roles.values()) + 1
@@ -201,8 +200,8 @@ class PairStream:
             if is_selected and not is_selected(cells):
                 continue
             try:
-                premise = self._text(cells[premise_index], "premise", path, line)
-                hypothesis = self._text(cells[hypothesis_index], "hypothesis", path, line)
+                premise = read_text_cell(cells[premise_index], "premise", path, line, self._n_literals)
+                hypothesis = read_text_cell(cells[hypothesis_index], "hypothesis", path, line, self._n_literals)
                 if not premise or not hypothesis:
                     self.skipped["empty premise or hypothesis"] += 1
                     continue
@@ -210,25 +209,20 @@ class PairStream:
                 if read_ballot:
                     labels = self.ballots.setdefault(self._n_pairs, read_ballot(cells, line)).labels
                 elif label_index is not None:
-                    cell = cells[label_index]
-                    cached = cached_labels.get(cell) if isinstance(cell, str) else None
-                    labels = cached or self.naming.meanings(cell, path, line)
+                    labels = self.naming.meanings(cells[label_index], path, line)
                     if len(labels) > 1:
                         self.ballots[self._n_pairs] = Ballot(labels)
-                cell = "" if id_index is None else cells[id_index]
-                is_plain = type(cell) is str and (cell.isalnum() or not cell)
-                pair_id = cell if is_plain else valid_unicode(cell_key(cell, "id"), path, line)
+                pair_id = "" if id_index is None else valid_unicode(cell_key(cells[id_index], "id"), path, line)
                 group = "" if group_index is None else cell_key(cells[group_index], "group")
             except UnusableCell as error:
                 raise unusable_cell_error(path, line, header[roles[error.role]], error) from None
             for index in other_label_columns:
                 self._other_labels[header[index].strip(), normalised_value(cells, index)[:60], labels] += 1
-            if group and group.lower() not in _BLANK_GROUPS:
-                self.n_grouped += 1
+            self.n_grouped += group.lower() not in _BLANK_GROUPS
             self._n_pairs += 1
             extra = tuple(shown(cell_at(cells, index)) for index in extra_columns) if extra_columns else ()
             label = labels[0] if len(labels) == 1 else None
-            yield _make_pair((pair_id or str(self._n_rows), premise, hypothesis, label, group or premise, extra))
+            yield Pair(pair_id or str(self._n_rows), premise, hypothesis, label, group or premise, extra)
 
     def _row_format(
         self, header: Sequence[str], cells: Cells, parser: BallotParser, path: Location, line: int
@@ -244,10 +238,3 @@ class PairStream:
             parser.for_header(header, roles),
             self._layout.other_label_columns(header, roles, lambda index: normalised_value(cells, index) in MEANINGS),
         )
-
-    def _text(self, cell: Cell, role: str, path: Location, line: int) -> str:
-        if type(cell) is str and cell.isascii():
-            cell = cell.strip()
-            if cell[-1:] not in "]})":  # such text is no list or object, and ASCII needs no normalisation
-                return cell
-        return read_text_cell(cell, role, path, line, partial(self._literals_by_column.update, [self.roles[role]]))

@@ -1,5 +1,6 @@
 """Readers for the Python prediction API. They skip and merge no rows, so that predictions line up with the input."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -7,11 +8,9 @@ from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.cells import Cell, UnusableCell, cell_at
 from nlichain.trainables.data.formats.frames import FRAME_TYPES, is_frame, plain_cell
 from nlichain.trainables.data.formats.locations import Frame, Location, line_in
-from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.sources import DataSource, shards
-from nlichain.trainables.data.formats.tables import read_every_row
 from nlichain.trainables.data.reading.columns import TEXT_ROLES, Layout
-from nlichain.trainables.data.reading.pair_stream import no_header_error, read_text_cell, unusable_cell_error
+from nlichain.trainables.data.reading.pair_stream import pair_rows, read_text_cell, unusable_cell_error
 
 Texts = tuple[str, str]
 
@@ -24,17 +23,14 @@ def texts_by_row(source: DataSource, layout: Layout) -> list[Texts]:
     texts = []
     for location in shards(source):
         current_header: Sequence[str] | None = None
-        try:
-            for line, header, cells in read_every_row(location, layout.is_header, []):
-                if header is not current_header:
-                    current_header = header
-                    columns = layout.locate_texts(header, location, line)
-                premise, hypothesis = (
-                    _text(cell_at(cells, index), header[index], role, location, line) for role, index in columns.items()
-                )
-                texts.append((premise, hypothesis))
-        except NoHeader as error:
-            raise no_header_error(location, layout, error) from None
+        for line, header, cells in pair_rows(location, layout, []):
+            if header is not current_header:
+                current_header = header
+                columns = layout.locate_texts(header, location, line)
+            premise, hypothesis = (
+                _text(cell_at(cells, index), header[index], role, location, line) for role, index in columns.items()
+            )
+            texts.append((premise, hypothesis))
     return texts
 
 
@@ -91,6 +87,6 @@ def _missing_text(frame: Frame, row: int) -> InputError:
 
 def _text(cell: Cell, column: str, role: str, location: Location, line: int) -> str:
     try:
-        return read_text_cell(cell, role, location, line)
+        return read_text_cell(cell, role, location, line, Counter())
     except UnusableCell as error:
         raise unusable_cell_error(location, line, column, error) from None

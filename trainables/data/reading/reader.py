@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from operator import attrgetter
+from functools import cached_property
 from pathlib import Path
 
 from nlichain.trainables.common.errors import InputError
@@ -54,7 +54,7 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
             )
         pairs = [pair._replace(label=votes.decide(labels.ballots[pair.id])) for pair in pairs]
         label_reader = labels.naming
-    elif stream.ballots or _needs_vote(pairs, len(stream.files) > 1):
+    elif stream.ballots or has_repeated_annotations(pairs, even_if_agreed=len(stream.files) > 1):
         pairs, votes = majority_vote(pairs, stream.ballots)
     labelled = [pair for pair in pairs if pair.label is not None]
     stream.skipped += votes.undecided
@@ -111,15 +111,6 @@ class EveryPair:
         ]
 
 
-def _needs_vote(pairs: list[Pair], several_files: bool) -> bool:
-    """Return whether some rows are annotations of the same pair. Ids are compared first, because that is faster."""
-    n_ids = len(set(map(attrgetter("id"), pairs)))
-    if n_ids == len(pairs):
-        return False
-    is_possible = several_files or len(set(map(attrgetter("id", "label"), pairs))) > n_ids
-    return is_possible and has_repeated_annotations(pairs, even_if_agreed=several_files)
-
-
 def _leak_warnings(stream: PairStream, n_rows: int) -> Iterator[str]:
     """Yield warnings about blank groups and mixed splits, either of which can leak data from one split to another."""
     if "group" in stream.roles and stream.n_grouped < n_rows:
@@ -149,11 +140,6 @@ def first_pair(paths: DataSources, layout: Layout) -> PairStream:
     if next(iter(stream), None) is None:
         raise _no_pairs_error(stream)
     return stream
-
-
-def read_header(paths: DataSources, layout: Layout) -> Sequence[str]:
-    """Return the column names of the row that holds a set's first pair."""
-    return first_pair(paths, layout).header
 
 
 def is_pairs_file(path: Path, layout: Layout) -> bool:
@@ -190,9 +176,11 @@ def require_labels(pairs: PairSet, key: str) -> None:
         )
     if numbers := [name for name in pairs.labels if is_number(name)]:
         mapping = ", ".join(f"{number}: MEANING" for number in numbers)
-        option = f"on the command line, --label {numbers[0]}=MEANING for each number"
-        if pairs.frame_columns:
-            option = f"in `fit`, labels={{{mapping}}}"
+        option = (
+            f"in `fit`, labels={{{mapping}}}"
+            if pairs.frame_columns
+            else f"on the command line, --label {numbers[0]}=MEANING for each number"
+        )
         raise InputError(
             f"{pairs.source}: the labels {', '.join(numbers)} are bare numbers, and public datasets number their "
             "classes in different orders. Look up which number is entailment, neutral or contradiction in this set, "
@@ -213,16 +201,17 @@ class UniqueIds:
     def __init__(self, every_pair: Callable[[], Iterable[Pair]]) -> None:
         self._every_pair = every_pair
         self._occurrences: Counter[str] = Counter()
-        self._taken: set[str] = set()
         self._n_renamed = 0
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        return {pair.id for pair in self._every_pair() if "#" in pair.id}
 
     def renamed(self, pair: Pair) -> Pair:
         """Return the pair, with a suffix on its id if an earlier pair had the same id."""
         self._occurrences[pair.id] += 1
         if self._occurrences[pair.id] == 1:
             return pair
-        if not self._n_renamed:
-            self._taken = {other.id for other in self._every_pair() if "#" in other.id}
         self._n_renamed += 1
         while (new_id := f"{pair.id}#{self._occurrences[pair.id]}") in self._taken:
             self._occurrences[pair.id] += 1
