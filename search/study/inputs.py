@@ -91,9 +91,26 @@ def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, 
         with suppress(InputError):  # a fault in the data is raised below
             corpus = read_corpus(study, keep, splits.renamed(TEST, UNUSED), manifest.own_classes)
             if corpus.split_keys[TRAIN] == manifest.split_keys[TRAIN]:
-                return corpus
+                return _with_stored_ids(corpus, directory, manifest)
         splits = Splits(fractions={})
-    return read_corpus(study, keep, splits, manifest.own_classes)
+    return _with_stored_ids(read_corpus(study, keep, splits, manifest.own_classes), directory, manifest)
+
+
+def _with_stored_ids(corpus: Corpus, directory: StudyDirectory, manifest: Manifest) -> Corpus:
+    """Give each labelled split the ids of the folder's predictions, if nothing but its ids has changed."""
+    for split, pairs in corpus.scored.items():
+        stored_key = manifest.split_keys[split]
+        rows = stored_label_rows(directory, manifest, split) if corpus.split_keys[split] != stored_key else None
+        if rows and len(rows) == len(pairs):
+            renamed = corpus.with_ids(split, [row.id for row in rows])
+            if renamed.split_keys[split] == stored_key:
+                warning = (
+                    f"the pairs of {split} now have other ids or row numbers than when this study began, and its "
+                    "predictions keep the earlier ones. For the current ones, use a new --out, with --cache set to "
+                    "this folder"
+                )
+                corpus = replace(renamed, warnings=(*corpus.warnings, warning))
+    return corpus
 
 
 def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs:
@@ -126,6 +143,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
             warning = "the target's files changed after the study ran and are now invalid, so the figures describe "
             inputs = replace(inputs, outdated=f"{warning}the earlier files")
         return replace(inputs, unreadable=str(error))
+    corpus = _with_stored_ids(corpus, directory, manifest)
     if outdated := _change_warning(manifest, corpus):
         return replace(inputs, outdated=outdated)
     inputs = replace(inputs, manifest=with_corrections(directory, manifest, corpus), corpus=corpus)

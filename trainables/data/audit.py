@@ -188,7 +188,8 @@ def _row_hashes(pairs: PairSet, with_groups: bool) -> RowHashes:
     hypotheses = np.fromiter((_text_hash(pair.hypothesis) for pair in pairs.pairs), np.int64)
     hashes = {"premises": premises, "hypotheses": hypotheses, "pairs": premises * 31 + hypotheses}
     if with_groups and any(pair.group != pair.premise for pair in pairs.pairs):
-        hashes["groups"] = np.fromiter((hash(pair.group) for pair in pairs.pairs), np.int64)
+        # Spreadsheets and pandas drop the leading zeros of a number, so `007` in one file may be `7` in another.
+        hashes["groups"] = np.fromiter((hash(pair.group.lstrip("0")) for pair in pairs.pairs), np.int64)
     return hashes
 
 

@@ -93,6 +93,7 @@ def _manifest(old: Json, store: Store) -> Json:
     manifest = {key: value for key, value in old.items() if key != "set_aside"} | {
         "format": STUDY_FORMAT,
         "defaults": defaults,
+        "changed_data_hint": _MISREAD_HINT,
         "fractions": _test_fraction(old),
         "identity": identity,
         "settings": settings | {"target": target, "encoders": encoders},
@@ -101,7 +102,7 @@ def _manifest(old: Json, store: Store) -> Json:
     }
     if identity.pop(_READER_KEY, None) is None:
         study_file = old.get("study_file") or "STUDY"  # that release did not record it, and took no dict
-        manifest |= {"own_classes": _OWN_CLASSES, "changed_data_hint": _MISREAD_HINT, "study_file": study_file}
+        manifest |= {"own_classes": _OWN_CLASSES, "study_file": study_file}
     if old.get("test_scorings") is None:
         manifest["test_scorings"] = _last_scoring(store)
     return manifest

@@ -119,6 +119,12 @@ class Corpus:
         """Return a copy of this corpus with `train` as its training pairs. This corpus must not have folds."""
         return replace(self, distinct_splits=self.splits | {TRAIN: train})
 
+    def with_ids(self, split: str, ids: Sequence[str]) -> "Corpus":
+        """Return a copy of this corpus in which the pairs of dev or test have other ids."""
+        name = TRAIN if self.folds and split == DEV else split
+        pairs = [pair._replace(id=pair_id) for pair, pair_id in zip(self.splits[name].pairs, ids, strict=True)]
+        return replace(self, distinct_splits=self.distinct_splits | {name: replace(self.splits[name], pairs=pairs)})
+
     def preprocessed(self, preprocessing: Preprocessing) -> "Corpus":
         """Return the corpus with its text as the tokenizer receives it."""
         return replace(

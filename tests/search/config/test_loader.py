@@ -64,7 +64,7 @@ def test_yaml_as_people_type_it(tmp_path):
         ),
         ({"target": {"dev": "x.csv"}}, "a,b,unclear", "label 'unclear', which train lacks"),
         ({"target": {"dev": "x.csv"}}, "", "holds no pairs"),
-        ({"target": {"dev": 0.001}}, "", "empty split"),
+        ({"target": {"dev": 0.001}}, "", "selects none"),
         ({"encoders": ["./nowhere"]}, "", "no such folder"),
         ({"encoders": ["."]}, "", "cannot be loaded"),
         ({"resources": {"gpus_per_trial": 1, "workers_per_trial": 999}}, "", "the available machines have at most"),

@@ -27,6 +27,12 @@ def test_duplicates_conflicts_and_overlaps_are_counted():
     assert shares["dev", "other (intermediate)"] == (0.25, 0.25, None)
 
 
+def test_a_patient_whose_leading_zeros_were_dropped_is_still_shared():
+    train = pairs_of(("a", "x", "yes", "0070"), ("b", "x", "no", "0080"))
+    test = pairs_of(("c", "y", "yes", "70"), ("d", "y", "no", "8"))
+    assert audit({"train": train, "test": test}, {}).overlaps[0].groups == 0.5
+
+
 @pytest.mark.parametrize(
     ("order", "flagged"), [(list, True), (sorted, True), (lambda x: random.Random(0).sample(x, len(x)), False)]
 )

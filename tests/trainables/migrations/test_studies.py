@@ -270,3 +270,18 @@ def test_a_damaged_record_stops_the_upgrade_until_it_is_restored(enter_copy, cli
     assert (status, f"{damaged} is damaged" in message) == (2, True)
     (OUT / damaged).write_bytes(intact)
     assert_same_figures(report(cli), stored)
+
+
+@pytest.mark.parametrize("name", ["format-2", "format-3"])  # a hold-out, and folds
+def test_a_study_whose_pairs_are_now_numbered_differently_keeps_its_ids_and_figures(enter_copy, cli, here, name):
+    """Version 0.1 did not count blank rows, and kept an id such as `12.0` as it was written."""
+    enter_copy(name)
+    stored = expected_summary(name)
+    labels = files_in(OUT / "predictions")
+    for file in Path().glob("*.jsonl"):
+        file.write_text(file.read_text().replace('"id": "', '"id": "renamed-'))
+    assert_same_figures(report(cli), stored)
+    summary = train(cli)
+    assert_same_figures(summary, stored)
+    assert sum("predictions keep the earlier ones" in warning for warning in summary["warnings"]) == 2
+    assert (here, files_in(OUT / "predictions")) == ([], labels)
