@@ -1,5 +1,4 @@
 import errno
-import gc
 import itertools
 import shutil
 import weakref
@@ -208,10 +207,12 @@ def test_a_snapshot_that_is_ended_late_holds_its_own_epoch_and_resumes_from_s3_t
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "prepare_snapshot", lambda *a: unfinished.append(prepare(*a)) or (lambda: None))
         list(itertools.islice(run_stage(job, DATA), 3))
-    unfinished[1]()
+    unfinished.pop(1)()
     assert store.names(stage_entry(job.stage.key, "snapshots")) == ["00002"]
     assert len(next(run_stage(job, DATA)).epochs) == 3
     assert run_chain(store, [job]) == (curves, *expected)
+    for finish in unfinished:  # this closes their temporary files
+        finish()
 
 
 def test_no_copy_of_the_weights_but_the_best_lasts_into_the_next_epoch(tmp_path, monkeypatch):

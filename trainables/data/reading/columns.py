@@ -34,7 +34,7 @@ ROLE_NAMES: dict[str, tuple[str, ...]] = {
 TEXT_ROLES = ("premise", "hypothesis")
 ROLES = (*TEXT_ROLES, *ROLE_NAMES)
 _POSSIBLE_LABEL_COLUMN = re.compile("gold|label|truth|correct|final|adjudicat|consensus|majority|revis|verdict")
-_NOT_ANNOTATED_COLUMN = re.compile("^data[.]|pred|suggest")  # Label Studio's imported label, or a model's output
+_NOT_ANNOTATED_COLUMN = re.compile("^data[.]|pred|suggest|model")  # an imported label, or a model's output
 _PATIENT_COLUMN = re.compile(
     r".*(patient|participant|subject|person|encounter|admission|hadm|visit|stay|case|medicalrecord|nhs)"
     r"_?(id|identifier|no|nr|num|number|key|code)|.*(patient|mrn)|mrn.*|(pat|pt|p)(id|no|num)|participant|subject"
