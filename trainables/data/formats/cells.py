@@ -191,9 +191,11 @@ def cell_key(cell: Cell, role: str) -> str:
     Raises:
         UnusableCell: The cell is a nested list, or a list of more than one value.
     """
-    if isinstance(cell, list) and len(_flat_items(cell, role)) > 1:
+    if not isinstance(cell, list):
+        return cell if type(cell) is str and cell.isalnum() else as_key(shown(cell))
+    if len(_flat_items(cell, role)) > 1:
         raise UnusableCell(role, "lists of several values")
-    return as_key(shown(_flat_items(cell, role) if isinstance(cell, list) else cell))
+    return as_key(shown(_flat_items(cell, role)))
 
 
 def as_key(text: str) -> str:

@@ -64,11 +64,13 @@ class _Table:
             ) from None
 
     def uses_csv_quoting(self) -> bool:
-        """Return whether every quote in a TSV file is where a CSV writer would put it. If not, quotes are text."""
+        """Return whether a TSV file has quotes, and each is where a CSV writer would put it. If not, they are text."""
         lines = self.lines()
         with suppress(InputError):  # a fault other than a stray quote is raised again when the rows are read
             texts = ("".join(islice(lines, 1 + "".join(cells).count("\n"))) for _, cells in self.quoted_rows())
-            return all('"' not in text or _QUOTED_ROW.fullmatch(text) for text in texts)
+            return any('"' in line for line in self.lines()) and all(
+                '"' not in text or _QUOTED_ROW.fullmatch(text) for text in texts
+            )
         return False
 
     def _holds_rows(self, cells: list[str], index: int) -> bool:

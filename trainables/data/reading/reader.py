@@ -54,7 +54,10 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
             )
         pairs = [pair._replace(label=votes.decide(labels.ballots[pair.id])) for pair in pairs]
         label_reader = labels.naming
-    elif stream.ballots or has_repeated_annotations(pairs, even_if_agreed=len(stream.files) > 1):
+    elif stream.ballots or (
+        len({pair.id for pair in pairs}) < len(pairs)  # a quick test that most sets fail
+        and has_repeated_annotations(pairs, even_if_agreed=len(stream.files) > 1)
+    ):
         pairs, votes = majority_vote(pairs, stream.ballots)
     labelled = [pair for pair in pairs if pair.label is not None]
     stream.skipped += votes.undecided
