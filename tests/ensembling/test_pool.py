@@ -83,3 +83,10 @@ def test_the_real_pool_gives_its_known_figures(data, cli, tmp_path):
     assert (ensemble["dev_accuracy"], round(ensemble["test_accuracy"], 4)) == (0.844, 0.8186)
     assert (result["best_single"]["dev_accuracy"], result["verdict"]["finding"]) == (0.804, "gain")
     assert ensemble["cv_accuracy"] == pytest.approx(0.818, abs=0.01)
+
+
+@pytest.mark.parametrize("formula", ["=1+1", "'=1+1"])
+def test_categories_match_ids_that_are_marked_as_text_or_printed_as_floats(folder, cli, tmp_path, formula):
+    (categories := tmp_path / "kinds.csv").write_text(f"id,kind\n{formula},ABB\n3.0,ABB\n")
+    assert cli("select", folder(), "--out", tmp_path / "out", "--categories", categories)[0] == 0
+    assert rows_of(tmp_path / "out/tables/errors-by-kind-dev.csv")[1]["pairs"] == "2"
