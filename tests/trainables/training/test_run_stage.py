@@ -1,4 +1,5 @@
 import errno
+import gc
 import itertools
 import shutil
 import weakref
