@@ -4,7 +4,8 @@ import hashlib
 import json
 import re
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -30,6 +31,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
         self.server.answering.wait()
+        if self.server.instead(self):
+            return
         body = self.find(unquote(self.path.split("?")[0]))
         self.send_response(404 if body is None else 200)
         body = body or b""
@@ -40,7 +43,19 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body)
 
-    do_HEAD = do_GET
+    do_HEAD = do_CONNECT = do_GET
+
+    def reply(self, status, body=b"", headers=None, pause=0):
+        """Send a response, with `pause` seconds before each byte of its body. Return True, as `instead` must."""
+        self.send_response(status)
+        for name, value in ({"Content-Length": len(body)} | (headers or {})).items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        with suppress(OSError):
+            for part in [body[at : at + 1] for at in range(len(body))] if pause else [body]:
+                time.sleep(pause)
+                self.wfile.write(part if self.command == "GET" else b"")
+        return True
 
     def log_message(self, *_):
         pass
@@ -51,6 +66,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url, self.files, self.repositories, self.asked = f"http://127.0.0.1:{self.server_port}", {}, {}, []
         self.not_served = ()  # parts of the API's paths that get 404, as on a mirror
+        self.instead = lambda request: False  # it returns True if it has answered the request itself
         self.withheld = 0  # bytes that each reply promises and never sends
         self.answering = threading.Event()  # clear it, and connections are accepted and hear nothing
         self.answering.set()
@@ -77,6 +93,7 @@ def serving(caches, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(caches / "hub"))
     monkeypatch.setattr(network, "_silent_until", 0.0)
+    monkeypatch.setattr(network, "RETRY_WAITS", (0.01,) * 3)
     monkeypatch.setenv("XDG_CACHE_HOME", str(caches))
     try:
         yield server

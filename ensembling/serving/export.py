@@ -18,6 +18,7 @@ from nlichain.trainables.common.store import check_format
 from nlichain.trainables.data.labels import LabelValue, is_number, label_name, spelling
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.migrations.drafts import remove_old_drafts
 from nlichain.trainables.migrations.exports import EXPORT_FORMAT, upgraded_export
 
 CONFIG_FILE = "ensemble.json"
@@ -80,6 +81,7 @@ def require_new(out: Path) -> None:
 def write_export(bundle: Bundle, card: str, out: Path) -> None:
     """Write an ensemble and its model card to the new folder `out`. A failure leaves no partial folder."""
     require_new(out)
+    remove_old_drafts(out.absolute().parent)
     error_type: type[Exception] = InputError  # until the folder has proved to be writable
     try:
         with atomically(out.absolute()) as draft:

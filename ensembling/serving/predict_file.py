@@ -14,7 +14,7 @@ from nlichain.ensembling.serving.export import Bundle
 from nlichain.ensembling.serving.predictor import CHUNK, Predictor
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.output_files import replacing
-from nlichain.trainables.data.formats.sources import DataSource, shards
+from nlichain.trainables.data.formats.sources import DataSource, keep_downloads, shards
 from nlichain.trainables.data.labels import CONTRADICTION, NEUTRAL, NOT_ENTAILMENT
 from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.pair_stream import PairStream
@@ -73,6 +73,7 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
                     unknown_labels[pair.label] += 1
             write_rows(file, rows)
             n_pairs += len(chunk)
+    keep_downloads(source)
     notes = [*reader.notes, *unique_ids.notes]
     notes += [
         f"{count} pairs are not scored, because the model has no label '{name}'. Map it with --label"

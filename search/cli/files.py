@@ -12,7 +12,13 @@ from nlichain.search.config.options import require_known_roles
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, printable
 from nlichain.trainables.data.annotations.votes import agreement
-from nlichain.trainables.data.formats.sources import DataSource, as_data_source, single_table
+from nlichain.trainables.data.formats.sources import (
+    DataSource,
+    addresses_in_errors,
+    as_data_source,
+    keep_downloads,
+    single_table,
+)
 from nlichain.trainables.data.labels import is_number
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.reading.columns import Layout
@@ -105,8 +111,10 @@ def convert_qa(arguments: Namespace) -> None:
     threshold = arguments.threshold
     if not 0 <= threshold <= 1:
         raise InputError(f"--threshold {threshold}: the value should be between 0 and 1. The default is 0.2.")
-    path = cast(Path, single_table(data_source(arguments.file)))
-    unfiltered, kept, counts = convert(path, arguments.out, threshold)
+    source = data_source(arguments.file)
+    with addresses_in_errors(source):
+        unfiltered, kept, counts = convert(cast(Path, single_table(source)), arguments.out, threshold)
+    keep_downloads(source)
     rows = [[name, value, kept.figures()[name]] for name, value in unfiltered.figures().items()]
     print(Table("", f"Wrote {arguments.out}", ["measure", "raw", f"ROUGE-1 ≥ {threshold:g}"], rows).text())
     for description, count in counts.items():

@@ -3,6 +3,7 @@
 import json
 import shlex
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 from nlichain.search.cli.files import layout_from_flags
@@ -13,8 +14,9 @@ from nlichain.search.config.schema import chain_name
 from nlichain.search.display.terminal import Display
 from nlichain.search.report.table import Table
 from nlichain.search.study.remembered import downloads_for
-from nlichain.trainables.common.downloads import Downloads
+from nlichain.trainables.common.downloads import DATA, Downloads
 from nlichain.trainables.common.errors import printable
+from nlichain.trainables.common.permissions import share_command
 from nlichain.trainables.data.formats.sources import DataSource, as_data_source
 
 
@@ -73,6 +75,8 @@ def fetch(arguments: Namespace) -> None:
         f"Fetched {n_bytes / 1e6:,.1f} MB. Copy {cache} to the machine without a network, "
         f"and add --cache {cache} to `nlichain check` and `nlichain run` there."
     )
+    if (downloads.folder / DATA).exists():
+        print(printable(f"Only you can read its pairs. To share them, run `{share_command(Path(arguments.cache))}`."))
 
 
 def prompt(arguments: Namespace) -> None:

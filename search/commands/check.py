@@ -20,7 +20,7 @@ from nlichain.search.report.sections.data import data_tables
 from nlichain.search.study.data.check import check_data
 from nlichain.search.study.directory import Location, StudyDirectory
 from nlichain.search.study.identity import reconcile, require_free
-from nlichain.search.study.remembered import cache_for
+from nlichain.search.study.remembered import cache_for, stage_cache
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.estimate import Estimate
@@ -87,13 +87,14 @@ def check(
     """
     start = time.process_time()  # CPU time, because a run will not wait for the same downloads again
     messages = _CollectedMessages()
-    cache = cache_for(out, cache)
+    cache = cache_for(out, cache, messages.warn)
     directory = None if out is None else StudyDirectory(out)
     given = Given(time_limit, Downloads.of(cache or out))
     file = study_from(location, out, address, options or PairsOptions(), given, messages)
     # `run` can resume a study without the models that only `prompt` uses, so those are required only for a new study.
     corpus = download_and_read_corpus(file, directory, messages, prompts=directory is None or not directory.is_study)
-    stores = {flag: Store(path) for flag, path in (("--out", out), ("--cache", cache)) if path is not None}
+    locations = {"--out": out, "--cache": stage_cache(cache, messages.say)}
+    stores = {flag: Store(path) for flag, path in locations.items() if path is not None}
     for flag, store in stores.items():
         store.require_writable(flag)
     stored = None

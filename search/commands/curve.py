@@ -30,7 +30,7 @@ def curve(
     study: StudySource, out: Location, cache: Location | None, address: str | None, progress: Progress
 ) -> dict[str, Any]:
     """Train the learning curve's missing trials, store their predictions, and return the contents of summary.json."""
-    cache = cache_for(out, cache)
+    cache = cache_for(out, cache, progress.warn)
     with opened(read_study_for(study, out, cache), out, progress) as session, ExitStack() as stack:
         directory = session.directory
         runner = StageRunner(session, cache, address, stack)

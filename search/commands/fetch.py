@@ -14,13 +14,16 @@ from nlichain.trainables.common.downloads import FOLDER, Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.formats.remote import Remote
-from nlichain.trainables.data.formats.sources import DataSource, as_data_source
+from nlichain.trainables.data.formats.sources import DataSource, as_data_source, is_table, keep_downloads
 from nlichain.trainables.data.formats.tables import SUFFIXES
+from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.data.reading.reader import read_label_file, read_pairs
 from nlichain.trainables.models.hub import fetch_model, is_hub_name
 
 # The other machine's default is `fast` or `balanced`, depending on its GPUs. `balanced` has the encoders of both.
 DEFAULT_PRESET = "balanced"
-_Needs = tuple[list[DataSource], dict[str, bool]]  # the datasets, and each model's name with whether it is optional
+# Each dataset with its layout if that is known, and each model's name with whether it is optional.
+_Needs = tuple[dict[DataSource, Layout | None], dict[str, bool]]
 
 
 def downloads_in(cache: str) -> Downloads:
@@ -45,34 +48,58 @@ def fetch(source: str | None, options: PairsOptions, downloads: Downloads, progr
     Raises:
         InputError: A data file or a required model cannot be downloaded, or none of the optional models can.
     """
+    label_file = None
     if source and is_study_file(Path(source)):
         options.require_none(source)
-        datasets, models = _needs_of_study(read_study(source, Given(downloads=downloads)), progress)
+        file = read_study(source, Given(downloads=downloads))
+        label_file = file.study.target.test_labels
+        datasets, models = _needs_of_study(file, progress)
     else:
         datasets, models = _needs_of_pairs(source, options, downloads)
-    files: list[Path] = []
-    for dataset in dict.fromkeys(datasets):
+    n_bytes = 0
+    for dataset, layout in datasets.items():
         if isinstance(dataset, Remote):
             progress.say(f"Fetching {dataset}")
-            files += dataset.files()
+            n_bytes += sum(path.stat().st_size for path in dataset.files())
+            if layout and dataset == label_file:
+                read_label_file(dataset, layout)
+                keep_downloads(dataset)
+            else:
+                _read_and_keep(dataset, layout, progress)
     n_failed = 0
     for name, optional in models.items():
         progress.say(f"Fetching {name}")
         try:
-            files += fetch_model(name, downloads)
+            n_bytes += fetch_model(name, downloads)
         except InputError as error:
             n_failed += 1
             if not optional or n_failed == len(models):
                 raise
             progress.warn(f"The optional encoder {name} was skipped, because it could not be downloaded: {error}")
     downloads.mark_fetched()
-    return sum(path.stat().st_size for path in files)
+    return n_bytes
+
+
+def _read_and_keep(dataset: Remote, layout: Layout | None, progress: Progress) -> None:
+    """Keep a download if it holds pairs, or raise `InputError`.
+
+    Without `layout` its columns are not known, so a table without recognisable pairs is kept until the next `fetch`.
+    """
+    try:
+        read_pairs(dataset, layout and Layout(layout.columns, layout.labels, optional=tuple(layout.columns)))
+    except InputError as error:
+        if layout or not all(map(is_table, dataset.files())):
+            raise
+        dataset.downloads.keep(dataset.cache_key)
+        dataset.downloads.doubt(dataset.cache_key)
+        progress.warn(f"{dataset} is kept, but it cannot be read as pairs without further options: {error}")
 
 
 def _needs_of_study(file: StudyFile, progress: Progress) -> _Needs:
     """Return the datasets and hub models that a study file names. Local model folders are reported and left out."""
     study = file.study
-    datasets = [*study.target.paths, *(path for source in study.intermediates.values() for path in source.train_paths)]
+    datasets: dict[DataSource, Layout | None] = dict.fromkeys(study.target.paths, study.target.layout)
+    datasets |= {path: source.layout for source in study.intermediates.values() for path in source.train_paths}
     models = dict.fromkeys(study.prompting.local_models if study.prompting else (), False)
     models |= {encoder.name: encoder.optional for encoder in study.encoders}
     for name in list(models):
@@ -92,6 +119,6 @@ def _needs_of_pairs(source: str | None, options: PairsOptions, downloads: Downlo
             raise InputError(
                 f"{pairs}: there is no such study file. Check the path, or omit it to fetch only a preset's encoders."
             )
-    datasets = [dataset for dataset in (pairs, options.test, *options.intermediates) if dataset]
+    datasets = dict.fromkeys(dataset for dataset in (pairs, options.test, *options.intermediates) if dataset)
     encoders = preset(options.preset or DEFAULT_PRESET)["encoders"]
     return datasets, {encoder["name"]: encoder["optional"] for encoder in encoders}

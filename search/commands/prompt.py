@@ -16,6 +16,7 @@ from nlichain.search.config.loader import StudySource
 from nlichain.search.config.prompting import PromptedModel
 from nlichain.search.study.candidates import store_candidates, stored_ids
 from nlichain.search.study.directory import Location
+from nlichain.search.study.remembered import cache_for
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.data.pairs import Pair
@@ -35,6 +36,7 @@ def prompt(study: StudySource, out: Location, cache: Location | None, progress: 
 
     Each model becomes one candidate for each combination of shots, chain of thought and answer words.
     """
+    cache = cache_for(out, cache, progress.warn)
     with opened(read_study_for(study, out, cache), out, progress, prompts=True) as session:
         questions = Questions(session.file, session.corpus)
         prompting = _Prompting(session, questions)

@@ -22,6 +22,7 @@ from nlichain.search.tuning.recovery import forget_if_lost, reopened, resumed
 from nlichain.search.tuning.samplers.search import SearchSampler
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import RunError
+from nlichain.trainables.common.network import downloads_until
 from nlichain.trainables.data.formats.sources import DataSource
 
 RESTORE_ROUNDS = 3  # a member that is trained again on a GPU scores a little differently, and may change the selection
@@ -51,12 +52,14 @@ def run(
     """
     started = time.monotonic()
     report_options = report_options or ReportOptions()
-    cache = cache_for(out, cache)
+    cache = cache_for(out, cache, progress.warn)
     given = Given(time_limit, Downloads.of(cache or out))
-    file = study_from(study, out, address, options or PairsOptions(), given, progress)
-    with opened(file, out, progress, report_options.by) as session, ExitStack() as stack:
+    with downloads_until(started + (time_limit or math.inf)):
+        file = study_from(study, out, address, options or PairsOptions(), given, progress)
+    deadline = started + (file.study.time_limit or math.inf)
+    with downloads_until(deadline), opened(file, out, progress, report_options.by) as session, ExitStack() as stack:
         report_options.check(session.inputs)
-        runner = StageRunner(session, cache, address, stack, started + (file.study.time_limit or math.inf))
+        runner = StageRunner(session, cache, address, stack, deadline)
         searched = [trial for trial in session.trials if not trial.is_zero_shot]
         n_ended = sum(trial.status != "running" and not trial.retry for trial in searched)
         runner.begin(will_train=n_ended < max(_n_trials(session), len(searched)) or session.new_test)

@@ -1,6 +1,7 @@
 """Defines the model object that `nlichain.load` returns."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from nlichain.search.python.arguments import layout_from
 from nlichain.search.python.caller import warn
 from nlichain.search.study.remembered import downloads_for
 from nlichain.trainables.data.formats.frames import is_pandas
-from nlichain.trainables.data.formats.sources import as_data_source
-from nlichain.trainables.data.reading.prediction_input import texts_by_row
+from nlichain.trainables.data.formats.sources import addresses_in_errors, as_data_source, keep_downloads
+from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.data.reading.prediction_input import Texts, texts_by_row
 
 
 class Model:
@@ -28,6 +30,13 @@ class Model:
         config = self._predictor.config
         labels = ", ".join(config.label_names)
         return f"<nlichain model {self._location!r}: {', '.join(config.members)}; labels {labels}>"
+
+    def _read_texts(self, pairs: Any, layout: Layout) -> list[Texts]:
+        source = as_data_source(pairs, "pairs", replace(self._downloads))  # a copy, so that no staged download lasts
+        with addresses_in_errors(source):
+            texts = texts_by_row(source, layout)
+        keep_downloads(source if texts else [])
+        return texts
 
     def predict(self, pairs: Any, *, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
         """Predict the label, and the probability of every label, for each premise and hypothesis in `pairs`.
@@ -51,7 +60,7 @@ class Model:
         config = self._predictor.config
         layout = config.layout(layout_from(columns))
         is_empty = isinstance(pairs, list | tuple) and not pairs
-        texts = [] if is_empty else texts_by_row(as_data_source(pairs, "pairs", self._downloads), layout)
+        texts = [] if is_empty else self._read_texts(pairs, layout)
         complete_rows = [row for row, pair in enumerate(texts) if all(pair)]
         probabilities = np.full((len(texts), len(config.labels)), np.nan)
         probabilities[complete_rows] = self._predictor.probabilities([texts[row] for row in complete_rows])

@@ -4,7 +4,6 @@ A trial or a zero-shot model is described by its training record, and has its pr
 folder, where other tools may add theirs. A candidate of any other kind is one file in `candidates/`.
 """
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.predictions import labels_csv, models_with_files, predicted, predictions_file
 from nlichain.search.study.records import Manifest, Stored, Trial
+from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.split_names import DEV, TEST, TRAIN
 from nlichain.trainables.migrations.studies import STUDY_FORMAT
@@ -131,7 +131,7 @@ def read_candidates(
 def _read_files(
     directory: StudyDirectory, manifest: Manifest, corpus: Corpus | None, leave_out: set[str]
 ) -> CandidateSet:
-    with directory.predictions() as folder, tempfile.TemporaryDirectory() as scratch:
+    with directory.predictions() as folder, scratch_folder() as scratch:
         label_files = {}
         for split, data in (labels_csv(corpus) if corpus else {}).items():
             label_files[split] = Path(scratch, split, "labels.csv")

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -15,18 +14,26 @@ from platformdirs import user_state_path
 from pydantic import BaseModel
 
 from nlichain.search.study.records import TRIAL_ID, Manifest, PrefixRecord, Trial
+from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.permissions import PRIVATE, STUDY_MANIFEST, set_sharing
 from nlichain.trainables.common.store import Store, check_format
 from nlichain.trainables.migrations.studies import Changes, apply_changes, study_changes
 from nlichain.trainables.stage import forget
 
-MANIFEST = "study.json"
+MANIFEST = STUDY_MANIFEST
 STUDY_FILE = "study.yaml"  # only in a study that was made from a file of pairs
 DATA_CHECK = "data-check.json"
 SLICES = "slices.json"
 SPLITS = "splits.json"
 SHARED_MARK = "cache.json"  # in a store that some study has named as its --cache
+# The names that a study writes at the top of its folder.
+_OWN_NAME = re.compile(
+    r"(study|data-check|slices|splits|cache|summary|selection|\.nlichain-files)\.json|(study|rationales)\.yaml"
+    r"|report\.html|tables|figures|trials|curve|prefixes|candidates|predictions|stages|encoders|replies|mlartifacts"
+    r"|mlflow\.db.*|\.claim\d+-.*"
+)
 
 Location = str | os.PathLike[str]
 Record = TypeVar("Record", bound=BaseModel)
@@ -44,7 +51,7 @@ class StudyDirectory:
     """
 
     def __init__(self, location: Location) -> None:
-        self.store = Store(location)
+        self.store = Store(location, private=True)
 
     @classmethod
     def existing(cls, location: Location) -> Self:
@@ -95,6 +102,16 @@ class StudyDirectory:
             self.prefixes()
             apply_changes(self.store, self._upgrade)
             self._upgrade = {}
+            self._make_private()
+
+    def _make_private(self) -> None:
+        """Let only the owner read the study's files. The folder itself is closed too, unless it holds other files."""
+        names = self.store.names() if self.store.local else []
+        own_names = list(filter(_OWN_NAME.fullmatch, names))
+        for name in own_names:
+            set_sharing(Path(self.store.root, name), PRIVATE)
+        if names and own_names == names:
+            set_sharing(Path(self.store.root), PRIVATE)
 
     def names(self, folder: str, pattern: str) -> list[str]:
         """Return the paths of the JSON records in a subfolder whose names, without the suffix, match `pattern`."""
@@ -126,6 +143,8 @@ class StudyDirectory:
 
     def write(self, name: str, record: BaseModel, indent: int | None = 1) -> None:
         self._write_upgrade()
+        if name == MANIFEST and not self.is_study:
+            self._make_private()
         self.store.write(name, f"{record.model_dump_json(indent=indent)}\n".encode())
 
     def delete(self, name: str) -> None:
@@ -178,7 +197,7 @@ class StudyDirectory:
         if self.store.local:
             yield Path(self.store.root, "predictions")
             return
-        with tempfile.TemporaryDirectory() as scratch:
+        with scratch_folder() as scratch:
             for name in self.store.sizes("predictions"):
                 Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(scratch, name).write_bytes(self.store.read(name) or b"")

@@ -15,9 +15,11 @@ from nlichain.search.study.directory import DATA_CHECK, MANIFEST, SLICES, SPLITS
 from nlichain.search.study.outputs import stored_summary
 from nlichain.search.study.predictions import label_rows, labels_csv, predictions_file, stored_label_rows
 from nlichain.search.study.records import Correction, Manifest, Stored
+from nlichain.search.study.remembered import missing_cache_warning
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.network import Unreachable
 from nlichain.trainables.common.split_names import TEST, TRAIN, UNUSED
 from nlichain.trainables.data.pair_kinds import features
 
@@ -142,6 +144,8 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
         if all(isinstance(path, Path) and path.is_absolute() and os.access(path, os.R_OK) for path in paths):
             warning = "the target's files changed after the study ran and are now invalid, so the figures describe "
             inputs = replace(inputs, outdated=f"{warning}the earlier files")
+        if isinstance(error, Unreachable) and (moved := missing_cache_warning(manifest)):
+            return replace(inputs, unreadable=f"{moved}.")
         return replace(inputs, unreadable=str(error))
     corpus = _with_stored_ids(corpus, directory, manifest)
     if outdated := _change_warning(manifest, corpus):

@@ -23,14 +23,15 @@ from urllib.parse import quote, unquote
 import psutil
 
 from nlichain.search.study.directory import StudyDirectory
+from nlichain.trainables.common.drafts import process_scope, remove_abandoned
 from nlichain.trainables.common.errors import InputError, StoreError
-from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.store import Store
+from nlichain.trainables.migrations.drafts import remove_old_drafts
 
 LEASE_SECONDS = 60
 MIN_ATTEMPTS = 4  # drivers that start together may see each other's claims, so each steps back and tries again
 _ANY_CLAIM = re.compile(r"\.claim\d+-.*")
-# The scope is the hash from `_process_scope`. Any other word in its place means that the claim has no scope.
+# The scope is the hash from `process_scope`. Any other word in its place means that the claim has no scope.
 _CLAIM = re.compile(r"\.claim1-(?:(?P<scope>[0-9a-f]{12})|\w+)-(?P<pid>\d+)-\w+-(?P<host>.*)")
 
 
@@ -53,11 +54,15 @@ def locked(directory: StudyDirectory) -> Iterator[None]:
             first waits long enough for its predecessor's lock to expire.
     """
     store = directory.store
-    claim = f".claim1-{_process_scope()}-{os.getpid()}-{uuid.uuid4().hex[:8]}-{quote(socket.gethostname(), safe='')}"
+    claim = f".claim1-{process_scope()}-{os.getpid()}-{uuid.uuid4().hex[:8]}-{quote(socket.gethostname(), safe='')}"
     folders = [Path(store.root), *Path(store.root).parents] if store.local else []
     new_folders = [folder for folder in folders if not os.path.lexists(folder)]
     try:
         with _acquired(store, claim), _renewed(store, claim):
+            store.remove_abandoned_drafts()
+            for folder in folders[:2]:  # exports are usually written inside the study folder or beside it
+                remove_abandoned(folder)
+                remove_old_drafts(folder)
             yield
     except InputError:
         with suppress(OSError):
@@ -131,7 +136,7 @@ def _live_holder(store: Store, claim: str, now: float) -> Holder | None:
     host = "another machine"
     if match := _CLAIM.fullmatch(claim):
         host = unquote(match["host"])
-        if host == socket.gethostname() and match["scope"] in (None, _process_scope()):
+        if host == socket.gethostname() and match["scope"] in (None, process_scope()):
             pid = int(match["pid"])
             with suppress(psutil.AccessDenied):
                 return Holder(host, pid) if _process_holds_claim(pid, age) else None
@@ -146,14 +151,6 @@ def _process_holds_claim(pid: int, claim_age: float) -> bool:
         id_was_reused = claim_age >= LEASE_SECONDS and time.time() - process.create_time() <= claim_age
         return process.status() != psutil.STATUS_ZOMBIE and not id_was_reused
     return False
-
-
-def _process_scope() -> str:
-    """Return a hash that two processes share only if a process id means the same process to both of them."""
-    facts = [socket.gethostname()]
-    with suppress(OSError):
-        facts += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
-    return digest(facts)[:12]
 
 
 def _in_use_error(store: Store, holder: Holder) -> InputError:

@@ -15,9 +15,12 @@ from urllib.parse import quote
 from platformdirs import user_state_path
 
 from nlichain.search.study.disks import is_shared, local_scratch
+from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.permissions import PRIVATE, make_folder, set_sharing, study_sharing
 
 NAME = "mlflow.db"
+ARTIFACTS = "mlartifacts"
 
 
 def sqlite_uri(path: Path) -> str:
@@ -27,7 +30,7 @@ def sqlite_uri(path: Path) -> str:
 
 def artifacts_uri(folder: Path) -> str:
     """Return the URI of the folder in which MLflow keeps a study's artifacts, such as reports and logged models."""
-    return (folder / "mlartifacts").as_uri()
+    return (folder / ARTIFACTS).as_uri()
 
 
 def database_path(folder: Path) -> Path:
@@ -58,6 +61,9 @@ def prepare_database(folder: Path, create_schema: Callable[[Path], None]) -> Non
         folder: The study folder. If it was moved, the artifact locations in the database are updated.
         create_schema: A function that creates an empty MLflow database at the path that it is given.
     """
+    sharing = study_sharing(folder) or PRIVATE
+    with suppress(OSError):  # the folder may be read-only
+        make_folder(folder / ARTIFACTS, sharing)
     path = database_path(folder)
     if not path.exists() and (folder / NAME).exists():
         with suppress(sqlite3.DatabaseError):
@@ -72,9 +78,10 @@ def prepare_database(folder: Path, create_schema: Callable[[Path], None]) -> Non
             path.replace(path.with_name(f"{NAME}.damaged"))
     # Creating the schema takes seconds, and MLflow can never open a database whose creation was interrupted.
     parent = local_scratch() if is_shared(Path(tempfile.gettempdir())) else None
-    with tempfile.TemporaryDirectory(dir=parent) as scratch:
+    with scratch_folder(parent) as scratch:
         create_schema(Path(scratch, NAME))
         _copy_database(Path(scratch, NAME), path)
+    set_sharing(path, sharing)
 
 
 def _check_and_relocate(path: Path, artifacts: str) -> None:
@@ -83,7 +90,7 @@ def _check_and_relocate(path: Path, artifacts: str) -> None:
         if connection.execute("PRAGMA quick_check").fetchone() != ("ok",):
             raise sqlite3.DatabaseError("the database is damaged")
         for (location,) in connection.execute("SELECT DISTINCT artifact_location FROM experiments").fetchall():
-            if location.endswith("/mlartifacts") and location != artifacts:
+            if location.endswith(f"/{ARTIFACTS}") and location != artifacts:
                 for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
                     connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (location, artifacts))
 

@@ -10,7 +10,6 @@ import os
 import shutil
 import signal
 import sys
-import tempfile
 import threading
 import time
 import warnings
@@ -22,6 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from nlichain.search.tracking.database import artifacts_uri, database_path, prepare_database, sqlite_uri
+from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.common.errors import RunError, first_line
 from nlichain.trainables.common.hashing import digest
@@ -237,7 +237,7 @@ class Tracker:
         mlflow.set_tracking_uri(self.client.tracking_uri)
         mlflow.set_experiment(experiment_id=self._experiment)
         installed = Path(__file__).parents[2]  # the nlichain package; in an editable install it holds links
-        with tempfile.TemporaryDirectory() as scratch, mlflow.start_run(self.ids[STUDY_RUN]):
+        with scratch_folder() as scratch, mlflow.start_run(self.ids[STUDY_RUN]):
             code = Path(scratch, "nlichain")
             for package in ("trainables", "ensembling"):
                 shutil.copytree(installed / package, code / package, ignore=shutil.ignore_patterns("__pycache__"))

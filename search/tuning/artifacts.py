@@ -15,6 +15,7 @@ from nlichain.search.study.identity import different_study
 from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.common.network import OutOfTime, downloads_until
 from nlichain.trainables.common.store import Damaged, Store
 from nlichain.trainables.data.audit import named_sets
 from nlichain.trainables.data.pairs import PairSet
@@ -64,11 +65,16 @@ class ArtifactCache:
         for name, choice in self._choices.items():
             if name in postponed or name in self.skipped:
                 continue
-            if choice.optional and encoders and name not in stored and time.monotonic() > loading_deadline:
-                self.skipped[name] = "The time limit is too short to load it. Raise the limit to include it."
-                continue
+            can_be_left_out = choice.optional and bool(encoders) and name not in stored
             try:
-                encoders[name] = stored.get(name) or self._load(name)
+                if can_be_left_out and time.monotonic() > loading_deadline:
+                    raise OutOfTime
+                with downloads_until(loading_deadline if can_be_left_out else deadline):
+                    encoders[name] = stored.get(name) or self._load(name)
+            except OutOfTime:
+                if not can_be_left_out:
+                    raise
+                self.skipped[name] = "The time limit is too short to load it. Raise the limit to include it."
             except InputError as error:
                 if not choice.optional:
                     raise

@@ -1,18 +1,26 @@
 """The atomic writer. A file or folder is written under a temporary name, as a draft, and then renamed.
 
-A reader therefore sees either the complete file or folder, or nothing, even if the writer is killed.
+A reader therefore sees either the complete file or folder, or nothing, even if the writer is killed. A draft's name
+identifies its process, so the next writer in that folder can remove the drafts of processes that were killed.
 """
 
 import os
+import re
 import shutil
+import socket
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from nlichain.trainables.common.hashing import digest
+
 SUFFIX = ".part"
 GUARD_SECONDS = 10.0  # a guard file that exists for this long was left by a writer that died
+IDLE_SECONDS = 3600.0  # a draft whose process cannot be seen from here is abandoned if it is unchanged for this long
+_DRAFT = re.compile(r"\.[0-9a-f]{32}(?:-(?P<scope>[0-9a-f]{12})-(?P<pid>\d{1,9}))?\.part")
 
 
 @contextmanager
@@ -37,15 +45,63 @@ def draft_for(final: Path) -> Iterator[Path]:
 
     This is the first half of `atomically`, for callers that decide later whether to call `publish`.
     """
-    draft = final.with_name(f".{uuid.uuid4().hex}{SUFFIX}")
+    remove_abandoned(final.parent)
+    draft = final.with_name(f".{uuid.uuid4().hex}-{process_scope()}-{os.getpid()}{SUFFIX}")
     try:
         yield draft
     finally:
-        with suppress(OSError):  # an error from cleaning up would hide the error that ended the block
-            if draft.is_dir():
-                shutil.rmtree(draft, ignore_errors=True)
-            else:
-                draft.unlink()
+        remove(draft)
+
+
+@contextmanager
+def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
+    """Yield a private temporary folder, in `parent` or the system's. It is a draft, so a kill does not leave it."""
+    with draft_for(Path(parent or tempfile.gettempdir(), "scratch")) as folder:
+        folder.mkdir(0o700)
+        yield folder
+
+
+def remove(draft: Path) -> None:
+    """Remove a file or folder if that is possible. An error from cleaning up would hide the error that caused it."""
+    with suppress(OSError):
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            draft.unlink()
+
+
+def remove_abandoned(folder: Path, *, at_any_depth: bool = False) -> None:
+    """Remove the drafts in `folder` whose writers have died. Drafts that cannot be read or removed are left."""
+    for parent, folders, files in os.walk(folder):
+        for match in filter(None, map(_DRAFT.fullmatch, folders + files)):
+            draft = Path(parent, match[0])
+            with suppress(OSError):
+                is_local = match["scope"] == process_scope()
+                if _has_ended(int(match["pid"])) if is_local else is_idle(draft):
+                    remove(draft)
+        if not at_any_depth:
+            break
+
+
+def is_idle(path: Path) -> bool:
+    """Return whether a file, or a folder and all that it holds, has been unchanged for `IDLE_SECONDS`."""
+    return all(time.time() - part.lstat().st_mtime > IDLE_SECONDS for part in (path, *path.rglob("*")))
+
+
+def _has_ended(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)  # this signal only checks that the process exists
+    except ProcessLookupError:
+        return True
+    return False
+
+
+def process_scope() -> str:
+    """Return a hash that two processes share only if a process id means the same process to both of them."""
+    facts = [socket.gethostname()]
+    with suppress(OSError):
+        facts += [Path("/proc/sys/kernel/random/boot_id").read_text(), str(Path("/proc/self/ns/pid").readlink())]
+    return digest(facts)[:12]
 
 
 def publish(draft: Path, final: Path, *, exclusive: bool = False) -> None:

@@ -21,7 +21,7 @@ from typing import IO, Any, cast
 
 import fsspec
 
-from nlichain.trainables.common import drafts, transfers
+from nlichain.trainables.common import drafts, permissions, transfers
 from nlichain.trainables.common.errors import InputError, RunError, StoreError, first_line
 
 FORMAT = 1
@@ -53,13 +53,20 @@ class Store:
 
     A name is a path relative to the store, with `/` as its separator. A failed read or write raises `StoreError`.
 
+    In a study folder, new files get the permissions of its study.json.
+
+    Args:
+        location: A folder, or an s3:// prefix.
+        private: Whether new files are private while the folder holds no study. If not, the umask decides.
+
     Attributes:
         local: Whether the store is a folder, and not on S3.
         url: The folder's absolute path, or the s3:// address.
         root: The same as `url`, without the `s3://`.
     """
 
-    def __init__(self, location: str | os.PathLike[str]) -> None:
+    def __init__(self, location: str | os.PathLike[str], private: bool = False) -> None:
+        self._private = private
         url = os.fspath(location)
         self.local = "://" not in url
         if self.local:
@@ -81,6 +88,16 @@ class Store:
         root = Path(self.root)
         return next(path for path in (root, *root.parents) if path.exists())
 
+    @property
+    def is_read_only(self) -> bool:
+        """Return whether the store is a local path at which this process cannot write."""
+        return self.local and not (self.nearest_folder.is_dir() and os.access(self.nearest_folder, os.W_OK))
+
+    def remove_abandoned_drafts(self) -> None:
+        """Remove the unfinished files that killed processes left anywhere in a local store."""
+        if self.local:
+            drafts.remove_abandoned(Path(self.root), at_any_depth=True)
+
     def require_writable(self, flag: str) -> None:
         """Raise an `InputError` that names the option `flag` if the store cannot be written. Leave no file behind."""
         try:
@@ -88,7 +105,7 @@ class Store:
                 probe = f"probe-{uuid.uuid4().hex}"
                 self.write(probe, b"")
                 self.remove(probe)
-            elif not (self.nearest_folder.is_dir() and os.access(self.nearest_folder, os.W_OK)):
+            elif self.is_read_only:
                 raise StoreError(f"Cannot write {self.url}: {self.nearest_folder} is not a writable folder")
         except StoreError as error:
             raise InputError(f"{error}. Check the path and your credentials, or choose another {flag}.") from None
@@ -133,7 +150,7 @@ class Store:
                     return False
                 self._put(path, b"", False)
             elif create:
-                _with_parent(path).touch()
+                self._create(self._with_parent(path))
             else:
                 try:
                     os.utime(path)
@@ -279,10 +296,31 @@ class Store:
         except Exception as error:  # botocore's errors share no base class with the operating system's
             raise StoreError(f"Cannot {action} {self.url}/{name}: {first_line(error)}") from error
 
+    @property
+    def _sharing(self) -> int | None:
+        sharing = permissions.study_sharing(Path(self.root))
+        return permissions.PRIVATE if sharing is None and self._private else sharing
+
+    def _with_parent(self, path: str) -> Path:
+        """Create the parent folders of a path in a local store, and return the path."""
+        try:
+            for folder in reversed(Path(path).relative_to(self.root).parents):
+                permissions.make_folder(self.root / folder, self._sharing)
+        except FileExistsError as error:  # callers would take that error to mean that another writer was first
+            raise NotADirectoryError(f"{error.filename} is a file, not a folder") from None
+        return Path(path)
+
+    def _create(self, path: Path) -> Path:
+        """Create an empty file with the store's permissions, and return its path."""
+        sharing = self._sharing
+        path.touch(0o666 if sharing is None else 0o600)
+        permissions.set_sharing(path, sharing)
+        return path
+
     def _put(self, path: str, data: bytes, exclusive: bool) -> None:
         if self.local:
-            with drafts.atomically(_with_parent(path), exclusive=exclusive) as draft:
-                draft.write_bytes(data)
+            with drafts.atomically(self._with_parent(path), exclusive=exclusive) as draft:
+                self._create(draft).write_bytes(data)
         else:
             transfers.upload(self.fs, data, path, exclusive)
 
@@ -295,7 +333,8 @@ class Store:
         file: IO[bytes]
         try:
             if self.local:
-                file = cleanup.enter_context(drafts.draft_for(_with_parent(f"{self.root}/{name}"))).open("w+b")
+                draft = cleanup.enter_context(drafts.draft_for(self._with_parent(f"{self.root}/{name}")))
+                file = self._create(draft).open("w+b")
             else:
                 file = tempfile.TemporaryFile()  # noqa: SIM115 (`cleanup` closes it)
             cleanup.callback(_close_quietly, file)
@@ -388,15 +427,6 @@ class Store:
                 yield from iter(partial(file.read, 2**20), b"")
         else:
             yield from transfers.download(self.fs, f"{self.root}/{name}")
-
-
-def _with_parent(path: str) -> Path:
-    """Create the parent folders of a path, and return the path."""
-    try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-    except FileExistsError as error:  # callers would take that error to mean that another writer was first
-        raise NotADirectoryError(f"{error.filename} is a file, not a folder") from None
-    return Path(path)
 
 
 def _exhaust(chunks: Iterator[bytes]) -> None:

@@ -4,18 +4,18 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub  # This is fast, because the package imports each function only when it is first used.
 
-from nlichain.trainables.common.downloads import Downloads
-from nlichain.trainables.common.errors import InputError, first_line
+from nlichain.trainables.common.downloads import MODELS, Downloads
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
-from nlichain.trainables.common.network import Unreachable, ask_hub, is_outage
+from nlichain.trainables.common.network import BadResponse, Unreachable, explaining, hub_requests
 
 SETTINGS = ("*.json", "*.txt", "*.model", "*.codes", "*.jinja")
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")  # in order of preference
@@ -41,7 +41,8 @@ def find_folder(
 
     Raises:
         Unreachable: The model is not on this machine, and the Hub cannot be reached or must not be asked.
-        InputError: There is no such folder or model.
+        InputError: There is no such folder or model, or the Hub does not serve it.
+        OutOfTime: The download did not finish within the time limit.
     """
     if Path(source).is_dir():
         return Path(source), None
@@ -54,13 +55,12 @@ def find_folder(
         return item.folder, item.commit
     with _explaining_hub_errors(source):
         patterns = WEIGHTS if weights else ("config.json",)
-        hub_error = ask_hub(source, commit)
-        if hub_error and is_outage(hub_error):
-            folder = _cached_snapshot(source, commit, patterns, hub_error)
-        elif hub_error is None and _lists_files(source, commit):
-            folder = _download_listed(source, commit, patterns)
-        else:
-            folder = _download_by_name(source, commit, patterns)
+        try:
+            with hub_requests(source, commit):
+                download = _download_listed if _lists_files(source, commit) else _download_by_name
+                folder = download(source, commit, patterns)
+        except Exception as error:
+            folder = _cached_snapshot(source, commit, patterns, error)
     return folder, folder.name
 
 
@@ -78,13 +78,14 @@ def is_model_downloaded(source: str, downloads: Downloads) -> bool:
     return False
 
 
-def fetch_model(source: str, downloads: Downloads) -> list[Path]:
-    """Download a model from the Hub into the cache for offline use, and return the paths of its files there.
+def fetch_model(source: str, downloads: Downloads) -> int:
+    """Download a model from the Hub into the cache for offline use, and return its size in bytes.
 
     The files are copied, because the Hub's own cache consists of symbolic links, which many copying tools lose.
     """
-    if item := downloads.find(_cache_name(source)):
-        return item.files
+    name = _cache_name(source)
+    if item := downloads.find(name):
+        return sum(path.stat().st_size for path in item.files)
     folder, commit = find_folder(source)
     if not any(any(folder.glob(pattern)) for pattern in WEIGHTS):
         raise InputError(f"The model {source} has no weights that Transformers can load. Choose another model.")
@@ -93,11 +94,13 @@ def fetch_model(source: str, downloads: Downloads) -> list[Path]:
         for path in {*_checkpoint_files(folder), *folder.glob("README.md")}:
             shutil.copyfile(path, into / path.name)
 
-    return downloads.add(_cache_name(source), copy, commit).files
+    size = sum(path.stat().st_size for path in downloads.stage(name, copy, commit).files)
+    downloads.keep(name)
+    return size
 
 
 def _cache_name(source: str) -> str:
-    return f"models/{source.replace('/', '--')}"
+    return f"{MODELS}/{source.replace('/', '--')}"
 
 
 def download_size(source: str, downloads: Downloads | None = None) -> int | None:
@@ -105,43 +108,34 @@ def download_size(source: str, downloads: Downloads | None = None) -> int | None
     if Path(source).is_dir() or (downloads and downloads.fetched and find_folder(source, downloads=downloads)):
         return 0
     with _explaining_hub_errors(source):
-        hub_error = ask_hub(source, None)
-        if hub_error and is_outage(hub_error):
-            _cached_snapshot(source, None, WEIGHTS, hub_error)
+        try:
+            with hub_requests(source, None):
+                return _remaining_bytes(source)
+        except Exception as error:
+            _cached_snapshot(source, None, WEIGHTS, error)
             return 0
-        if hub_error or not _lists_files(source, None):
-            _download_by_name(source, None, ("config.json",))  # This raises if the name is wrong.
-            return 0 if is_model_downloaded(source, Downloads.of()) else None
-        for pattern in WEIGHTS:
-            files = huggingface_hub.snapshot_download(source, dry_run=True, **_file_filter(pattern))
-            if any(fnmatchcase(file.filename, pattern) for file in files):
-                break
+
+
+def _remaining_bytes(source: str) -> int | None:
+    if not _lists_files(source, None):
+        _download_by_name(source, None, ("config.json",))  # This raises if the name is wrong.
+        return 0 if is_model_downloaded(source, Downloads.of()) else None
+    for pattern in WEIGHTS:
+        files = huggingface_hub.snapshot_download(source, dry_run=True, **_file_filter(pattern))
+        if any(fnmatchcase(file.filename, pattern) for file in files):
+            break
     sizes = [file.file_size for file in files if file.will_download]
     return None if None in sizes else sum(sizes)
 
 
-@contextmanager
-def _explaining_hub_errors(source: str) -> Iterator[None]:
+def _explaining_hub_errors(source: str) -> AbstractContextManager[None]:
     """Check that `source` is a Hub name, and turn any error inside the block into a message for the user."""
     if not is_hub_name(source):
         raise InputError(
             f"The model {source} was not found: there is no such folder. "
             "Give a checkpoint's folder, or its name on the Hugging Face Hub."
         )
-    from huggingface_hub.utils import disable_progress_bars
-
-    disable_progress_bars()
-    try:
-        yield
-    except Exception as error:  # The Hub's client raises its own errors, its HTTP library's and the system's.
-        problem = (
-            f"The model {source} is not a local folder, and could not be downloaded from the Hugging Face Hub "
-            f"({first_line(error)})."
-        )
-        if is_outage(error):
-            remedy = "Give the folder of a local copy, or use --cache with a folder that `nlichain fetch` has filled."
-            raise Unreachable(f"{problem} {remedy}") from None
-        raise InputError(f"{problem} Check the name, or download the model yourself and give its folder.") from None
+    return explaining(f"The model {source} is not a local folder, and could not be downloaded", on_hub=True)
 
 
 def _lists_files(source: str, commit: str | None) -> bool:
@@ -149,8 +143,9 @@ def _lists_files(source: str, commit: str | None) -> bool:
     from huggingface_hub.errors import HfHubHTTPError
 
     try:
+        huggingface_hub.repo_info(source, revision=commit)
         return any(True for _ in huggingface_hub.list_repo_tree(source, revision=commit, recursive=True))
-    except HfHubHTTPError:
+    except (HfHubHTTPError, BadResponse):
         return False
 
 

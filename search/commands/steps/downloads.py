@@ -13,7 +13,7 @@ from nlichain.search.study.inputs import corpus_for
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, first_line
-from nlichain.trainables.common.network import Unreachable, ask_hub, is_outage
+from nlichain.trainables.common.network import Unreachable, hub_outage
 from nlichain.trainables.data.formats.remote import Remote
 from nlichain.trainables.data.formats.sources import DataSource
 from nlichain.trainables.models.hub import is_hub_name, is_model_downloaded
@@ -51,8 +51,7 @@ def download_and_read_corpus(
     corpus = corpus_for(study, directory, keep)
     if models and file.downloads.fetched:
         raise _offline_error(None, [], models, file.downloads, file.to_fetch)
-    hub_error = ask_hub(models[0], None) if models else None
-    if hub_error and is_outage(hub_error):
+    if models and (hub_error := hub_outage(models[0], None)):
         cause = "HF_HUB_OFFLINE is set" if "HF_HUB_OFFLINE" in str(hub_error) else first_line(hub_error)
         raise _offline_error(f"The hub cannot be reached ({cause})", [], models, file.downloads, file.to_fetch)
     return corpus

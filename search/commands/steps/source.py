@@ -67,8 +67,13 @@ def study_from(
         options.require_none(file.location)
         return file
     pairs = source if isinstance(source, Frame | Remote) else as_data_source(source, "pairs", given.downloads)
-    if isinstance(pairs, Path):
-        pairs = pairs.absolute()
+
+    def in_given_cache(dataset: DataSource) -> DataSource:  # only the object that stages a download finds it
+        return replace(dataset, downloads=given.downloads) if isinstance(dataset, Remote) else dataset
+
+    pairs = pairs.absolute() if isinstance(pairs, Path) else in_given_cache(pairs)
+    intermediates = tuple(map(in_given_cache, options.intermediates))
+    options = replace(options, test=options.test and in_given_cache(options.test), intermediates=intermediates)
     datasets = [dataset for dataset in (pairs, options.test, *options.intermediates) if dataset]
     download(datasets, given.downloads, _fetch_arguments(pairs, options, options.preset), progress)
     try:

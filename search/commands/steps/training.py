@@ -12,6 +12,7 @@ from nlichain.search.commands.steps.session import Session
 from nlichain.search.commands.steps.timing import probe_rates
 from nlichain.search.study.directory import SHARED_MARK, Location
 from nlichain.search.study.records import PrefixRecord, Trial
+from nlichain.search.study.remembered import stage_cache
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.budget import TimeBudget
@@ -44,6 +45,8 @@ class StageRunner:
         self, session: Session, cache: Location | None, address: str | None, stack: ExitStack, ends: float = math.inf
     ) -> None:
         self._session = session
+        self._given_cache = None if cache is None else Store(cache).url
+        cache = stage_cache(cache, session.progress.say)
         self._cache = session.directory.store if cache is None else Store(cache)
         self._address = address
         self._stack = stack
@@ -61,6 +64,7 @@ class StageRunner:
         has_separate_cache = self._cache.url != directory.store.url
         if has_separate_cache:
             self._cache.require_writable("--cache")
+            self._cache.remove_abandoned_drafts()
         if will_train:
             self._allocate()
         self.plan, check, warnings = prepare(
@@ -82,7 +86,7 @@ class StageRunner:
                 directory.remove(prefix)
         session.manifest = session.manifest.replace(
             encoders=session.manifest.encoders | self.plan.encoders,
-            cache=self._cache.url if has_separate_cache else None,
+            cache=None if self._given_cache == directory.store.url else self._given_cache,
             warnings=warnings,
         )
         session.begin(check)

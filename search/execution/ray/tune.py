@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from ray.tune.search import Searcher
 
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.schedule import Schedule
+from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.environment import variables
 from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.ray import patches
@@ -228,7 +228,7 @@ def run_stages(
     # By default Tune keeps one trial pending, and an autoscaling cluster then adds only one machine at a time.
     pending_limit = {"TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots)}
     with (
-        tempfile.TemporaryDirectory(prefix="nlichain-tune-") as scratch,
+        scratch_folder() as scratch,
         variables(TUNE_SETTINGS | pending_limit),
         patches.surviving_memory_kills(),
         warnings.catch_warnings(action="ignore"),
@@ -247,7 +247,7 @@ def run_stages(
             ),
             run_config=tune.RunConfig(
                 name="nlichain",
-                storage_path=scratch,
+                storage_path=str(scratch),
                 stop=_RunStopper(driver),
                 verbose=0,
                 progress_reporter=tune.CLIReporter(),  # in Jupyter, the default reporter erases the cell's output

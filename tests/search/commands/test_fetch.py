@@ -1,7 +1,11 @@
 """`fetch`, and a machine without a network."""
 
+import gc
+import math
+import os
 import shlex
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -9,6 +13,9 @@ import yaml
 from kit import summary_of
 
 from nlichain.search.config import presets
+from nlichain.search.config.loader import read_study
+from nlichain.search.tuning.artifacts import ArtifactCache
+from nlichain.trainables.common import network
 
 
 @pytest.fixture
@@ -160,3 +167,104 @@ def test_a_mirror_that_lists_no_files_serves_check_run_and_fetch(host, study, en
     assert summary_of(tmp_path / "out")["trials"][0]["status"] == "finished"
     fetched = tmp_path / "fetched/downloads/models/our--model/files"
     assert {path.name for path in fetched.iterdir()} == {path.name for path in encoder.iterdir()}
+
+
+def test_fetch_keeps_only_what_it_can_read(remote, host, cli, tmp_path):
+    pairs = host.files["train.jsonl"]
+    for source in (remote, f"{host.url}/train.jsonl"):
+        host.files["train.jsonl"] = b'{"error": "expired", "code": 401}'
+        status, _, said = cli("fetch", source, "--cache", "cache")
+        assert (status, f"{host.url}/train.jsonl" in said, list(tmp_path.glob("cache/**/*.jsonl"))) == (2, True, [])
+    host.files["train.jsonl"] = pairs
+    assert cli("fetch", remote, "--cache", "cache")[0] == 0
+    text = remote.read_text()
+    remote.write_text(text.replace('"target": {', '"target": {"columns": {"premise": "typo"}, '))
+    host.stop()
+    assert cli("check", remote, "--cache", "cache")[0] == 2
+    cli("fetch", remote, "--cache", "cache")
+    remote.write_text(text)
+    assert cli("fetch", remote, "--cache", "cache")[0] == cli("check", remote, "--cache", "cache")[0] == 0
+
+
+def test_fetch_keeps_a_table_with_unknown_columns_and_a_label_file(remote, host, encoder, study, cli):
+    host.publish(presets.preset("fast")["encoders"][0]["name"], encoder)
+    host.files |= {"own.csv": b"x,y,z\na,b,neutral\nc,d,neutral\n", "labels.csv": b"id,label\n1,neutral\n"}
+    for n_requests in (1, 2):
+        status, _, said = cli("fetch", f"{host.url}/own.csv", "--preset", "fast", "--cache", "cache")
+        assert (status, "own.csv is kept, but" in said, host.asked.count("/own.csv")) == (0, True, n_requests)
+    file = study(target={"test_labels": f"{host.url}/labels.csv"})
+    assert cli("fetch", file, "--cache", "cache")[0] == cli("fetch", file, "--cache", "cache")[0] == 0
+    assert host.asked.count("/labels.csv") == 1
+
+
+def test_a_read_only_fetched_cache_supplies_the_downloads(remote, host, here, cli, tmp_path, monkeypatch):
+    cache = tmp_path / "cache"
+    assert cli("fetch", remote, "--cache", cache)[0] == 0
+    before = {path: path.stat().st_mtime_ns for path in cache.rglob("*")}
+    host.stop()
+    access = os.access  # permissions do not stop root, who may be running the tests
+    monkeypatch.setattr(os, "access", lambda path, mode: access(path, mode) and (path, mode) != (cache, os.W_OK))
+    for arguments in (["check", "--cache", cache], ["run", "--cache", cache], ["run"]):
+        status, printed, said = cli(arguments[0], remote, "--out", "out", *arguments[1:])
+        assert status == 0 and "is read-only" in printed + said, said
+    assert {path: path.stat().st_mtime_ns for path in cache.rglob("*")} == before
+
+
+def test_a_cache_that_was_moved_is_reported(remote, host, here, cli, tmp_path):
+    assert cli("fetch", remote, "--cache", "cache")[0] == cli("run", remote, "--out", "out", "--cache", "cache")[0] == 0
+    shutil.move("cache", "moved")
+    gone = f"{tmp_path}/cache, is no longer there"
+    assert gone in cli("report", "out")[2]
+    assert gone in cli("check", remote, "--out", "out")[1]
+    assert gone in cli("check", remote, "--out", "out", "--cache", "cache")[1]
+    assert gone not in cli("run", remote, "--out", "out", "--cache", "moved")[2]
+    shutil.move("moved", "cache")
+    assert f"{tmp_path}/moved, is no longer there" in cli("run", remote, "--out", "out")[2]
+
+
+def trickling(name, content):
+    return lambda request: (
+        request.command == "GET" and request.path.endswith(name) and request.reply(200, content, pause=0.05)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "in_file"), [("train.jsonl", False), ("first.jsonl", True), ("model.safetensors", False)]
+)
+def test_the_time_limit_stops_a_slow_download(remote, host, here, cli, monkeypatch, name, in_file):
+    monkeypatch.setattr(network, "GRACE_SECONDS", 2.0)
+    host.instead = trickling(name, b"x" * 10_000)
+    if in_file:
+        remote.write_text(remote.read_text().replace('"target": {', '"time_limit": "1s", "target": {'))
+    status, _, said = cli("run", remote, "--out", "out", *([] if in_file else ["--time-limit", "1s"]))
+    assert (status, "did not finish within the time limit" in said) == (1, True), said
+    gc.collect()  # a download that was never read is removed with the command's objects
+    assert not [*host.caches.rglob("*.incomplete"), *host.caches.rglob("*.part")]
+
+
+def test_the_time_limit_stops_a_file_of_pairs_that_stalls(host, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(network, "GRACE_SECONDS", 0.1)
+    host.answering.clear()
+    status, _, said = cli("run", f"{host.url}/a.csv", "--out", tmp_path / "out", "--time-limit", "1s")
+    assert (status, "a.csv: the download did not finish within the time limit" in said) == (1, True)
+
+
+def test_an_optional_encoder_survives_a_passing_fault_and_is_named_if_it_is_slow_or_the_fault_lasts(
+    host, study, encoder, monkeypatch
+):
+    names = ["our/first", "our/second"]
+    file = read_study(study(encoders=[{"name": name, "optional": True} for name in names]))
+
+    def skipped(instead, seconds=math.inf):
+        shutil.rmtree(host.caches, ignore_errors=True)
+        host.instead = lambda request: "our/second" in request.path and instead(request)
+        artifacts = ArtifactCache(file)
+        assert names[0] in artifacts.load_encoders({}, time.monotonic() + seconds)
+        return artifacts.skipped.get(names[1], "")
+
+    for name in names:
+        host.publish(name, encoder)
+    assert skipped(lambda request: host.asked.count(request.path) == 1 and request.reply(429)) == ""
+    assert "returned 503 Service Unavailable" in skipped(lambda request: request.reply(503))
+    monkeypatch.setattr(network, "GRACE_SECONDS", 1.0)
+    assert "time limit" in skipped(trickling("model.safetensors", b"x" * 10_000), 6)

@@ -1,9 +1,15 @@
 import os
+import subprocess
+import sys
+import time
 
 import pytest
 
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.lock import locked
 from nlichain.trainables.common.downloads import Downloads
-from nlichain.trainables.common.drafts import atomically
+from nlichain.trainables.common.drafts import IDLE_SECONDS, atomically, scratch_folder
+from nlichain.trainables.migrations.drafts import remove_old_drafts
 
 
 def write_file(path):
@@ -39,14 +45,93 @@ def test_an_interrupted_write_leaves_the_old_file_and_no_draft(tmp_path, write):
 
 
 def test_a_download_that_another_command_finished_first_is_kept_until_it_is_added_again(tmp_path):
-    downloads = Downloads(tmp_path)
+    def add(fill):
+        downloads = Downloads(tmp_path)
+        downloads.stage("model", fill)
+        downloads.keep("model")
 
     def fill_slowly(folder):
-        downloads.add("model", lambda other: (other / "file").write_text("first"))
+        add(lambda other: (other / "file").write_text("first"))
         (folder / "file").write_text("later")
 
-    (file,) = downloads.add("model", fill_slowly).files
+    add(fill_slowly)
+    (file,) = Downloads(tmp_path).find("model").files
     assert file.read_text() == "first"
-    downloads.add("model", lambda folder: (folder / "file").write_text("newer"))
+    add(lambda folder: (folder / "file").write_text("newer"))
     assert file.read_text() == "newer"
     assert list(tmp_path.iterdir()) == [tmp_path / "model"]
+
+
+WRITER = """
+import pathlib, sys
+from nlichain.trainables.common.drafts import atomically
+with atomically(pathlib.Path(sys.argv[1], "final")) as draft:
+    draft.mkdir(parents=True)
+    (draft / "pairs.csv").write_text("a,b")
+    print(draft, flush=True)
+    sys.stdin.read()
+"""
+
+
+def age(path):
+    for part in (path, *path.rglob("*")):
+        os.utime(part, (time.time() - 2 * IDLE_SECONDS,) * 2)
+
+
+def write_beside(folder):
+    with atomically(folder / "other") as draft:
+        draft.touch()
+
+
+def lock_study(folder):
+    with locked(StudyDirectory(folder)):
+        pass
+
+
+def use_scratch(folder):
+    with scratch_folder(folder):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("place", "command"),
+    [
+        (".", write_beside),
+        (".", use_scratch),
+        ("downloads/data", lambda folder: Downloads(folder / "downloads")),
+        ("downloads/models", lambda folder: Downloads(folder / "downloads", fetched=True)),
+        ("stages/key/weights", lock_study),
+        (".", lambda folder: lock_study(folder / "study")),
+    ],
+)
+def test_a_draft_is_removed_once_its_writer_is_killed_and_not_before(tmp_path, place, command):
+    program = [sys.executable, "-c", WRITER, tmp_path / place]
+    with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as writer:
+        draft = tmp_path / writer.stdout.readline().strip()
+        age(draft)
+        command(tmp_path)
+        assert (draft / "pairs.csv").exists()
+        writer.kill()
+    os.utime(draft)
+    command(tmp_path)
+    assert not draft.exists()
+
+
+def test_drafts_of_other_machines_and_releases_are_removed_when_idle_and_a_users_files_never(tmp_path):
+    ours = [f".{'a' * 32}.part", f".{'a' * 32}-{'b' * 12}-1.part", ".export-ab_12345/model", ".demo-ab_12345/generated"]
+    theirs = ["notes.part", ".notes.part", ".export-settings/mine", ".export-old/model"]
+    for name in ours + theirs:
+        write_folder(tmp_path / name)
+    (tmp_path / ".export-12345678").write_text("a file")
+
+    def left():
+        write_beside(tmp_path)
+        remove_old_drafts(tmp_path)
+        return [name for name in ours + theirs if (tmp_path / name).exists()]
+
+    age(tmp_path)
+    for name in ours:
+        (tmp_path / name / "inner/second").write_text("still being written")
+    assert left() == ours + theirs
+    age(tmp_path)
+    assert left() == theirs and (tmp_path / ".export-12345678").exists()

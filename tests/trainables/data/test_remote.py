@@ -7,7 +7,6 @@ import json
 import logging
 import os
 import re
-import shutil
 import ssl
 import subprocess
 import threading
@@ -23,6 +22,7 @@ import pytest
 from nlichain.search.config.loader import read_study
 from nlichain.search.study.data.corpus import read_corpus, read_target
 from nlichain.trainables import InputError
+from nlichain.trainables.common import network
 from nlichain.trainables.common.network import Unreachable
 from nlichain.trainables.data.formats import remote
 
@@ -170,7 +170,7 @@ def test_a_private_certificate_is_trusted_only_through_the_ca_bundle(environment
 
 
 def test_a_server_that_stalls_is_unreachable(host, monkeypatch):
-    monkeypatch.setattr(remote, "STALL_SECONDS", 0.2)
+    monkeypatch.setattr(network, "STALL_SECONDS", 0.2)
     host.answering.clear()
     with pytest.raises(Unreachable, match="does not answer"):
         train_of(f"{host.url}/a.csv")
@@ -181,15 +181,6 @@ def test_a_signature_is_not_logged(host, caplog):
     with caplog.at_level(logging.INFO, "httpx2"):
         train_of(f"{host.url}/a.csv?signature=secret")
     assert "secret" not in caplog.text
-
-
-def test_a_download_that_holds_no_pairs_names_its_address_and_how_to_download_it_again(host, cli):
-    host.files["pairs.csv"] = b'{"error": "expired"}'
-    status, _, message = cli("inspect", f"{host.url}/pairs.csv?token=secret")
-    assert (status, f"the download of {host.url}/pairs.csv. " in message, "secret" in message) == (2, True, False)
-    host.files["pairs.csv"] = CSV
-    shutil.rmtree(re.search(r"delete (.*)\.$", message)[1])
-    assert cli("inspect", f"{host.url}/pairs.csv?token=secret")[0] == 0
 
 
 @pytest.mark.parametrize("pattern", ["data/train-*.csv", "*/train-*.csv", "data/**/*.csv", "*.csv"])

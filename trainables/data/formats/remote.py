@@ -1,6 +1,5 @@
 """Data files at an https:// or hf://datasets/ address, which are downloaded once and then read from a cache."""
 
-import codecs
 import glob
 import hashlib
 import logging
@@ -8,6 +7,7 @@ import os
 import re
 import shutil
 import ssl
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from netrc import NetrcParseError
@@ -16,14 +16,15 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from nlichain.trainables.common import network
-from nlichain.trainables.common.downloads import Downloads
-from nlichain.trainables.common.errors import InputError, first_line
+from nlichain.trainables.common.downloads import DATA, Downloads
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
-from nlichain.trainables.common.network import Unreachable
+from nlichain.trainables.data.formats.tables import SUFFIXES, UNSUPPORTED_SUFFIXES
 from nlichain.trainables.data.formats.text_files import MAX_FILE_BYTES
 
-STALL_SECONDS = 60
 _HUB_ADDRESS = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(@[^/]+)?/.*[^/]")
+_GZIP_START = b"\x1f\x8b"
+_SUFFIX_BY_START = {_GZIP_START: ".gz", b"PAR1\x15": ".parquet", b"PK\x03\x04": ".xlsx", b"ARROW1\0": ".arrow"}
 
 
 def is_address(text: str) -> bool:
@@ -78,46 +79,36 @@ class Remote:
 
     @property
     def name(self) -> str:
-        """Return the file name at the end of the address. Its suffix determines how the file is read."""
-        last_part = re.split(r"[/\\\0]", unquote(str(self)))[-1]
-        return last_part[-100:] if last_part.strip(".") else "pairs"
+        """Return the file name at the end of the address."""
+        return _file_name(str(self))
 
     @property
-    def _cache_key(self) -> str:
-        return f"data/{digest(self.address)}"
-
-    @property
-    def folder(self) -> Path:
-        """Return the folder of this download in the cache."""
-        return self.downloads.folder / self._cache_key
+    def cache_key(self) -> str:
+        """Return the name of this download in the cache."""
+        return f"{DATA}/{digest(self.address)}"
 
     def cached_files(self) -> list[Path] | None:
         """Return the paths of the cached files, or None if they are not downloaded or do not match `sha256`."""
-        item = self.downloads.find(self._cache_key)
+        item = self.downloads.find(self.cache_key)
         return item.files if item and (not self.sha256 or [self.sha256] == list(map(_checksum, item.files))) else None
 
     def files(self) -> list[Path]:
-        """Return the local files, and download them first if needed. Only a pattern on the Hub gives several."""
-        if files := self.cached_files():
-            return files
-        if self.downloads.offline:
-            raise Unreachable(f"{self}: this file is not downloaded. `nlichain run` or `nlichain fetch` downloads it.")
-        return self.downloads.add(self._cache_key, self._download).files
+        """Return the local files, and download them first if needed. Only a pattern on the Hub gives several.
+
+        A new download enters the cache only when `sources.keep_downloads` is called.
+        """
+        return self.downloads.obtain(self.cache_key, self.cached_files(), self._download, str(self))
 
     def _download(self, folder: Path) -> None:
         """Download into `folder`. Raise `InputError` for no file, an empty file, a web page or a wrong checksum."""
-        if self.repository:
-            self._download_from_hub(folder)
-        else:
-            self._download_from_web(folder / self.name)
+        with network.explaining(str(self), on_hub=bool(self.repository)):
+            (self._download_from_hub if self.repository else self._download_from_web)(folder)
         files = [path for path in folder.rglob("*") if path.is_file()]
         if not files:
             raise InputError(f"{self}: no file on the hub has this name or matches it as a pattern. Check the path.")
-        with files[0].open("rb") as stream:
-            start = stream.read(1024).removeprefix(codecs.BOM_UTF8).strip()
-        if not start and len(files) == 1:
+        if not any(_start(path).strip() for path in files):
             raise InputError(f"{self}: the server sent an empty file. Check the address.")
-        if re.match(rb"(?i)<(!|\?xml|html|head|body|script)", start):
+        if re.match(rb"(?i)(\xef\xbb\xbf)?\s*<(!|\?xml|html|head|body|script)", _start(files[0])):
             raise InputError(
                 f"{self}: the download is a web page, such as a login or a preview. Give the address of the raw file."
             )
@@ -132,60 +123,56 @@ class Remote:
                 "Check the address, or correct `sha256` if you trust the file as it is now."
             )
 
-    def _download_from_web(self, path: Path) -> None:
-        import httpx2
-
+    def _download_from_web(self, folder: Path) -> None:
+        """Download the file, and give it the suffix of its format, by which it is read."""
+        body = folder / "body"
         logging.getLogger("httpx2").addFilter(_has_no_query)
-        response = None
-        try:
-            with _web_client() as client, client.stream("GET", self.address) as response:
-                if response.is_error:
-                    code = response.status_code
-                    raise InputError(f"{self}: the server returned {code} {response.reason_phrase}. {_remedy(code)}.")
-                self._check_size(int(response.headers.get("Content-Length", 0)))
-                with path.open("wb") as stream:
-                    for block in response.iter_bytes(2**20):
-                        self._check_size(stream.tell() + len(block))
-                        stream.write(block)
-        except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
-            # The library's message is never quoted, because it may contain the query string.
-            if response is None and _is_tls_failure(error):
-                raise InputError(
-                    f"{self}: the server's certificate is not trusted. Set REQUESTS_CA_BUNDLE to the file that holds "
-                    "your organisation's CA certificates."
-                ) from None
-            no_response = response is None and isinstance(error, httpx2.TransportError)
-            if no_response or isinstance(error, httpx2.TimeoutException):
-                raise Unreachable(f"{self}: the host does not answer. Check the address and the connection.") from None
-            raise InputError(
-                f"{self}: the download was interrupted ({type(error).__name__}), and the partial file was deleted. "
-                "Try again."
-            ) from None
+        with _web_client() as client, network.supervised(client), client.stream("GET", self.address) as response:
+            self._check_size(int(response.raise_for_status().headers.get("Content-Length", 0)))
+            self._write(response.iter_raw(), body)  # httpx2 would unpack half of a gzip body without an error
+        names = map(_file_name, (str(self), network.offered_name(response), response.url.path))
+        name = next((name for name in names if name.lower().endswith(SUFFIXES + UNSUPPORTED_SUFFIXES)), self.name)
+        # A server may call a .gz file's own compression an encoding, or may really have compressed it again.
+        if re.search("(?i)gzip|deflate", response.headers.get("Content-Encoding", "")) and (
+            not name.lower().endswith(".gz") or next(network.unpacked(body), b"").startswith(_GZIP_START)
+        ):
+            self._write(network.unpacked(body), folder / "unpacked").replace(body)
+        suffix = next((suffix for start, suffix in _SUFFIX_BY_START.items() if _start(body).startswith(start)), "")
+        name = re.sub(r"(?i)\.gz$", "", name[-60:]) or "pairs"
+        body.rename(folder / (name if name.lower().endswith((suffix, *UNSUPPORTED_SUFFIXES)) else name + suffix))
+
+    def _write(self, blocks: Iterator[bytes], path: Path) -> Path:
+        with path.open("wb") as stream:
+            for block in blocks:
+                self._check_size(stream.tell() + len(block))
+                stream.write(block)
+        return path
 
     def _check_size(self, size: int) -> None:
         if size > MAX_FILE_BYTES:
             raise InputError(f"{self}: the file is larger than the limit of 8 GB. Use a part of it.")
 
     def _download_from_hub(self, folder: Path) -> None:
-        from huggingface_hub import hf_hub_download, parse_hf_uri, snapshot_download, utils
+        from huggingface_hub import hf_hub_download, parse_hf_uri, snapshot_download
 
-        utils.disable_progress_bars()
-        try:
-            uri = parse_hf_uri(self.address)
-            if refusal := network.ask_hub(uri.id, uri.revision, "dataset"):
-                raise refusal
-            options: dict[str, Any] = {"repo_type": "dataset", "revision": uri.revision, "local_dir": folder}
+        uri = parse_hf_uri(self.address)
+        options: dict[str, Any] = {"repo_type": "dataset", "revision": uri.revision, "local_dir": folder}
+        with network.hub_requests(uri.id, uri.revision, "dataset"):
             if glob.has_magic(uri.path_in_repo):
                 snapshot_download(uri.id, **options, **_hub_filters(uri.path_in_repo))
             else:
                 hf_hub_download(uri.id, uri.path_in_repo, **options)
-        except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
-            error_type = Unreachable if network.is_outage(error) else InputError
-            raise error_type(
-                f"{self}: the file cannot be fetched from the hub ({first_line(error)}). Check the address, and set "
-                "HF_TOKEN if the dataset is gated."
-            ) from None
         shutil.rmtree(folder / ".cache", ignore_errors=True)  # metadata that the hub's client writes
+
+
+def _file_name(address: str) -> str:
+    last_part = re.split(r"[/\\\0]", unquote(address))[-1]
+    return last_part[-100:] if last_part.strip(".") else "pairs"
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(1024)
 
 
 def _web_client() -> Any:
@@ -202,9 +189,10 @@ def _web_client() -> Any:
         certificates: dict[str, Any] = {"capath" if Path(bundle).is_dir() else "cafile": bundle}
         return httpx2.Client(
             verify=ssl.create_default_context(**certificates) if bundle else True,
+            headers={"Accept-Encoding": "gzip"},
             follow_redirects=True,
             max_redirects=30,
-            timeout=httpx2.Timeout(STALL_SECONDS, connect=network.PATIENCE),
+            timeout=httpx2.Timeout(network.STALL_SECONDS, connect=network.PATIENCE),
             event_hooks={"request": [add_netrc_login]},
         )
     except OSError as error:
@@ -222,18 +210,6 @@ def _web_client() -> Any:
 def _has_no_query(record: logging.LogRecord) -> bool:
     """Return whether httpx2 may log a record. It logs each address, whose query string may hold a secret signature."""
     return "?" not in record.getMessage()
-
-
-def _is_tls_failure(error: BaseException | None) -> bool:
-    """Return whether an `ssl.SSLError` is among the causes of `error`."""
-    return error is not None and (isinstance(error, ssl.SSLError) or _is_tls_failure(error.__context__))
-
-
-def _remedy(status: int) -> str:
-    """Return the advice for an HTTP error status."""
-    if status in (401, 403):
-        return "Put your login for that host in ~/.netrc, or get a new signed address if this one has expired"
-    return "Try again later" if status == 429 or status >= 500 else "Check the address"
 
 
 def _hub_filters(pattern: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from nlichain.trainables.common.downloads import Downloads
@@ -16,6 +17,8 @@ from nlichain.trainables.common.paths import path_from
 from nlichain.trainables.data.formats.frames import is_frame, not_a_frame_error
 from nlichain.trainables.data.formats.locations import Frame, Location
 from nlichain.trainables.data.formats.remote import Remote, is_address
+from nlichain.trainables.data.formats.row_types import NoHeader
+from nlichain.trainables.data.formats.tables import read_table
 from nlichain.trainables.data.formats.text_files import read_text, readable
 
 DataSource = Path | Remote | Frame
@@ -86,16 +89,36 @@ def shards(sources: DataSources) -> list[Location]:
 
 @contextmanager
 def addresses_in_errors(sources: DataSources) -> Iterator[None]:
-    """Add a download's address to any `InputError` that names its path in the cache, which the user has never seen."""
+    """Put a download's address in any `InputError` in place of its path in the cache, which the user has never seen.
+
+    A download that is not a table is put in doubt. One that is a table may only have been given the wrong options.
+    """
     try:
         yield
     except InputError as error:
-        for source in listed(sources):
-            if isinstance(source, Remote) and str(source.folder) in str(error):
-                raise InputError(
-                    f"{error} That file is the download of {source}. To download it again, delete {source.folder}."
-                ) from None
+        for remote in _remotes(sources):
+            if file := next((file for file in remote.cached_files() or () if str(file) in str(error)), None):
+                title = f"{remote} ({file.name})" if "*" in remote.address else str(remote)
+                remedy = remote.downloads.doubt(remote.cache_key, partial(is_table, file))
+                raise InputError(str(error).replace(str(file), title) + remedy) from None
         raise
+
+
+def is_table(file: Path) -> bool:
+    """Return whether a file can be read to its end as a table of at least two columns and two rows."""
+    with suppress(InputError, NoHeader):
+        return sum(1 for _ in read_table(file, lambda names: len(names) > 1)) > 1
+    return False
+
+
+def keep_downloads(sources: DataSources) -> None:
+    """Keep the downloads among `sources` in the cache. Call this once they have been read to the end without error."""
+    for remote in _remotes(sources):
+        remote.downloads.keep(remote.cache_key, was_read=True)
+
+
+def _remotes(sources: DataSources) -> list[Remote]:
+    return [source for source in listed(sources) if isinstance(source, Remote)]
 
 
 def single_table(source: DataSource) -> Location:

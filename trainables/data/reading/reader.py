@@ -11,12 +11,20 @@ from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.votes import Count, agreement, has_repeated_annotations, majority_vote
 from nlichain.trainables.data.formats.locations import Frame
 from nlichain.trainables.data.formats.row_types import NoHeader
-from nlichain.trainables.data.formats.sources import DataSource, DataSources, shards, single_table
+from nlichain.trainables.data.formats.sources import (
+    DataSource,
+    DataSources,
+    addresses_in_errors,
+    keep_downloads,
+    listed,
+    shards,
+    single_table,
+)
 from nlichain.trainables.data.formats.tables import read_table
 from nlichain.trainables.data.labels import is_number, predicted_values
 from nlichain.trainables.data.pairs import Pair, PairSet
 from nlichain.trainables.data.reading.columns import Layout, frame_column_list
-from nlichain.trainables.data.reading.id_tables import read_labels
+from nlichain.trainables.data.reading.id_tables import LabelFile, read_labels
 from nlichain.trainables.data.reading.pair_stream import PairStream
 from nlichain.trainables.data.reading.row_filter import SPLIT_NAME
 
@@ -45,8 +53,7 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
     leaks = tuple(_leak_warnings(stream, len(pairs)))
     votes = Count()
     if label_file is not None:
-        label_layout = Layout({"label": "label"}, layout.labels, optional=("label",), own_classes=layout.own_classes)
-        labels = read_labels(single_table(label_file), label_layout)
+        labels = read_label_file(label_file, layout)
         if missing := [pair.id for pair in pairs if pair.id not in labels.ballots]:
             raise InputError(
                 f"{label_file}: this file has no label for {len(missing)} pairs of {stream.source}, the first with id "
@@ -69,6 +76,7 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
         stream.notes.append(
             "the label 'none' is read as a class. If it means that the label is missing, set `labels: {none: '-'}`"
         )
+    keep_downloads([*listed(paths), label_file] if label_file else paths)
     return PairSet(
         source=stream.source,
         pairs=labelled or pairs,
@@ -80,6 +88,13 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
         tallies=votes.tallies,
         frame_columns=tuple(stream.header) if isinstance(stream.files[-1], Frame) else (),
     )
+
+
+def read_label_file(source: DataSource, layout: Layout) -> LabelFile:
+    """Read the table of ids and labels that goes with pairs of this layout."""
+    label_layout = Layout({"label": "label"}, layout.labels, optional=("label",), own_classes=layout.own_classes)
+    with addresses_in_errors(source):
+        return read_labels(single_table(source), label_layout)
 
 
 class EveryPair:
