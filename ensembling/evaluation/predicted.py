@@ -77,12 +77,20 @@ def read_predicted(path: Path, truth: Mapping[str, str], meaning: Callable[[str]
             raise InputError(f"{path}: no column could be identified as the predictions. {_REMEDY}")
         return scores
 
-    labels = np.array([meaning(label_name(cell)) for cell in unmarked(table.columns["label"])])
-    is_true = labels == np.array([truth.get(pair_id, "") for pair_id in table.ids])
+    def meanings_in(column: str) -> np.ndarray:
+        return np.array([meaning(label_name(cell)) for cell in unmarked(table.columns[column])])
+
+    labels = meanings_in("label")
+    true_labels = np.array([truth.get(pair_id, "") for pair_id in table.ids])
+    is_true = labels == true_labels
     if scores is None:
         others = table.columns.keys() - {"label"}
         n_labels = len({*labels, *truth.values()})
-        if not others or (not is_true.all() and all(_is_known(table, name, n_labels) for name in others)):
+        # A column such as `target` that is right less often than `label` may be the predictions.
+        looks_true = is_true.all() or any(
+            0 < (meanings_in(name) == true_labels).sum() < is_true.sum() for name in others
+        )
+        if not others or (not looks_true and all(_is_known(table, name, n_labels) for name in others)):
             return _from_labels(table, "label")
     else:
         is_top = scores.probabilities == scores.probabilities.max(1, keepdims=True)  # [pairs, labels]

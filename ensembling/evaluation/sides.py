@@ -44,7 +44,8 @@ def read_truth(path: Path, layout: Layout) -> Pool:
     """Read true labels and groups from a file of labelled pairs, or from a table of ids and labels.
 
     Returns:
-        A `Pool` without probabilities. It has a warning if a column looks like a patient id but is not the group.
+        A `Pool` without probabilities. It has the reader's warnings, and one for each column that looks like a
+        patient id but is not the group.
     """
     if is_pairs_file(path, layout):
         pairs = with_unique_ids(read_pairs(path, layout))
@@ -52,10 +53,12 @@ def read_truth(path: Path, layout: Layout) -> Pool:
             raise InputError(f"{path}: the file has no labels. Name their column with --column label=NAME.")
         stream = first_pair(path, layout)
         other_columns: Sequence[str] = [name for name in stream.header if name.strip() != stream.roles.get("group")]
+        notes: Sequence[str] = pairs.notes
         rows = {pair.id: (pairs.names[pair.label or ""], pair.group) for pair in pairs.pairs}
     else:
         file = read_labels(path, layout)
         other_columns = file.other_columns
+        notes = file.notes
         rows = _labels_and_groups(path, file)
     labels, gold = np.unique([label for label, _ in rows.values()], return_inverse=True)
     warnings = tuple(
@@ -65,7 +68,9 @@ def read_truth(path: Path, layout: Layout) -> Pool:
         if looks_like_patient(name)
     )
     groups = number_groups(group for _, group in rows.values())
-    return Pool(list(rows), tuple(labels.tolist()), gold, groups, {}, warnings)
+    return Pool(
+        list(rows), tuple(labels.tolist()), gold, groups, {}, (*(f"{path}: {note}" for note in notes), *warnings)
+    )
 
 
 def _labels_and_groups(path: Path, file: LabelFile) -> dict[str, tuple[str, str]]:

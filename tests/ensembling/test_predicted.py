@@ -100,3 +100,10 @@ def test_an_id_that_was_printed_as_a_float_matches(cli, tmp_path):
         (tmp_path / "truth.csv").write_text("id,label\n{},yes\n{},no\n".format(*ids))
         _, printed, _ = cli("compare", *[tmp_path / "a.csv"] * 2, "--labels", tmp_path / "truth.csv", "--json")
         assert json.loads(printed)["a"]["score"] == 0.5
+
+
+def test_a_target_that_is_right_less_often_than_the_label_is_not_taken_for_the_truth(cli, tmp_path):
+    (tmp_path / "truth.csv").write_text("id,label\n1,yes\n2,no\n3,yes\n")
+    (tmp_path / "a.csv").write_text("id,label,target\n1,yes,yes\n2,no,yes\n3,no,no\n")
+    status, _, message = cli("compare", *[tmp_path / "a.csv"] * 2, "--labels", tmp_path / "truth.csv")
+    assert (status, "the column `label` could hold the true labels" in message) == (2, True)

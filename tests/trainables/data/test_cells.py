@@ -207,6 +207,8 @@ def test_a_format_that_names_its_columns_gets_no_advice_to_add_a_header_line(tmp
     ("wrap", "message"),
     [
         (lambda rows: {"version": 1, "documents": rows}, r'nested under "documents"'),
+        (lambda rows: [{"version": 1, "data": rows}], r'nested under "data"'),
+        (lambda rows: dict.fromkeys(["train", "test"], pd.DataFrame(rows).to_dict("list")), "found: train, test"),
         (lambda rows: {"data": {"train": rows}}, r'nested under "data.train".*\."data"\."train"\[\]'),
         (lambda rows: {"version": 1, "pairs": dict(enumerate(rows))}, r'nested under "pairs"'),
         (lambda rows: {"a": {"b": {"c": {"d": {"e": rows}}}}}, "one nested JSON object, and not a table"),

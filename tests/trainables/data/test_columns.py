@@ -3,6 +3,7 @@
 import pandas as pd
 import pytest
 
+from nlichain.ensembling.evaluation.sides import read_truth
 from nlichain.trainables import InputError
 from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.reader import read_pairs
@@ -36,6 +37,7 @@ def test_the_exact_name_wins_where_punctuation_or_case_tells_columns_apart(saved
     [
         ("gold", [N, E, N], [E, E, "Entails"]),
         ("Second reader", [N, E, N], [E, E, E]),
+        ("expert", [N, E, N], ["", N, E]),
         ("adjudicated", ["no", "no", "yes"], ["", "yes", "no"]),
         ("true_label", ["0", "0", "1"], ["1", "1", "1"]),
     ],
@@ -45,6 +47,13 @@ def test_a_second_column_of_labels_that_differs_is_named(saved, column, labels, 
     (warning,) = read_pairs(path).notes
     assert f"the column '{column}' gives 2 rows another label" in warning
     assert read_pairs(path, Layout({"label": "label"})).notes == read_pairs(path, Layout({"label": column})).notes == ()
+
+
+def test_a_second_column_in_a_file_of_labels_is_named(saved, tmp_path):
+    (tmp_path / "labels.csv").write_text(f"id,label,gold\n7,{E},{N}\n")
+    assert "'gold' may hold labels too" in read_pairs(saved({"id": 7}), label_file=tmp_path / "labels.csv").notes[0]
+    assert "'gold' may hold labels too" in read_truth(tmp_path / "labels.csv", Layout()).warnings[0]
+    assert "'gold' gives 1 rows another label" in read_truth(saved({"label": E, "gold": N}), Layout()).warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,10 @@ def test_prose_of_several_lines_may_hold_any_word_between_separators(tmp_path, d
         'id,premise,hypothesis,label\n1,"a, b,h,contradiction\n2,c,h,entailment\n3,d",h,neutral\n',
         'label;premise;hypothesis\n0;"a;h\n1;b";h\n1;c;h\n',
         'premise, hypothesis, label\n"a, h, yes\nb", h, no\nc, h, yes\n',
+        'premise,hypothesis,label,notes\n"a,h,neutral\nb,h,neutral\nc",h,neutral\n',
+        'premise,hypothesis,label\n"a,h,neutral\nb, c,h,neutral\nd",h,neutral\n',
+        'premise,hypothesis,verdict\n"a, b,h,neutral\nc",h,entailment\n',
+        'premise\thypothesis\n"a\th\nb\th\nc"\th\n',
         'premise,hypothesis\n"a,h\nb,h\nc",h\n',
         'premise,hypothesis,label\n"a,h,neutral\n\nb,h",neutral\n',
     ],
@@ -92,6 +96,18 @@ def test_two_stray_quotes_that_would_swallow_rows_are_refused(tmp_path, text):
     (tmp_path / "pairs.csv").write_text(text)
     with pytest.raises(InputError, match="line 2: a quote"):
         read_pairs(tmp_path / "pairs.csv")
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_two_lines_without_labels_are_one_field(tmp_path, delimiter):
+    frame = pd.DataFrame([{"premise": f"WBC 12{delimiter}000.\nNo fever.", "hypothesis": "h"}])
+    frame.to_csv(tmp_path / "pairs.csv", sep=delimiter, index=False)
+    assert [pair.premise for pair in read_pairs(tmp_path / "pairs.csv").pairs] == list(frame.premise)
+
+
+def test_a_header_may_have_loose_quotes(tmp_path):
+    (tmp_path / "pairs.csv").write_text('"premise" ,"hypothesis","Sure" flag\na,b,c\n')
+    assert read_pairs(tmp_path / "pairs.csv").texts == [("a", "b")]
 
 
 def test_a_column_name_may_have_a_line_break(tmp_path):

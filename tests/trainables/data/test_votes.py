@@ -236,7 +236,7 @@ def test_one_person_has_one_vote_on_a_label_studio_task(tmp_path, who):
 
 
 @pytest.mark.parametrize("first_ids", [(1, 41, 207), (1, 1, 1), (1, 1, 207)])
-@pytest.mark.parametrize("annotators", [(1, 1, 1), (1, 1, 2), ("admin",) * 3, ("ana", "ben", "cy"), None])
+@pytest.mark.parametrize("annotators", [(1, 1, 1), ("admin",) * 3, ("ana", "ben", "cy"), None])
 def test_exports_from_each_persons_own_installation_are_put_to_the_vote(tmp_path, first_ids, annotators):
     for person, first_id in enumerate(first_ids):
         votes = [(key, labels[person]) for key, labels in ANNOTATIONS.items() if person < len(labels)]
@@ -251,8 +251,15 @@ def test_exports_from_each_persons_own_installation_are_put_to_the_vote(tmp_path
     assert (labels_of(pairs), len(pairs), pairs.skipped) == ({"a": E, "b": C}, 2, {TIE: 1})
 
 
-def test_a_named_person_in_several_files_has_one_vote(tmp_path):
-    for number, (who, label) in enumerate([("ana", N), ("Ana", N), ("ana", N), ("ben", E), ("cy", E)]):
+def test_files_that_repeat_their_pairs_without_naming_annotators_get_a_warning(tmp_path):
+    for number in range(3):
+        written(tmp_path, [pair("a", id=number, label=[E])], f"{number}.jsonl")
+    assert "add a column `annotator`" in read_pairs(tmp_path / "*.jsonl").notes[0]
+
+
+@pytest.mark.parametrize("people", [["ana", "Ana", "ana", "ben", "cy"], [1, 1.0, 1, 2, 3]])
+def test_one_person_in_several_files_has_one_vote(tmp_path, people):
+    for number, (who, label) in enumerate(zip(people, [N, N, N, E, E], strict=True)):
         written(tmp_path, [pair("a", id=number, annotator=who, label=label)], f"{number}.csv")
     assert [pair.label for pair in read_pairs(tmp_path / "*.csv").pairs] == [E]
 

@@ -102,21 +102,13 @@ class BallotParser:
         return read_ballot if status_columns or "annotator" in roles or argilla_index is not None else None
 
 
-def with_files_as_annotators(ballots: dict[int, Ballot], notes: list[str]) -> dict[int, Ballot]:
-    """Count each file as one annotator if the files come from separate installations of an annotation tool.
-
-    Each such file has one annotator, and they cannot be told apart: all have the same name, or some the same number.
-    A warning is then appended to `notes`.
-    """
-    annotators = {(ballot.file, ballot.annotator) for ballot in ballots.values() if ballot.file}
-    names = {name for _, name in annotators}
-    names_collide = len(names) < len(annotators) and (len(names) == 1 or all(map(str.isdigit, names)))
-    if not names_collide or len(dict(annotators)) < len(annotators):
+def with_files_as_annotators(ballots: dict[int, Ballot]) -> dict[int, Ballot]:
+    """Count each file as one annotator if all rows have the same one, as in exports from separate installations."""
+    if (
+        len({ballot.annotator for ballot in ballots.values()}) > 1
+        or len({ballot.file for ballot in ballots.values()}) < 2
+    ):
         return ballots
-    notes.append(
-        "the annotator is the same in several files, or is not given, as in exports from each person's own "
-        "installation. Each file counts as one annotator in the vote on a pair that is in several files"
-    )
     return {row: ballot._replace(annotator=ballot.file) for row, ballot in ballots.items()}
 
 

@@ -45,14 +45,18 @@ class _Table:
     def lines(self) -> Iterator[str]:
         return islice(self.file.lines(), self.n_header_lines, None)
 
-    def quoted_rows(self) -> Iterator[Row]:
-        """Yield each row as Python's `csv` reads it. Raise `InputError` for a stray quote."""
+    def quoted_rows(self, doubts_fields: bool = True) -> Iterator[Row]:
+        """Yield each row as Python's `csv` reads it.
+
+        Raises:
+            InputError: A quote is out of place or, with `doubts_fields`, a quoted field seems to hold several rows.
+        """
         reader = csv.reader(self.lines(), delimiter=self.delimiter, strict=True, skipinitialspace=True)
         start = self.n_header_lines + 1
         try:
             for cells in reader:
                 end = self.n_header_lines + reader.line_num
-                if end > start and any(self._holds_rows(cells, index) for index in range(len(cells))):
+                if doubts_fields and end > start and any(self._holds_rows(cells, index) for index in range(len(cells))):
                     raise csv.Error
                 yield start, cells
                 start = end + 1
@@ -66,8 +70,10 @@ class _Table:
     def uses_csv_quoting(self) -> bool:
         """Return whether a TSV file has quotes, and each is where a CSV writer would put it. If not, they are text."""
         lines = self.lines()
+        # Without labels there is too little evidence to read a doubtful field as rows, so it is refused later.
+        rows = self.quoted_rows(doubts_fields=self.label_column is not None)
         with suppress(InputError):  # a fault other than a stray quote is raised again when the rows are read
-            texts = ("".join(islice(lines, 1 + "".join(cells).count("\n"))) for _, cells in self.quoted_rows())
+            texts = ("".join(islice(lines, 1 + "".join(cells).count("\n"))) for _, cells in rows)
             return any('"' in line for line in self.lines()) and all(
                 '"' not in text or _QUOTED_ROW.fullmatch(text) for text in texts
             )
@@ -76,9 +82,9 @@ class _Table:
     def _holds_rows(self, cells: list[str], index: int) -> bool:
         """Return whether a field of several lines is really a run of rows between two stray quotes.
 
-        That is valid CSV, so it is doubted only if each of its lines would be a complete row without the quotes, and
-        a second of those rows would have one of the file's labels. In a table without labels, it is doubted if none
-        of the field's separators is followed by a space, as one in prose would be.
+        That is valid CSV, so it is doubted only if, without the quotes, most of its lines would be complete rows with
+        one of the file's labels. If no column is recognised as the labels, it is doubted if two lines would have a
+        standard label, or if three or more would all be complete rows, with no space after a separator.
         """
         if "\n" not in cells[index] or self.delimiter not in cells[index] or '"' in cells[index]:
             return False  # a doubled quote inside the field shows that a CSV writer quoted it
@@ -89,31 +95,34 @@ class _Table:
             *(line.split(self.delimiter) for line in middle if line),
             last.split(self.delimiter) + cells[index + 1 :],
         ]
-        if any(len(row) < width or any(row[width:]) for row in rows):
-            return False
         if self.label_column is None:
-            return f"{self.delimiter} " not in cells[index]
-        return sum(row[self.label_column] in self._labels for row in rows) > 1
+            is_table = len(rows) > 2 and {*map(len, rows)} == {width} and f"{self.delimiter} " not in cells[index]
+            return is_table or sum(len(row) == width and not SYNONYMS.keys().isdisjoint(row) for row in rows) > 1
+        widths, labels = self._widths_and_labels
+        return sum(len(row) in widths and cell_at(row, self.label_column) in labels for row in rows) > len(rows) / 2
 
     @cached_property
-    def _labels(self) -> set[object]:
-        """The standard labels, and the cells of the label column both as they are typed and without spaces."""
-        typed = {
-            str(cell_at(row, self.label_column or 0)) for row in csv.reader(self.lines(), delimiter=self.delimiter)
-        }
-        return {*SYNONYMS, *typed, *map(str.strip, typed)}
+    def _widths_and_labels(self) -> tuple[set[int], set[object]]:
+        """The numbers of fields in the file's rows, and the standard labels with the file's own, also as typed."""
+        rows = csv.reader(self.lines(), delimiter=self.delimiter)
+        shapes = {(len(row), str(cell_at(row, self.label_column or 0))) for row in rows if len(row) > 1}
+        labels = {spelling for _, label in shapes for spelling in (label, label.strip())}
+        return {len(self.header), *(width for width, _ in shapes)}, {*SYNONYMS, *labels}
 
 
 def _find_table(file: TextFile, is_header: IsHeader) -> _Table:
     """Find the header and the delimiter. Raise `NoHeader` if there is no header."""
     first_row: Sequence[str] = []
-    for n_above in range(MAX_HEADER_LINE):
+    lines = list(islice(file.lines(), MAX_HEADER_LINE))
+    for n_above, line in enumerate(lines):
         readings = []
         for delimiter in DELIMITERS:
-            lines = islice(file.lines(), n_above, MAX_HEADER_LINE)
-            reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+            # A quote that stays open continues a name on the next line, or else must not swallow the rows below.
+            reader = csv.reader(
+                lines[n_above:], delimiter=delimiter, strict=line.count('"') % 2 == 1, skipinitialspace=True
+            )
             with suppress(csv.Error):
-                readings.append(next(reader, []))
+                readings.append(next(reader))
                 if is_header(readings[-1]):
                     return _Table(
                         file,
@@ -123,6 +132,6 @@ def _find_table(file: TextFile, is_header: IsHeader) -> _Table:
                         next(iter(Columns(readings[-1]).recognised("label")), None),
                     )
         widest = max(readings, key=len, default=[])
-        if not first_row and sum(map(bool, widest)) > 1 and not widest[0].startswith("sep="):
+        if not first_row and sum(map(bool, widest)) > 1 and not line.startswith("sep="):
             first_row = widest
     raise NoHeader(first_row)

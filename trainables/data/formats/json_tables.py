@@ -14,7 +14,7 @@ from nlichain.trainables.data.annotations.label_studio import JsonObject, is_tas
 from nlichain.trainables.data.formats.cells import JsonNumber, NestedName, as_cell, with_nested_fields
 from nlichain.trainables.data.formats.row_types import IsHeader, NoHeader, Record
 from nlichain.trainables.data.formats.text_files import MAX_ROW_CHARACTERS, RowTooLong, TextFile, row_too_long
-from nlichain.trainables.data.reading.columns import plain
+from nlichain.trainables.data.reading.columns import found_names, plain
 
 ROWS_SEARCHED_FOR_KEYS = 10_000
 MAX_DOCUMENT_CHARACTERS = 256 * 2**20
@@ -67,7 +67,7 @@ def _rows(file: TextFile, is_header: IsHeader) -> Iterable[tuple[int, JsonObject
         names = [*with_nested_fields(first["data"]), *questions]
     if is_header(tuple(fields)):
         return rows
-    _refuse_nested_rows(file.path, first, is_header, is_only_object=document is not None)
+    _refuse_nested_rows(file, first, is_header, is_only_object=document is not None)
     raise NoHeader(names, named=True)
 
 
@@ -84,6 +84,11 @@ def _rows_of_document(document: JsonObject, path: Path, is_header: IsHeader) -> 
             return _keys_as_ids({key: {name: document[name].get(key) for name in names} for key in ids})
         first, second, *_ = [*values, {}]
         if is_header(list(first)) and is_header(list(second)):
+            if all(isinstance(column, list) for column in first.values()):
+                raise InputError(
+                    f"{path}: the file holds several tables, which are nested under their names{found_names(names)}. "
+                    "Save each as a file of its own."
+                )
             return _keys_as_ids(document)
         if first and first.keys() == second.keys() and not is_header(list(with_nested_fields(document))):
             by_column = len(names) <= len(first) or all(map(str.isdigit, first))
@@ -109,7 +114,7 @@ def _keys_as_ids(rows: dict[str, JsonObject]) -> Iterable[JsonObject]:
     return (row if are_positions else {"index": key} | row for key, row in rows.items())
 
 
-def _refuse_nested_rows(path: Path, record: JsonObject, is_header: IsHeader, is_only_object: bool) -> None:
+def _refuse_nested_rows(file: TextFile, record: JsonObject, is_header: IsHeader, is_only_object: bool) -> None:
     """Raise an error if the rows seem to be inside `record`, if possible with a `jq` command that extracts them."""
     first_items = {
         name: next(iter(value.values() if isinstance(value, dict) else value), None)
@@ -121,15 +126,16 @@ def _refuse_nested_rows(path: Path, record: JsonObject, is_header: IsHeader, is_
         keys = [name for name, item in first_items.items() if type(item) is dict and type(record.get(name)) is list]
     if keys:
         steps = keys[0].split(".") if isinstance(keys[0], NestedName) else keys[:1]
-        command = shlex.join(["jq", "-c", f".{'.'.join(map(json.dumps, steps))}[]", str(path)])
+        start = ".[] | " if file.beginning().startswith("[") else ""
+        command = shlex.join(["jq", "-c", f"{start}.{'.'.join(map(json.dumps, steps))}[]", str(file.path)])
         raise InputError(
-            f"{path}: the records are nested under {' and '.join(map(json.dumps, keys[:5]))}. Save them as a JSON "
+            f"{file.path}: the records are nested under {' and '.join(map(json.dumps, keys[:5]))}. Save them as a JSON "
             f"array or as JSON Lines, for example with `{command} > pairs.jsonl`."
         )
     if len(str(record)) > MAX_ROW_CHARACTERS and is_only_object:
         raise InputError(
-            f"{path}: the file is one nested JSON object, and not a table of pairs. Flatten it to a JSON array or to "
-            "JSON Lines, with one object for each pair."
+            f"{file.path}: the file is one nested JSON object, and not a table of pairs. Flatten it to a JSON array "
+            "or to JSON Lines, with one object for each pair."
         )
 
 
@@ -137,13 +143,15 @@ def _document(file: TextFile) -> JsonObject | None:
     """Return the file's content if it is exactly one JSON object, and otherwise None.
 
     Such an object may hold an entire table, so it is read into memory and may be longer than the limit for one row.
+    An array of one object counts only if that object is too long for a row.
     """
-    if not file.beginning().startswith("{"):
+    beginning = file.beginning()
+    if not beginning.startswith(("{", "[{")):
         return None
     for limit in (MAX_ROW_CHARACTERS, MAX_DOCUMENT_CHARACTERS):
         with suppress(RowTooLong):
             (_, first), *others = islice(_objects(file, limit), 2)
-            return None if others else first
+            return None if others or (beginning[0] == "[" and limit == MAX_ROW_CHARACTERS) else first
     raise InputError(
         f"{file.path}: one JSON object is longer than the limit of {MAX_DOCUMENT_CHARACTERS // 2**20} MB. "
         'Save the table with one object on each line (in pandas, `to_json(orient="records", lines=True)`).'

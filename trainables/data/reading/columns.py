@@ -2,13 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 
 from nlichain.trainables.common.errors import InputError
-from nlichain.trainables.data.formats.cells import NestedName
+from nlichain.trainables.data.formats.cells import Cell, NestedName, cell_at, shown
 from nlichain.trainables.data.formats.locations import Location, line_in
+from nlichain.trainables.data.labels import MEANINGS, label_name
 from nlichain.trainables.data.words import count_words
 
 # The recognised column names, in order of preference.
@@ -169,20 +170,27 @@ class Layout:
         return roles
 
     def other_label_columns(
-        self, header: Sequence[str], roles: dict[str, int], has_label: Callable[[int], bool]
+        self, header: Sequence[str], roles: dict[str, int], first_row: Sequence[Cell] = ()
     ) -> list[int]:
         """Return the indices of the unused columns that may hold the labels which the user means, such as `gold`.
 
-        There are none if the user chose the label column, or if its name says that it is final. `has_label` returns
-        whether the first row has a standard label at an index.
+        A column counts if its name suggests labels. It also counts if `first_row` has a standard label there,
+        or a blank beside a standard label. None counts if the user chose the label column, or if it is `gold_label`.
         """
-        if "label" in self.columns or "label" not in roles or plain(header[roles["label"]]) in ("goldlabel", "accept"):
+        if (
+            "label" in self.required_columns
+            or "label" not in roles
+            or plain(header[roles["label"]]) in ("goldlabel", "accept")
+        ):
             return []
+        values = [label_name(shown(cell_at(first_row, index))[:60]) for index in range(len(header))]
         return [
             index
             for index, name in enumerate(map(str.lower, header))
             if index not in roles.values() and not _NOT_ANNOTATED_COLUMN.search(name)
-            if _POSSIBLE_LABEL_COLUMN.search(name) or has_label(index)
+            if _POSSIBLE_LABEL_COLUMN.search(name)
+            or values[index] in MEANINGS
+            or (not values[index] and values[roles["label"]] in MEANINGS)
         ]
 
 

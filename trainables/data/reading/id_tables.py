@@ -68,12 +68,14 @@ class LabelFile:
         groups: The group of each id, or "" if its row has none.
         other_columns: The names of all columns except the group column.
         naming: The reader of the labels, which knows the name to display for each.
+        notes: Warnings for the user.
     """
 
     ballots: dict[str, list[Ballot]]
     groups: dict[str, str]
     other_columns: Sequence[str]
     naming: LabelReader
+    notes: list[str]
 
 
 def read_labels(path: Location, layout: Layout) -> LabelFile:
@@ -113,4 +115,9 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
     if layout.own_classes is None and label_reader.own_classes:
         return read_labels(path, replace(layout, own_classes=label_reader.own_classes))
     other_columns = [name for index, name in enumerate(current_header) if index != columns.get("group")]
-    return LabelFile(dict(ballots), groups, other_columns, label_reader)
+    notes = [
+        f"the labels are read from the column '{current_header[columns['label']]}', but the column "
+        f"'{current_header[index]}' may hold labels too. Keep only the right one"
+        for index in layout.other_label_columns(current_header, columns)
+    ]
+    return LabelFile(dict(ballots), groups, other_columns, label_reader, notes)

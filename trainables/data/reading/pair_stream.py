@@ -149,7 +149,7 @@ class PairStream:
                 f"{self.source}: the column `{self.roles['label']}` holds one-hot vectors, such as [0, 1, 0], which "
                 "cannot be read as labels. Save each row's label as the name of its class."
             )
-        self.ballots = with_files_as_annotators(self.ballots, self.notes)
+        self.ballots = with_files_as_annotators(self.ballots)
         self.ballots = with_rejections_as_class(self.ballots, self.naming, self.files[0])
         self.notes += [
             f"in {count:,} rows the column `{self.roles[role]}` looks like a list of ids or an object. It is passed to "
@@ -236,5 +236,5 @@ class PairStream:
             [next(iter(Columns(header).matching(name)), len(header)) for name in self._layout.keep],
             self.row_filter.for_header(header, roles.values(), path, line),
             parser.for_header(header, roles),
-            self._layout.other_label_columns(header, roles, lambda index: normalised_value(cells, index) in MEANINGS),
+            self._layout.other_label_columns(header, roles, cells),
         )

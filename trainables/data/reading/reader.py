@@ -61,6 +61,7 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
             )
         pairs = [pair._replace(label=votes.decide(labels.ballots[pair.id])) for pair in pairs]
         label_reader = labels.naming
+        stream.notes += [f"{label_file.name}: {note}" for note in labels.notes]
     elif stream.ballots or (
         len({pair.id for pair in pairs}) < len(pairs)  # a quick test that most sets fail
         and has_repeated_annotations(pairs, even_if_agreed=len(stream.files) > 1)
@@ -72,6 +73,11 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
         stream.skipped += {"no label": len(pairs) - len(labelled) - votes.undecided.total() - votes.n_repeated_rows}
     if votes.undecided and not labelled:
         raise _no_pairs_error(stream)
+    if len(stream.files) > 1 and len({pair[1:3] for pair in labelled}) < 0.75 * len(labelled):
+        stream.notes.append(
+            "many pairs occur more than once. If each file is one person's annotations, add a column `annotator` with "
+            "that person's name, so that the pairs are put to a vote"
+        )
     if "none" in label_reader.names and "none" not in {meaning.lower() for meaning in layout.labels.values()}:
         stream.notes.append(
             "the label 'none' is read as a class. If it means that the label is missing, set `labels: {none: '-'}`"
