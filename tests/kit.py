@@ -86,6 +86,7 @@ def unusual(warnings):
     """Return the warnings other than those that every small study of generated pairs gets."""
     usual = ("dev is too small", "test was scored before")
     usual += ("share their hypothesis", "the hypothesis alone predicts")  # generated pairs have few hypotheses
+    usual += ("many tokens are unknown",)  # the generated encoder knows only the words of generated pairs
     return [text for text in warnings if not any(part in text for part in usual)]
 
 

@@ -30,6 +30,13 @@ _ALWAYS_HASHED = {
 }
 # The names that these fields have inside the key.
 _HASHED_AS = {"validation": "stop", "validation_labels": "stop_labels"}
+# The ways in which a stored tokenizer can differ from the one that Transformers loads, and how `check` explains each.
+CORRECTIONS = {
+    "tokenizer.json": "Text is cased and split as its tokenizer.json says, although its tokenizer's class would not",
+    "lowercase": "Text is lower-cased against its settings, because its vocabulary is uncased and capitalised words "
+    "would be unknown",
+    "boundary": "A separator token is put between premise and hypothesis, because its tokenizer marks no boundary",
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Encoder:
     """The description of one revision of a pretrained checkpoint that has been imported into the store."""
 
     name: str
-    key: str  # a hash of its files, its casing and its version
+    key: str  # a hash of its files, its casing, its version and its corrections
     commit: str | None  # its commit on the Hugging Face Hub, or None for a local folder
     tokenizer: str  # a hash of its tokenizer files. Encoders with the same hash share tokenized data.
     family: str  # the `model_type` of its config
@@ -51,6 +58,10 @@ class Encoder:
     trained_on: tuple[str, ...] = ()  # the NLI datasets that it is known to have been trained on
     packed_on_cpu: bool = False  # whether the padding-free step supports it on a CPU, even if not on a GPU
     seed_name: str = ""  # what trials' seeds are derived from: its name on the Hub, or its `key` for a local folder
+    corrections: tuple[str, ...] = ()  # the keys of `CORRECTIONS` that apply to its stored tokenizer
+    retokenized: tuple[str, ...] = ()  # the added tokens, such as `[E1]`, whose reading in a text was corrected
+    head_doubt: str = ""  # why its head is not trusted. `head` is then empty.
+    marks_boundary: bool = True  # whether its input shows where the premise ends
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,7 @@ class Stage:
     keep_head: bool = False  # Start from the encoder's or the parent's head, if its labels map onto `labels`.
     keep_last: bool = False  # Run every epoch and keep the last, so that validation scores influence nothing.
     preprocessing: Preprocessing = field(default=Preprocessing())
+    retokenized: bool = False  # Whether the pairs contain any of the encoder's `retokenized` tokens.
 
     @property
     def is_zero_shot(self) -> bool:

@@ -17,7 +17,7 @@ from nlichain.trainables.models.heads import merge
 from nlichain.trainables.models.memory import is_out_of_memory
 from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.step import choose_step
-from nlichain.trainables.models.tokens import Tokens, tokenize
+from nlichain.trainables.models.tokens import Tokens, high_unknown_share, tokenize
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
 _SAMPLE = [("A first sentence.", "A second."), ("Another, and longer one.", "Short.")]  # to check the forward pass
@@ -29,6 +29,7 @@ class _SharedTokenizer:
     def __init__(self, files: Files, max_length: int) -> None:
         self._tokenizer = load_tokenizer(files)
         self._max_length = max_length
+        self._has_warned = False
         self._last: tuple[Texts, Tokens] | None = None
 
     def __call__(self, texts: Texts) -> Tokens:
@@ -36,6 +37,16 @@ class _SharedTokenizer:
         if last is None or last[0] != texts:
             last = self._last = list(texts), tokenize(self._tokenizer, texts, self._max_length)
         return last[1]
+
+    def warn_of_unknown_tokens(self, tokens: Tokens) -> None:
+        """Warn if many of these tokens are unknown, unless this tokenizer has warned before."""
+        if not self._has_warned and (share := high_unknown_share(self._tokenizer, tokens)):
+            self._has_warned = True
+            warnings.warn(
+                f"many tokens are unknown to a model's vocabulary ({share:.0%} in these pairs), so it cannot read "
+                "those words. Check that the pairs are in the language that it was trained on",
+                stacklevel=1,
+            )
 
 
 _tokenizers: WeakValueDictionary[tuple[object, ...], _SharedTokenizer] = WeakValueDictionary()
@@ -70,6 +81,7 @@ class CheckpointBackend:
     def __call__(self, texts: Texts) -> np.ndarray:
         """Return the probabilities of preprocessed texts, as an array [pairs, labels]."""
         tokens = self._tokenize(texts)
+        self._tokenize.warn_of_unknown_tokens(tokens)
         try:
             probabilities = predict(self._classifier, tokens)
         except (RuntimeError, MemoryError) as error:

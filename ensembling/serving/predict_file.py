@@ -1,5 +1,6 @@
 """Predicts the pairs of a file into a CSV file, and scores them if they are labelled."""
 
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
@@ -57,7 +58,7 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
     gold: list[int] = []
     predicted: list[int] = []
     unknown_labels: Counter[str] = Counter()
-    with replacing(out) as file:
+    with replacing(out) as file, warnings.catch_warnings(record=True) as caught:
         predictor = Predictor(bundle)
         write_rows(file, [["pair_id", "label"] if mediqa else ["id", "label", *config.label_names]])
         while chunk := list(islice(pairs, CHUNK)):
@@ -74,7 +75,7 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
             write_rows(file, rows)
             n_pairs += len(chunk)
     keep_downloads(source)
-    notes = [*reader.notes, *unique_ids.notes]
+    notes = [*reader.notes, *unique_ids.notes, *(str(warning.message) for warning in caught)]
     notes += [
         f"{count} pairs are not scored, because the model has no label '{name}'. Map it with --label"
         for name, count in unknown_labels.items()

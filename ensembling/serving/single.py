@@ -14,12 +14,19 @@ from nlichain.ensembling.candidates.kind import Files, Texts
 from nlichain.ensembling.serving.export import Bundle
 from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.data.preprocessing import Preprocessing
-from nlichain.trainables.models.encoders import Model, build_model, load_tokenizer, model_files, stored_labels
+from nlichain.trainables.models.encoders import (
+    Model,
+    build_model,
+    load_tokenizer,
+    model_files,
+    stored_labels,
+    uses_segments,
+    uses_xlnet_inputs,
+)
 from nlichain.trainables.models.heads import HEAD_FIT_PAIRS, output_layer, relabel
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.models.tokens import tokenize
-
-TOKENIZER_CONFIG = "tokenizer_config.json"
+from nlichain.trainables.models.tokenizer_files import TOKENIZER_CONFIG
+from nlichain.trainables.models.tokens import splits_special_tokens, tokenize
 
 
 def single_model(bundle: Bundle, name: str, temperature: float, train: Texts) -> Bundle:
@@ -49,8 +56,14 @@ def single_model(bundle: Bundle, name: str, temperature: float, train: Texts) ->
         # Without `architectures`, CrossEncoder takes it for a bare encoder, and gives it a new head with one output.
         architectures=[type(model).__name__],
     )
-    files[TOKENIZER_CONFIG] = _updated_json(
-        files[TOKENIZER_CONFIG], model_max_length=member.preprocessing.max_length, split_special_tokens=True
+    tokenizer = load_tokenizer(tokenizer_files)
+    unused_inputs = () if uses_segments(model.config) else ("token_type_ids",)
+    files[TOKENIZER_CONFIG] = _updated_json(  # With these settings, a pipeline gives the model what training gave it.
+        files[TOKENIZER_CONFIG],
+        model_max_length=member.preprocessing.max_length,
+        split_special_tokens=splits_special_tokens(tokenizer),
+        model_input_names=[name for name in tokenizer.model_input_names if name not in unused_inputs],
+        padding_side="left" if uses_xlnet_inputs(model.config) else "right",
     )
     members = {name: replace(member, checkpoints=(".",))}
     return Bundle(

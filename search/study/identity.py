@@ -172,7 +172,8 @@ def _changed_encoders(file: StudyFile, stored: dict[str, Encoder]) -> list[str]:
     for choice in file.study.encoders:
         if encoder := stored.get(choice.name):
             source = Path(file.locate(choice.name))
-            edited = source.is_dir() and encoder_key(source, encoder.lowercase, encoder.version) != encoder.key
+            reading = (encoder.lowercase, encoder.version, encoder.corrections)
+            edited = source.is_dir() and encoder_key(source, *reading) != encoder.key
             lacks_head = encoder.version == 1 and encoder.head != () and file.study.wants_head(choice.name)
             if edited or lacks_head or choice.lowercase not in (None, encoder.lowercase):
                 changed.append(choice.name)

@@ -4,12 +4,14 @@ import math
 import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nlichain.search.config.loader import StudyFile
 from nlichain.search.study.data.check import DataCheck
+from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.identity import different_study
 from nlichain.search.tuning.plan import Plan, PlannedStage
@@ -19,8 +21,9 @@ from nlichain.trainables.common.network import OutOfTime, downloads_until
 from nlichain.trainables.common.store import Damaged, Store
 from nlichain.trainables.data.audit import named_sets
 from nlichain.trainables.data.pairs import PairSet
+from nlichain.trainables.models.head_order import Target
 from nlichain.trainables.models.hub import find_folder
-from nlichain.trainables.models.tokens import Tokens, tokenize
+from nlichain.trainables.models.tokens import Tokens, high_unknown_share, tokenize
 from nlichain.trainables.stage import Encoder, encoder_entry
 from nlichain.trainables.training.batches import gold_key, tokens_key
 
@@ -48,7 +51,7 @@ class ArtifactCache:
         self._weights: dict[str, Files] = {}  # by the encoder's key; weights are large, so there is at most one entry
 
     def load_encoders(
-        self, stored: dict[str, Encoder], deadline: float = math.inf, postponed: Collection[str] = ()
+        self, stored: dict[str, Encoder], corpus: Corpus, deadline: float = math.inf, postponed: Collection[str] = ()
     ) -> dict[str, Encoder]:
         """Return the study's encoders by name, loading each new one to verify that it works.
 
@@ -57,10 +60,13 @@ class ArtifactCache:
 
         Args:
             stored: The encoders that the study folder has recorded. They keep their revision, and are not loaded.
+            corpus: The study's data. A new encoder's head is checked against its train and dev labels.
             deadline: The `time.monotonic()` at which the whole command must end.
             postponed: The names of encoders to omit without loading them.
         """
         encoders: dict[str, Encoder] = {}
+        preprocessing = replace(self.file.study.preprocessing, strip_deid=self.file.study.target.strip_deid[0])
+        target = Target([*corpus.train.pairs, *corpus.dev.pairs], corpus.labels, preprocessing)
         loading_deadline = time.monotonic() + (deadline - time.monotonic()) / 3
         for name, choice in self._choices.items():
             if name in postponed or name in self.skipped:
@@ -70,7 +76,7 @@ class ArtifactCache:
                 if can_be_left_out and time.monotonic() > loading_deadline:
                     raise OutOfTime
                 with downloads_until(loading_deadline if can_be_left_out else deadline):
-                    encoders[name] = stored.get(name) or self._load(name)
+                    encoders[name] = stored.get(name) or self._load(name, target=target)
             except OutOfTime:
                 if not can_be_left_out:
                     raise
@@ -81,7 +87,9 @@ class ArtifactCache:
                 self.skipped[name] = str(error)
         return encoders
 
-    def _load(self, name: str, commit: str | None = None, version: int | None = None) -> Encoder:
+    def _load(self, name: str, recorded: Encoder | None = None, target: Target | None = None) -> Encoder:
+        """Load an encoder into memory: as the study has `recorded` it, or else as it is best read for `target`."""
+        commit = recorded.commit if recorded else None
         folder, commit = find_folder(self.file.locate(name), commit, downloads=self.file.downloads)
         # This import takes seconds, so it comes after the lookup that reports a wrong name.
         from nlichain.trainables.models.encoders import import_encoder
@@ -89,7 +97,13 @@ class ArtifactCache:
         self.release_weights()
         lowercase = self._choices[name].lowercase
         with_head = self.file.study.wants_head(name)
-        encoder, weights, tokenizer_files = import_encoder(name, folder, commit, lowercase, with_head, version)
+        version = corrections = None
+        if recorded:
+            version = recorded.version
+            corrections = [*recorded.corrections, *(["added tokens"] if recorded.retokenized else [])]
+        encoder, weights, tokenizer_files = import_encoder(
+            name, folder, commit, lowercase, with_head, version, corrections, target
+        )
         self._weights[encoder.key] = weights
         self._tokenizer_files[encoder.tokenizer] = tokenizer_files
         return encoder
@@ -101,7 +115,7 @@ class ArtifactCache:
         """
         if encoder.key in self._weights and encoder.tokenizer in self._tokenizer_files:
             return self._tokenizer_files[encoder.tokenizer]
-        loaded = self._load(encoder.name, encoder.commit, encoder.version)
+        loaded = self._load(encoder.name, encoder)
         if loaded.key != encoder.key:
             raise different_study(directory, f"the encoder {encoder.name}")
         return self._tokenizer_files[loaded.tokenizer]
@@ -120,11 +134,12 @@ class ArtifactCache:
         """Write each encoder's tokenizer to the study folder, unless an intact copy is already there."""
         for encoder in encoders:
             entry = encoder_entry(encoder.key, "tokenizer")
-            try:
-                self._tokenizer_files[encoder.tokenizer] = directory.store.load(entry)
-            except Damaged:
-                self.load_tokenizers([encoder], directory)
-                directory.store.replace(entry, self._tokenizer_files[encoder.tokenizer])
+            self.load_tokenizers([encoder], directory)
+            files = self._tokenizer_files[encoder.tokenizer]
+            with suppress(Damaged):
+                if directory.store.load(entry) == files:
+                    continue
+            directory.store.replace(entry, files)
 
     def store_weights(self, encoder: Encoder, directory: StudyDirectory, cache: Store) -> None:
         """Write an encoder's weights to `cache`, replacing any that are there, and free their memory."""
@@ -138,7 +153,7 @@ class ArtifactCache:
         if cache is not None:
             with suppress(Damaged):
                 return cache.load(encoder_entry(encoder.key, "weights"))
-        return self._weights.pop(self._load(encoder.name, encoder.commit, encoder.version).key)
+        return self._weights.pop(self._load(encoder.name, encoder).key)
 
     def release_weights(self) -> None:
         self._weights.clear()
@@ -149,13 +164,16 @@ class ArtifactCache:
         max_length = plan.max_length(encoder)
         key = tokens_key(tokenizer, max_length, pairs.text_digest)
         if key not in self._tokens:
+            texts = [(pair.premise, pair.hypothesis) for pair in pairs.pairs]
+            self._tokens[key] = tokenize(self._tokenizer(tokenizer), texts, max_length)
+        return self._tokens[key]
+
+    def _tokenizer(self, tokenizer: str) -> Any:
+        if tokenizer not in self._tokenizers:
             from nlichain.trainables.models.encoders import load_tokenizer
 
-            if tokenizer not in self._tokenizers:
-                self._tokenizers[tokenizer] = load_tokenizer(self._tokenizer_files[tokenizer])
-            texts = [(pair.premise, pair.hypothesis) for pair in pairs.pairs]
-            self._tokens[key] = tokenize(self._tokenizers[tokenizer], texts, max_length)
-        return self._tokens[key]
+            self._tokenizers[tokenizer] = load_tokenizer(self._tokenizer_files[tokenizer])
+        return self._tokenizers[tokenizer]
 
     def count_tokens(self, plan: Plan, encoder: str, pairs: PairSet) -> int:
         return int(self.tokens(plan, encoder, pairs).lengths.sum())
@@ -180,17 +198,25 @@ class ArtifactCache:
                 arrays[tokens_key(tokenizer, max_length, pairs.text_digest)] = self.tokens(plan, encoder, pairs)
         return arrays
 
-    def with_truncation_counts(self, check: DataCheck, plan: Plan, directory: StudyDirectory | None) -> DataCheck:
-        """Return the data check with the number of pairs that `max_length` truncates, for each encoder and set."""
+    def with_token_counts(self, check: DataCheck, plan: Plan, directory: StudyDirectory | None) -> DataCheck:
+        """Return the data check with the truncated pairs and high shares of unknown tokens, by encoder and set."""
         corpus = plan.cleaned(all(plan.study.target.strip_deid))
         sets = named_sets(corpus.distinct_splits, corpus.intermediates)
         limits = {name: (encoder.tokenizer, plan.max_length(name)) for name, encoder in plan.encoders.items()}
         key = digest([limits, {name: pairs.text_digest for name, pairs in sets.items()}])
-        if key == check.cuts_key:
+        if key == check.cuts_key and check.unknown is not None:
             return check
         if directory is not None:
             self.load_tokenizers(plan.encoders.values(), directory)
         counts = {
             encoder: {name: self.tokens(plan, encoder, pairs).cut for name, pairs in sets.items()} for encoder in limits
         }
-        return check.model_copy(update={"cuts": counts, "cuts_key": key})
+        unknown = {
+            encoder: {
+                name: share
+                for name, pairs in sets.items()
+                if (share := high_unknown_share(self._tokenizer(tokenizer), self.tokens(plan, encoder, pairs)))
+            }
+            for encoder, (tokenizer, _) in limits.items()
+        }
+        return check.model_copy(update={"cuts": counts, "unknown": unknown, "cuts_key": key})

@@ -1,5 +1,6 @@
 """Turns a study into stages: the intermediate stages of each chain, and the target stages of each trial."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
@@ -17,7 +18,7 @@ from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.data.splitting import nested_order, split_off
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
-from nlichain.trainables.stage import Encoder, Stage
+from nlichain.trainables.stage import CORRECTIONS, Encoder, Stage
 
 # An intermediate stage that cannot validate on the target's dev split holds out part of its own set.
 INTERMEDIATE_VALIDATION_SHARE = 0.1
@@ -83,6 +84,7 @@ class Plan:
         self._curve_sample = cache(self._take_curve_sample)
         self._target_stages = cache(self._build_target_stages)
         self._zero_shot_stage = cache(self._build_zero_shot_stage)
+        self._has_tokens: dict[tuple[tuple[str, ...], str], bool] = {}  # by the tokens and the hash of a set
         for name, keep_head in study.keep_heads.items():
             if keep_head is True and not self.head_fits(name):
                 raise self._head_mismatch_error(name)
@@ -107,7 +109,9 @@ class Plan:
         return bool(keep_head) and self.head_fits(encoder)
 
     def _head_mismatch_error(self, encoder: str) -> InputError:
-        if head := self.encoders[encoder].head:
+        if doubt := self.encoders[encoder].head_doubt:
+            problem = f"its head is not trusted. {doubt}"
+        elif head := self.encoders[encoder].head:
             problem = (
                 f"the labels of its head ({', '.join(head)}) do not match the target's "
                 f"({', '.join(self.corpus.label_names)}). Map your labels to the head's with `target.labels:`"
@@ -156,6 +160,16 @@ class Plan:
         values["patience"] = values["patience"] or values["max_epochs"]
         return Hyperparameters(**values, seed=seed)
 
+    def _is_retokenized(self, encoder: str, *sets: PairSet) -> bool:
+        """Return whether any pair contains one of the added tokens whose reading was corrected for this encoder."""
+        tokens = self.encoders[encoder].retokenized
+        for pairs in sets:
+            if (tokens, pairs.digest) not in self._has_tokens:
+                pattern = re.compile("|".join(map(re.escape, tokens)))
+                texts = (text for pair in pairs.pairs for text in (pair.premise, pair.hypothesis))
+                self._has_tokens[tokens, pairs.digest] = bool(tokens) and any(map(pattern.search, texts))
+        return any(self._has_tokens[tokens, pairs.digest] for pairs in sets)
+
     def stops_on_target(self, intermediate: str) -> bool:
         """Return whether the stage on this intermediate set uses the target's dev split for early stopping."""
         labels_correspond = project(self.corpus.intermediates[intermediate].labels, self.corpus.labels) is not None
@@ -195,6 +209,7 @@ class Plan:
             settings=self._settings(config.encoder, self.study.seed + config.prefix_seed, overrides),
             keep_head=self.keeps_head(config.encoder),
             preprocessing=self.preprocessing(config),
+            retokenized=self._is_retokenized(config.encoder, train, validation),
         )
         return (*earlier, PlannedStage(config, stage, train, validation, is_prefix=True))
 
@@ -264,6 +279,7 @@ class Plan:
             keep_head=self.keeps_head(config.encoder),
             preprocessing=self.preprocessing(config),
             keep_last=fold is not None,
+            retokenized=self._is_retokenized(config.encoder, corpus.train, corpus.dev),
         )
         return PlannedStage(config, stage, corpus.train, corpus.dev, {"test": corpus.test} if corpus.test else {}, fold)
 
@@ -325,7 +341,7 @@ class Plan:
         return list(dict.fromkeys(causes))
 
     def describe_encoders(self, on_gpu: bool) -> list[str]:
-        """Return one line of text for each encoder, with its size and how it is trained."""
+        """Return a line for each encoder, with its size and how it is trained, and one for each of its corrections."""
         lines = []
         for name, encoder in self.encoders.items():
             facts = [
@@ -338,4 +354,5 @@ class Plan:
             if self.keeps_head(name):
                 facts.append("keeps its head")
             lines.append(f"{name}: {', '.join(facts)}")
+            lines += [f"  {CORRECTIONS[correction]}" for correction in encoder.corrections]
         return lines

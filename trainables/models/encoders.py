@@ -6,7 +6,7 @@ also holds the pretrained layers outside the base model, such as DeBERTa's poole
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,15 @@ import torch
 import transformers
 from transformers.initialization import no_init_weights
 
-from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.data.labels import match_head
+from nlichain.trainables.models.folders import explaining_failure, load_model
+from nlichain.trainables.models.head_order import Target, better_order, contradicted_labels
 from nlichain.trainables.models.heads import head_meanings, head_prefixes, label_settings
 from nlichain.trainables.models.hub import encoder_key, stated_licence
 from nlichain.trainables.models.packed.families import is_packable
 from nlichain.trainables.models.provenance import training_sets
+from nlichain.trainables.models.tokenizer_files import CheckpointTokenizer
 from nlichain.trainables.stage import Encoder
 
 Files = dict[str, bytes]  # the content of each file, by its name
@@ -38,6 +41,8 @@ def import_encoder(
     lowercase: bool | None,
     with_head: bool = False,
     version: int | None = None,
+    corrections: Collection[str] | None = None,
+    target: Target | None = None,
 ) -> tuple[Encoder, Files, Files]:
     """Load a checkpoint, check that it is usable, and convert it to config, weight and tokenizer files.
 
@@ -49,50 +54,41 @@ def import_encoder(
         with_head: Whether the study wants the checkpoint's classification head.
         version: Which weights to store: 1 or 2. None chooses 2 only if the model or its head needs it. The version is
             part of the encoder's key, so studies share cached stages only if they choose the same one.
+        corrections: The corrections of the tokenizer that a study has recorded, or None to make all that it needs.
+        target: The labelled pairs on which the order of the head's labels is checked, or None for no such check.
 
     Returns:
         The encoder's record, its config and weight files, and its tokenizer files.
 
     Raises:
-        InputError: The checkpoint is incomplete, or Transformers cannot load it.
+        InputError: The checkpoint is incomplete, or Transformers cannot load it as the model that it is.
     """
-    transformers.logging.disable_progress_bar()
-    try:
+    remedy = "Give the name or folder of a Hugging Face encoder that has its config, weights and tokenizer files."
+    with explaining_failure(folder, f"The encoder {name} cannot be loaded", remedy):
         config = _read_config(folder)
         vars(config).pop("nlichain_version", None)  # An exported model has this key, and can be used as an encoder.
-        tokenizer = _read_tokenizer(folder, config, lowercase)
-        model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-            folder, config=config, dtype=torch.float32, output_loading_info=True, ignore_mismatched_sizes=True
-        )
-        base_prefix = f"{model.base_model_prefix}."
-        not_loaded = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-        if missing := sorted(key for key in not_loaded if key.startswith(base_prefix) and ".pooler." not in key):
-            raise ValueError(f"{len(missing)} of its weights are missing or have the wrong shape, such as {missing[0]}")
-        if len(tokenizer) > model.get_input_embeddings().num_embeddings:
+        reader = CheckpointTokenizer(folder, config, lowercase, corrections)
+        model_class = transformers.AutoModelForSequenceClassification
+        options = {"config": config, "dtype": torch.float32, "ignore_mismatched_sizes": True}
+        model, not_loaded = load_model(model_class, folder, **options)
+        if len(reader.tokenizer) > model.get_input_embeddings().num_embeddings:
             raise ValueError("its tokenizer has more tokens than its embedding table has rows")
-        prefixes_of_head = head_prefixes(model)
-    except Exception as error:  # Transformers raises exceptions of nearly every type for a broken checkpoint.
-        raise InputError(
-            f"The encoder {name} cannot be loaded: {first_line(error)}. "
-            "Give the name or folder of a Hugging Face encoder that has its config, weights and tokenizer files."
-        ) from None
-    head = () if not_loaded else head_meanings(config)
-    weights = {key: value for key, value in model.state_dict().items() if key not in not_loaded}
-    if version is None:
-        has_other_layers = any(not key.startswith((base_prefix, *prefixes_of_head)) for key in weights)
-        version = 2 if has_other_layers or (with_head and head) or config.model_type == "xlnet" else 1
-    if version == 1:
-        weights = {key: value for key, value in weights.items() if key.startswith(base_prefix)}
-    else:
-        config.nlichain_version = version
-        weights = {key: value for key, value in weights.items() if head or not key.startswith(prefixes_of_head)}
-    if uses_xlnet_inputs(config) and not head:  # A trained head keeps the inputs that its own tokenizer produces.
-        tokenizer.init_kwargs["model_input_names"] = ["input_ids", "token_type_ids", "attention_mask"]
-        tokenizer.model_input_names = tokenizer.init_kwargs["model_input_names"]
-    with tempfile.TemporaryDirectory() as scratch:
-        tokenizer.save_pretrained(scratch)
-        tokenizer_files = {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
-    key = encoder_key(folder, _lowercases(tokenizer), version)
+        head = () if not_loaded else head_meanings(config)
+        weights, version = _stored_weights(model, not_loaded, bool(head), with_head, version)
+        if version > 1:
+            config.nlichain_version = version
+        # A trained head keeps the inputs that its own tokenizer produces, here and at the boundary below.
+        if not uses_segments(config) or (uses_xlnet_inputs(config) and not head):
+            reader.set_segment_ids(uses_segments(config))
+        doubt = contradicted_labels(config) if head else ""
+        match = match_head(head, target.labels if target else head) if head else None
+        if target and match and version > 1 and not doubt:
+            doubt = better_order(model, reader.tokenizer, _max_tokens(model), head, match, target)
+        has_segments = "token_type_ids" in reader.tokenizer.model_input_names
+        if not has_segments and (corrections is not None or doubt or not (with_head and match)):
+            reader.mark_boundary()
+        tokenizer_files = reader.files()
+    key = encoder_key(folder, reader.lowercases, version, reader.corrections)
     encoder = Encoder(
         name=name,
         key=key,
@@ -102,19 +98,34 @@ def import_encoder(
         tunable=is_packable(config, on_gpu=True),
         packed_on_cpu=is_packable(config),
         seed_name=name if commit else key,
-        lowercase=_lowercases(tokenizer),
+        lowercase=reader.lowercases,
         parameters=model.num_parameters(),
         positions=_max_tokens(model),
         licence=stated_licence(folder),
-        head=head,
+        head=() if doubt or "boundary" in reader.corrections else head,
         version=version,
         trained_on=training_sets(name, folder),
+        corrections=tuple(reader.corrections),
+        retokenized=tuple(reader.retokenized),
+        head_doubt=doubt,
+        marks_boundary=has_segments or reader.marks_boundary,
     )
     return encoder, model_files(config, weights, head if version > 1 else ()), tokenizer_files
 
 
-def _lowercases(tokenizer: Any) -> bool:
-    return tokenizer.tokenize("The Patient") == tokenizer.tokenize("the patient")
+def _stored_weights(
+    model: Model, not_loaded: Collection[str], has_head: bool, with_head: bool, version: int | None
+) -> tuple[dict[str, torch.Tensor], int]:
+    """Return the weights that an encoder of this version stores, and the version, which is chosen if it is None."""
+    base_prefix = f"{model.base_model_prefix}."
+    prefixes_of_head = head_prefixes(model)
+    weights = {key: value for key, value in model.state_dict().items() if key not in not_loaded}
+    if version is None:
+        has_other_layers = any(not key.startswith((base_prefix, *prefixes_of_head)) for key in weights)
+        version = 2 if has_other_layers or (with_head and has_head) or model.config.model_type == "xlnet" else 1
+    if version == 1:
+        return {key: value for key, value in weights.items() if key.startswith(base_prefix)}, version
+    return {key: value for key, value in weights.items() if has_head or not key.startswith(prefixes_of_head)}, version
 
 
 def _max_tokens(model: Model) -> int:
@@ -133,34 +144,10 @@ def _read_config(folder: Path) -> Any:
         raise ValueError("it has no config.json")
     settings = json.loads(path.read_bytes())
     if "model_type" in settings:
-        return transformers.AutoConfig.from_pretrained(path)
+        return transformers.AutoConfig.from_pretrained(path, trust_remote_code=False)
     if not (folder / "vocab.txt").exists():
         raise ValueError("its config.json has no model_type, and there is no vocab.txt to show that it is a BERT model")
     return transformers.BertConfig.from_dict(settings)  # BioBERT, SciBERT and ClinicalBERT have no model_type.
-
-
-def _read_tokenizer(folder: Path, config: Any, lowercase: bool | None) -> Any:
-    """Load a checkpoint's tokenizer with the right casing, and ensure that it and `config` have a padding token."""
-    settings_file = folder / "tokenizer_config.json"
-    vocabulary_file = folder / "vocab.txt"
-    declares_casing = settings_file.exists() and "do_lower_case" in json.loads(settings_file.read_bytes())
-    if lowercase is None and not declares_casing and vocabulary_file.exists():
-        # Without this setting Transformers silently lower-cases the text, which is wrong for a cased vocabulary.
-        words = [word for word in vocabulary_file.read_text(encoding="utf-8").split() if not word.startswith("[")]
-        lowercase = sum(word != word.lower() for word in words) < 0.02 * len(words)
-    options = {} if lowercase is None else {"do_lower_case": lowercase}
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, config=config, **options)
-    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
-        raise ValueError("it has no vocabulary, so every word would become the unknown token")
-    if tokenizer.pad_token_id is None:
-        if tokenizer.eos_token is None:
-            raise ValueError("its tokenizer has no padding token, and no end-of-sequence token to use as one")
-        tokenizer.pad_token = tokenizer.eos_token  # This is the convention for decoder models.
-    if lowercase and not _lowercases(tokenizer):
-        raise ValueError("its tokenizer cannot lower-case text, so remove `lowercase: true` from the study file")
-    if getattr(config, "pad_token_id", None) in (None, -1):
-        config.pad_token_id = tokenizer.pad_token_id
-    return tokenizer
 
 
 def load_tokenizer(files: Mapping[str, bytes]) -> Any:
@@ -168,7 +155,7 @@ def load_tokenizer(files: Mapping[str, bytes]) -> Any:
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in files.items():
             Path(scratch, name).write_bytes(data)
-        return transformers.AutoTokenizer.from_pretrained(scratch)
+        return transformers.AutoTokenizer.from_pretrained(scratch, trust_remote_code=False)
 
 
 def model_files(config: Any, weights: Mapping[str, torch.Tensor], labels: Sequence[str]) -> Files:
@@ -205,6 +192,11 @@ def uses_xlnet_inputs(config: Any) -> bool:
     return config.model_type == "xlnet" and _encoder_version(config) > 1
 
 
+def uses_segments(config: Any) -> bool:
+    """Return whether the model is given the token type ids that tell the two texts of a pair apart."""
+    return getattr(config, "type_vocab_size", 0) > 1 or uses_xlnet_inputs(config)
+
+
 def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None, fresh_head: bool = False) -> Model:
     """Build an fp32 Transformers classifier on the CPU from stored files.
 
@@ -221,7 +213,9 @@ def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None,
     keeps_head = labels_in_files == labels and not fresh_head
     # A new head is drawn after all other weights, so skipping their initialisation would change the head.
     with no_init_weights() if keeps_head else nullcontext():
-        model = transformers.AutoModelForSequenceClassification.from_config(config, dtype=torch.float32)
+        model = transformers.AutoModelForSequenceClassification.from_config(
+            config, dtype=torch.float32, trust_remote_code=False
+        )
     model.tie_weights()
     weights = safetensors.torch.load(files["model.safetensors"])
     if not keeps_head and _encoder_version(config) == 1:

@@ -24,7 +24,7 @@ STANDARD_FILES = (
     *("README.md", "generation_config.json", "chat_template.jinja", "tokenizer.json", "tokenizer_config.json"),
     *("special_tokens_map.json", "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "bpe.codes"),
     *("spm.model", "spiece.model", "sentencepiece.bpe.model", "sentencepiece.model", "tokenizer.model"),
-    *("entity_vocab.json", "dict.txt"),
+    *("entity_vocab.json", "dict.txt", "adapter_config.json"),
 )
 
 
@@ -222,9 +222,9 @@ def revision(folder: Path) -> str:
     return digest(hashes)
 
 
-def encoder_key(folder: Path, lowercase: bool, version: int) -> str:
-    """Return the hash that identifies an encoder in the store: of its files, its casing and its `Encoder.version`."""
-    parts = [revision(folder), lowercase]
+def encoder_key(folder: Path, lowercase: bool, version: int, corrections: Sequence[str] = ()) -> str:
+    """Return the hash that identifies an encoder in the store: of its files, and of these fields of `Encoder`."""
+    parts = [revision(folder), lowercase, *corrections]
     return digest([*parts, version] if version > 1 else parts)
 
 

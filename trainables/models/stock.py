@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from nlichain.trainables.hyperparameters import Step
-from nlichain.trainables.models.encoders import Model, uses_xlnet_inputs
+from nlichain.trainables.models.encoders import Model, uses_segments, uses_xlnet_inputs
 from nlichain.trainables.models.packed.padding import to_device
 from nlichain.trainables.models.tokens import Tokens
 
@@ -55,8 +55,7 @@ class Classifier:
 
     def _segment_ids(self, tokens: Tokens, index: np.ndarray) -> np.ndarray | None:
         """Return the token type ids at `index`, or None if the tokenizer or the model does not use them."""
-        config = self.model.config
-        if tokens.types is None or not (getattr(config, "type_vocab_size", 0) > 1 or uses_xlnet_inputs(config)):
+        if tokens.types is None or not uses_segments(self.model.config):
             return None
         return tokens.types[index]
 

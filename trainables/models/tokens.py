@@ -9,6 +9,10 @@ import numpy as np
 
 # The number of characters that the tokenizer gets in one call. It needs hundreds of bytes of memory for each.
 _CHUNK = 2**17
+# The setting of a stored tokenizer that can keep its markers whole only by also matching special tokens in text.
+MATCHES_ADDED_TOKENS = "nlichain_matches_added_tokens"
+HIGH_UNKNOWN_SHARE = 0.05
+MIN_UNKNOWN_TOKENS = 10  # Fewer unknown tokens are not reported, whatever their share.
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,7 @@ def tokenize(tokenizer: Any, texts: Sequence[tuple[str, str]], max_length: int) 
     types: list[np.ndarray] = []
     lengths: list[int] = []
     n_truncated = 0
-    options = {"split_special_tokens": True, "return_attention_mask": False}
+    options = {"split_special_tokens": splits_special_tokens(tokenizer), "return_attention_mask": False}
     for chunk in _chunks(texts):
         encoded = tokenizer([text[0] for text in chunk], [text[1] for text in chunk], verbose=False, **options)
         columns = {name: encoded[name] for name in ("input_ids", "token_type_ids") if name in encoded}
@@ -64,6 +68,22 @@ def tokenize(tokenizer: Any, texts: Sequence[tuple[str, str]], max_length: int) 
     return Tokens(
         np.concatenate(ids), np.concatenate(types) if types else None, counts, counts.cumsum() - counts, n_truncated
     )
+
+
+def splits_special_tokens(tokenizer: Any) -> bool:
+    """Return the value of Transformers' `split_special_tokens` with which a stored tokenizer is used."""
+    return not tokenizer.init_kwargs.get(MATCHES_ADDED_TOKENS)
+
+
+def high_unknown_share(tokenizer: Any, tokens: Tokens) -> float | None:
+    """Return the share of the texts' tokens that are the unknown token, or None if it is too low to report."""
+    unknown_id = tokenizer.unk_token_id
+    if unknown_id is None and tokenizer.is_fast:  # Only tokenizer.json may name it.
+        unknown_id = tokenizer.get_vocab().get(getattr(tokenizer.backend_tokenizer.model, "unk_token", None))
+    template = tokenize(tokenizer, [("", "")], 64).ids  # GPT-2's separator is also its unknown token.
+    n_unknown = np.sum(tokens.ids == unknown_id) - len(tokens) * np.sum(template == unknown_id)
+    share = float(n_unknown / max(len(tokens.ids) - len(tokens) * len(template), 1))
+    return share if n_unknown >= MIN_UNKNOWN_TOKENS and share >= HIGH_UNKNOWN_SHARE else None
 
 
 def _chunks(texts: Sequence[tuple[str, str]]) -> Iterator[Sequence[tuple[str, str]]]:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from nlichain.trainables.common.downloads import Downloads
-from nlichain.trainables.common.errors import InputError, RunError, first_line
+from nlichain.trainables.common.errors import RunError, first_line
 from nlichain.trainables.common.hashing import derive_seed
+from nlichain.trainables.models.folders import explaining_failure, load_model
 from nlichain.trainables.models.hub import find_folder, revision
 from nlichain.trainables.prompting.replies import CUT, Reply, Request
 
@@ -42,19 +43,15 @@ class Local:
         import torch
         import transformers as hf
 
-        hf.logging.disable_progress_bar()
         gpu = torch.cuda.is_available()
-        try:
-            config = hf.AutoConfig.from_pretrained(self._folder)
+        failure = f"The model {self.name} could not be loaded for text generation"
+        remedy = "Give a causal or sequence-to-sequence language model under `prompting.models`."
+        with explaining_failure(self._folder, failure, remedy):
+            config = hf.AutoConfig.from_pretrained(self._folder, trust_remote_code=False)
             model_class = hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM
-            model = model_class.from_pretrained(self._folder, dtype="auto" if gpu else torch.float32)
+            model, _ = load_model(model_class, self._folder, dtype="auto" if gpu else torch.float32)
             model = model.to("cuda" if gpu else "cpu")
-            tokenizer = hf.AutoTokenizer.from_pretrained(self._folder)
-        except Exception as error:  # Transformers raises many different exceptions for a broken checkpoint
-            raise InputError(
-                f"The model {self.name} could not be loaded for text generation: {first_line(error)}. "
-                "Give a causal or sequence-to-sequence language model under `prompting.models`."
-            ) from None
+            tokenizer = hf.AutoTokenizer.from_pretrained(self._folder, trust_remote_code=False)
         tokenizer.padding_side = "right" if config.is_encoder_decoder else "left"
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
         return model.eval(), tokenizer

@@ -1,7 +1,7 @@
 """The preparation that `check`, `run` and `curve` share: loading the encoders and building the plan."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from nlichain.search.study.data.check import DataCheck
@@ -52,7 +52,7 @@ def prepare(
     Raises:
         InputError: If a required encoder or every encoder fails to load, or if the folder holds a different study.
     """
-    encoders = artifacts.load_encoders(stored_encoders, deadline, postponed)
+    encoders = artifacts.load_encoders(stored_encoders, corpus, deadline, postponed)
     if not encoders and not postponed:
         raise InputError(
             f"No encoder could be loaded: {next(iter(artifacts.skipped.values()))} To use your own encoder, write a "
@@ -63,13 +63,33 @@ def prepare(
     changes = plan.describe_changes([trial for trial in stored_trials if trial.encoder in encoders])
     if directory and changes:
         raise different_study(directory, ", ".join(changes))
-    check = artifacts.with_truncation_counts(check_data(), plan, directory)
+    check = artifacts.with_token_counts(check_data(), plan, directory)
     trained_on = {name: encoder.trained_on for name, encoder in encoders.items()}
     trained_on |= {name: listed_sets(name) for name in postponed}
     warnings = (
         *seen_warnings(study, trained_on),
+        *_encoder_warnings(plan, check),
         *patient_warnings(study.target),
         *corpus.warnings,
         *(f"{name} is left out of the study: {reason}" for name, reason in artifacts.skipped.items()),
     )
     return Prepared(plan, check, warnings)
+
+
+def _encoder_warnings(plan: Plan, check: DataCheck) -> Iterator[str]:
+    """Yield a warning for each head that is not trusted, and for each encoder that cannot read the pairs well."""
+    for name, encoder in plan.encoders.items():
+        if encoder.head_doubt and plan.study.wants_head(name):
+            yield f"{name}: its head is not trusted, so it is neither kept nor scored zero-shot. {encoder.head_doubt}"
+        if not encoder.marks_boundary:
+            remedy = "Choose another encoder"
+            if plan.head_fits(name):
+                remedy = "Its head was trained that way. In a new study, `keep_head: false` adds a separator"
+            yield f"{name}: its tokenizer marks no boundary between premise and hypothesis. {remedy}"
+        if shares := (check.unknown or {}).get(name):
+            listed = ", ".join(f"{share:.0%} in {pairs}" for pairs, share in shares.items())
+            remedy = "" if encoder.lowercase else ", or try `lowercase: true` in a new study"
+            yield (
+                f"{name}: many tokens are unknown to its vocabulary ({listed}), so it cannot read those words. "
+                f"Choose an encoder for the language of your pairs{remedy}"
+            )

@@ -18,7 +18,8 @@ class DataCheck(BaseModel):
     audit: Audit
     target_key: str = ""  # the same, of the target's splits alone
     cuts: dict[str, dict[str, int]] = {}  # encoder -> set -> the number of truncated pairs
-    cuts_key: str = ""
+    unknown: dict[str, dict[str, float]] | None = None  # encoder -> set -> its share of unknown tokens, if that is high
+    cuts_key: str = ""  # a hash of what `cuts` and `unknown` were counted on
 
     def warnings(self, leaks: bool = True) -> list[str]:
         """Return the check's warnings. Without `leaks`, those about overlap between splits are left out."""
@@ -41,7 +42,7 @@ def _key(sets: dict[str, PairSet]) -> str:
 def check_data(corpus: Corpus, stored: DataCheck | None = None) -> DataCheck:
     """Audit a corpus, or return the earlier check `stored` if the corpus is unchanged.
 
-    A new audit keeps the counts of truncated pairs from `stored`.
+    A new audit keeps the counts of truncated pairs and unknown tokens from `stored`.
     """
     splits = corpus.distinct_splits
     target_key = _key(splits)
@@ -49,7 +50,7 @@ def check_data(corpus: Corpus, stored: DataCheck | None = None) -> DataCheck:
     if stored is not None and stored.key == key:
         return stored
     check = DataCheck(key=key, audit=audit(splits, corpus.intermediates, unscored=TEST), target_key=target_key)
-    return check.model_copy(update={"cuts": stored.cuts, "cuts_key": stored.cuts_key}) if stored else check
+    return check.model_copy(update=stored.model_dump(include={"cuts", "unknown", "cuts_key"})) if stored else check
 
 
 def check_target_again(target: Corpus, stored: DataCheck) -> DataCheck:
