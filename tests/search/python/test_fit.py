@@ -53,16 +53,20 @@ def test_a_frame_trains_the_stages_of_its_csv_and_its_text_is_never_stored(frame
 
 
 @pytest.mark.parametrize("folds", [0, 3])
-@pytest.mark.may_warn("the folds overlap")  # some generated pairs are duplicates
+@pytest.mark.may_warn("the folds overlap", "the premise alone predicts")  # both by chance
 def test_fit_improves_on_the_zero_shot_model(named, here, tmp_path, monkeypatch, folds):
-    """The labels of the checkpoint's task are rotated, so only fine-tuning can get them right."""
-    rotated = {"entailment": "neutral", "neutral": "contradiction", "contradiction": "entailment"}
-    pairs = [pair | {"label": rotated[pair["label"]]} for pair in generated_pairs(400, 0, noise=0)]
+    """A word that is added to the hypothesis gives the label, so only fine-tuning can get the labels right."""
+    words = {"entailment": "rain", "neutral": "music", "contradiction": "snow"}
+    labels = np.random.default_rng(0).choice(list(words), 400).tolist()
+    pairs = [
+        pair | {"hypothesis": f"{words[label]} {words[label]}. {pair['hypothesis']}", "label": label}
+        for pair, label in zip(generated_pairs(400, 0), labels, strict=True)
+    ]
     preset = presets.preset
     fast_rate = {"search": {"learning_rate": [0.005], "batch_size": [8], "prune": False}, "trials_each": 1}
     monkeypatch.setattr(presets, "preset", lambda name: preset(name) | fast_rate)  # for a model this small
     summary = nlichain.fit(pairs, tmp_path / "out", folds=folds)
-    assert summary["zero_shot"][0]["test_accuracy"] < 0.4
+    assert summary["zero_shot"][0]["test_accuracy"] < 0.5
     assert summary["ensemble"]["test_accuracy"] > 0.7
 
 
