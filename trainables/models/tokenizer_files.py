@@ -19,6 +19,7 @@ from nlichain.trainables.models.folders import read_settings
 from nlichain.trainables.models.tokens import MATCHES_ADDED_TOKENS
 
 TOKENIZER_CONFIG = "tokenizer_config.json"
+PLACEHOLDER = re.compile(r"<(extra_id_|special)\d+>")  # an added token that ByT5 or XLM reserves, and no marker
 RARE = 0.001  # Entries that make up at most this share of a vocabulary are strays, and say nothing about its text.
 
 
@@ -163,7 +164,7 @@ class CheckpointTokenizer:
         controls |= set(tokenizer.convert_ids_to_tokens(template))
         added = [token for token in tokenizer.added_tokens_decoder.values() if token.content not in controls]
         if not tokenizer.is_fast:  # A tokenizer written in Python matches either all its added tokens, or none.
-            if markers := [token.content for token in added if not token.content.startswith("<extra_id_")]:
+            if markers := [token.content for token in added if not PLACEHOLDER.fullmatch(token.content)]:
                 tokenizer.init_kwargs[MATCHES_ADDED_TOKENS] = True
                 self.retokenized = sorted({*markers, *controls})
             return
