@@ -178,7 +178,9 @@ def _download_by_name(source: str, commit: str | None, patterns: Sequence[str]) 
                 raise
             return None
 
-    folder = download("config.json").parent
+    # An adapter has no config.json, and is refused later with its own message. A wrong name raises the Hub's error.
+    config = download_if_present("config.json") or download_if_present("adapter_config.json") or download("config.json")
+    folder = config.parent
     for name in STANDARD_FILES:
         download_if_present(name)
     for name in (pattern.replace("*", "") for pattern in patterns):

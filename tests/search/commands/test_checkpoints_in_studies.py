@@ -38,6 +38,15 @@ def test_many_unknown_tokens_are_told_by_check_run_and_predict(study, cli, tmp_p
     assert any("% in test), so it cannot read" in warning for warning in summary_of(tmp_path / "out")["warnings"])
 
 
+@pytest.mark.parametrize("not_served", [[], ["/tree"]])
+def test_an_adapter_on_the_hub_is_refused_with_the_command_that_merges_it(study, host, cli, not_served):
+    adapter = b'{"base_model_name_or_path": "our/base"}'
+    host.repositories["our/adapter"] = {"adapter_config.json": adapter, "adapter_model.safetensors": b"weights"}
+    host.not_served = not_served
+    status, _, said = cli("check", study(encoders=["our/adapter"]))
+    assert (status, "PEFT adapter" in said, '"our/base"' in said) == (2, True, True)
+
+
 @pytest.mark.may_warn("its head is not trusted")
 def test_a_head_in_another_order_is_neither_kept_nor_a_baseline(study, nli_encoder, here, cli, tmp_path):
     folder = shutil.copytree(nli_encoder, tmp_path / "model")

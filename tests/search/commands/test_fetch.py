@@ -14,6 +14,7 @@ from kit import summary_of
 
 from nlichain.search.config import presets
 from nlichain.search.config.loader import read_study
+from nlichain.search.study.data.corpus import read_corpus
 from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.trainables.common import network
 
@@ -259,7 +260,7 @@ def test_an_optional_encoder_survives_a_passing_fault_and_is_named_if_it_is_slow
         shutil.rmtree(host.caches, ignore_errors=True)
         host.instead = lambda request: "our/second" in request.path and instead(request)
         artifacts = ArtifactCache(file)
-        assert names[0] in artifacts.load_encoders({}, time.monotonic() + seconds)
+        assert names[0] in artifacts.load_encoders({}, read_corpus(file.study), time.monotonic() + seconds)
         return artifacts.skipped.get(names[1], "")
 
     for name in names:
