@@ -13,6 +13,7 @@ from typing import Any
 import huggingface_hub  # This is fast, because the package imports each function only when it is first used.
 
 from nlichain.trainables.common.downloads import MODELS, Downloads
+from nlichain.trainables.common.drafts import is_idle
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.network import BadResponse, Unreachable, explaining, hub_requests
@@ -61,7 +62,15 @@ def find_folder(
                 folder = download(source, commit, patterns)
         except Exception as error:
             folder = _cached_snapshot(source, commit, patterns, error)
+    _remove_unfinished_files(folder.parents[1] / "blobs")
     return folder, folder.name
+
+
+def _remove_unfinished_files(blobs: Path) -> None:
+    """Remove what killed downloads of a model left in the Hub's cache. Its client never resumes or removes those."""
+    with suppress(OSError):
+        for path in filter(is_idle, blobs.glob("*.????????.incomplete")):
+            path.unlink()
 
 
 def is_hub_name(source: str) -> bool:

@@ -1,5 +1,6 @@
 """Against a stand-in for the hub, on loopback."""
 
+import os
 import time
 
 import pytest
@@ -55,3 +56,12 @@ def test_sharded_weights_come_from_a_mirror_that_lists_no_files(host, not_served
     assert hub.download_size("our/model") == 0
     with pytest.raises(InputError, match="our/typo"):
         hub.find_folder("our/typo")
+
+
+def test_what_a_killed_download_left_in_the_hubs_cache_is_removed_once_it_is_idle(answering):
+    blobs = hub.find_folder("our/model")[0].parents[1] / "blobs"
+    for name in ("old", "new"):
+        (blobs / f"{name}.0123abcd.incomplete").touch()
+    os.utime(blobs / "old.0123abcd.incomplete", (0, 0))
+    hub.find_folder("our/model")
+    assert [path.name for path in blobs.glob("*.incomplete")] == ["new.0123abcd.incomplete"]
