@@ -5,7 +5,6 @@ also holds the pretrained layers outside the base model, such as DeBERTa's poole
 """
 
 import json
-import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -16,6 +15,7 @@ import torch
 import transformers
 from transformers.initialization import no_init_weights
 
+from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.models.folders import explaining_failure, load_model
@@ -152,7 +152,7 @@ def _read_config(folder: Path) -> Any:
 
 def load_tokenizer(files: Mapping[str, bytes]) -> Any:
     """Build a Transformers tokenizer from the contents of its files."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         for name, data in files.items():
             Path(scratch, name).write_bytes(data)
         return transformers.AutoTokenizer.from_pretrained(scratch, trust_remote_code=False)

@@ -5,7 +5,6 @@ Every correction is written into those files, so training, `predict` and a plain
 
 import json
 import re
-import tempfile
 import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ from typing import Any
 import transformers
 from tokenizers import Tokenizer
 
+from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.models.folders import read_settings
 from nlichain.trainables.models.tokens import MATCHES_ADDED_TOKENS
 
@@ -229,7 +229,7 @@ class CheckpointTokenizer:
         """Return the contents of the tokenizer's files, by their names."""
         if type(self.tokenizer) is transformers.PreTrainedTokenizerFast:  # Its class does not supply these settings.
             self.tokenizer.init_kwargs["model_input_names"] = self.tokenizer.model_input_names
-        with tempfile.TemporaryDirectory() as scratch:
+        with scratch_folder() as scratch:
             self.tokenizer.save_pretrained(scratch)
             files = {path.name: path.read_bytes() for path in Path(scratch).iterdir()}
         # Transformers 4 knows this class only by its older name.
