@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 from nlichain.trainables.data.annotations.votes import Ballot
-from nlichain.trainables.data.formats.cells import UNSUBMITTED, as_key, parse_literal, shown
+from nlichain.trainables.data.formats.cells import UNSUBMITTED, as_key, cell_at, parse_literal, shown
 from nlichain.trainables.data.formats.locations import Location
 from nlichain.trainables.data.formats.row_types import IsHeader
 from nlichain.trainables.data.formats.tables import read_table
@@ -74,7 +74,7 @@ class BallotParser:
             index: recognised[name] for index, name in enumerate(names) if name in recognised and name not in in_use
         }
         argilla_column = names[roles["label"]] + "status"  # holds a list with one status for each label
-        argilla_index = names.index(argilla_column) if argilla_column in names else None
+        argilla_index = names.index(argilla_column) if argilla_column in names else len(header)
 
         def read_ballot(cells: Cells, line: int) -> Ballot:
             cell = cells[roles["label"]]
@@ -90,16 +90,14 @@ class BallotParser:
                         excluded_because=f"marked as {status} in `{header[index].strip()}`",
                         rejected_labels=rejected,
                     )
-            if argilla_index is not None and argilla_index < len(cells):
-                labels = parse_literal(cell)
-                states = parse_literal(cells[argilla_index])
-                if isinstance(labels, list) and isinstance(states, list) and labels:
-                    cell = [label for label, state in zip(labels, states, strict=False) if state not in UNSUBMITTED]
-                    if not cell:
-                        return ballot((), excluded_because=f"marked as cancelled in `{header[argilla_index].strip()}`")
+            states = parse_literal(cell_at(cells, argilla_index))
+            if isinstance(states, list) and isinstance(labels := parse_literal(cell), list) and labels:
+                cell = [label for label, state in zip(labels, states, strict=False) if state not in UNSUBMITTED]
+                if not cell:
+                    return ballot((), excluded_because=f"marked as cancelled in `{header[argilla_index].strip()}`")
             return ballot(self.label_reader.meanings(cell, self.path, line))
 
-        return read_ballot if status_columns or "annotator" in roles or argilla_index is not None else None
+        return read_ballot if status_columns or "annotator" in roles or argilla_column in names else None
 
 
 def with_files_as_annotators(ballots: dict[int, Ballot]) -> dict[int, Ballot]:

@@ -55,12 +55,11 @@ class Count:
         if len(votes) + len(rejections) > 1:
             self.tallies[(*votes, *(f"not {label}" for label in rejections))] += 1
         leaders = (Counter(votes) - Counter(rejections)).most_common(2)
-        if len(leaders) == 2 and leaders[0][1] == leaders[1][1]:
-            self.undecided[TIE] += 1
-            return None
-        if not leaders and (reasons := [ballot.excluded_because for ballot in ballots if ballot.excluded_because]):
-            self.undecided[reasons[0]] += 1
-        return leaders[0][0] if leaders else None
+        if len(leaders) == 1 or (leaders and leaders[0][1] > leaders[1][1]):
+            return leaders[0][0]
+        reasons = [TIE] if leaders else [ballot.excluded_because for ballot in ballots if ballot.excluded_because]
+        self.undecided.update(reasons[:1])
+        return None
 
 
 def has_repeated_annotations(pairs: Iterable[Pair], even_if_agreed: bool) -> bool:

@@ -53,9 +53,10 @@ def sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
         yield header_line, header
         # openpyxl provides merged ranges only if it loads the entire sheet, with an object for each of their cells.
         with book[title]._get_source() as xml:
-            ranges = [CellRange(cells.decode()) for cells in _MERGED_RANGE.findall(xml.read())]
-        merged = [area for area in ranges if area.min_row > header_line]
-        yield from _fill_merged_cells(body, merged, len(without_trailing_blanks(header)))
+            merged = [CellRange(cells.decode()) for cells in _MERGED_RANGE.findall(xml.read())]
+        yield from _fill_merged_cells(
+            body, [area for area in merged if area.min_row > header_line], len(without_trailing_blanks(header))
+        )
         book.close()
     except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
         raise InputError(
@@ -78,8 +79,7 @@ def _fill_merged_cells(rows: Iterator[Row], merged: list[Any], width: int) -> It
     upcoming = sorted(merged, key=lambda area: -area.min_row)
     active: list[tuple[Any, str]] = []  # the ranges that cover the current row, with their values
     for line, raw_cells in rows:
-        cells = list(without_trailing_blanks(raw_cells))
-        cells += [""] * (width - len(cells))
+        cells = [*raw_cells, *[""] * width][: max(width, len(without_trailing_blanks(raw_cells)))]
         n_values = sum(bool(cell.strip()) for cell in cells)
         active = [(area, value) for area, value in active if area.max_row >= line]
         while upcoming and upcoming[-1].min_row <= line:

@@ -55,9 +55,9 @@ def _rows(file: TextFile, is_header: IsHeader) -> Iterable[tuple[int, JsonObject
     if document and (table := _rows_of_document(document, file.path, is_header)) is not None:
         return enumerate(table, 1)
     first = document or next((record for _, record in _objects(file)), None)
+    rows = _objects(file)
     if first is None or is_header(tuple(first)):
-        return _objects(file)
-    rows: Iterable[tuple[int, JsonObject]] = _objects(file)
+        return rows
     fields = with_nested_fields(first)
     names = [name for name, value in fields.items() if not isinstance(value, dict)]
     if is_task(first):
@@ -129,8 +129,10 @@ def _refuse_nested_rows(file: TextFile, record: JsonObject, is_header: IsHeader,
         start = ".[] | " if file.beginning().startswith("[") else ""
         command = shlex.join(["jq", "-c", f"{start}.{'.'.join(map(json.dumps, steps))}[]", str(file.path)])
         raise InputError(
-            f"{file.path}: the records are nested under {' and '.join(map(json.dumps, keys[:5]))}. Save them as a JSON "
-            f"array or as JSON Lines, for example with `{command} > pairs.jsonl`."
+            f"{file.path}: the file holds questions in SQuAD's layout. Convert them with `nlichain convert-qa`."
+            if '"paragraphs":[' in file.beginning()
+            else f"{file.path}: the records are nested under {' and '.join(map(json.dumps, keys[:5]))}. Save them as "
+            f"a JSON array or as JSON Lines, for example with `{command} > pairs.jsonl`."
         )
     if len(str(record)) > MAX_ROW_CHARACTERS and is_only_object:
         raise InputError(
@@ -193,11 +195,6 @@ def _decode_object(file: TextFile, text: str, start: int, line: int, limit: int)
     if text[start] != "{":
         raise InputError(
             f'{file.path}, line {line}: this value is not a JSON object. Write each pair as {{"premise": …}}.'
-        )
-    if line == 1 and re.search(r'"paragraphs"\s*:\s*\[', text[start : start + 500]):
-        raise InputError(
-            f"{file.path}: the file holds questions in SQuAD's layout. Convert them to pairs with "
-            "`nlichain convert-qa`."
         )
     try:
         value, end = _DECODER.raw_decode(text, start)

@@ -207,8 +207,7 @@ def only_column(matches: list[int], header: Sequence[str], path: Location, line:
 
 def frame_column_list(names: Sequence[str]) -> str:
     """Format up to 100 column names of a frame for a message. Unlike a file's first row, they are never data."""
-    listed = ", ".join(repr(name[:60]) for name in names[:100]) or "none"
-    return f"{listed} and more" if len(names) > 100 else listed
+    return (", ".join(repr(name[:60]) for name in names[:100]) or "none") + (" and more" if len(names) > 100 else "")
 
 
 def found_names(cells: Sequence[str]) -> str:

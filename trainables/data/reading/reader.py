@@ -45,8 +45,6 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
     layout = layout or Layout()
     stream = PairStream(paths, layout)
     pairs = list(stream)
-    if not pairs:
-        raise _no_pairs_error(stream)
     label_reader = stream.naming
     if layout.own_classes is None and label_reader.own_classes:
         return read_pairs(paths, replace(layout, own_classes=label_reader.own_classes), label_file)
@@ -71,7 +69,7 @@ def read_pairs(paths: DataSources, layout: Layout | None = None, label_file: Dat
     stream.skipped += votes.undecided
     if labelled or votes.undecided:
         stream.skipped += {"no label": len(pairs) - len(labelled) - votes.undecided.total() - votes.n_repeated_rows}
-    if votes.undecided and not labelled:
+    if not pairs or (votes.undecided and not labelled):
         raise _no_pairs_error(stream)
     if len(stream.files) > 1 and len({pair[1:3] for pair in labelled}) < 0.75 * len(labelled):
         stream.notes.append(

@@ -59,20 +59,14 @@ class RowFilter:
             and (name in self._split_columns or _POSSIBLE_SPLIT_COLUMN.fullmatch(name))
         ]
 
-        def count(cells: Cells, index: int) -> str:
-            value = normalised_value(cells, index)
-            counts = self._counts_by_column[header[index].strip()]
-            if value in counts or len(counts) < MAX_COUNTED_VALUES:
-                counts[value] += 1
-            return value
-
         def is_selected(cells: Cells) -> bool:
-            matches = [count(cells, index) in values for index, values in accepted.items()]  # counts every column
-            if not all(matches):
-                return False
-            for index in counted:
-                count(cells, index)
-            return True
+            matches = all(normalised_value(cells, index) in values for index, values in accepted.items())
+            for index in (*accepted, *(counted if matches else ())):
+                value = normalised_value(cells, index)
+                counts = self._counts_by_column[header[index].strip()]
+                if value in counts or len(counts) < MAX_COUNTED_VALUES:
+                    counts[value] += 1
+            return matches
 
         return is_selected if accepted or counted else None
 
