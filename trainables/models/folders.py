@@ -147,7 +147,7 @@ def _missing_files(folder: Path) -> str | None:
 
 def _merge_command(folder: Path) -> str:
     """Return a shell command that merges a PEFT adapter into its base model, and saves the result in ./merged."""
-    from safetensors import SafetensorError, safe_open
+    from transformers.modeling_utils import load_state_dict
 
     adapter = read_settings(folder / "adapter_config.json")
     here = json.dumps(str(folder.absolute()))
@@ -163,9 +163,10 @@ def _merge_command(folder: Path) -> str:
     if (folder / "config.json").exists():
         options = f", config=t.AutoConfig.from_pretrained({here})"
     elif adapter.get("task_type") == "SEQ_CLS":  # Only the shape of the adapter's head tells its number of labels.
-        with suppress(OSError, SafetensorError), safe_open(folder / "adapter_model.safetensors", "np") as weights:
-            for key in filter(re.compile(r"\.(classifier|score|out_proj)\.weight$").search, weights.keys()):
-                options = f", num_labels={weights.get_slice(key).get_shape()[0]}"
+        with suppress(Exception):  # Missing or damaged weights must not hide that this is an adapter.
+            weights = load_state_dict(str(max(folder.glob("adapter_model.*"))), map_location="meta")
+            for key in filter(re.compile(r"\.(classifier|score|out_proj)\.weight$").search, weights):
+                options = f", num_labels={len(weights[key])}"
     stated_class = str((adapter.get("auto_mapping") or {}).get("base_model_class") or "")
     model_class = stated_class if stated_class.isidentifier() else "AutoModel"
     tokenizer = here if any(folder.glob("tokenizer*")) else base

@@ -109,7 +109,10 @@ def compare_orders(
     chance = 1 / n_labels
     error_of_chance = (chance * (1 - chance)) ** 0.5 * float(np.linalg.norm(weights))
     least_score = chance + max(MIN_SKILL * (1 - chance), MIN_STANDARD_ERRORS * error_of_chance)
-    is_clear = best.sum() - stated.sum() >= least_gain and best.sum() >= least_score
+    # Outside its domain, a correct head may call entailed pairs neutral. That is a bias, which centring removes.
+    scores = np.log(merge(probabilities, match) + np.finfo(probabilities.dtype).tiny)
+    centred = weights @ ((scores - weights @ scores).argmax(1) == gold)
+    is_clear = best.sum() - stated.sum() >= least_gain and best.sum() >= max(least_score, centred + MIN_GAIN)
     return order, float(stated.sum()), float(best.sum()), bool(is_clear)
 
 

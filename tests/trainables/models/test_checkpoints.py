@@ -219,6 +219,14 @@ def test_a_good_head_in_another_order_is_found(order):
     assert compare_orders(probabilities[:, order], np.minimum(gold, 1), two_way)[3] == (order[0] != 0)
 
 
+@pytest.mark.parametrize("match", [(0, 1, 1), (0, None, 1)])
+def test_a_correct_head_that_calls_entailed_pairs_neutral_is_trusted(match):
+    gold = np.arange(96) % 2  # entailed and contradicted pairs in turn
+    scores = np.exp(np.random.default_rng(0).normal(size=(96, 3)) + np.array([[-3, 4, 0], [-8, 0, 4]])[gold])
+    _, stated, best, is_clear = compare_orders(scores / scores.sum(1, keepdims=True), gold, match)
+    assert (stated < 0.6, best > 0.9, is_clear) == (True, True, False)
+
+
 def rename_weights(folder, rename):
     weights = safetensors.torch.load_file(folder / "model.safetensors")
     renamed = {rename(key): value.clone() for key, value in weights.items()}
@@ -267,6 +275,12 @@ def adapter(folder, alone=False):
     safetensors.torch.save_file(head, folder / "adapter_model.safetensors")
 
 
+def pickled_adapter(folder):
+    adapter(folder, alone=True)
+    torch.save(safetensors.torch.load_file(folder / "adapter_model.safetensors"), folder / "adapter_model.bin")
+    (folder / "adapter_model.safetensors").unlink()
+
+
 def custom(file, auto_map, **changes):
     return lambda folder: edit(folder / file, auto_map=auto_map, **changes)
 
@@ -274,6 +288,7 @@ def custom(file, auto_map, **changes):
 REFUSALS = {
     "adapter beside weights": (adapter, "PEFT adapter(?s:.*)merge_and_unload"),
     "adapter alone": (lambda folder: adapter(folder, alone=True), '"some/base", num_labels=3.*merge_and_unload'),
+    "adapter alone, as .bin": (pickled_adapter, '"some/base", num_labels=3.*merge_and_unload'),
     "adapter in the weights": (
         lambda folder: rename_weights(folder, lambda key: key.replace("ln_f.", "ln_f.lora_A.")),
         "include an adapter's",
