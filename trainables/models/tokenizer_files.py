@@ -23,6 +23,11 @@ PLACEHOLDER = re.compile(r"<(extra_id_|special)\d+>")  # an added token that ByT
 RARE = 0.001  # Entries that make up at most this share of a vocabulary are strays, and say nothing about its text.
 
 
+def _pieces(tokenizer: Any, text: str) -> list[str]:
+    """Return the tokens of a sample text, without Transformers' warning that it is too long for the model."""
+    return list(tokenizer.tokenize(text, **({"verbose": False} if tokenizer.is_fast else {})))
+
+
 class CheckpointTokenizer:
     """A checkpoint's tokenizer, with a padding token and the casing that its vocabulary needs.
 
@@ -89,7 +94,7 @@ class CheckpointTokenizer:
     def lowercases(self) -> bool:
         """Whether the tokenizer lower-cases text."""
         text = " ".join(["the patient", *self._words])
-        return bool(self.tokenizer.tokenize(text.title()) == self.tokenizer.tokenize(text))
+        return _pieces(self.tokenizer, text.title()) == _pieces(self.tokenizer, text)
 
     @property
     def marks_boundary(self) -> bool:
@@ -98,7 +103,7 @@ class CheckpointTokenizer:
 
     def _sample_pair(self) -> Any:
         word = (self._words or self._entries or ["a"])[-1]
-        return self.tokenizer(word, word, return_special_tokens_mask=True)
+        return self.tokenizer(word, word, return_special_tokens_mask=True, verbose=False)
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Any]]:
@@ -132,7 +137,7 @@ class CheckpointTokenizer:
         stated = transformers.PreTrainedTokenizerFast(tokenizer_file=str(path))
         words = " ".join(self._words)
         text = f"The naïve Café, 患者 12. {words} {words.title()} {' '.join(self._entries[:200])}"
-        if stated.tokenize(text) != self.tokenizer.tokenize(text) and not self._loses_capitals(stated):
+        if _pieces(stated, text) != _pieces(self.tokenizer, text) and not self._loses_capitals(stated):
             stated_content = read_settings(path)
             with self._editing() as content:
                 content |= {part: stated_content.get(part) for part in ("normalizer", "pre_tokenizer", "model")}

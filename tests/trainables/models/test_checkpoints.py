@@ -196,6 +196,14 @@ def test_a_head_whose_label2id_contradicts_id2label_is_not_trusted(tmp_path, lab
     assert (encoder.head, "label2id" in encoder.head_doubt) == (LABELS if trusted else (), not trusted)
 
 
+def test_the_texts_that_examine_a_tokenizer_cause_no_warning_about_length(tmp_path, monkeypatch):
+    tokenizer_json(bert(tmp_path, CASED, model_max_length=4), CASED, lowercase=False)
+    logged = []
+    monkeypatch.setattr(hf.tokenization_utils_base.logger, "warning", logged.append)
+    import_encoder("tiny", tmp_path, None, None)
+    assert logged == []
+
+
 def simulated_head(draw, n_pairs, skill, shares=(1 / 3,) * 3, bias=0):
     gold = draw.choice(3, n_pairs, p=shares)
     scores = np.exp(draw.normal(size=(n_pairs, 3)) + skill * np.eye(3)[gold] + [0, 0, bias])
