@@ -17,6 +17,7 @@ from nlichain.ensembling.evaluation.scores import NONE
 from nlichain.ensembling.evaluation.significance import Comparison, compare
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.votes import Count
+from nlichain.trainables.data.formats.sources import DataSource, single_table
 from nlichain.trainables.data.labels import label_name, meaning_of
 from nlichain.trainables.data.reading.columns import Layout, looks_like_patient
 from nlichain.trainables.data.reading.id_tables import LabelFile, read_labels
@@ -40,7 +41,7 @@ class Side:
     warnings: tuple[str, ...] = ()
 
 
-def read_truth(path: Path, layout: Layout) -> Pool:
+def read_truth(path: DataSource, layout: Layout) -> Pool:
     """Read true labels and groups from a file of labelled pairs, or from a table of ids and labels.
 
     Returns:
@@ -56,7 +57,7 @@ def read_truth(path: Path, layout: Layout) -> Pool:
         notes: Sequence[str] = pairs.notes
         rows = {pair.id: (pairs.names[pair.label or ""], pair.group) for pair in pairs.pairs}
     else:
-        file = read_labels(path, layout)
+        file = read_labels(single_table(path), layout)
         other_columns = file.other_columns
         notes = file.notes
         rows = _labels_and_groups(path, file)
@@ -73,7 +74,7 @@ def read_truth(path: Path, layout: Layout) -> Pool:
     )
 
 
-def _labels_and_groups(path: Path, file: LabelFile) -> dict[str, tuple[str, str]]:
+def _labels_and_groups(path: DataSource, file: LabelFile) -> dict[str, tuple[str, str]]:
     """Return each id's label and group, from a table without text. The group is empty if the table gives none."""
     if not file.ballots:
         raise InputError(f"{path}: the file has no rows. Add one row for each pair.")

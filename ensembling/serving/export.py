@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -86,6 +87,9 @@ def write_export(bundle: Bundle, card: str, out: Path) -> None:
     try:
         with atomically(out.absolute()) as draft:
             draft.mkdir(parents=True)
+            with suppress(OSError):  # the draft replaces an empty folder, if the user has made one
+                shutil.copymode(out, draft)
+                os.chown(draft, -1, out.stat().st_gid)
             error_type = RunError
             checksums = {}
             for checkpoint in (folder for member in bundle.config.members.values() for folder in member.checkpoints):

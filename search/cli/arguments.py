@@ -129,7 +129,7 @@ def _add_folder_commands(commands: _SubParsersAction) -> None:
         "--in", dest="study", metavar="STUDY", help="The study folder in which to look up the names A and B."
     )
     compare.add_argument(
-        "--labels", metavar="FILE", type=Path, help="A file with the true labels, matched to the predictions by id."
+        "--labels", metavar="FILE", help="A file with the true labels, matched to the predictions by id."
     )
     _add_scoring_metric_flag(compare)
     compare.add_argument("--json", action="store_true", help="Print the comparison as JSON.")

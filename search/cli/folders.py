@@ -5,7 +5,7 @@ import os
 import webbrowser
 from argparse import Namespace
 
-from nlichain.search.cli.files import layout_from_flags
+from nlichain.search.cli.files import data_source, layout_from_flags
 from nlichain.search.cli.results import comparison_text, print_report_path, print_selection
 from nlichain.search.display.terminal import Display
 from nlichain.search.report.options import ReportOptions
@@ -54,7 +54,8 @@ def compare(arguments: Namespace) -> None:
 
     display = Display()
     layout = layout_from_flags(arguments)
-    result = compare((arguments.a, arguments.b), arguments.study, arguments.labels, layout, arguments.metric, display)
+    labels = None if arguments.labels is None else data_source(arguments.labels)
+    result = compare((arguments.a, arguments.b), arguments.study, labels, layout, arguments.metric, display)
     for warning in result["warnings"]:
         display.warn(warning)
     print(json.dumps(result, indent=1) if arguments.json else comparison_text(result))

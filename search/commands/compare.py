@@ -28,6 +28,7 @@ from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.common.split_names import DEV, TEST
+from nlichain.trainables.data.formats.sources import DataSource, addresses_in_errors, keep_downloads
 from nlichain.trainables.data.reading.columns import Layout
 
 _WHERE = {TEST: "on the test split", "cv": "in cross-validation", "labels": "on these pairs"}  # by basis
@@ -99,7 +100,7 @@ class _Choice:
 def compare(
     names: Sequence[str],
     study: str | None,
-    labels: Path | None,
+    labels: DataSource | None,
     layout: Layout,
     metric: Metric | None,
     progress: Progress,
@@ -131,7 +132,10 @@ def compare(
     warnings = list(_cautions(folders, basis))
     if len(sides) < 2:
         if labels:
-            truth, source = read_truth(labels, layout), str(labels)
+            with addresses_in_errors(labels):
+                truth = read_truth(labels, layout)
+            keep_downloads(labels)
+            source = str(labels)
             warnings += truth.warnings
         else:
             truth = next(iter(sides.values()))[0].pool

@@ -3,8 +3,10 @@
 It never reads the user's local data files.
 """
 
+from dataclasses import replace
 from pathlib import Path
 
+from nlichain.search.config.files import paths_of, where_of
 from nlichain.search.config.loader import Given, StudyFile, is_study_file, read_study
 from nlichain.search.config.options import PairsOptions
 from nlichain.search.config.presets import preset
@@ -83,12 +85,13 @@ def fetch(source: str | None, options: PairsOptions, downloads: Downloads, progr
 def _read_and_keep(dataset: Remote, layout: Layout | None, progress: Progress) -> None:
     """Keep a download if it holds pairs, or raise `InputError`.
 
-    Without `layout` its columns are not known, so a table without recognisable pairs is kept until the next `fetch`.
+    A table without recognisable pairs is kept until the next `fetch` in two cases. Without `layout`, its columns are
+    not known. With a row filter, the matching rows may all be in the set's other files.
     """
     try:
-        read_pairs(dataset, layout and Layout(layout.columns, layout.labels, optional=tuple(layout.columns)))
+        read_pairs(dataset, layout and replace(layout, optional=tuple(layout.columns)))
     except InputError as error:
-        if layout or not all(map(is_table, dataset.files())):
+        if (layout and not layout.where) or not all(map(is_table, dataset.files())):
             raise
         dataset.downloads.keep(dataset.cache_key)
         dataset.downloads.doubt(dataset.cache_key)
@@ -98,7 +101,10 @@ def _read_and_keep(dataset: Remote, layout: Layout | None, progress: Progress) -
 def _needs_of_study(file: StudyFile, progress: Progress) -> _Needs:
     """Return the datasets and hub models that a study file names. Local model folders are reported and left out."""
     study = file.study
-    datasets: dict[DataSource, Layout | None] = dict.fromkeys(study.target.paths, study.target.layout)
+    target = study.target
+    datasets: dict[DataSource, Layout | None] = dict.fromkeys(target.paths, target.layout)
+    for split in (target.dev, target.test):
+        datasets |= dict.fromkeys(paths_of(split), replace(target.layout, where=where_of(split)))
     datasets |= {path: source.layout for source in study.intermediates.values() for path in source.train_paths}
     models = dict.fromkeys(study.prompting.local_models if study.prompting else (), False)
     models |= {encoder.name: encoder.optional for encoder in study.encoders}

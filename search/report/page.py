@@ -15,7 +15,7 @@ from nlichain.search.report.models import describe_training
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.sections import advice, data, errors, history, paper, prompting, results, suspects, transfer
 from nlichain.search.report.table import Table, format_cell, format_heading, spans
-from nlichain.search.study.outputs import SUSPECTS
+from nlichain.search.study.directory import SUSPECTS
 from nlichain.search.tuning.seen import LOUD
 
 SHOWS_DATA = "<!-- This report shows values from the data. -->"

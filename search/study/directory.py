@@ -14,7 +14,7 @@ from platformdirs import user_state_path
 from pydantic import BaseModel
 
 from nlichain.search.study.records import TRIAL_ID, Manifest, PrefixRecord, Trial
-from nlichain.trainables.common.drafts import scratch_folder
+from nlichain.trainables.common.drafts import remove_abandoned, scratch_folder
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.permissions import PRIVATE, STUDY_MANIFEST, set_sharing
@@ -27,6 +27,7 @@ STUDY_FILE = "study.yaml"  # only in a study that was made from a file of pairs
 DATA_CHECK = "data-check.json"
 SLICES = "slices.json"
 SPLITS = "splits.json"
+SUSPECTS = "tables/suspect-labels.csv"
 SHARED_MARK = "cache.json"  # in a store that some study has named as its --cache
 # The names that a study writes at the top of its folder.
 _OWN_NAME = re.compile(
@@ -105,13 +106,24 @@ class StudyDirectory:
             self._make_private()
 
     def _make_private(self) -> None:
-        """Let only the owner read the study's files. The folder itself is closed too, unless it holds other files."""
-        names = self.store.names() if self.store.local else []
-        own_names = list(filter(_OWN_NAME.fullmatch, names))
+        """Let only the owner read an older study's files, and close its folder too unless that holds other files."""
+        own_names = self._own_names()
+        if own_names and own_names == self.store.names():
+            own_names.append(".")
+        elif own_names:  # the user may also use these three names, and of them only one table can hold pairs
+            own_names = [*set(own_names) - {"figures", "tables", STUDY_FILE}, SUSPECTS]
         for name in own_names:
             set_sharing(Path(self.store.root, name), PRIVATE)
-        if names and own_names == names:
-            set_sharing(Path(self.store.root), PRIVATE)
+
+    def _own_names(self) -> list[str]:
+        return list(filter(_OWN_NAME.fullmatch, self.store.names())) if self.store.local else []
+
+    def remove_abandoned_drafts(self) -> None:
+        """Remove the unfinished files that killed processes left. The user's other subfolders are not searched."""
+        if self.store.local:
+            remove_abandoned(Path(self.store.root))
+        for name in self._own_names():
+            remove_abandoned(Path(self.store.root, name), at_any_depth=True)
 
     def names(self, folder: str, pattern: str) -> list[str]:
         """Return the paths of the JSON records in a subfolder whose names, without the suffix, match `pattern`."""
@@ -143,8 +155,6 @@ class StudyDirectory:
 
     def write(self, name: str, record: BaseModel, indent: int | None = 1) -> None:
         self._write_upgrade()
-        if name == MANIFEST and not self.is_study:
-            self._make_private()
         self.store.write(name, f"{record.model_dump_json(indent=indent)}\n".encode())
 
     def delete(self, name: str) -> None:

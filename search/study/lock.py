@@ -59,7 +59,7 @@ def locked(directory: StudyDirectory) -> Iterator[None]:
     new_folders = [folder for folder in folders if not os.path.lexists(folder)]
     try:
         with _acquired(store, claim), _renewed(store, claim):
-            store.remove_abandoned_drafts()
+            directory.remove_abandoned_drafts()
             for folder in folders[:2]:  # exports are usually written inside the study folder or beside it
                 remove_abandoned(folder)
                 remove_old_drafts(folder)

@@ -17,7 +17,6 @@ REPORT = "report.html"
 SELECTION = "selection.json"
 WRITTEN = ".nlichain-files.json"
 FIGURE_CREATOR = "nlichain report"
-SUSPECTS = "tables/suspect-labels.csv"
 
 
 class Written(Stored):

@@ -128,11 +128,15 @@ class Downloads:
         """
         final = self.folder / name
         if staged := self._staged.pop(name, None):
-            # If another command has added the download in the meantime, it may be reading the files, so they stay.
-            if staged.replaces or not self.find(name):
-                with self._reporting_write_errors():
+            # Another command may add the download at any moment. It then reads those files, so they stay.
+            with self._reporting_write_errors():
+                if staged.replaces or (final.exists() and not self.find(name)):
                     shutil.rmtree(final, ignore_errors=True)
+                try:
                     publish(staged.download.folder.parent, final)
+                except OSError:
+                    if not self.find(name):
+                        raise
             staged.remove_draft()
         if was_read and not self.offline:
             self._mark(name, READ_MARKER)

@@ -230,7 +230,7 @@ def _explained(error: BaseException, subject: str, on_hub: bool) -> InputError |
     status = _status(error)
     if status and (status == 407 or not _is_outage(error)):
         sender = "the proxy" if status == 407 else "the Hugging Face Hub" if on_hub else "the server"
-        reply = f"{status} {httpx2.codes.get_reason_phrase(status)}".strip()
+        reply = f"{status} {httpx2.codes.get_reason_phrase(status)}".strip() if status != 200 else "a part"
         return InputError(f"{subject}: {sender} returned {reply}{_advice(error, status, on_hub)}.")
     if on_hub and _is_outage(error):
         return Unreachable(
@@ -262,7 +262,7 @@ def _advice(error: Any, status: int, on_hub: bool) -> str:
         return " in place of the whole file. Try again later, or give the address of the raw file"
     if _is_temporary(status):
         wait = _requested_wait(error.response)
-        return f", which is a temporary fault. Try again {f'in {wait:,.0f} seconds' if wait else 'later'}"
+        return f", which is a temporary fault. Try again {f'in {wait:,.0f} seconds' if wait >= 2 else 'later'}"
     if status not in (401, 403):
         return ". Check the name" if on_hub else ". Check the address"
     if not on_hub:

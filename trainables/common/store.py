@@ -93,11 +93,6 @@ class Store:
         """Return whether the store is a local path at which this process cannot write."""
         return self.local and not (self.nearest_folder.is_dir() and os.access(self.nearest_folder, os.W_OK))
 
-    def remove_abandoned_drafts(self) -> None:
-        """Remove the unfinished files that killed processes left anywhere in a local store."""
-        if self.local:
-            drafts.remove_abandoned(Path(self.root), at_any_depth=True)
-
     def require_writable(self, flag: str) -> None:
         """Raise an `InputError` that names the option `flag` if the store cannot be written. Leave no file behind."""
         try:

@@ -10,7 +10,7 @@ from typing import Any
 from nlichain.search.commands.steps.preparation import prepare
 from nlichain.search.commands.steps.session import Session
 from nlichain.search.commands.steps.timing import probe_rates
-from nlichain.search.study.directory import SHARED_MARK, Location
+from nlichain.search.study.directory import SHARED_MARK, Location, StudyDirectory
 from nlichain.search.study.records import PrefixRecord, Trial
 from nlichain.search.study.remembered import stage_cache
 from nlichain.search.tuning.allocation import ResourceAllocation
@@ -64,7 +64,7 @@ class StageRunner:
         has_separate_cache = self._cache.url != directory.store.url
         if has_separate_cache:
             self._cache.require_writable("--cache")
-            self._cache.remove_abandoned_drafts()
+            StudyDirectory(self._cache.url).remove_abandoned_drafts()
         if will_train:
             self._allocate()
         self.plan, check, warnings = prepare(

@@ -7,7 +7,7 @@ import numpy as np
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.table import Cell, Table
-from nlichain.search.study.outputs import SUSPECTS
+from nlichain.search.study.directory import SUSPECTS
 from nlichain.trainables.common.split_names import DEV
 
 MAX_ROWS_ON_PAGE = 20

@@ -61,12 +61,13 @@ def test_a_study_is_private_and_stays_shared_once_it_is_shared(study, here, cli,
     if before != "missing":
         out.mkdir()
     if before == "in use":
-        (out / "mine").touch()
+        (out / "figures").mkdir()
     assert cli("run", study(search={"trials": 1}), "--out", out, "--with-text")[0] == 0
     prepare_database(out, Path.touch)
-    assert sharing(*(path for path in out.rglob("*") if path.name != "mine")) == {0}
-    assert sharing(out, *out.glob("mine")) == ({0o077, 0o066} if before == "in use" else {0})
-    (out / "mine").unlink(missing_ok=True)
+    assert sharing(*(path for path in out.rglob("*") if path.name != "figures")) == {0}
+    assert sharing(out, *out.glob("figures")) == ({0} if before == "missing" else {0o077})
+    if before == "in use":
+        (out / "figures").rmdir()
     subprocess.run(share_command(out), shell=True, check=True)
     assert cli("run", study(search={"trials": 2}), "--out", out)[0] == 0
     assert sharing(*out.rglob("*")) == {0o040, 0o050}
@@ -76,3 +77,20 @@ def test_a_study_of_an_earlier_release_becomes_private_when_it_is_upgraded(here,
     monkeypatch.chdir(shutil.copytree(Path(__file__).parents[2] / "fixtures/fetched", tmp_path / "old"))
     assert cli("run", "study.yaml", "--out", "out", "--cache", "cache")[0] == 0
     assert sharing(Path("out"), *Path("out").iterdir()) == {0}
+
+
+def test_an_upgrade_leaves_the_permissions_of_the_users_own_files(here, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parents[2] / "fixtures/fetched", tmp_path / "old"))
+    theirs = [Path("out"), Path("out/notes"), Path("out/figures"), Path("out/tables")]
+    for folder in theirs:
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o775)
+    assert cli("run", "study.yaml", "--out", "out", "--cache", "cache")[0] == 0
+    assert (sharing(*theirs), sharing(Path("out/study.json"), *Path("out/tables").iterdir())) == ({0o075}, {0})
+
+
+def test_an_export_keeps_the_permissions_of_the_empty_folder_that_it_fills(study, here, cli, tmp_path):
+    (tmp_path / "model").mkdir(0o750)
+    assert cli("run", study(search={"trials": 1}), "--out", tmp_path / "out")[0] == 0
+    assert cli("export", tmp_path / "out", "--out", tmp_path / "model", "--no-log")[0] == 0
+    assert sharing(tmp_path / "model") == {0o050}

@@ -4,12 +4,17 @@ import gzip
 import hashlib
 import io
 import json
+import shutil
 import zlib
+from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
+import nlichain
 from nlichain.trainables import InputError
+from nlichain.trainables.common import downloads, drafts
 from nlichain.trainables.common.downloads import READ_MARKER, Downloads
 from nlichain.trainables.data.formats.remote import Remote
 from nlichain.trainables.data.reading.reader import read_pairs
@@ -39,7 +44,7 @@ def saved(write):
     ("reply", "message"),
     [
         ((206, HALF, {"Content-Range": f"bytes 0-{len(HALF) - 1}/{len(CSV)}"}), "206 Partial Content in place of"),
-        ((200, HALF, {"Content-Range": f"bytes 0-{len(HALF) - 1}/{len(CSV)}"}), "in place of the whole file"),
+        ((200, HALF, {"Content-Range": f"bytes 0-{len(HALF) - 1}/{len(CSV)}"}), "returned a part in place of"),
         ((206, HALF), "206 Partial Content"),
         ((202, HALF), "202 Accepted"),
         ((304, b""), "304 Not Modified"),
@@ -143,3 +148,55 @@ def test_each_file_of_a_command_is_requested_once(host, cli, named, tmp_path):
     flags = ["--test", f"{host.url}/b.csv", "--intermediate", f"{host.url}/c.csv", "--folds", 0]
     assert cli("check", f"{host.url}/a.csv", *flags)[0] == 0
     assert (host.asked, len(list(host.caches.rglob(READ_MARKER)))) == (["/a.csv", "/b.csv", "/c.csv"], 3)
+
+
+def test_two_commands_may_keep_the_same_download_at_the_same_moment(host, monkeypatch):
+    def publish_second(draft, final):
+        monkeypatch.setattr(downloads, "publish", drafts.publish)
+        read(f"{host.url}/a.csv")
+        drafts.publish(draft, final)
+
+    host.files["a.csv"] = CSV
+    monkeypatch.setattr(downloads, "publish", publish_second)
+    assert (len(read(f"{host.url}/a.csv")), len(read(f"{host.url}/a.csv")), len(host.asked)) == (500, 500, 2)
+    assert not list(host.caches.rglob("*.part"))
+
+
+@pytest.mark.filterwarnings("ignore:.*many tokens are unknown")
+@pytest.mark.parametrize("route", ["command", "python"])
+def test_a_file_to_predict_is_kept_once_it_is_read(host, cli, tmp_path, route):
+    model = shutil.copytree(Path(__file__).parents[2] / "fixtures/format-5/export", tmp_path / "model")
+
+    def predicts():
+        if route == "command":
+            return cli("predict", model, f"{host.url}/a.csv", "--out", tmp_path / "out.csv")[0] == 0
+        with suppress(InputError):
+            return len(nlichain.load(model).predict(f"{host.url}/a.csv")) == 2
+        return False
+
+    host.files["a.csv"] = b"Please sign in"
+    assert (predicts(), kept(host)) == (False, [])
+    host.files["a.csv"] = b"premise,hypothesis\na,b\nc,d\n"
+    assert (predicts(), predicts(), len(host.asked)) == (True, True, 2)
+
+
+@pytest.mark.parametrize("columns", [["id", "label"], list(FRAME)])
+def test_the_labels_for_a_comparison_may_be_at_an_address(host, cli, tmp_path, columns):
+    labelled = FRAME.assign(label=["a", "b"] * 250)
+    labelled[["id", "label"]].to_csv(tmp_path / "a.csv", index=False)
+    arguments = ["compare", tmp_path / "a.csv", tmp_path / "a.csv", "--labels", f"{host.url}/true.csv"]
+    host.files["true.csv"] = b"Please sign in"
+    status, _, said = cli(*arguments)
+    assert (status, f"{host.url}/true.csv" in said, kept(host)) == (2, True, [])
+    host.files["true.csv"] = labelled[columns].to_csv(index=False).encode()
+    assert (cli(*arguments)[0], cli(*arguments)[0], len(host.asked)) == (0, 0, 2)
+
+
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_fetch_does_not_read_the_rows_that_a_study_leaves_out(host, cli, study, tmp_path, split):
+    other_task = FRAME.assign(task="qa", label=FRAME["premise"])
+    host.files["a.csv"] = pd.concat([FRAME.assign(task="nli"), other_task]).to_csv(index=False).encode()
+    file = study(target={split: {"file": f"{host.url}/a.csv", "where": {"task": "nli"}}})
+    for _ in range(2):
+        status, _, said = cli("fetch", file, "--cache", tmp_path / "cache")
+        assert (status, "Warning" in said, len(host.asked)) == (0, False, 1)

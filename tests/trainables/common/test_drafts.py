@@ -135,3 +135,11 @@ def test_drafts_of_other_machines_and_releases_are_removed_when_idle_and_a_users
     assert left() == ours + theirs
     age(tmp_path)
     assert left() == theirs and (tmp_path / ".export-12345678").exists()
+
+
+def test_a_study_does_not_search_the_users_own_subfolders(tmp_path):
+    draft = tmp_path / f"projects/.{'a' * 32}.part"
+    write_folder(draft)
+    age(tmp_path)
+    lock_study(tmp_path)
+    assert draft.exists()

@@ -164,7 +164,7 @@ def first_pair(paths: DataSources, layout: Layout) -> PairStream:
     return stream
 
 
-def is_pairs_file(path: Path, layout: Layout) -> bool:
+def is_pairs_file(path: DataSource, layout: Layout) -> bool:
     """Return whether a file has premise and hypothesis columns and at least one row."""
     try:
         return any(read_table(shards(path)[0], layout.is_header))
