@@ -365,7 +365,8 @@ def main(given: Sequence[str] | None = None) -> None:
     import torch
     import transformers
 
-    from nlichain.trainables.training import devices, gpus
+    from nlichain.trainables.models import gpus
+    from nlichain.trainables.training import devices
 
     if not arguments.cpu and ((fault := gpus.gpu_fault()) or not torch.cuda.is_available()):
         sys.exit(fault or "There is no GPU. To try the script without one, add --cpu --models toy.")

@@ -10,7 +10,7 @@ from accelerate.state import AcceleratorState, GradientState
 
 from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.hyperparameters import Precision
-from nlichain.trainables.training.gpus import gpu_fault
+from nlichain.trainables.models.gpus import gpu_fault
 
 # On a CPU, a model with a smaller hidden size loses more time converting to bf16 than its matrix products gain.
 BF16_MIN_HIDDEN_SIZE = 256

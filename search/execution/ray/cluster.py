@@ -38,7 +38,7 @@ def _usable_gpus() -> tuple[int, str | None]:
         return 0, None
     import torch
 
-    from nlichain.trainables.training.gpus import gpu_fault
+    from nlichain.trainables.models.gpus import gpu_fault
 
     if fault := gpu_fault():
         return 0, fault

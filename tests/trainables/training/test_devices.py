@@ -5,9 +5,10 @@ from kit import hyperparameters, random_examples, tiny_model
 from nlichain import InputError, RunError
 from nlichain.search.config.loader import read_study
 from nlichain.search.execution.ray import cluster
+from nlichain.trainables.models import gpus
 from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.stock import Classifier
-from nlichain.trainables.training import devices, gpus
+from nlichain.trainables.training import devices
 from nlichain.trainables.training.stepper import Stepper
 
 

@@ -9,14 +9,14 @@ import torch
 from kit import first_job, hyperparameters, random_examples, tiny_model, without_dropout
 
 from nlichain.trainables.common.store import Store
-from nlichain.trainables.models import step
+from nlichain.trainables.models import gpus, step
 from nlichain.trainables.models.memory import free_memory
 from nlichain.trainables.models.packed import classifier as packed
 from nlichain.trainables.models.packed.families import ADAPTERS, bert
 from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.stage import load_probabilities
-from nlichain.trainables.training import devices, gpus
+from nlichain.trainables.training import devices
 from nlichain.trainables.training.batches import StageData
 from nlichain.trainables.training.run_stage import run_stage
 from nlichain.trainables.training.stepper import Stepper
