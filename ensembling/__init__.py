@@ -47,7 +47,7 @@ def select_ensemble(
     return select_from(folder, Options(metric, cv, max_members, tuple(members), operator)).summary()
 
 
-def predict_pairs(model: str | os.PathLike[str], pairs: Any) -> list[dict[Any, float]]:
+def predict_pairs(model: str | os.PathLike[str], pairs: Any, *, device: str = "auto") -> list[dict[Any, float]]:
     """Predict label probabilities for sentence pairs with an exported model.
 
     Every call loads the model again. To predict many times, use `nlichain.load`.
@@ -56,13 +56,16 @@ def predict_pairs(model: str | os.PathLike[str], pairs: Any) -> list[dict[Any, f
         model: The folder that `nlichain export` wrote.
         pairs: A sequence of `(premise, hypothesis)` tuples. It can also be a pandas DataFrame, a `datasets.Dataset`
             or a list of dicts that has a premise column and a hypothesis column.
+        device: "auto", "cpu", "cuda" or "cuda:N". "auto" is the GPU if torch can use it, and otherwise the CPU.
 
     Returns:
         One dict for each pair, in the order of `pairs`, that maps each label to its probability. A label is
         given as `Model.predict` gives it, so boolean labels are the keys `True` and `False`.
 
     Raises:
-        InputError: `model` is not an intact export, or a premise or a hypothesis is None or NaN.
+        InputError: `model` is not an intact export, a premise or a hypothesis is None or NaN, or `device` is
+            invalid or cannot be used.
+        RunError: Not even one model fits in the device's memory.
     """
     from nlichain.trainables.common.environment import keep_private
 
@@ -71,11 +74,13 @@ def predict_pairs(model: str | os.PathLike[str], pairs: Any) -> list[dict[Any, f
     from nlichain.trainables.common.paths import path_from
     from nlichain.trainables.data.reading.columns import Layout
     from nlichain.trainables.data.reading.prediction_input import texts_of
+    from nlichain.trainables.models.device import checked_device
 
+    device = checked_device(device, "`device`")
     bundle = read_export(Path(path_from(model, "model")))
     texts = texts_of(pairs, bundle.config.layout(Layout()))
     # This import loads torch, which is slow, so it comes after the input has been checked.
     from nlichain.ensembling.serving.predictor import Predictor
 
-    probabilities = Predictor(bundle).probabilities(texts)
+    probabilities = Predictor(bundle, device).probabilities(texts)
     return [dict(zip(bundle.config.labels, row, strict=True)) for row in probabilities.tolist()]

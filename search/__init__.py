@@ -99,27 +99,31 @@ def fit(
     return run(source, out, cache, address, python_progress(in_logs=True), None, options, seconds)
 
 
-def load(model: _Location) -> "Model":
+def load(model: _Location, *, device: str = "auto") -> "Model":
     """Load the selected ensemble of a study, or an exported model, for prediction.
 
     Args:
         model: The `out` folder of a finished study, or the folder that `nlichain export` wrote.
+        device: "auto", "cpu", "cuda" or "cuda:N". "auto" is the GPU if torch can use it, and otherwise the CPU.
 
     Returns:
         The model. Its `predict` method labels new pairs.
 
     Raises:
         InputError: The folder is neither a study nor an export, has no selection yet, or has damaged files.
+            Or `device` is invalid, or cannot be used.
         RunError: The study's storage could not be read, for example because S3 credentials have expired.
     """
     from nlichain.search.commands.predict import open_bundle
+    from nlichain.trainables.models.device import checked_device
 
+    device = checked_device(device, "`device`")
     location = _path_from(model, "model")
     bundle = open_bundle(location)
     # This import loads torch, which is slow, so it comes after the folder has been checked.
     from nlichain.search.python.model import Model
 
-    return Model(bundle, location)
+    return Model(bundle, location, device)
 
 
 def run_study(
@@ -182,7 +186,9 @@ def run_curve(
     return curve(study, out, cache, address, python_progress())
 
 
-def run_prompts(study: _Study, out: _Location, *, cache: _Location | None = None) -> dict[str, Any]:
+def run_prompts(
+    study: _Study, out: _Location, *, cache: _Location | None = None, device: str = "auto"
+) -> dict[str, Any]:
     """Score the language models under the study's `prompting` key on the target data, as `nlichain prompt` does.
 
     A model that has an `endpoint` is sent the text of your pairs. Replies are stored, so a second call with the same
@@ -192,16 +198,18 @@ def run_prompts(study: _Study, out: _Location, *, cache: _Location | None = None
         study: The path of a study file, or a dict of its keys, as for `run_study`. It must have the key `prompting`.
         out: The study folder, or an s3:// prefix. Use the folder of `run_study` to get one report for both.
         cache: A folder that `nlichain fetch` has filled with models and data. The default is `out`.
+        device: Where the models without an `endpoint` run, as for `load`.
 
     Returns:
         The contents of summary.json. Its `prompting` list has the scores and the cost of each model and prompt setting.
 
     Raises:
-        InputError: The study, its data or its prompt template is invalid, or `out` holds a different study.
+        InputError: The study, its data, its prompt template or `device` is invalid, or `out` holds a different study.
         RunError: The prompting could not finish, for example because an endpoint stopped answering.
     """
     from nlichain.search.commands.prompt import prompt
     from nlichain.search.python.caller import python_progress
+    from nlichain.trainables.models.device import checked_device
 
     out, cache = _out_and_cache(out, cache)
-    return prompt(study, out, cache, python_progress())
+    return prompt(study, out, cache, python_progress(), checked_device(device, "`device`"))

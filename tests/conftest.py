@@ -108,6 +108,14 @@ def here(monkeypatch, request):
 
 
 @pytest.fixture
+def card(monkeypatch):
+    """A pretend GPU, which is usable and empty until the test changes it."""
+    from pretend_gpu import PretendGpu
+
+    return PretendGpu(monkeypatch)
+
+
+@pytest.fixture
 def bucket(monkeypatch, tmp_path):
     """An s3:// prefix on an S3 server that listens on loopback."""
     import boto3

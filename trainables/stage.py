@@ -244,10 +244,11 @@ class Failure:
 
     The kinds `diverged` and `memory` are caused by the stage's hyperparameters, and `error` has an unknown cause.
     A stage that was `lost` or `preempted` is retried. One that found a `damaged` store entry is retried after the entry
-    is rebuilt. The kind `store` means that the store cannot be used, and it stops the whole run.
+    is rebuilt. The kind `busy` means that other processes may have held the memory that the stage needed, so it is
+    retried with fewer stages at a time. The kind `store` means that the store cannot be used, and it stops the run.
     """
 
-    kind: Literal["diverged", "memory", "error", "lost", "preempted", "damaged", "store"]
+    kind: Literal["diverged", "memory", "error", "lost", "busy", "preempted", "damaged", "store"]
     reason: str
     entry: str | None = None  # the damaged store entry, if the kind is `damaged`
 

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 
 from nlichain.ensembling.candidates.kind import Files, Texts
-from nlichain.trainables.common.errors import InputError, RunError
+from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.models.encoders import build_model, load_tokenizer, stored_labels
 from nlichain.trainables.models.heads import merge
-from nlichain.trainables.models.memory import is_out_of_memory
 from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.step import choose_step
+from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens, high_unknown_share, tokenize
 
 WEIGHTS, CONFIG = "model.safetensors", "config.json"
@@ -62,7 +62,7 @@ def _shared_tokenizer(files: Files, max_length: int) -> _SharedTokenizer:
 
 
 class CheckpointBackend:
-    """Predicts label probabilities with one loaded checkpoint, on a GPU if there is one.
+    """Predicts label probabilities with one loaded checkpoint, on the device that its `model` was moved to.
 
     `labels` holds the standard label names, such as `entailment`, in the order of the output columns.
     """
@@ -73,22 +73,18 @@ class CheckpointBackend:
             raise InputError("A member's labels do not match the ensemble's labels. Copy the export again.")
         self._match = match
         self._tokenize = _shared_tokenizer(files, preprocessing.max_length)
-        model = build_model(files).to("cuda" if torch.cuda.is_available() else "cpu").eval()
-        self._classifier, messages = choose_step(model, "tuned", self._tokenize(_SAMPLE), None)
-        for message in messages:
-            warnings.warn(message, stacklevel=1)
+        self.model = build_model(files).eval()
+        self._sample = self._tokenize(_SAMPLE)
+        self._classifier: Classifier | None = None
 
     def __call__(self, texts: Texts) -> np.ndarray:
         """Return the probabilities of preprocessed texts, as an array [pairs, labels]."""
         tokens = self._tokenize(texts)
         self._tokenize.warn_of_unknown_tokens(tokens)
-        try:
+        with torch.cuda.device_of(next(self.model.parameters())):  # Pinning memory would otherwise start CUDA on GPU 0.
+            if self._classifier is None or self._classifier.device != self.model.device:
+                self._classifier, messages = choose_step(self.model, "tuned", self._sample, None)
+                for message in messages:
+                    warnings.warn(message, stacklevel=1)
             probabilities = predict(self._classifier, tokens)
-        except (RuntimeError, MemoryError) as error:
-            if not is_out_of_memory(error):
-                raise
-            raise RunError(
-                "Prediction ran out of memory, even with one pair at a time. Free some memory, export one model with "
-                "--single, or export fewer members after `nlichain select DIR --max-members N`."
-            ) from None
         return merge(probabilities.cpu().double().numpy(), self._match)

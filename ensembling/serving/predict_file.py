@@ -2,6 +2,7 @@
 
 import warnings
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -34,7 +35,9 @@ class Predicted:
     notes: list[str]
 
 
-def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, mediqa: bool = False) -> Predicted:
+def predict_file(
+    bundle: Bundle, source: DataSource, out: Path, given: Layout, mediqa: bool, device: str, warn: Callable[[str], None]
+) -> Predicted:
     """Write a prediction for each pair of `source` to `out`, in input order, without holding the file in memory.
 
     Args:
@@ -43,6 +46,8 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
         out: The CSV file to write.
         given: The column names and the mapping of label names that the user gave.
         mediqa: Whether to write only `pair_id,label`, as the MEDIQA shared task requires.
+        device: A value that `checked_device` returned.
+        warn: Receives, at once, the warning that the CPU is used instead of a GPU.
     """
     config = bundle.config
     if out.exists() and any(isinstance(file, Path) and file.exists() and out.samefile(file) for file in shards(source)):
@@ -59,7 +64,7 @@ def predict_file(bundle: Bundle, source: DataSource, out: Path, given: Layout, m
     predicted: list[int] = []
     unknown_labels: Counter[str] = Counter()
     with replacing(out) as file, warnings.catch_warnings(record=True) as caught:
-        predictor = Predictor(bundle)
+        predictor = Predictor(bundle, device, warn)
         write_rows(file, [["pair_id", "label"] if mediqa else ["id", "label", *config.label_names]])
         while chunk := list(islice(pairs, CHUNK)):
             probabilities = predictor.probabilities([(pair.premise, pair.hypothesis) for pair in chunk])

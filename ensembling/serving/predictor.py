@@ -1,5 +1,8 @@
 """Predicts with an ensemble. It imports nothing of training, and needs neither Ray nor the hub."""
 
+import warnings
+from collections.abc import Callable
+
 import numpy as np
 
 from nlichain.ensembling.candidates.kind import Backend, Texts
@@ -11,16 +14,25 @@ CHUNK = 4096  # pairs that are predicted at a time
 
 
 class Predictor:
-    """Loads all models of an ensemble into memory, and predicts label probabilities with them."""
+    """Loads all models of an ensemble into memory, and predicts label probabilities with them.
 
-    def __init__(self, bundle: Bundle) -> None:
+    Args:
+        bundle: The ensemble.
+        device: A value that `checked_device` returned.
+        warn: Receives the warning that the CPU is used instead of a GPU.
+    """
+
+    def __init__(self, bundle: Bundle, device: str = "auto", warn: Callable[[str], None] = warnings.warn) -> None:
+        from nlichain.ensembling.serving.placement import Placement  # imports torch
+
+        self._placement = Placement(device, warn)
         self.config = config = bundle.config
         self._backends: dict[str, list[Backend]] = {}  # by member, one for each of its checkpoints
         for name, member in config.members.items():
             load = KINDS[member.kind].load
             assert load is not None, "only a kind that can be loaded is exported"
             self._backends[name] = [
-                load(bundle.files(checkpoint), config.meanings, member.preprocessing)
+                self._placement.add(load(bundle.files(checkpoint), config.meanings, member.preprocessing))
                 for checkpoint in member.checkpoints
             ]
 
@@ -33,9 +45,10 @@ class Predictor:
         config = self.config
         preprocessings = {member.preprocessing for member in config.members.values()}
         preprocessed = {preprocessing: preprocessing.apply(texts) for preprocessing in preprocessings}
-        by_member = {
-            name: np.mean([backend(preprocessed[member.preprocessing]) for backend in self._backends[name]], axis=0)
-            for name, member in config.members.items()
-        }
+        by_member = {}
+        for name, member in config.members.items():
+            member_texts = preprocessed[member.preprocessing]
+            by_checkpoint = [self._placement.predict(backend, member_texts) for backend in self._backends[name]]
+            by_member[name] = np.mean(by_checkpoint, axis=0)
         scores = Ensemble(config.operator, tuple(config.picks)).scores(by_member)
         return np.exp(log_probabilities(config.operator, scores, config.temperature))

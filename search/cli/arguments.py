@@ -77,6 +77,7 @@ def _add_study_commands(commands: _SubParsersAction) -> None:
     )
     prompt.add_argument("--out", metavar="DIR", required=True, help=_OUT)
     prompt.add_argument("--cache", metavar="DIR", help="A folder that `fetch` has filled (default: the --out folder).")
+    _add_device_flag(prompt, "Where the models without an endpoint run")
 
     curve = _add_command(
         commands,
@@ -153,6 +154,7 @@ def _add_model_commands(commands: _SubParsersAction) -> None:
     )
     export.add_argument("--out", metavar="MODEL", type=Path, required=True, help="The new folder to write.")
     export.add_argument("--single", action="store_true", help="Export one model that Transformers can load directly.")
+    _add_device_flag(export, "Where --single scores the model")
     export.add_argument(
         "--log",
         action=BooleanOptionalAction,
@@ -179,6 +181,7 @@ def _add_model_commands(commands: _SubParsersAction) -> None:
         default="csv",
         help="The output format. `mediqa` writes only the columns pair_id and label (default: csv).",
     )
+    _add_device_flag(predict, "Where the models run")
     _add_layout_flags(predict)
 
 
@@ -237,6 +240,15 @@ def _add_training_flags(command: ArgumentParser, out_required: bool = True) -> N
         help="A folder in which studies share trained stages, or that `fetch` has filled (default: the --out folder).",
     )
     command.add_argument("--address", metavar="RAY", help="Use the running Ray cluster at `auto` or at HOST:PORT.")
+
+
+def _add_device_flag(command: ArgumentParser, purpose: str) -> None:
+    command.add_argument(
+        "--device",
+        metavar="{auto,cpu,cuda,cuda:N}",
+        default="auto",
+        help=f"{purpose} (default: auto, which is the GPU if torch can use it, and otherwise the CPU).",
+    )
 
 
 def _add_planning_flags(command: ArgumentParser) -> None:

@@ -13,14 +13,16 @@ from nlichain.search.display.terminal import Display
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.remembered import downloads_for
 from nlichain.trainables.common.errors import first_line, printable
+from nlichain.trainables.models.device import checked_device
 
 
 def export(arguments: Namespace) -> None:
     """Run `nlichain export`, and log the exported model to MLflow if the flags allow it."""
     from nlichain.search.commands.export import export
 
+    device = checked_device(arguments.device, "--device")
     directory = StudyDirectory.existing(arguments.dir)
-    lines = export(directory, arguments.out, Display(), arguments.single)
+    lines = export(directory, arguments.out, Display(), arguments.single, device)
     print(printable("\n".join(lines)), flush=True)
     # Weights can memorise patient text, so they are sent to a server only if the user passes --log.
     mlflow_is_local = os.environ.get("MLFLOW_TRACKING_URI", "sqlite:").startswith("sqlite:")
@@ -56,9 +58,11 @@ def predict(arguments: Namespace) -> None:
     from nlichain.ensembling.serving.predict_file import predict_file
     from nlichain.search.commands.predict import open_bundle
 
+    device = checked_device(arguments.device, "--device")
     file = data_source(arguments.file, downloads_for(arguments.model))
     layout = layout_from_flags(arguments)
-    result = predict_file(open_bundle(arguments.model), file, arguments.out, layout, arguments.format == "mediqa")
+    bundle = open_bundle(arguments.model)
+    result = predict_file(bundle, file, arguments.out, layout, arguments.format == "mediqa", device, Display().warn)
     for note in result.notes:
         print(printable(f"Warning: {file}: {note}"), file=sys.stderr)
     print(f"Wrote {result.pairs:,} predictions to {arguments.out}", file=sys.stderr)

@@ -18,6 +18,7 @@ from nlichain.trainables.common.downloads import DATA, Downloads
 from nlichain.trainables.common.errors import printable
 from nlichain.trainables.common.permissions import share_command
 from nlichain.trainables.data.formats.sources import DataSource, as_data_source
+from nlichain.trainables.models.device import checked_device
 
 
 def run(arguments: Namespace) -> None:
@@ -83,7 +84,8 @@ def prompt(arguments: Namespace) -> None:
     """Run `nlichain prompt`, and print a table with the accuracy and cost of each model and prompt setting."""
     from nlichain.search.commands.prompt import prompt
 
-    results = prompt(arguments.study, arguments.out, arguments.cache, Display())["prompting"]
+    device = checked_device(arguments.device, "--device")
+    results = prompt(arguments.study, arguments.out, arguments.cache, Display(), device)["prompting"]
     header = ["model", "shots", "chain of thought", "aligned", "accuracy", "SD", "unparsed", "cost"]
     rows = [
         [

@@ -1,6 +1,6 @@
 """`nlichain export`: write the selected ensemble, or the best single model, as a folder, and log it to MLflow."""
 
-from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -31,11 +31,13 @@ from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.data.pairs import PairSet
 
 
-def export(directory: StudyDirectory, out: Path, progress: Progress, single: bool = False) -> list[str]:
+def export(
+    directory: StudyDirectory, out: Path, progress: Progress, single: bool = False, device: str = "auto"
+) -> list[str]:
     """Write a study's selected ensemble and its model card to the new folder `out`, and return the lines to print.
 
     The model card's figures are computed here, so that they use the current test labels. With `single`, the export is
-    one ordinary checkpoint.
+    one ordinary checkpoint, which is scored on `device`.
     """
     require_new(out)
     inputs = inputs_again(directory, ReportOptions(), progress)
@@ -50,7 +52,7 @@ def export(directory: StudyDirectory, out: Path, progress: Progress, single: boo
 
     if single:
         selection = scored_selection()
-        bundle, members, single_model = _single_bundle(directory, inputs, selection, progress.say)
+        bundle, members, single_model = _single_bundle(directory, inputs, selection, progress, device)
     else:
         members = members_of(directory, manifest, stored.ensemble)
         bundle = bundle_of(directory, manifest, members, stored.ensemble, stored.temperature)
@@ -73,7 +75,7 @@ def export(directory: StudyDirectory, out: Path, progress: Progress, single: boo
 
 
 def _single_bundle(
-    directory: StudyDirectory, inputs: Inputs, selection: Selection, say: Callable[[str], None]
+    directory: StudyDirectory, inputs: Inputs, selection: Selection, progress: Progress, device: str
 ) -> tuple[Bundle, list[Candidate], Single]:
     """Return the best single model, or the ensemble's only member, as one checkpoint.
 
@@ -101,15 +103,16 @@ def _single_bundle(
 
     temperature = fit_temperature("sum", selection.dev.probabilities[name], selection.dev.gold)
     bundle = single_model(bundle, name, temperature, corpus.train.texts if corpus else [])
+    predictor = cache(lambda: Predictor(bundle, device, progress.warn))
 
     def predicted_labels(pool: Pool | None, pairs: PairSet | None) -> np.ndarray | None:
         if pool is not None and not needs_head_fit and len(model.files) == 1:  # the checkpoint is unchanged
             return pool.probabilities[name].argmax(1)
         if pool is None or pairs is None:
             return None
-        say(f"Scoring the single model on {len(pairs):,} pairs")
+        progress.say(f"Scoring the single model on {len(pairs):,} pairs")
         index_in_pool = np.array([pool.labels.index(label) for label in manifest.labels])
-        return index_in_pool[Predictor(bundle).probabilities(pairs.texts).argmax(1)]
+        return index_in_pool[predictor().probabilities(pairs.texts).argmax(1)]
 
     test = selection.test
     on_test = predicted_labels(test, corpus.test if corpus else None)

@@ -31,15 +31,18 @@ RETRY_TEMPERATURE = 0.7  # for a rationale that reached the wrong label
 PROGRESS_EVERY_SECONDS = 15
 
 
-def prompt(study: StudySource, out: Location, cache: Location | None, progress: Progress) -> dict[str, Any]:
+def prompt(
+    study: StudySource, out: Location, cache: Location | None, progress: Progress, device: str = "auto"
+) -> dict[str, Any]:
     """Prompt the study's language models, store their predictions, and return the contents of summary.json.
 
-    Each model becomes one candidate for each combination of shots, chain of thought and answer words.
+    Each model becomes one candidate for each combination of shots, chain of thought and answer words. Those
+    without an endpoint run on `device`.
     """
     cache = cache_for(out, cache, progress.warn)
     with opened(read_study_for(study, out, cache), out, progress, prompts=True) as session:
         questions = Questions(session.file, session.corpus)
-        prompting = _Prompting(session, questions)
+        prompting = _Prompting(session, questions, device)
         generators = [prompting.generator(model) for model in questions.settings.models]
         session.begin(session.check_data())
         candidates: list[Candidate] = []
@@ -64,7 +67,8 @@ def prompt(study: StudySource, out: Location, cache: Location | None, progress: 
 class _Prompting:
     """Sends one study's prompts, and reports progress and warnings."""
 
-    def __init__(self, session: Session, questions: Questions) -> None:
+    def __init__(self, session: Session, questions: Questions, device: str) -> None:
+        self._device = device
         self._session = session
         self._questions = questions
         self._last_report = time.monotonic()
@@ -84,7 +88,9 @@ class _Prompting:
         from nlichain.trainables.prompting.local import Local
 
         file = self._session.file
-        return Local(model.name, file.locate(model.name), model.batch_size, model.window, file.downloads)
+        source = file.locate(model.name)
+        warn = self._session.progress.warn
+        return Local(model.name, source, model.batch_size, model.window, file.downloads, self._device, warn)
 
     def _ask(self, model: PromptedModel, generator: Generator, requests: list[Request], watched: bool) -> list[Reply]:
         """Return a reply for each request. With `watched`, raise an error if an endpoint's first replies all fail."""

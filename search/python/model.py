@@ -21,8 +21,8 @@ from nlichain.trainables.data.reading.prediction_input import Texts, texts_by_ro
 class Model:
     """A trained ensemble that is loaded in memory and labels new pairs. Get one from `nlichain.load`."""
 
-    def __init__(self, bundle: Bundle, location: str) -> None:
-        self._predictor = Predictor(bundle)
+    def __init__(self, bundle: Bundle, location: str, device: str) -> None:
+        self._predictor = Predictor(bundle, device, warn)
         self._location = location
         self._downloads = downloads_for(location)
 
@@ -56,6 +56,7 @@ class Model:
 
         Raises:
             InputError: `pairs` cannot be read, or has no premise column or no hypothesis column.
+            RunError: Not even one of the ensemble's models fits in the device's memory.
         """
         config = self._predictor.config
         layout = config.layout(layout_from(columns))

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from nlichain.ensembling.candidates.kinds import ZERO_SHOT
 from nlichain.search.config.defaults import Defaults
@@ -14,7 +14,7 @@ from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.common.split_names import DEV, TEST, TRAIN
 from nlichain.trainables.data.labels import LabelValue
 from nlichain.trainables.data.preprocessing import Preprocessing
-from nlichain.trainables.migrations.studies import STUDY_FORMAT
+from nlichain.trainables.migrations.studies import STUDY_FORMAT, with_memory_failure_retried
 from nlichain.trainables.stage import Encoder, Outcome, mean_outcome
 
 TRIAL_ID = re.compile(r"[tcz]\d{3,}")  # files with such a name belong to nlichain
@@ -112,6 +112,8 @@ class TrainingRecord(Stored):
     status: Status = "running"
     reason: str | None = None
     retry: bool = False  # the settings did not cause the failure, so the next run tries again
+
+    _upgrade = model_validator(mode="before")(with_memory_failure_retried)
 
     @property
     def config(self) -> Configuration:

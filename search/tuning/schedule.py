@@ -17,7 +17,7 @@ from nlichain.trainables.common.store import Store
 from nlichain.trainables.stage import Failure, Job, Outcome, forget, is_trained
 
 # How often a stage is tried without a new epoch in between, for each kind of failure that its settings did not cause.
-MAX_ATTEMPTS = {"lost": 3, "preempted": 20, "damaged": 3}
+MAX_ATTEMPTS = {"lost": 3, "busy": 3, "preempted": 20, "damaged": 3}
 
 
 class Schedule:
@@ -61,6 +61,7 @@ class Schedule:
         self._restore_encoder = restore_encoder
         self._failures: defaultdict[str, Counter[str]] = defaultdict(Counter)  # by stage key, then by kind of failure
         self._highest_epoch: Counter[str] = Counter()  # by stage key
+        self._busy_slots = 0  # those that lacked memory, and are left empty until a stage ends
 
     @property
     def out_of_time(self) -> bool:
@@ -82,7 +83,7 @@ class Schedule:
         trained, and then a new trial.
         """
         self.trials.remove_abandoned_checkpoints()
-        free_slots = allocation.slots - sum(job.workers for job in self.in_flight.values())
+        free_slots = allocation.slots - self._busy_slots - sum(job.workers for job in self.in_flight.values())
         if free_slots <= 0:
             return None
         blocked = self.graph.blocked()
@@ -127,6 +128,11 @@ class Schedule:
         record = self.record_of(key)
         if record is None or record.status != "running":  # its trial was pruned, or another of its folds failed
             self._release(key)
+            return False
+        if isinstance(result, Failure) and result.kind == "busy" and len(self.in_flight) > 1:
+            # A full GPU fails a stage at once, so its slot would fail every waiting trial while the other slots train.
+            self._release(key, self._busy_slots + self.in_flight[key].workers)
+            self._on_change(record.replace(reason=f"will resume when another stage ends: {result.reason}"))
             return False
         if isinstance(result, Failure):
             self._release(key)
@@ -187,7 +193,8 @@ class Schedule:
             return max(untrained_chains, key=lambda chain: sum(len(prefix.train) for prefix in chain))[0]
         return ready[0] if ready else None
 
-    def _release(self, key: str) -> None:
+    def _release(self, key: str, busy_slots: int = 0) -> None:
+        self._busy_slots = busy_slots
         del self.in_flight[key]
         self.started.discard(key)
 
@@ -208,7 +215,8 @@ class Schedule:
                     f"{reason} each time it was written again. Check the disk that holds the store, and that every "
                     "node can read it."
                 )
-            reason += f", {MAX_ATTEMPTS[failure.kind]} times in a row"
+            cause, separator, remedy = reason.partition("; ")
+            reason = f"{cause}, {MAX_ATTEMPTS[failure.kind]} times in a row{separator}{remedy}"
         if failure.kind == "diverged":
             setting = "the learning rate" if isinstance(record, Trial) else "training.intermediate.learning_rate"
             reason += f"; lower {setting}"

@@ -79,6 +79,13 @@ def apply_changes(store: Store, changes: Changes) -> None:
             store.write(name, data)
 
 
+def with_memory_failure_retried(record: Any) -> Any:
+    """Mark a training record for a retry if it ran out of memory in a release that ignored who held the memory."""
+    if isinstance(record, dict) and "ran out of memory, even one pair at a time" in str(record.get("reason")):
+        return record | {"retry": True}
+    return record
+
+
 def _encoded(changes: dict[str, Any]) -> Changes:
     return {name: None if value is None else json.dumps(value).encode() for name, value in changes.items()}
 

@@ -17,16 +17,33 @@ class Card(NamedTuple):
     capability: int  # the compute capability, as 75 for 7.5
 
 
-def gpu_fault() -> str | None:
+def why_no_gpu(index: int | None = None) -> str | None:
+    """Return why torch cannot use the GPU with this number, or by default the visible GPUs. Return None if it can."""
+    if fault := gpu_fault(index):
+        return fault
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (index or 0) < count:
+        return None
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    setting = "" if visible is None else f", with CUDA_VISIBLE_DEVICES={visible!r}"
+    if count:
+        return f"The last GPU that torch sees is cuda:{count - 1}{setting}."
+    return (
+        f"torch {torch.__version__} sees no GPU{setting}. "
+        "Check that nvidia-smi lists one, and that a container was started with --gpus."
+    )
+
+
+def gpu_fault(only: int | None = None) -> str | None:
     """Return a message that says why torch cannot use this machine's GPU and what to install.
 
-    Return None if every visible GPU works, or if there is no GPU.
+    Return None if every visible GPU works, or if there is no GPU. With `only`, just the GPU of that number must work.
     """
     if torch.version.hip or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return None
     with warnings.catch_warnings(action="ignore"):  # The message that is returned replaces torch's own warnings.
         cuda_starts = torch.cuda.is_available()
-        devices = range(torch.cuda.device_count() if cuda_starts else 0)
+        devices = [index for index in range(torch.cuda.device_count() if cuda_starts else 0) if only in (None, index)]
         unsupported = [index for index in devices if not _has_kernels(*torch.cuda.get_device_capability(index))]
     if cuda_starts and not unsupported:
         return None

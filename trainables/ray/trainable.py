@@ -42,6 +42,8 @@ class StageTrainable(tune.Trainable):
                 self._worker = None  # the group has killed its workers
             elif job.gpus > 0 and result.kind == "error":
                 self._cuda_may_be_broken = True
+            elif result.kind == "busy":
+                self._worker.end()  # this process may now be idle, and others need the memory that torch has cached
         last = isinstance(result, Failure) or result.done
         # "done" makes Tune end the trial. The driver reads "last", since Tune also sets "done" when it stops a trial.
         return {"result": result, "last": last, "done": last}

@@ -13,8 +13,6 @@ import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from nlichain.trainables.common.environment import keep_private
-from nlichain.trainables.common.errors import StoreError, first_line
-from nlichain.trainables.common.store import Damaged
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.ray import patches
 from nlichain.trainables.stage import Failure, Job, Outcome
@@ -51,7 +49,7 @@ class Worker:
         self._epochs: Generator[Outcome, None, None] | None = None
         self._stage_key = ""
         self._last_heartbeat = 0.0
-        self._shares_gpu = False
+        self._gpus = 0.0
         self._starting_weights = checkpoints.KeptWeights()
         devices.prepare_process(cpus)
 
@@ -62,19 +60,31 @@ class Worker:
             probe.bind((host, 0))
             return host, [str(gpu) for gpu in ray.get_gpu_ids()], probe.getsockname()[1]
 
-    def join_process_group(self, variables: dict[str, str], init_method: str, on_gpu: bool) -> None:
-        """Set these environment variables, and join the `torch.distributed` process group that they describe."""
+    def join_process_group(self, variables: dict[str, str], init_method: str, gpus: float) -> Failure | None:
+        """Set these environment variables, and join the `torch.distributed` process group that they describe.
+
+        `gpus` is this worker's share of a GPU. An exception is returned as a `Failure`.
+        """
         import torch.distributed
+
+        from nlichain.trainables.ray.failures import failure_of
+        from nlichain.trainables.training.devices import require_gpu
 
         os.environ.update(variables)
         if init_method.startswith("file:"):  # all workers are on this machine, so Gloo can stay on loopback
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo" if os.uname().sysname == "Linux" else "lo0")
-        torch.distributed.init_process_group(
-            "nccl" if on_gpu else "gloo",
-            init_method,
-            rank=int(variables["RANK"]),
-            world_size=int(variables["WORLD_SIZE"]),
-        )
+        try:
+            if gpus:
+                require_gpu()
+            torch.distributed.init_process_group(
+                "nccl" if gpus else "gloo",
+                init_method,
+                rank=int(variables["RANK"]),
+                world_size=int(variables["WORLD_SIZE"]),
+            )
+        except Exception as error:
+            return failure_of(error, gpus)
+        return None
 
     def _fetch(self, object_refs: ObjectRefs, key: tuple[object, ...]) -> Any:
         return ray.get(object_refs[key])
@@ -98,7 +108,7 @@ class Worker:
             return Examples(tokens(pairs), self._fetch(object_refs, gold_key(pairs, labels)))
 
         self._stage_key = stage.key
-        self._shares_gpu = 0 < job.gpus < 1
+        self._gpus = job.gpus
         self._last_heartbeat = 0.0
         self._heartbeat(0)
         torch.set_num_threads(job.threads)
@@ -111,28 +121,13 @@ class Worker:
 
     def step(self) -> Outcome | Failure:
         """Train one epoch, and return the stage's outcome so far. An exception is returned as a `Failure`."""
-        from torch.distributed import DistError
-
-        from nlichain.trainables.models.memory import is_out_of_memory
-        from nlichain.trainables.training.loop import Diverged
+        from nlichain.trainables.ray.failures import failure_of
 
         assert self._epochs is not None
         try:
             return next(self._epochs)
-        except Diverged as error:
-            return Failure("diverged", str(error))
-        except Damaged as error:
-            return Failure("damaged", str(error), error.entry)
-        except StoreError as error:
-            return Failure("store", str(error))
         except Exception as error:
-            if is_out_of_memory(error):
-                if self._shares_gpu:  # another trial may have held the memory, so the stage is retried
-                    return Failure("lost", "it ran out of memory on a shared GPU; raise resources.gpus_per_trial")
-                return Failure("memory", "it ran out of memory, even one pair at a time; lower training.max_length")
-            if isinstance(error, DistError) or "gloo" in str(error):
-                return Failure("lost", "one of its data-parallel workers stopped responding")
-            return Failure("error", f"{type(error).__name__}: {first_line(error)}")
+            return failure_of(error, self._gpus)
 
     def end(self) -> None:
         """End the current stage: wait until its last snapshot is in the store, and free the device's memory."""
@@ -175,8 +170,8 @@ class WorkerGroup:
             }
             if job.gpus:  # NCCL transfers directly to a worker on the same node only if that worker's GPU is visible
                 variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[other][0] for other in local_ranks)
-            joins.append(actor.join_process_group.remote(variables, init_method, job.gpus > 0))
-        ray.get(joins)
+            joins.append(actor.join_process_group.remote(variables, init_method, job.gpus))
+        self._failure_to_join = self._first_failure(joins)
 
     def begin(self, job: Job, object_refs: ObjectRefs) -> None:
         """Set up the job's stage on every worker."""
@@ -185,7 +180,10 @@ class WorkerGroup:
     def step(self) -> Outcome | Failure:
         """Train one epoch and return the outcome. If a worker fails, kill all workers and return its `Failure`."""
         steps = [actor.step.remote() for actor in self._actors]
-        pending = steps
+        return self._failure_to_join or self._first_failure(steps) or ray.get(steps[0])
+
+    def _first_failure(self, pending: list[Any]) -> Failure | None:
+        """Wait for one call on each worker. If one returns a `Failure`, kill all workers and return it."""
         while pending:  # results are read as they arrive, because after one failure the other workers never return
             (ready,), pending = ray.wait(pending)
             result = ray.get(ready)
@@ -194,7 +192,7 @@ class WorkerGroup:
                     ray.kill(actor)
                 self._actors = []
                 return result
-        return ray.get(steps[0])
+        return None
 
     def end(self) -> None:
         """End the current stage on every worker."""

@@ -10,7 +10,7 @@ from accelerate.state import AcceleratorState, GradientState
 
 from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.hyperparameters import Precision
-from nlichain.trainables.models.gpus import gpu_fault
+from nlichain.trainables.models.gpus import why_no_gpu
 
 # On a CPU, a model with a smaller hidden size loses more time converting to bf16 than its matrix products gain.
 BF16_MIN_HIDDEN_SIZE = 256
@@ -33,18 +33,29 @@ def choose_precision(asked: Precision, gpu: bool, width: int) -> str:
     return "bf16" if cpu_has_bf16() and width >= BF16_MIN_HIDDEN_SIZE else "fp32"
 
 
+def require_gpu() -> None:
+    """Raise `RunError`, with the reason, unless this process can train on a GPU."""
+    if reason := why_no_gpu():
+        raise RunError(f"A GPU was assigned, but {platform.node()} cannot train on it. {reason}")
+
+
 def new_accelerator(precision: str, gpu: bool) -> Accelerator:
     """Create an Accelerator with this precision, on a GPU or on the CPU, replacing any earlier one in this process.
 
     Raises:
-        RunError: A GPU is wanted, but torch cannot use the one that is installed.
+        RunError: A GPU is wanted, but torch sees none, or cannot use the one that is installed.
     """
-    if gpu and (fault := gpu_fault()):  # Accelerate would silently fall back to the CPU.
-        raise RunError(fault)
+    if gpu:  # Accelerate would silently fall back to the CPU.
+        require_gpu()
     # Accelerate's state is global, and it raises an error if a reused worker asks for another precision.
     AcceleratorState._reset_state(reset_partial_state=True)
     GradientState._reset_state()
-    return Accelerator(mixed_precision="no" if precision == "fp32" else precision, cpu=not gpu)
+    accelerator = Accelerator(mixed_precision="no" if precision == "fp32" else precision, cpu=not gpu)
+    if gpu and accelerator.device.type == "cpu":
+        raise RunError(
+            "Accelerate chose the CPU instead of the GPU. Unset ACCELERATE_USE_CPU and ACCELERATE_TORCH_DEVICE."
+        )
+    return accelerator
 
 
 def prepare_process(cpus: float) -> None:

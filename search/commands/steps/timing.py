@@ -10,6 +10,7 @@ from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.cost import CostModel, Rate
 from nlichain.search.tuning.estimate import Estimate, estimate_run, remaining_work
 from nlichain.search.tuning.plan import Plan
+from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.stage import Job, is_trained
 
@@ -18,17 +19,27 @@ def probe_rates(costs: CostModel, artifacts: ArtifactCache, encoders: Collection
     """Time each named encoder as a worker would run it, and put its seconds per token into `costs.probed_rates`.
 
     `store` is where the encoders' weights may already be stored.
+
+    Raises:
+        RunError: The GPU is not usable, or memory ran out.
     """
     plan = costs.plan
     gpus = costs.allocation.gpus
     config_by_encoder = {config.encoder: config for config in plan.configs if config.encoder in encoders}
     for name, config in reversed(config_by_encoder.items()):  # the last encoder's weights may still be in memory
+        from nlichain.trainables.models.memory import describe_gpu_memory, gpu_memory, if_it_fits
+        from nlichain.trainables.training.devices import require_gpu
         from nlichain.trainables.training.speed import seconds_per_token
 
+        if gpus:
+            require_gpu()
         planned = plan.target_stages(config, plan.space.typical, seed=0)[0]
         job = Job(planned.stage, "", "", gpus=gpus, threads=costs.threads(planned), step=plan.step(name, gpus > 0))
         tokens = artifacts.tokens(plan, name, planned.train)
-        seconds = seconds_per_token(job, artifacts.weights(plan.encoders[name], store), tokens)
+        seconds = if_it_fits(partial(seconds_per_token, job, artifacts.weights(plan.encoders[name], store), tokens))
+        if seconds is None:
+            where = f"the GPU: {describe_gpu_memory(gpu_memory())}" if gpus else "this machine"
+            raise RunError(f"One batch of {name} ran out of memory on {where}. Free some memory, and try again.")
         costs.probed_rates[name] = Rate.from_scoring(seconds * costs.speed_up(planned, workers=1))
 
 

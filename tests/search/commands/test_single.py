@@ -99,3 +99,14 @@ def test_a_zero_shot_model_gets_a_two_way_head_and_says_what_that_changed(
     (tmp_path / "train.jsonl").unlink()
     status, _, said = cli("export", out, "--single", "--out", tmp_path / "two", "--no-log")
     assert (status, "needs the training pairs" in said, (tmp_path / "two").exists()) == (2, True, False)
+
+
+@pytest.mark.undertrained
+def test_a_soup_is_scored_on_a_usable_gpu_or_the_chosen_device(study, cli, tmp_path, request):
+    run_study(study(target={"folds": 2}, chains=[[]], search={"trials": 1}), tmp_path / "out")
+    card = request.getfixturevalue("card")
+    card.capabilities = [(7, 0), (9, 0)]
+    command = ["export", tmp_path / "out", "--single", "--no-log", "--out"]
+    status, _, said = cli(*command, tmp_path / "auto")
+    assert (status, "runs on the CPU" in said, card.moves) == (0, True, [])
+    assert (cli(*command, tmp_path / "chosen", "--device", "cuda:1")[0], card.moves) == (0, ["cuda:1"])

@@ -7,6 +7,7 @@ import pytest
 from kit import new_schedule, scored, simulate
 
 from nlichain.search.study.records import PrefixRecord
+from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.trainables.stage import Failure
 
 RANGE = {"low": 1e-5, "high": 1e-2}
@@ -112,3 +113,19 @@ def test_a_grid_does_not_repeat_a_combination_that_diverged(study, tmp_path):
 
     file = study(chains=[[]], search={"trials": 12, "learning_rate": [0.002, 1e6]})
     assert sum(trial.status == "failed" for trial in trials_after(file, tmp_path / "out", result_of)[0]) == 1
+
+
+def test_one_full_gpu_fails_no_trial_while_another_trains(study, tmp_path):
+    schedule = new_schedule(study(chains=[[]], search={"trials": 6}), tmp_path / "out")
+    allocation = ResourceAllocation(1, 1, 1, 1, 2)
+    while on_free_gpu := schedule.next_job(allocation):
+        while on_full_gpu := schedule.next_job(allocation):
+            schedule.on_result(on_full_gpu.stage.key, Failure("busy", "full"))
+        schedule.on_result(on_free_gpu.stage.key, scored(0.7))
+    assert [trial.status for trial in schedule.trials.by_id.values()] == ["finished"] * 6
+
+
+@pytest.mark.parametrize("slots", [1, 2, 16])
+def test_a_search_ends_if_every_gpu_is_full_and_leaves_its_trials_for_the_next_run(study, tmp_path, slots):
+    trials, _ = trials_after(study(), tmp_path / "out", lambda *_: Failure("busy", "full"), slots)
+    assert [(trial.status, trial.retry) for trial in trials] == [("failed", True)] * 4
