@@ -1,6 +1,5 @@
 """The Ray Tune trainable. One Tune trial trains one stage, and one Tune step is one epoch."""
 
-import os
 from typing import Any
 
 from ray import tune
@@ -26,10 +25,16 @@ class StageTrainable(tune.Trainable):
         self._object_refs = object_refs
         self._worker: Worker | WorkerGroup | None = None
         self._stage_begun = False
-        self._cuda_may_be_broken = False
+        self._retired = False
 
     def step(self) -> dict[str, Any]:
-        """Train one epoch. Return its `Outcome` or `Failure` as "result", and whether the stage ended as "last"."""
+        """Train one epoch. Return its `Outcome` or `Failure` as "result", and whether the stage ended as "last".
+
+        "retired" means that this process must run no further stage. The driver then lets Tune call this method again,
+        and it raises an error, because Tune reuses every process except those that have raised one.
+        """
+        if self._retired:
+            raise RuntimeError("This process was retired after its stage failed.")
         job: Job = self.config["job"]
         if self._worker is None:
             self._worker = Worker(job.cpus) if job.workers == 1 else WorkerGroup(job)
@@ -40,18 +45,15 @@ class StageTrainable(tune.Trainable):
         if isinstance(result, Failure):
             if job.workers > 1:
                 self._worker = None  # the group has killed its workers
-            elif job.gpus > 0 and result.kind == "error":
-                self._cuda_may_be_broken = True
-            elif result.kind == "busy":
-                self._worker.end()  # this process may now be idle, and others need the memory that torch has cached
+            # A CUDA error can make every later CUDA call of the process fail. A full GPU would fail the next stage
+            # too, which a new process may run on another GPU.
+            self._retired = result.kind == "busy" or (job.gpus > 0 and result.kind == "error")
         last = isinstance(result, Failure) or result.done
         # "done" makes Tune end the trial. The driver reads "last", since Tune also sets "done" when it stops a trial.
-        return {"result": result, "last": last, "done": last}
+        return {"result": result, "last": last, "retired": self._retired, "done": last and not self._retired}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        """Prepare this process for another stage. After a GPU error, exit instead, so that a new process runs it."""
-        if self._cuda_may_be_broken:  # a CUDA error can make every later CUDA call of the process fail
-            os._exit(1)
+        """Prepare this process for another stage."""
         self.cleanup()
         return True
 

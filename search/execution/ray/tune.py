@@ -182,7 +182,8 @@ class _StageScheduler(FIFOScheduler):
         self.driver.active[trial.trial_id].trial = trial
 
     def on_trial_result(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> str:
-        return self.CONTINUE if self.driver.on_result(trial.trial_id, result["result"]) else self.STOP
+        continues = self.driver.on_result(trial.trial_id, result["result"])
+        return self.CONTINUE if continues or result["retired"] else self.STOP
 
     def on_trial_complete(self, tune_controller: Any, trial: TuneTrial, result: dict[str, Any]) -> None:
         # Tune does not call `on_trial_result` for a trial's last result.

@@ -1,6 +1,7 @@
 """What a worker's errors mean for the study: a full GPU, a missing one, and NCCL."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -13,6 +14,7 @@ from pretend_gpu import GIB, needs_gpu
 from torch.distributed import DistBackendError
 
 from nlichain import RunError, run_study
+from nlichain.search.execution.ray import cluster, tune
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.models.memory import free_memory
 from nlichain.trainables.models.packed.classifier import Packed
@@ -127,6 +129,25 @@ def test_a_study_that_met_a_full_gpu_trains_when_it_is_run_again(
             path.write_text(json.dumps(json.loads(path.read_text()) | old))
     card.free = card.total
     assert [trial["status"] for trial in run_study(file, out)["trials"]] == ["finished"] * 2
+
+
+@pytest.mark.undertrained
+def test_under_ray_the_stages_move_from_a_full_gpu_to_the_free_one(study, tmp_path, monkeypatch):
+    class FirstGpuIsFull(tune.StageTrainable):
+        def setup(self, config, object_refs):
+            def new_accelerator(*_):
+                if os.environ["CUDA_VISIBLE_DEVICES"] == "0":
+                    raise torch.OutOfMemoryError
+                return devices.new_accelerator("fp32", False)
+
+            run_stage.new_accelerator = new_accelerator
+            super().setup(config, object_refs)
+
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(tune, "StageTrainable", FirstGpuIsFull)
+    monkeypatch.setattr(cluster, "this_machine", lambda: [cluster.Machines(2, 2)])
+    file = study(chains=[[]], resources={"gpus_per_trial": 1}, training={"precision": "fp32"})
+    assert [trial["status"] for trial in run_study(file, tmp_path / "out")["trials"]] == ["finished"] * 4
 
 
 @pytest.mark.parametrize("error_type", [DistBackendError, RuntimeError])
