@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from nlichain.trainables.common.environment import library_settings as _library_settings
+
 __all__ = ["predict_pairs", "select_ensemble"]
 
 
+@_library_settings()
 def select_ensemble(
     predictions: str | os.PathLike[str],
     *,
@@ -47,6 +50,7 @@ def select_ensemble(
     return select_from(folder, Options(metric, cv, max_members, tuple(members), operator)).summary()
 
 
+@_library_settings()
 def predict_pairs(model: str | os.PathLike[str], pairs: Any, *, device: str = "auto") -> list[dict[Any, float]]:
     """Predict label probabilities for sentence pairs with an exported model.
 
@@ -67,9 +71,6 @@ def predict_pairs(model: str | os.PathLike[str], pairs: Any, *, device: str = "a
             invalid or cannot be used.
         RunError: Not even one model fits in the device's memory.
     """
-    from nlichain.trainables.common.environment import keep_private
-
-    keep_private()
     from nlichain.ensembling.serving.export import read_export
     from nlichain.trainables.common.paths import path_from
     from nlichain.trainables.data.reading.columns import Layout

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
+from nlichain.trainables.common.environment import library_settings as _library_settings
 from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.paths import path_from as _path_from
 
@@ -63,7 +64,7 @@ def fit(
             up to 1,000 pairs outside the test split get five folds, if the time limit allows.
         preset: The encoders and search settings to use. The default is "fast" on a CPU and "balanced" on a GPU.
         time_limit: The time for the whole call, such as "20m". The number of trials is chosen to fit it. The call
-            exceeds the limit if it would otherwise have no model.
+            exceeds the limit if it would otherwise have no model. Waiting for another thread's study does not count.
         cache: A folder in which several studies share trained stages, or one that `nlichain fetch` has filled.
             The default is `out`.
         address: The address of a running Ray cluster: "auto" or "HOST:PORT". By default, the call uses the Ray that
@@ -76,29 +77,32 @@ def fit(
         InputError: An argument or the data is invalid, or `out` holds a different study.
         RunError: The study could not finish, for example because every trial failed or the disk is full.
     """
-    from nlichain.search.commands.run import run
-    from nlichain.search.config.options import PairsOptions, time_limit_seconds
-    from nlichain.search.python.arguments import intermediates_from, layout_from
-    from nlichain.search.python.caller import python_progress
-    from nlichain.search.study.remembered import downloads_for
-    from nlichain.trainables.data.formats.sources import as_data_source
+    from nlichain.search.python.caller import study_call
 
     out, cache = _out_and_cache(out, cache)
-    downloads = downloads_for(out, cache)
-    options = PairsOptions(
-        test=None if test is None else as_data_source(test, "test", downloads),
-        intermediates=intermediates_from(intermediates, downloads),
-        layout=layout_from(columns, labels, where),
-        metric=metric,
-        preset=preset,
-        folds=folds,
-        interface="python",
-    )
-    source = as_data_source(pairs, "pairs", downloads)
-    seconds = time_limit_seconds(time_limit, "python")
-    return run(source, out, cache, address, python_progress(in_logs=True), None, options, seconds)
+    with study_call(in_logs=True) as progress:
+        from nlichain.search.commands.run import run
+        from nlichain.search.config.options import PairsOptions, time_limit_seconds
+        from nlichain.search.python.arguments import intermediates_from, layout_from
+        from nlichain.search.study.remembered import downloads_for
+        from nlichain.trainables.data.formats.sources import as_data_source
+
+        downloads = downloads_for(out, cache)
+        options = PairsOptions(
+            test=None if test is None else as_data_source(test, "test", downloads),
+            intermediates=intermediates_from(intermediates, downloads),
+            layout=layout_from(columns, labels, where),
+            metric=metric,
+            preset=preset,
+            folds=folds,
+            interface="python",
+        )
+        source = as_data_source(pairs, "pairs", downloads)
+        seconds = time_limit_seconds(time_limit, "python")
+        return run(source, out, cache, address, progress, None, options, seconds)
 
 
+@_library_settings()
 def load(model: _Location, *, device: str = "auto") -> "Model":
     """Load the selected ensemble of a study, or an exported model, for prediction.
 
@@ -150,11 +154,13 @@ def run_study(
         InputError: The study or its data is invalid, or `out` holds a different study.
         RunError: The study could not finish, for example because every trial failed or the disk is full.
     """
-    from nlichain.search.commands.run import run
-    from nlichain.search.python.caller import python_progress
+    from nlichain.search.python.caller import study_call
 
     out, cache = _out_and_cache(out, cache)
-    return run(study, out, cache, address, python_progress())
+    with study_call() as progress:
+        from nlichain.search.commands.run import run
+
+        return run(study, out, cache, address, progress)
 
 
 def run_curve(
@@ -179,11 +185,13 @@ def run_curve(
         InputError: The study or its data is invalid, or `out` holds a different study.
         RunError: The training could not finish.
     """
-    from nlichain.search.commands.curve import curve
-    from nlichain.search.python.caller import python_progress
+    from nlichain.search.python.caller import study_call
 
     out, cache = _out_and_cache(out, cache)
-    return curve(study, out, cache, address, python_progress())
+    with study_call() as progress:
+        from nlichain.search.commands.curve import curve
+
+        return curve(study, out, cache, address, progress)
 
 
 def run_prompts(
@@ -207,9 +215,11 @@ def run_prompts(
         InputError: The study, its data, its prompt template or `device` is invalid, or `out` holds a different study.
         RunError: The prompting could not finish, for example because an endpoint stopped answering.
     """
-    from nlichain.search.commands.prompt import prompt
-    from nlichain.search.python.caller import python_progress
-    from nlichain.trainables.models.device import checked_device
+    from nlichain.search.python.caller import study_call
 
     out, cache = _out_and_cache(out, cache)
-    return prompt(study, out, cache, python_progress(), checked_device(device, "`device`"))
+    with study_call() as progress:
+        from nlichain.search.commands.prompt import prompt
+        from nlichain.trainables.models.device import checked_device
+
+        return prompt(study, out, cache, progress, checked_device(device, "`device`"))

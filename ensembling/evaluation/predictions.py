@@ -1,6 +1,5 @@
 """Reads a predictions folder, whichever tool wrote it, and formats predictions as CSV."""
 
-import warnings
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import numpy as np
 
 from nlichain.ensembling.evaluation.csv_files import csv_bytes, unmarked
 from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.data.formats.cells import as_key, shown
 from nlichain.trainables.data.formats.row_types import NoHeader
 from nlichain.trainables.data.formats.tables import read_table
@@ -176,7 +176,7 @@ def _read_with_numpy(path: Path, truth: IdTable) -> _Probabilities | None:
             first, *names = unmarked([label_name(name) for name in stream.readline(1000).split(",")])
             if first != "id" or '"' in "".join(names) or not all(names) or path.stat().st_size > 1000 * len(truth.ids):
                 return None
-            with warnings.catch_warnings(action="error"):
+            with ignoring_warnings():  # NumPy warns about a file without rows
                 dtype = [("id", "O"), *((name, "f8") for name in names)]
                 rows = np.loadtxt(stream, dtype, comments=None, delimiter=",", quotechar='"', ndmin=1)
         if len(rows) != len(truth.ids):
@@ -185,7 +185,7 @@ def _read_with_numpy(path: Path, truth: IdTable) -> _Probabilities | None:
         ids = ids if ids == truth.ids else unmarked(ids, truth.ids)
         table = IdTable(path, range(len(rows)), ids, {name: rows[name] for name in names})
         return _aligned_probabilities(table, truth)
-    except (OSError, ValueError, UserWarning, InputError):
+    except (OSError, ValueError, InputError):
         return None
 
 

@@ -21,13 +21,10 @@ class NotebookDisplay(Display):
 
     def __init__(self) -> None:
         super().__init__()
-        # The stream is saved now, because `sys.stdout` is redirected during training to silence Ray Tune.
-        # Standard error is not used, because Jupyter colours it like an error.
-        self._output = sys.stdout
         self._panel = None
 
     def say(self, text: str) -> None:
-        print(printable(text), file=self._output, flush=True)
+        print(printable(text), flush=True)  # Jupyter would colour standard error like an error
 
     def show(self, state: ProgressState | None) -> None:
         from IPython.display import HTML, display

@@ -1,13 +1,21 @@
-"""Shows a command's progress to a Python caller, and issues its warnings as Python warnings."""
+"""Runs a command for a Python caller: in turn with other threads, with progress, and with Python warnings."""
 
 import inspect
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 
 from nlichain.search.display.notebook import NotebookDisplay, in_notebook
 from nlichain.search.display.terminal import Display
 from nlichain.search.tuning.progress import WARNING, Progress, ProgressState
+from nlichain.trainables.common.environment import library_settings
 from nlichain.trainables.common.errors import printable
+from nlichain.trainables.common.threads import in_turn
+
+_study_turn = threading.RLock()
 
 
 def warn(text: str) -> None:
@@ -59,12 +67,23 @@ class _PythonProgress(Progress):
                 warn(text)
 
 
-def python_progress(in_logs: bool = False) -> Progress:
-    """Return the progress reporter for a call from Python. It shows progress in a notebook or a terminal.
+@contextmanager
+def study_call(in_logs: bool = False) -> Iterator[Progress]:
+    """Wait until no other thread runs a study, and yield the progress reporter for a call from Python.
+
+    Studies take turns because a process has only one connection to Ray, and each study uses all of its resources.
 
     Args:
         in_logs: Whether to write progress lines also when standard error is a file or a pipe.
     """
+    progress = python_progress(in_logs)
+    say_once = cache(lambda: progress.say("Waiting for the study that another thread of this program is running"))
+    with in_turn(_study_turn, say_once), library_settings():
+        yield progress
+
+
+def python_progress(in_logs: bool = False) -> Progress:
+    """Return a reporter that shows progress in a notebook or a terminal and, with `in_logs`, in a file or a pipe."""
     if in_notebook():
         return _PythonProgress(NotebookDisplay())
     if sys.stderr and (in_logs or sys.stderr.isatty()):

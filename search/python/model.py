@@ -12,6 +12,7 @@ from nlichain.ensembling.serving.predictor import Predictor
 from nlichain.search.python.arguments import layout_from
 from nlichain.search.python.caller import warn
 from nlichain.search.study.remembered import downloads_for
+from nlichain.trainables.common.environment import library_settings
 from nlichain.trainables.data.formats.frames import is_pandas
 from nlichain.trainables.data.formats.sources import addresses_in_errors, as_data_source, keep_downloads
 from nlichain.trainables.data.reading.columns import Layout
@@ -38,6 +39,7 @@ class Model:
         keep_downloads(source if texts else [])
         return texts
 
+    @library_settings()
     def predict(self, pairs: Any, *, columns: Mapping[str, str] | None = None) -> pd.DataFrame:
         """Predict the label, and the probability of every label, for each premise and hypothesis in `pairs`.
 

@@ -2,7 +2,6 @@
 
 import io
 import re
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from nlichain.search.report.findings import Findings
 from nlichain.search.report.models import by_encoder_and_chain, grouped
 from nlichain.search.study.outputs import FIGURE_CREATOR
 from nlichain.trainables.common.metrics import METRIC_NAMES
+from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.hyperparameters import SEARCHABLE
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]  # safe for colour blindness
@@ -60,7 +60,7 @@ def drawing(plot: Plot, height: float = 3.0) -> Iterator[Any]:
     from matplotlib.figure import Figure
 
     # The warnings are about glyphs that Matplotlib's font lacks. They do not matter, because browsers draw the text.
-    with matplotlib.rc_context(STYLE | {"svg.hashsalt": plot.title}), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE | {"svg.hashsalt": plot.title}), ignoring_warnings():  # type: ignore[arg-type]
         figure = Figure(figsize=(8.4, height), layout="constrained")
         axes = figure.subplots()
         yield axes

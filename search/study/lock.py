@@ -7,6 +7,7 @@ needs no disk space, so `nlichain clean` can take the lease on a full disk.
 """
 
 import _thread
+import ctypes
 import os
 import random
 import re
@@ -24,7 +25,7 @@ import psutil
 
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.trainables.common.drafts import process_scope, remove_abandoned
-from nlichain.trainables.common.errors import InputError, StoreError
+from nlichain.trainables.common.errors import InputError, RunError, StoreError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.migrations.drafts import remove_old_drafts
 
@@ -46,7 +47,7 @@ class Holder(NamedTuple):
 def locked(directory: StudyDirectory) -> Iterator[None]:
     """Lock a study folder against other nlichain commands while the block runs. Create the folder if it is missing.
 
-    If the lock is lost, because this process could not renew it and another command took over, the main thread is
+    If the lock is lost, because this process could not renew it and another command took over, the calling thread is
     interrupted as if by Ctrl-C. If the block raises an `InputError`, the folders that this created are removed again.
 
     Raises:
@@ -165,20 +166,32 @@ def _in_use_error(store: Store, holder: Holder) -> InputError:
 
 @contextmanager
 def _renewed(store: Store, claim: str) -> Iterator[None]:
-    """Keep touching the lock file `claim` during the block. Interrupt the main thread if the file is deleted."""
+    """Keep touching the lock file `claim` during the block. Interrupt this thread if the file is deleted."""
     released = threading.Event()
+    holder = threading.current_thread()
 
     def renew() -> None:
         while not released.wait(LEASE_SECONDS / 4):
             with suppress(StoreError):  # if the store is down, the command's own writes will report that
                 if not store.touch(claim, create=False):
-                    _thread.interrupt_main()
+                    if holder is threading.main_thread():
+                        _thread.interrupt_main()
+                    else:  # signals reach only the main thread, which belongs to the user's program
+                        holder_id = ctypes.c_ulong(holder.ident or 0)
+                        ctypes.pythonapi.PyThreadState_SetAsyncExc(holder_id, ctypes.py_object(KeyboardInterrupt))
                     return
 
     thread = threading.Thread(target=renew, daemon=True)
     thread.start()
     try:
         yield
+    except KeyboardInterrupt:
+        if holder is threading.main_thread():
+            raise
+        raise RunError(
+            f"{store.url}: the study lost its lock on this folder, which was deleted or taken by another command. "
+            "Run it again when no other command uses the folder."
+        ) from None
     finally:
         released.set()
         thread.join()

@@ -18,6 +18,7 @@ class ResourceAllocation:
         prefix_workers: The data-parallel workers of an intermediate stage.
         slots: How many workers the machines can run at the same time.
         shared_cores: The cores of this machine, if stages may use more than Ray reserves for them. Otherwise 0.
+        on_cluster: Whether the machines belong to a Ray that was already running.
     """
 
     cpus: float
@@ -26,6 +27,7 @@ class ResourceAllocation:
     prefix_workers: int
     slots: int
     shared_cores: int = 0
+    on_cluster: bool = False
 
     @property
     def concurrent_trial_stages(self) -> int:

@@ -1,14 +1,22 @@
-"""Environment variables that turn off the libraries' telemetry and logging. Set them before importing the libraries."""
+"""The settings of the process under which the libraries run: no telemetry, little logging, and a private Ray.
 
+Set the environment variables before importing the libraries.
+"""
+
+import csv
+import logging
 import os
 import secrets
 import shutil
 import site
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+
+from nlichain.trainables.common.threads import shared_by_threads
 
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -25,6 +33,17 @@ QUIET = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "1",
 }
+# The level that each of these libraries gives its logger, unless an environment variable sets another.
+_LOG_LEVELS = {
+    "transformers": logging.WARNING,
+    "huggingface_hub": logging.WARNING,
+    "optuna": logging.INFO,
+    "ray": logging.INFO,
+    "ray.tune": logging.NOTSET,
+}
+CSV_FIELD_LIMIT = 1_000_000  # the readers raise the `csv` module's limit to this
+_SET_BY_IMPORTS = ("RAY_CLIENT_MODE", "TORCHINDUCTOR_CACHE_DIR")
+_PROCESS_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that it reads for as long as the process lives
 
 
 def keep_private() -> None:
@@ -34,16 +53,67 @@ def keep_private() -> None:
 
 
 @contextmanager
-def variables(values: dict[str, str]) -> Iterator[None]:
-    """Set environment variables while the block runs, and restore their earlier values afterwards."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
+def restoring_variables(names: Iterable[str]) -> Iterator[None]:
+    """Give these environment variables their earlier values when the block ends."""
+    before = {name: os.environ.get(name) for name in names}
     try:
         yield
     finally:
-        os.environ.update(before)
-        for name in values.keys() - before.keys():
-            os.environ.pop(name, None)
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def variables(values: dict[str, str]) -> Iterator[None]:
+    """Set environment variables while the block runs, and restore their earlier values afterwards."""
+    with restoring_variables(values):
+        os.environ.update(values)
+        yield
+
+
+@shared_by_threads
+@contextmanager
+def library_settings() -> Iterator[None]:
+    """Apply `keep_private` to a call from the user's program, and then undo what it and the libraries have set.
+
+    A setting is restored only if it has the value that nlichain or Ray gives it, because another thread of the program
+    may have changed it in the meantime.
+    """
+    defaults = {name: value for name, value in (PRIVATE | QUIET).items() if name not in os.environ}
+    levels = {name: logging.getLogger(name).level for name in _LOG_LEVELS}
+    levels = {name: level or _LOG_LEVELS[name] for name, level in levels.items() if level < logging.ERROR}
+    excepthook = sys.excepthook
+    record_factory = logging.getLogRecordFactory()
+    field_size_limit = csv.field_size_limit()
+    try:
+        with restoring_variables(_SET_BY_IMPORTS):
+            os.environ.update(defaults)
+            for name, variable in (("transformers", "TRANSFORMERS_VERBOSITY"), ("huggingface_hub", "HF_HUB_VERBOSITY")):
+                if variable in defaults and levels.get(name) == _LOG_LEVELS[name]:  # it is read only on import
+                    logging.getLogger(name).setLevel(logging.ERROR)
+                else:
+                    levels.pop(name, None)
+            yield
+    finally:
+        for name, value in defaults.items():
+            if os.environ.get(name) == value:
+                del os.environ[name]
+        for name, level in levels.items():
+            if logging.getLogger(name).level >= logging.ERROR:
+                logging.getLogger(name).setLevel(level)
+        if _is_from_ray(sys.excepthook):
+            sys.excepthook = excepthook
+        if _is_from_ray(logging.getLogRecordFactory()):
+            logging.setLogRecordFactory(record_factory)
+        if csv.field_size_limit() == CSV_FIELD_LIMIT:
+            csv.field_size_limit(field_size_limit)
+
+
+def _is_from_ray(function: object) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("ray.")
 
 
 @contextmanager
@@ -66,7 +136,8 @@ def local_ray_home() -> Iterator[dict[str, str]]:
         for name in (".aws", ".cache", ".config", ".ray"):
             if (Path.home() / name).exists():
                 (home / name).symlink_to(Path.home() / name)
-        yield {
+        has_token = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys() or (home / ".ray/auth_token").exists()
+        yield ({} if has_token else {"RAY_AUTH_TOKEN": _PROCESS_TOKEN}) | {
             "HOME": str(home),
             "RAY_enable_metrics_collection": "0",  # nothing reads the metrics, and they use a few percent of a core
             "RAY_task_events_report_interval_ms": "0",

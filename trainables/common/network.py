@@ -4,17 +4,18 @@ import math
 import re
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from email.message import Message
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from threading import Thread
+from threading import RLock, Thread, current_thread
 from typing import Any
 
 from nlichain.trainables.common.errors import InputError, RunError, first_line
+from nlichain.trainables.common.threads import ignoring_warnings, in_turn, shared_by_threads
 
 PATIENCE = 10.0  # seconds to wait for a host's first response
 STALL_SECONDS = 60.0  # seconds to wait for more of a response
@@ -23,6 +24,7 @@ MAX_WAIT_SECONDS = 60.0  # for all attempts of one request together
 GRACE_SECONDS = 5.0  # a download gets this long even if the time limit has passed
 _silent_until = 0.0  # the hub is not tried before this time, so a study with many encoders waits only once
 _deadline = ContextVar("deadline", default=math.inf)
+_hub_turn = RLock()  # the hub's library has one client and one set of options for the whole process
 
 
 class Unreachable(InputError):
@@ -52,11 +54,12 @@ def downloads_until(deadline: float) -> Iterator[None]:
 
 
 @contextmanager
-def supervised(client: Any) -> Iterator[Any]:
+def supervised(client: Any, applies_to: Callable[[Any], bool] = lambda request: True) -> Iterator[Any]:
     """Yield an httpx2 client, whose requests inside the block are retried and are stopped at the time limit.
 
     This wraps the client's `send`, because the hub's library makes its own requests, from several threads. That
     library retries only some of them, waits for as long as a server asks, and has no limit on a slow response.
+    A request for which `applies_to` is false is sent unchanged.
     """
     deadline = max(_deadline.get(), time.monotonic() + GRACE_SECONDS)
     send = client.send
@@ -67,6 +70,8 @@ def supervised(client: Any) -> Iterator[Any]:
         return seconds
 
     def send_with_retries(request: Any, *, stream: bool = False, **options: Any) -> Any:
+        if not applies_to(request):
+            return send(request, stream=stream, **options)
         waited = 0.0
         for usual_wait in (*RETRY_WAITS, None):
             timeouts = request.extensions["timeout"].items()
@@ -138,21 +143,49 @@ def unpacked(body: Path) -> Iterator[bytes]:
         raise EOFError
 
 
+@shared_by_threads
+@contextmanager
+def without_hub_progress_bars() -> Iterator[None]:
+    """Hide the progress bars of the hub's library inside the block."""
+    from huggingface_hub import utils
+
+    were_disabled = utils.are_progress_bars_disabled()
+    try:
+        with ignoring_warnings():  # it warns if HF_HUB_DISABLE_PROGRESS_BARS says otherwise
+            utils.disable_progress_bars()
+        yield
+    finally:
+        with ignoring_warnings():
+            (utils.disable_progress_bars if were_disabled else utils.enable_progress_bars)()
+
+
 @contextmanager
 def hub_requests(repository: str, revision: str | None, kind: str = "model") -> Iterator[None]:
     """Supervise the hub's requests inside the block. Raise the error of `hub_outage` first, if there is one."""
-    from huggingface_hub import constants, get_session, utils
+    from huggingface_hub import constants, get_session
 
     if outage := hub_outage(repository, revision, kind):
         raise outage
-    utils.disable_progress_bars()
-    xet_was_disabled = constants.HF_HUB_DISABLE_XET
-    constants.HF_HUB_DISABLE_XET |= _deadline.get() < math.inf  # a download through Xet cannot be stopped
-    try:
-        with supervised(get_session()):
+    our_threads = {current_thread()}
+    deadline = max(_deadline.get(), time.monotonic() + GRACE_SECONDS)
+
+    def is_ours(request: Any) -> bool:
+        # The user's threads share the client. Those that the library starts for us first ask for the repository.
+        if f"/{repository}/" in request.url.path:
+            our_threads.add(current_thread())
+        return current_thread() in our_threads
+
+    def require_time() -> None:
+        if time.monotonic() > deadline:
+            raise OutOfTime
+
+    with in_turn(_hub_turn, require_time), without_hub_progress_bars(), supervised(get_session(), is_ours):
+        xet_was_disabled = constants.HF_HUB_DISABLE_XET
+        constants.HF_HUB_DISABLE_XET |= deadline < math.inf  # a download through Xet cannot be stopped
+        try:
             yield
-    finally:
-        constants.HF_HUB_DISABLE_XET = xet_was_disabled
+        finally:
+            constants.HF_HUB_DISABLE_XET = xet_was_disabled
 
 
 def hub_outage(repository: str, revision: str | None, kind: str = "model") -> Exception | None:

@@ -5,13 +5,13 @@ The fields of the records in this module are stored in study folders, so their n
 
 import re
 import string
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
+from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.data.annotations.votes import Agreement, agreement
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.data.pairs import PairSet
@@ -345,7 +345,7 @@ def _one_sided_baselines(splits: dict[str, PairSet]) -> list[OneSided]:
         model = make_pipeline(
             CountVectorizer(binary=True, tokenizer=bag_of_words, token_pattern=None), LogisticRegression(max_iter=200)
         )
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring_warnings():
             model.fit(*inputs_and_labels(train, side))
         return [float(model.score(*inputs_and_labels(pairs, side))) for _, pairs in others]
 

@@ -7,7 +7,6 @@ sentence contains an answer.
 import json
 import re
 import unicodedata
-import warnings
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,6 +21,7 @@ from rouge_score import scoring, tokenizers
 
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.output_files import replacing
+from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.data.formats.json_tables import invalid_json
 from nlichain.trainables.data.formats.parquet import COLUMNAR_SUFFIXES
 from nlichain.trainables.data.formats.row_types import NoHeader
@@ -282,7 +282,7 @@ def sentence_spans(text: str) -> list[tuple[int, int]]:
 
     The spans cover everything except blank stretches, and no span ends inside a de-identification mark.
     """
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         import pysbd
 
     segmenter = pysbd.Segmenter(language="en", clean=False)

@@ -18,7 +18,7 @@ from transformers.initialization import no_init_weights
 from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.data.labels import match_head
-from nlichain.trainables.models.folders import explaining_failure, load_model
+from nlichain.trainables.models.folders import building_model, explaining_failure, load_model
 from nlichain.trainables.models.head_order import Target, better_order, contradicted_labels
 from nlichain.trainables.models.heads import head_meanings, head_prefixes, label_settings
 from nlichain.trainables.models.hub import encoder_key, stated_licence
@@ -212,7 +212,7 @@ def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None,
     config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings | label_settings(labels))
     keeps_head = labels_in_files == labels and not fresh_head
     # A new head is drawn after all other weights, so skipping their initialisation would change the head.
-    with no_init_weights() if keeps_head else nullcontext():
+    with building_model(), no_init_weights() if keeps_head else nullcontext():
         model = transformers.AutoModelForSequenceClassification.from_config(
             config, dtype=torch.float32, trust_remote_code=False
         )

@@ -6,12 +6,14 @@ Encoders and local language models are both loaded here. torch and Transformers 
 import json
 import re
 import shlex
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from nlichain.trainables.common.errors import InputError, first_line
+from nlichain.trainables.common.network import without_hub_progress_bars
 from nlichain.trainables.models.hub import SETTINGS, WEIGHTS
 
 # What torch.compile and DistributedDataParallel add to the names of the weights of a model that they wrap.
@@ -37,6 +39,26 @@ def read_settings(path: Path) -> dict[str, Any]:
     return {}
 
 
+_building_turn = threading.RLock()
+
+
+@contextmanager
+def building_model() -> Iterator[None]:
+    """Let Transformers build a model in the block, without progress bars and without advancing torch's random state.
+
+    Threads take turns, because Transformers replaces functions of torch meanwhile. If two did that at once, the
+    replacements could stay for ever.
+    """
+    import torch
+    from transformers.utils import logging
+
+    with _building_turn, without_hub_progress_bars(), torch.random.fork_rng(devices=[]), ExitStack() as stack:
+        if logging.is_progress_bar_enabled():
+            logging.disable_progress_bar()
+            stack.callback(logging.enable_progress_bar)
+        yield
+
+
 @contextmanager
 def explaining_failure(folder: Path, failure: str, remedy: str) -> Iterator[None]:
     """Refuse a checkpoint that would load as another model than it is, and explain any error inside the block.
@@ -51,7 +73,6 @@ def explaining_failure(folder: Path, failure: str, remedy: str) -> Iterator[None
     """
     import transformers
 
-    transformers.logging.disable_progress_bar()
     if (folder / "adapter_config.json").exists() or any(folder.glob("adapter_model.*")):
         raise InputError(
             f"{failure}: it has a PEFT adapter, which nlichain does not apply. Run `pip install peft`, merge the "
@@ -64,7 +85,8 @@ def explaining_failure(folder: Path, failure: str, remedy: str) -> Iterator[None
     try:
         if _is_pointer(folder / "vocab.txt") and not (folder / "tokenizer.json").exists():
             raise ValueError  # Transformers would read the pointer's three lines as the vocabulary.
-        yield
+        with building_model():
+            yield
     except Exception as error:  # Transformers raises exceptions of nearly every type for a broken checkpoint.
         cause = _missing_files(folder) or (CUSTOM_CODE if custom_classes else None)
         raise InputError(f"{failure}: {cause}." if cause else f"{failure}: {first_line(error)}. {remedy}") from None

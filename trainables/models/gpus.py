@@ -3,10 +3,11 @@
 import os
 import re
 import subprocess
-import warnings
 from typing import NamedTuple
 
 import torch
+
+from nlichain.trainables.common.threads import ignoring_warnings
 
 
 class Card(NamedTuple):
@@ -41,7 +42,7 @@ def gpu_fault(only: int | None = None) -> str | None:
     """
     if torch.version.hip or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
         return None
-    with warnings.catch_warnings(action="ignore"):  # The message that is returned replaces torch's own warnings.
+    with ignoring_warnings():  # The message that is returned replaces torch's own warnings.
         cuda_starts = torch.cuda.is_available()
         devices = [index for index in range(torch.cuda.device_count() if cuda_starts else 0) if only in (None, index)]
         unsupported = [index for index in devices if not _has_kernels(*torch.cuda.get_device_capability(index))]

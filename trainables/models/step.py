@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 
+from nlichain.trainables.common.threads import shared_by_threads
 from nlichain.trainables.models.encoders import LABEL_SETTINGS, Model
 from nlichain.trainables.models.memory import is_out_of_memory
 from nlichain.trainables.models.packed.classifier import Packed
@@ -97,6 +98,7 @@ def _shortened(sample: Tokens) -> Tokens:
     return Tokens(sample.ids[index], types, lengths, lengths.cumsum() - lengths, 0)
 
 
+@shared_by_threads
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
     """Turn off cuDNN's attention kernel inside the block.

@@ -123,11 +123,13 @@ class Local:
         sampling = (
             {"do_sample": True, "temperature": request.temperature} if request.temperature else {"do_sample": False}
         )
-        torch.manual_seed(derive_seed(request.prompt, request.repeat))
+        gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
         try:
-            output = model.generate(
-                **inputs, max_new_tokens=request.max_tokens, pad_token_id=tokenizer.pad_token_id, **sampling
-            )
+            with torch.random.fork_rng(devices=gpus):  # the caller's random state is restored afterwards
+                torch.manual_seed(derive_seed(request.prompt, request.repeat))
+                output = model.generate(
+                    **inputs, max_new_tokens=request.max_tokens, pad_token_id=tokenizer.pad_token_id, **sampling
+                )
         except IndexError as error:
             raise RunError(
                 f"The model {self.name} failed while generating: {first_line(error)}. Lower its `window`."

@@ -7,10 +7,14 @@ privacy or correctness depends on raises `InputError` if it is missing.
 import inspect
 import os
 import pkgutil
+import random
 import re
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
 
@@ -75,15 +79,62 @@ def _optional_patch(name: str, replacement: object) -> AbstractContextManager[ob
 
 @contextmanager
 def keeping_signal_handlers() -> Iterator[None]:
-    """Prevent `ray.init` from installing its SIGTERM handlers, which would end the driver without a message.
+    """Prevent `ray.init` from installing its signal handlers.
 
-    Ray installs one handler in Python and one in C++.
+    Those for SIGTERM, one in Python and one in C++, would end the driver without a message. Those of `faulthandler`
+    would stay after Ray has stopped.
     """
     with (
+        _optional_patch("ray._private.worker.faulthandler", SimpleNamespace(is_enabled=bool, enable=lambda **_: None)),
         _required_patch("ray._private.utils.set_sigterm_handler", lambda _: None),
         _required_patch("ray._private.ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
     ):
         yield
+
+
+def without_tune_signal_handlers() -> AbstractContextManager[object]:
+    """Return a context in which Tune leaves Ctrl-C and SIGUSR1 to the program.
+
+    Tune's handler makes `fit` return as if every trial had ended, and is never removed from SIGUSR1.
+    """
+    return _required_patch("ray.tune.tune._setup_signal_catching", threading.Event)
+
+
+@contextmanager
+def without_automatic_start() -> Iterator[None]:
+    """Make Ray and Tune raise an error if they are used without a connection.
+
+    They would otherwise start a Ray with its defaults: on the machine's outside address, and with a dashboard.
+    """
+    with (
+        _required_patch("ray._private.auto_init_hook.enable_auto_connect", False),
+        variables({"TUNE_DISABLE_AUTO_INIT": "1"}),
+    ):
+        yield
+
+
+@contextmanager
+def keeping_random_state() -> Iterator[None]:
+    """Give Ray its own random number generator, so that it neither advances the program's nor shares its seed."""
+    _optional("ray._private.external_storage")  # it draws too, and is imported only while Ray starts
+    own = random.Random()
+    generator = SimpleNamespace(**{name: getattr(own, name, getattr(random, name)) for name in random.__all__})
+    with ExitStack() as stack:
+        for name, module in sys.modules.copy().items():
+            if name.startswith(("ray._", "ray.air.")) and vars(module).get("random") is random:
+                stack.enter_context(patch.object(module, "random", generator))
+        yield
+
+
+def giving_processes(environment: dict[str, str]) -> AbstractContextManager[object]:
+    """Return a context in which the processes that Ray starts, and no others, get these environment variables."""
+    name = "ray._private.services.start_ray_process"
+    original = _required(name)
+
+    def start_ray_process(*arguments: Any, env_updates: dict[str, str] | None = None, **options: Any) -> Any:
+        return original(*arguments, env_updates=environment | (env_updates or {}), **options)
+
+    return patch(name, start_ray_process)
 
 
 def listening_on_loopback(loopback_only: bool) -> AbstractContextManager[object]:

@@ -2,11 +2,11 @@
 
 import logging
 import os
+import resource
 import shutil
 import socket
 import sys
 import uuid
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
@@ -20,12 +20,14 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nlichain.search.config.schema import Study
 from nlichain.search.execution.ray.janitor import janitor
+from nlichain.search.execution.ray.shutdown import SHUT_DOWN, using_ray
 from nlichain.search.execution.resources import MAX_SLOTS, Machines, allocate
 from nlichain.search.execution.signals import signals_deferred
 from nlichain.search.tuning.allocation import ResourceAllocation
-from nlichain.trainables.common.environment import PRIVATE, QUIET, local_ray_home, variables
+from nlichain.trainables.common.environment import PRIVATE, QUIET, local_ray_home, restoring_variables, variables
 from nlichain.trainables.common.errors import InputError, RunError, first_line
 from nlichain.trainables.common.store import Store
+from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.ray import patches
 
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # NVIDIA, Jetson, WSL, AMD
@@ -68,6 +70,7 @@ def _report_unusable_gpu(requested_gpus: float | None, say: Callable[[str], None
         say(f"Warning: training runs on the CPU. {fault}")
 
 
+@using_ray()
 def cluster_machines() -> list[Machines]:
     """Return the node types that the connected cluster can start or, if it does not autoscale, its live nodes."""
 
@@ -107,7 +110,7 @@ def allocated(
     """
     with joined(address) as on_cluster:
         if on_cluster:
-            allocation = allocate(study, cluster_machines())
+            allocation = replace(allocate(study, cluster_machines()), on_cluster=True)
             say("Checking that the cluster's workers can read the store")
             _require_shared_stores(stores, allocation, study.resources.capacity_timeout)
         else:
@@ -122,7 +125,9 @@ def allocated(
 @contextmanager
 def running(allocation: ResourceAllocation) -> Iterator[None]:
     """Make sure that Ray runs during the block: use the connected cluster, or else start a private local Ray."""
-    with nullcontext() if ray.is_initialized() else local_ray(this_machine()[0]):
+    if allocation.on_cluster and not ray.is_initialized():
+        raise RunError(SHUT_DOWN)
+    with nullcontext() if ray.is_initialized() else local_ray(this_machine()[0]), using_ray():
         yield
 
 
@@ -136,9 +141,12 @@ def local_ray(machine: Machines) -> Iterator[None]:
         patches.listening_on_loopback(environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"),
         patches.requiring_token(),
         patches.without_unused_processes(),
+        # The driver keeps its HOME. Other threads read it, and the janitor would kill the processes that they start.
+        patches.giving_processes(environment),
         _connected(
             "local",
-            environment | {"RAY_TMPDIR": environment["HOME"]},
+            {name: value for name, value in environment.items() if name != "HOME"}
+            | {"RAY_TMPDIR": environment["HOME"]},
             num_cpus=int(machine.cpus),
             num_gpus=int(machine.gpus),
             include_dashboard=False,
@@ -161,7 +169,7 @@ def start_node(node_address: str, head_address: str | None, home: str) -> str:
     if fault:
         print(f"Warning: the node {socket.gethostname()} runs without a GPU. {fault}", file=sys.stderr)
     logging.getLogger("ray").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         return patches.start_node(node_address, head_address, int(machine.cpus), int(machine.gpus), f"{home}/ray")
 
 
@@ -171,18 +179,22 @@ def _connected(address: str, environment: dict[str, str], **options: Any) -> Ite
 
     Signals are postponed during both calls, because interrupting either leaves processes behind.
     """
+    open_files_limit = resource.getrlimit(resource.RLIMIT_NOFILE)  # Ray raises it
     try:
         with (
             signals_deferred(),
             patches.keeping_signal_handlers(),
+            patches.keeping_random_state(),
+            restoring_variables(["PYTHONBREAKPOINT"]),
             variables(environment),
-            warnings.catch_warnings(action="ignore"),
+            ignoring_warnings(),
         ):
             ray.init(address, logging_level=logging.CRITICAL, log_to_driver=False, **options)
         yield
     finally:
-        with signals_deferred():
+        with signals_deferred(), patches.keeping_random_state():
             ray.shutdown()
+            resource.setrlimit(resource.RLIMIT_NOFILE, open_files_limit)
 
 
 @contextmanager
@@ -197,9 +209,16 @@ def joined(address: str | None) -> Iterator[bool]:
         InputError: The installed version of Ray is not supported, or the cluster cannot be joined.
     """
     patches.require_supported_ray()
-    if ray.is_initialized() or address is None:
-        yield ray.is_initialized()
-        return
+    with patches.without_automatic_start():
+        if (connected := ray.is_initialized()) or address is None:
+            yield connected
+        else:
+            with _joining(address):
+                yield True
+
+
+@contextmanager
+def _joining(address: str) -> Iterator[None]:
     if address.startswith("ray://"):
         raise InputError(
             "--address: Ray Client addresses (ray://) are not supported. "
@@ -216,7 +235,7 @@ def joined(address: str | None) -> Iterator[bool]:
                 f"--address {address}: nlichain could not join the Ray cluster ({first_line(error)}). "
                 "Check the cluster with `ray status`."
             ) from None
-        yield True
+        yield
 
 
 def _require_listener(address: str) -> None:
@@ -240,6 +259,7 @@ def _read_error(store_url: str, name: str) -> str | None:
     return None
 
 
+@using_ray()
 def _require_shared_stores(stores: Sequence[Store], allocation: ResourceAllocation, timeout: float) -> None:
     """Raise `InputError` if a node that is large enough to train cannot read one of the stores.
 

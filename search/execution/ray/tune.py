@@ -1,12 +1,9 @@
 """Runs the schedule's stages as Ray Tune trials, and passes their results back to the schedule."""
 
 import logging
-import os
 import re
 import time
-import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,11 +14,13 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from nlichain.search.execution.ray.shutdown import require_connection
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.schedule import Schedule
 from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.environment import variables
 from nlichain.trainables.common.errors import RunError
+from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.ray import patches
 from nlichain.trainables.ray.trainable import StageTrainable
 from nlichain.trainables.ray.workers import last_heartbeat
@@ -29,10 +28,10 @@ from nlichain.trainables.stage import Failure, Outcome
 
 TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # Tune's handler makes fit() return after Ctrl-C as if every trial had ended
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000000",  # a study resumes from the store, so Tune need not save its state
     "TUNE_WARN_INSUFFICENT_RESOURCE_THRESHOLD_S": "1000000000",
+    "RAY_AIR_NEW_OUTPUT": "0",  # only Tune's older output prints nothing with `verbose=0`
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
 }
 
@@ -95,8 +94,9 @@ class TuneDriver:
         """Kill the stages that have stalled, and report the progress of all running stages.
 
         Raises:
-            RunError: No stage has been running for `resources.capacity_timeout`.
+            RunError: No stage has been running for `resources.capacity_timeout`, or the program shuts Ray down.
         """
+        require_connection()
         now = time.monotonic()
         if now < self._next_check:
             return
@@ -232,9 +232,9 @@ def run_stages(
         scratch_folder() as scratch,
         variables(TUNE_SETTINGS | pending_limit),
         patches.surviving_memory_kills(),
-        warnings.catch_warnings(action="ignore"),
-        Path(os.devnull).open("w") as devnull,
-        redirect_stdout(devnull),
+        ignoring_warnings(),
+        patches.without_tune_signal_handlers(),
+        patches.keeping_random_state(),
     ):
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         tune.Tuner(

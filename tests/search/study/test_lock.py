@@ -15,7 +15,7 @@ import psutil
 import pytest
 from kit import eventually
 
-from nlichain.search import InputError
+from nlichain.search import InputError, RunError
 from nlichain.search.study import disks, lock
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.lock import current_holder, locked
@@ -215,3 +215,15 @@ def test_a_driver_renews_its_claim_and_stops_once_it_has_lost_it(directory, monk
         assert not stopped.is_set()
         eventually(lambda: store.remove(claim) or stopped.is_set(), 60)  # on S3, a renewal in flight can restore it
         assert store.names() == []
+
+
+def test_a_lost_lease_stops_the_thread_that_held_it_and_not_the_main_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(lock, "LEASE_SECONDS", 0.2)
+
+    def study():
+        with locked(StudyDirectory(tmp_path)):
+            next(tmp_path.glob(".claim*")).unlink()
+            eventually(lambda: False, seconds=10)
+
+    with ThreadPoolExecutor() as pool, pytest.raises(RunError, match="lost its lock"):
+        pool.submit(study).result()

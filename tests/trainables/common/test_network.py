@@ -2,11 +2,13 @@
 
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from email.utils import formatdate
+from threading import Event
 from types import SimpleNamespace
 
 import pytest
-from huggingface_hub import close_session, constants, hf_api
+from huggingface_hub import close_session, constants, get_session, hf_api
 
 from nlichain.trainables import InputError
 from nlichain.trainables.common import network
@@ -108,3 +110,25 @@ def test_half_of_a_file_on_the_hub_is_refused(host):
     host.instead = lambda request: "/resolve/" in request.path and request.reply(206, CSV, {"ETag": "a"})
     with pytest.raises(InputError, match="206 Partial Content in place of the whole file"):
         ROUTES["data set"](host.url)
+
+
+def test_the_programs_own_requests_to_the_hub_are_left_alone(host):
+    host.instead = lambda request: "our/set" in request.path and request.reply(202)
+    with network.hub_requests("our/model", None), ThreadPoolExecutor() as pool:
+        assert pool.submit(get_session().get, f"{host.url}/our/set/a.csv").result().status_code == 202
+
+
+def test_downloads_in_overlapping_threads_leave_the_hubs_client_as_it_was(host):
+    send = get_session().send
+    first_has_ended = Event()
+
+    def second():
+        with network.hub_requests("our/model", None):
+            first_has_ended.wait()
+
+    with ThreadPoolExecutor() as pool:
+        with network.hub_requests("our/model", None):
+            call = pool.submit(second)
+            time.sleep(0.3)
+        first_has_ended.set()
+    assert (call.result(), get_session().send) == (None, send)

@@ -6,12 +6,13 @@ A cell holds a string. In JSON, Parquet, Arrow and in-memory tables it may also 
 import ast
 import json
 import re
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
+
+from nlichain.trainables.common.threads import ignoring_warnings
 
 Cell = str | list[Any] | dict[str, Any]
 MAX_NESTED_FIELDS = 50
@@ -122,7 +123,7 @@ def parse_literal(cell: Cell, role: str = "label") -> Cell:
         source = f"[{','.join(re.findall(_VALUE, source))}]"
     with (
         suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError),
-        warnings.catch_warnings(action="ignore"),
+        ignoring_warnings(),
     ):
         value = ast.literal_eval(source)
         return value if isinstance(value, list | dict) else cell

@@ -1,7 +1,6 @@
 """The reader of Excel workbooks. It returns the values that Excel displays, also in merged cells."""
 
 import re
-import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nlichain.trainables.common.errors import InputError, first_line
+from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.data.formats.cells import scalar
 from nlichain.trainables.data.formats.row_types import MAX_HEADER_LINE, IsHeader, NoHeader, Row
 from nlichain.trainables.data.formats.text_files import check_size
@@ -30,7 +30,7 @@ def sheet_rows(path: Path, is_header: IsHeader) -> Iterator[Row]:
     try:
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(member.file_size for member in archive.infolist()))
-        with warnings.catch_warnings(action="ignore"):
+        with ignoring_warnings():
             book = openpyxl.load_workbook(path, read_only=True, data_only=True)
         tables: dict[str, tuple[int, Sequence[str], Iterator[Row]]] = {}
         first_row: Sequence[str] = []

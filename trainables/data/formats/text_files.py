@@ -11,10 +11,11 @@ from typing import IO, TextIO, cast
 
 from charset_normalizer import from_bytes
 
+from nlichain.trainables.common.environment import CSV_FIELD_LIMIT
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.formats.locations import Location, line_in
 
-MAX_ROW_CHARACTERS = 1_000_000
+MAX_ROW_CHARACTERS = CSV_FIELD_LIMIT
 MAX_FILE_BYTES = 8 * 2**30
 MAX_COMPRESSION_RATIO = 100
 ALWAYS_ALLOWED_BYTES = 256 * 2**20  # the uncompressed size that is accepted at any compression ratio
