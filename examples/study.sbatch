@@ -4,6 +4,7 @@
 #   sbatch examples/study.sbatch STUDY --out DIR [--cache DIR] [other flags of `nlichain run`]
 #
 # Change the job's size below, or with flags: sbatch --nodes=2 --partition=gpu examples/study.sbatch …
+# Ask for CPUs and memory in proportion to the GPUs: --gres=gpu:8 --cpus-per-task=16 --mem=128G
 #SBATCH --job-name=nlichain
 #SBATCH --nodes=1
 #SBATCH --cpus-per-task=4

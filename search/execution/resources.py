@@ -22,7 +22,20 @@ class Machines:
     def workers_that_fit(self, cpus: float, gpus: float) -> int:
         """Return how many workers these machines can run at a time, if each worker needs this many CPUs and GPUs."""
         by_gpus = self.gpus / gpus if gpus else math.inf
-        return self.count * int(min(self.cpus / cpus, by_gpus) + 1e-9)  # the margin absorbs rounding, as in 0.3 / 0.1
+        if 0 < gpus < 1:  # a worker's fraction must come from a single GPU
+            by_gpus = int(self.gpus) * _whole(1 / gpus)
+        return self.count * _whole(min(self.cpus / cpus, by_gpus))
+
+    def cpus_to_use_every_gpu(self, gpus: float) -> float:
+        """Return one CPU for each worker with this share of a GPU, or less if that would leave a whole GPU idle."""
+        workers_per_gpu = _whole(1 / gpus)
+        if not self.cpus or self.cpus > (self.gpus - 1) * workers_per_gpu:
+            return 1
+        return max(0.01, math.floor(100 * self.cpus / (self.gpus * workers_per_gpu)) / 100)
+
+
+def _whole(quotient: float) -> int:
+    return int(quotient + 1e-9)  # the margin absorbs rounding, as in 0.3 / 0.1
 
 
 def allocate(study: Study, machines: Sequence[Machines]) -> ResourceAllocation:
@@ -41,6 +54,8 @@ def allocate(study: Study, machines: Sequence[Machines]) -> ResourceAllocation:
     gpus = requested.gpus_per_trial
     if gpus is None:
         gpus = 1 if any(group.gpus for group in machines) else 0
+    if 0 < gpus <= 1 and "cpus_per_trial" not in requested.model_fields_set:
+        cpus = min((group.cpus_to_use_every_gpu(gpus) for group in machines), default=cpus)
     prefix_workers = requested.workers_per_intermediate or requested.workers_per_trial
     most_workers = max(requested.workers_per_trial, prefix_workers if any(study.all_chains) else 1)
     slots = sum(group.workers_that_fit(cpus, gpus) for group in machines)

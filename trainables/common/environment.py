@@ -46,10 +46,30 @@ _SET_BY_IMPORTS = ("RAY_CLIENT_MODE", "TORCHINDUCTOR_CACHE_DIR")
 _PROCESS_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that it reads for as long as the process lives
 
 
+def _amd_gpu_selection() -> dict[str, str]:
+    """Return the HIP_VISIBLE_DEVICES that selects the same AMD GPUs as the other variables do. NVIDIA's ignore it.
+
+    On a machine with AMD GPUs, Ray reads only that variable, and refuses to be imported with ROCR_VISIBLE_DEVICES
+    alone. Its numbers count among the GPUs that ROCR_VISIBLE_DEVICES leaves.
+    """
+    rocr = os.environ.get("ROCR_VISIBLE_DEVICES")
+    cuda = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if rocr is not None and cuda in (None, rocr):  # Slurm may give both variables the same numbers
+        gpus = [gpu for gpu in rocr.split(",") if gpu not in ("", "-1", "NoDevFiles")]
+        return {"HIP_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus))))}
+    return {} if cuda is None else {"HIP_VISIBLE_DEVICES": cuda}
+
+
+def _missing_variables() -> dict[str, str]:
+    return {name: value for name, value in (PRIVATE | QUIET | _amd_gpu_selection()).items() if name not in os.environ}
+
+
 def keep_private() -> None:
-    """Turn off the libraries' telemetry and verbose logging, without overriding any variable that the user has set."""
-    for name, value in (PRIVATE | QUIET).items():
-        os.environ.setdefault(name, value)
+    """Turn off the libraries' telemetry and verbose logging, and keep Ray to the AMD GPUs that the process was given.
+
+    No variable that the user has set is overridden.
+    """
+    os.environ.update(_missing_variables())
 
 
 @contextmanager
@@ -82,7 +102,7 @@ def library_settings() -> Iterator[None]:
     A setting is restored only if it has the value that nlichain or Ray gives it, because another thread of the program
     may have changed it in the meantime.
     """
-    defaults = {name: value for name, value in (PRIVATE | QUIET).items() if name not in os.environ}
+    defaults = _missing_variables()
     levels = {name: logging.getLogger(name).level for name in _LOG_LEVELS}
     levels = {name: level or _LOG_LEVELS[name] for name, level in levels.items() if level < logging.ERROR}
     excepthook = sys.excepthook

@@ -179,20 +179,18 @@ def without_unused_processes() -> Iterator[None]:
         yield
 
 
-def start_node(node_address: str, head_address: str | None, cpus: int, gpus: int, temp_dir: str) -> str:
+def start_node(node_address: str, head_address: str | None, **options: Any) -> str:
     """Start a Ray node on this machine, on ports that the system picks, and return the head's HOST:PORT.
 
     The node is the head if `head_address` is None. The public alternative, `ray start`, uses fixed ports and relies
-    on `ray stop`, which ends all of the user's Ray processes on the machine.
+    on `ray stop`, which ends all of the user's Ray processes on the machine. `options` are arguments of `RayParams`.
     """
     with without_unused_processes():
         settings = _required(_RAY_PARAMS)(
             gcs_address=head_address,
             node_ip_address=node_address,
-            num_cpus=cpus,
-            num_gpus=gpus,
-            temp_dir=temp_dir,
             include_dashboard=False,
+            **options,
         )
         node = _required("ray._private.node.Node")(settings, head=head_address is None, shutdown_at_exit=False)
     return str(node.gcs_address)

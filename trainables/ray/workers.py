@@ -169,7 +169,8 @@ class WorkerGroup:
                 "MASTER_PORT": str(ports[0]),
             }
             if job.gpus:  # NCCL transfers directly to a worker on the same node only if that worker's GPU is visible
-                variables["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[other][0] for other in local_ranks)
+                visible = ",".join(gpus[other][0] for other in local_ranks)
+                variables |= {"CUDA_VISIBLE_DEVICES": visible, "HIP_VISIBLE_DEVICES": visible}
             joins.append(actor.join_process_group.remote(variables, init_method, job.gpus))
         self._failure_to_join = self._first_failure(joins)
 

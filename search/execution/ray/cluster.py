@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import resource
 import shutil
 import socket
@@ -19,6 +20,7 @@ import yaml
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from nlichain.search.config.schema import Study
+from nlichain.search.execution.memory import job_memory
 from nlichain.search.execution.ray.janitor import janitor
 from nlichain.search.execution.ray.shutdown import SHUT_DOWN, using_ray
 from nlichain.search.execution.resources import MAX_SLOTS, Machines, allocate
@@ -31,6 +33,11 @@ from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.ray import patches
 
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # NVIDIA, Jetson, WSL, AMD
+OBJECT_STORE_SHARE = 0.3  # Ray's own default
+OBJECT_STORE_BYTES = (
+    80 * 2**20,
+    8 * 2**30,
+)  # Ray refuses less, and refuses more unless /dev/shm can hold it
 
 
 def _usable_gpus() -> tuple[int, str | None]:
@@ -57,6 +64,16 @@ def this_machine() -> list[Machines]:
         cpus = min(cpus, slurm_cpus)
     gpus, _ = _usable_gpus()
     return [Machines(cpus, gpus)]
+
+
+def _memory_for_ray() -> tuple[int, int] | tuple[None, None]:
+    """Return the bytes for Ray's workers and for its object store in a Slurm job, whose limit Ray cannot see."""
+    limit = job_memory()
+    if limit is None:
+        return None, None
+    smallest, largest = OBJECT_STORE_BYTES
+    object_store = min(max(int(OBJECT_STORE_SHARE * limit), smallest), largest)
+    return max(limit - object_store, 0), object_store
 
 
 def _report_unusable_gpu(requested_gpus: float | None, say: Callable[[str], None]) -> None:
@@ -119,6 +136,11 @@ def allocated(
             allocation = allocate(study, [machine])
             if not allocation.gpus and "cpus_per_trial" not in study.resources.model_fields_set:
                 allocation = replace(allocation, shared_cores=int(machine.cpus))
+        if allocation.cpus < study.resources.cpus_per_trial:
+            say(
+                "Warning: there are too few CPUs to give one to each GPU's workers, so they share them and train more "
+                "slowly. In a Slurm job, raise --cpus-per-task."
+            )
         yield allocation
 
 
@@ -135,6 +157,7 @@ def running(allocation: ResourceAllocation) -> Iterator[None]:
 def local_ray(machine: Machines) -> Iterator[None]:
     """Run a private Ray with this machine's CPUs and GPUs during the block. It listens on loopback only."""
     patches.require_supported_ray()
+    memory, object_store = _memory_for_ray()
     with (
         local_ray_home() as environment,
         janitor(environment["HOME"]),
@@ -149,7 +172,9 @@ def local_ray(machine: Machines) -> Iterator[None]:
             | {"RAY_TMPDIR": environment["HOME"]},
             num_cpus=int(machine.cpus),
             num_gpus=int(machine.gpus),
+            object_store_memory=object_store,
             include_dashboard=False,
+            _memory=memory,
         ),
     ):
         yield
@@ -169,8 +194,33 @@ def start_node(node_address: str, head_address: str | None, home: str) -> str:
     if fault:
         print(f"Warning: the node {socket.gethostname()} runs without a GPU. {fault}", file=sys.stderr)
     logging.getLogger("ray").setLevel(logging.ERROR)
-    with ignoring_warnings():
-        return patches.start_node(node_address, head_address, int(machine.cpus), int(machine.gpus), f"{home}/ray")
+    memory, object_store = _memory_for_ray()
+    try:
+        with ignoring_warnings():
+            return patches.start_node(
+                node_address,
+                head_address,
+                num_cpus=int(machine.cpus),
+                num_gpus=int(machine.gpus),
+                memory=memory,
+                object_store_memory=object_store,
+                temp_dir=f"{home}/ray",
+            )
+    except RuntimeError as error:
+        raise RunError(_version_mismatch(error) or first_line(error)) from None
+
+
+def _version_mismatch(error: BaseException) -> str | None:
+    """Return a message with all four versions if Ray raised `error` because the cluster's differ from ours."""
+    versions = re.findall(r"Ray: (\S+)\s+Python: (\S+)", f"{error} {error.__cause__}")
+    if len(versions) < 2:
+        return None
+    (cluster_ray, cluster_python), (our_ray, our_python) = versions[:2]
+    return (
+        f"the cluster runs Ray {cluster_ray} on Python {cluster_python}, and this process runs Ray {our_ray} on "
+        f"Python {our_python}. Both versions must match. Use the cluster's Python environment here, or start the "
+        "cluster from this one."
+    )
 
 
 @contextmanager
@@ -231,6 +281,8 @@ def _joining(address: str) -> Iterator[None]:
         try:
             stack.enter_context(_connected(address, {}, runtime_env=runtime_env))
         except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+            if mismatch := _version_mismatch(error):
+                raise InputError(f"--address {address}: {mismatch}") from None
             raise InputError(
                 f"--address {address}: nlichain could not join the Ray cluster ({first_line(error)}). "
                 "Check the cluster with `ray status`."

@@ -14,6 +14,8 @@ from ray.tune.experiment import Trial as TuneTrial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from nlichain.search.execution.memory import job_memory, memory_remedy
+from nlichain.search.execution.ray.kills import KernelKills
 from nlichain.search.execution.ray.shutdown import require_connection
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.schedule import Schedule
@@ -60,6 +62,7 @@ class TuneDriver:
         self.allocation = allocation
         self.error: Exception | None = None
         self.active: dict[str, _ActiveStage] = {}  # by Tune's trial id
+        self._kernel_kills = KernelKills()
         self._tick = tick
         self._last_running = time.monotonic()
         self._next_check = time.monotonic()
@@ -85,6 +88,9 @@ class TuneDriver:
 
     def on_result(self, trial_id: str, result: Outcome | Failure) -> bool:
         """Pass an epoch's result to the schedule, and return whether the stage should continue."""
+        # This includes a data-parallel worker that only noticed that another one had stopped responding.
+        if isinstance(result, Failure) and result.kind == "lost" and self.guarded(self._kernel_kills.explain_a_death):
+            result = Failure("lost", f"the kernel killed its process for lack of memory; {memory_remedy()}")
         continues = bool(self.guarded(self.schedule.on_result, self.active[trial_id].key, result))
         if not continues:
             del self.active[trial_id]
@@ -132,15 +138,13 @@ def _failure_of(trial: TuneTrial, stalled: bool) -> Failure:
     # Trial.get_error() reads a copy that Tune makes only at a checkpoint, and our trials have no checkpoints.
     error_text = Path(trial.error_file).read_text() if trial.error_file else ""
     if "ray.exceptions.OutOfMemoryError" in error_text or "low on memory" in error_text:
-        return Failure(
-            "lost",
-            "Ray killed it because its machine ran out of memory; "
-            "raise resources.cpus_per_trial so that fewer trials share a machine",
-        )
+        return Failure("lost", f"Ray killed it because its machine ran out of memory; {memory_remedy()}")
     if re.search(r"node (has died|was terminated)|preempted|actor \w+ is unavailable", error_text):
         return Failure("preempted", "its machine was lost")
     if "RayTaskError" in error_text and "Actor" not in error_text.split("RayTaskError")[1][:40]:
         return Failure("lost", f"its process failed with {error_text.strip().splitlines()[-1][:300]}")
+    if job_memory():
+        return Failure("lost", f"its process died; if the kernel killed it for lack of memory, {memory_remedy()}")
     return Failure("lost", "its process died")
 
 
@@ -224,7 +228,6 @@ def run_stages(
         tick: Called up to twice a second with the fraction of the current epoch that is done, by running stage's key.
     """
     patches.require_key_value_store()
-    driver = TuneDriver(schedule, allocation, tick)
     object_refs = {key: ray.put(value) for key, value in arrays.items()}
     # By default Tune keeps one trial pending, and an autoscaling cluster then adds only one machine at a time.
     pending_limit = {"TUNE_MAX_PENDING_TRIALS_PG": str(allocation.slots)}
@@ -236,6 +239,7 @@ def run_stages(
         patches.without_tune_signal_handlers(),
         patches.keeping_random_state(),
     ):
+        driver = TuneDriver(schedule, allocation, tick)
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         tune.Tuner(
             tune.with_parameters(StageTrainable, object_refs=object_refs),

@@ -13,6 +13,7 @@ from argparse import ArgumentError, ArgumentParser
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 
+from nlichain.search.execution.memory import kernel_kills
 from nlichain.search.execution.signals import STOP_SIGNALS
 from nlichain.search.execution.slurm import job
 from nlichain.search.execution.slurm.nodes import START_SECONDS, ray_on_all_nodes
@@ -94,9 +95,13 @@ class BatchJob:
             def ray_ended() -> bool:
                 return nodes is not None and nodes.ended
 
+            kills_before = kernel_kills()
             driver = subprocess.Popen([*RUN, *arguments], env=os.environ | {"TMPDIR": scratch})
             self._wait_until(lambda: driver.poll() is not None or ray_ended())
             self._ray_failed = ray_ended()
+            if driver.returncode == -signal.SIGKILL and not self._signals:
+                cause = "The kernel killed the run" if kernel_kills() > kills_before else "The run was killed, probably"
+                _say(f"{cause} for lack of memory. Submit the job again with a larger --mem to resume the study.")
             driver.terminate()
             with suppress(subprocess.TimeoutExpired):
                 driver.wait(SAVE_SECONDS)

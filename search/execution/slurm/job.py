@@ -58,6 +58,7 @@ def limit_libraries_to_allocation() -> None:
 
     Many sites do not enforce a job's allocation. `this_machine` applies the limit on CPUs to Ray.
     """
-    os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # Slurm sets it only for a job that was given a GPU
+    if "ROCR_VISIBLE_DEVICES" not in os.environ:  # Slurm sets one or both only for a job that was given a GPU
+        os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
     if cpus := os.environ.get("SLURM_CPUS_ON_NODE"):
         os.environ.setdefault("RAYON_NUM_THREADS", cpus)  # the number of threads that the tokenizers use

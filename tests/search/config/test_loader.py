@@ -100,6 +100,27 @@ def test_resources_come_from_the_machines_that_can_start(study):
     assert allocate(read_study(study(resources={"gpus_per_trial": 0.25})).study, machines).slots == 32
 
 
+@pytest.mark.parametrize(("share", "slots"), [(0.4, 8), (0.6, 4), (0.3, 12), (0.1, 40), (1 / 3, 12)])
+def test_a_fraction_comes_from_a_single_gpu(study, share, slots):
+    assert allocate(read_study(study(resources={"gpus_per_trial": share})).study, [Machines(64, 4)]).slots == slots
+
+
+@pytest.mark.parametrize(
+    ("resources", "machine", "expected"),
+    [
+        ({"gpus_per_trial": None}, Machines(4, 8), (0.5, 8)),
+        ({"gpus_per_trial": None}, Machines(4, 6), (0.66, 6)),
+        ({"gpus_per_trial": 1, "workers_per_trial": 8}, Machines(4, 8), (0.5, 8)),
+        ({"gpus_per_trial": 0.5}, Machines(8, 8), (0.5, 16)),
+        ({"gpus_per_trial": 0.25}, Machines(2, 1), (1, 2)),
+        ({"gpus_per_trial": 1, "cpus_per_trial": 1}, Machines(4, 8), (1, 4)),
+    ],
+)
+def test_by_default_no_gpu_is_idle_for_lack_of_cpus(study, resources, machine, expected):
+    allocation = allocate(read_study(study(resources=resources)).study, [Machines(0, 0), machine])
+    assert (allocation.cpus, allocation.slots) == expected
+
+
 @pytest.mark.parametrize("name", ["sick", "mednli", "radqnli", "covid-qa"])
 def test_the_examples_are_valid(name):
     assert read_study(ROOT / f"examples/{name}.yaml").study.name.startswith(name)

@@ -1,8 +1,10 @@
 """Several Ray nodes on this machine, each in a folder of its own, and an S3 server."""
 
+import platform
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import chdir, contextmanager
 from pathlib import Path
@@ -10,6 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 from kit import NLICHAIN, eventually, started
+from ray import __version__ as ray_version
+from ray import get_runtime_context
 from ray.cluster_utils import Cluster
 
 from nlichain.search import RunError, run_study
@@ -132,3 +136,19 @@ def test_a_head_without_a_gpu_neither_trains_nor_refuses(study, tmp_path, monkey
 def test_a_dead_address_is_refused(study, cli, tmp_path):
     status, _, errors = cli("check", study(), "--address", "127.0.0.1:9")
     assert (status, "no Ray answers" in errors) == (2, True)
+
+
+def test_a_cluster_of_other_versions_is_refused_with_all_four(study):
+    program = """
+import sys, ray._private.utils, nlichain.search.cli
+ray._private.utils.compute_version_info = lambda: ("2.55.1", "3.12.1")
+sys.exit(nlichain.search.cli.main(sys.argv[1:]))
+"""
+    with cluster.local_ray(cluster.Machines(1, 0)):
+        command = [sys.executable, "-c", program, "check", study(), "--address", get_runtime_context().gcs_address]
+        refused = subprocess.run(command, capture_output=True, text=True)
+    assert refused.returncode == 2
+    assert (
+        f"the cluster runs Ray {ray_version} on Python {platform.python_version()}, "
+        "and this process runs Ray 2.55.1 on Python 3.12.1"
+    ) in refused.stderr

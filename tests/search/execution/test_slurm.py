@@ -9,11 +9,13 @@ from unittest.mock import patch
 
 import pytest
 from kit import scored
+from ray._private.accelerators import AMDGPUAcceleratorManager
 
 from nlichain.search.execution.ray import cluster
 from nlichain.search.execution.slurm import batch, job
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.records import StageRecord, Trial
+from nlichain.trainables.common.environment import keep_private
 
 SCRIPT = Path(__file__).parents[3] / "examples/study.sbatch"
 SCONTROL = """#!/bin/sh
@@ -113,3 +115,30 @@ def test_a_job_keeps_to_its_share_of_a_node_that_does_not_confine_it(monkeypatch
     monkeypatch.setattr(cluster.joblib, "cpu_count", lambda: 64)
     job.limit_libraries_to_allocation()
     assert (cluster.this_machine()[0].cpus, os.environ["CUDA_VISIBLE_DEVICES"]) == (3, "")
+
+
+def test_a_run_that_the_kernel_kills_is_named(submit, monkeypatch):
+    monkeypatch.setattr(batch, "RUN", ("sh", "-c", "kill -9 $$"))
+    monkeypatch.setattr(batch, "kernel_kills", iter([3, 4]).__next__, raising=False)
+    status, _, log = submit()
+    assert (status, "The kernel killed the run for lack of memory" in log, "--mem" in log) == (1, True, True)
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"ROCR_VISIBLE_DEVICES": "2,3"}, ["0", "1"]),
+        ({"ROCR_VISIBLE_DEVICES": "2,3", "CUDA_VISIBLE_DEVICES": "2,3"}, ["0", "1"]),
+        ({"ROCR_VISIBLE_DEVICES": "2,3", "CUDA_VISIBLE_DEVICES": "1"}, ["1"]),
+        ({"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "1"}, ["1"]),
+        ({"ROCR_VISIBLE_DEVICES": "GPU-4f2a"}, ["0"]),
+        ({"CUDA_VISIBLE_DEVICES": "2,3"}, ["2", "3"]),
+        ({}, []),
+    ],
+)
+def test_ray_sees_the_amd_gpus_of_a_job_and_the_nvidia_ones_stay(given, expected):
+    with patch.dict(os.environ, given, clear=True):
+        job.limit_libraries_to_allocation()
+        keep_private()
+        assert AMDGPUAcceleratorManager.get_current_process_visible_accelerator_ids() == expected
+        assert os.environ.get("CUDA_VISIBLE_DEVICES") == given.get("CUDA_VISIBLE_DEVICES", None if given else "")

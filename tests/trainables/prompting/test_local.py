@@ -54,6 +54,12 @@ def reply(tmp_path, encoder):
     return lambda **options: Local("tiny", str(tmp_path), 8, None, **options).generate([request])[0].text
 
 
+def test_a_reply_leaves_the_programs_random_state_alone(reply):
+    before = torch.get_rng_state()
+    reply()
+    assert torch.equal(torch.get_rng_state(), before)
+
+
 def test_a_gpu_without_kernels_is_passed_over_and_a_chosen_one_is_used(reply, card):
     card.capabilities = [(7, 0), (9, 0)]
     with pytest.warns(UserWarning, match="runs on the CPU.*no kernels"):
