@@ -5,6 +5,7 @@ privacy or correctness depends on raises `InputError` if it is missing.
 """
 
 import inspect
+import itertools
 import os
 import pkgutil
 import random
@@ -34,6 +35,7 @@ _KV_PUT = "ray.experimental.internal_kv._internal_kv_put"
 _KV_NAMESPACE = b"nlichain-heartbeats"
 _RAY_PARAMS = "ray._private.parameter.RayParams"
 _HEAD_RESOURCE = "node:__internal_head__"
+_job_ids = itertools.count(1_000_000)  # Ray itself counts from 1
 
 
 def require_supported_ray() -> None:
@@ -124,6 +126,37 @@ def keeping_random_state() -> Iterator[None]:
             if name.startswith(("ray._", "ray.air.")) and vars(module).get("random") is random:
                 stack.enter_context(patch.object(module, "random", generator))
         yield
+
+
+def with_unique_job_id() -> AbstractContextManager[object]:
+    """Return a context in which `ray.init` takes a job id that no other Ray of this process has had.
+
+    Every new Ray would give its first job, and so its objects, the same ids. Freeing a reference that is left from an
+    earlier Ray would then delete an object of the running one.
+    """
+    return _optional_patch("ray._private.state.next_job_id", lambda: ray.JobID.from_int(next(_job_ids)))
+
+
+def shut_down() -> None:
+    """Call `ray.shutdown`, and ignore the object references that are freed meanwhile.
+
+    Ray ends the whole process if another thread frees one at that time, as any thread's garbage collection can.
+    """
+    worker = _optional("ray._private.worker.global_worker")
+    if hasattr(worker, "core_worker"):
+        worker.core_worker = _ClosingCoreWorker(worker.core_worker)
+    ray.shutdown()
+
+
+class _ClosingCoreWorker:
+    def __init__(self, core_worker: object) -> None:
+        self._core_worker = core_worker
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._core_worker, name)
+
+    def remove_object_ref_reference(self, reference: object) -> None:
+        pass
 
 
 def giving_processes(environment: dict[str, str]) -> AbstractContextManager[object]:

@@ -34,10 +34,8 @@ from nlichain.trainables.ray import patches
 
 GPU_DRIVERS = ("/dev/nvidiactl", "/dev/nvmap", "/dev/dxg", "/dev/kfd")  # NVIDIA, Jetson, WSL, AMD
 OBJECT_STORE_SHARE = 0.3  # Ray's own default
-OBJECT_STORE_BYTES = (
-    80 * 2**20,
-    8 * 2**30,
-)  # Ray refuses less, and refuses more unless /dev/shm can hold it
+MIN_OBJECT_STORE_BYTES = 80 * 2**20  # Ray refuses less
+MAX_OBJECT_STORE_BYTES = 8 * 2**30  # Ray refuses more, unless /dev/shm can hold it
 
 
 def _usable_gpus() -> tuple[int, str | None]:
@@ -71,8 +69,7 @@ def _memory_for_ray() -> tuple[int, int] | tuple[None, None]:
     limit = job_memory()
     if limit is None:
         return None, None
-    smallest, largest = OBJECT_STORE_BYTES
-    object_store = min(max(int(OBJECT_STORE_SHARE * limit), smallest), largest)
+    object_store = min(max(int(OBJECT_STORE_SHARE * limit), MIN_OBJECT_STORE_BYTES), MAX_OBJECT_STORE_BYTES)
     return max(limit - object_store, 0), object_store
 
 
@@ -164,6 +161,7 @@ def local_ray(machine: Machines) -> Iterator[None]:
         patches.listening_on_loopback(environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"),
         patches.requiring_token(),
         patches.without_unused_processes(),
+        patches.with_unique_job_id(),
         # The driver keeps its HOME. Other threads read it, and the janitor would kill the processes that they start.
         patches.giving_processes(environment),
         _connected(
@@ -243,7 +241,7 @@ def _connected(address: str, environment: dict[str, str], **options: Any) -> Ite
         yield
     finally:
         with signals_deferred(), patches.keeping_random_state():
-            ray.shutdown()
+            patches.shut_down()
             resource.setrlimit(resource.RLIMIT_NOFILE, open_files_limit)
 
 

@@ -45,6 +45,21 @@ after = state()
 levels = [logging.getLogger(name).getEffectiveLevel() for name in ("ray", "ray.tune")]
 print(json.dumps([sorted(name for name in before | after if before.get(name) != after.get(name)), levels]))
 """
+FREEING_PROGRAM = """
+import threading, time
+from nlichain.search.execution.ray import cluster
+import ray
+
+def free():
+    while references:
+        time.sleep(0.0002)
+        if not ray.is_initialized():
+            references.pop()
+
+with cluster.local_ray(cluster.Machines(1, 0)):
+    references = [ray.put(number) for number in range(5000)]
+    threading.Thread(target=free, daemon=True).start()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -136,3 +151,21 @@ def test_tune_does_not_start_a_ray():
 
     with cluster.joined(None), suppress(Exception):
         tune.run(Mock(), mode="neither")
+
+
+def test_a_reference_left_from_another_threads_ray_does_not_delete_an_object_of_this_one():
+    left = []
+
+    def put_and_get():
+        with cluster.local_ray(cluster.Machines(1, 0)):
+            left[:] = [ray.put("tokens")]
+            return ray.get(left[0], timeout=60)
+
+    for _ in range(2):
+        with ThreadPoolExecutor() as new_thread:
+            assert new_thread.submit(put_and_get).result() == "tokens"
+
+
+def test_the_process_survives_a_thread_that_frees_references_while_ray_stops():
+    with started(sys.executable, "-c", FREEING_PROGRAM) as program:
+        assert program.wait(120) == 0
