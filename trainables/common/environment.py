@@ -42,6 +42,7 @@ _LOG_LEVELS = {
     "ray.tune": logging.NOTSET,
 }
 CSV_FIELD_LIMIT = 1_000_000  # the readers raise the `csv` module's limit to this
+NO_DEVICES = ("", "-1", "NoDevFiles")  # the values of CUDA_VISIBLE_DEVICES and its like that hide every GPU
 _SET_BY_IMPORTS = ("RAY_CLIENT_MODE", "TORCHINDUCTOR_CACHE_DIR")
 _PROCESS_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that it reads for as long as the process lives
 
@@ -55,7 +56,7 @@ def _amd_gpu_selection() -> dict[str, str]:
     rocr = os.environ.get("ROCR_VISIBLE_DEVICES")
     cuda = os.environ.get("CUDA_VISIBLE_DEVICES")
     if rocr is not None and cuda in (None, rocr):  # Slurm may give both variables the same numbers
-        gpus = [gpu for gpu in rocr.split(",") if gpu not in ("", "-1", "NoDevFiles")]
+        gpus = [gpu for gpu in rocr.split(",") if gpu not in NO_DEVICES]
         return {"HIP_VISIBLE_DEVICES": ",".join(map(str, range(len(gpus))))}
     return {} if cuda is None else {"HIP_VISIBLE_DEVICES": cuda}
 

@@ -3,11 +3,15 @@
 import os
 import re
 import subprocess
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+from nlichain.trainables.common.environment import NO_DEVICES
 from nlichain.trainables.common.threads import ignoring_warnings
+
+AMD_DRIVER = Path("/dev/kfd")
 
 
 class Card(NamedTuple):
@@ -40,7 +44,7 @@ def gpu_fault(only: int | None = None) -> str | None:
 
     Return None if every visible GPU works, or if there is no GPU. With `only`, just the GPU of that number must work.
     """
-    if torch.version.hip or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1", "NoDevFiles"):
+    if torch.version.hip or os.environ.get("CUDA_VISIBLE_DEVICES") in NO_DEVICES:
         return None
     with ignoring_warnings():  # The message that is returned replaces torch's own warnings.
         cuda_starts = torch.cuda.is_available()
@@ -54,12 +58,22 @@ def gpu_fault(only: int | None = None) -> str | None:
         card = Card(torch.cuda.get_device_name(unsupported[0]), card.driver, 10 * major + minor)
         reason = f"has no kernels for compute capability {major}.{minor}"
     elif not card.driver and not torch.cuda.device_count():
-        return None
+        return _amd_fault()
     elif torch.version.cuda is None:
         reason = "was built without CUDA"
     else:
         reason = f"cannot start CUDA {torch.version.cuda}" + (f" on driver {card.driver}" if card.driver else "")
     return f"The {card.name} cannot be used: torch {torch.__version__} {reason}. {_remedy(card)}"
+
+
+def _amd_fault() -> str | None:
+    """Return a message if this process, whose torch has no ROCm, was given an AMD GPU, as in a Slurm job."""
+    if os.environ.get("ROCR_VISIBLE_DEVICES", "") in NO_DEVICES or not AMD_DRIVER.exists():
+        return None
+    return (
+        f"The AMD GPU cannot be used: torch {torch.__version__} was built without ROCm. "
+        "Install torch from PyTorch's own package index for ROCm."
+    )
 
 
 def _has_kernels(major: int, minor: int) -> bool:

@@ -76,6 +76,16 @@ def test_an_unusable_gpu_is_refused_if_asked_for_and_else_warned_of(machine, stu
     assert gpus.gpu_fault() is None
 
 
+@pytest.mark.parametrize(("given", "warnings"), [("2,3", 1), ("NoDevFiles", 0)])
+def test_a_job_with_amd_gpus_and_no_rocm_is_warned(machine, study, monkeypatch, tmp_path, given, warnings):
+    machine("no card, none, none", None)
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", given)
+    monkeypatch.setattr(gpus, "AMD_DRIVER", tmp_path)
+    said = []
+    with cluster.allocated(read_study(study(resources={"gpus_per_trial": None})).study, None, [], said.append):
+        assert sum("built without ROCm" in text for text in said) == warnings
+
+
 def test_cudnn_attention_is_off_only_while_our_models_run():
     examples, classifier, seen = random_examples(4), Classifier(tiny_model("bert")), []
     classifier.model.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled()))
