@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import wraps
-from threading import Lock, RLock
+from threading import Lock, RLock, get_ident
 from typing import Any, TypeVar, cast
 
 _Setting = TypeVar("_Setting", bound=Callable[[], AbstractContextManager[None]])
@@ -37,6 +37,28 @@ def ignoring_warnings() -> Iterator[None]:
         _ignores_warnings.reset(token)
         with suppress(ValueError):  # the program has reset its filters
             filters.remove(entry)
+
+
+@contextmanager
+def skipping_calls(owner: object, *names: str) -> Iterator[None]:
+    """Make these functions of a module or a class do nothing when this thread calls them in the block."""
+    skipping_threads = {get_ident()}
+
+    def skipped(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **options: Any) -> Any:
+            return None if get_ident() in skipping_threads else function(*arguments, **options)
+
+        return call
+
+    originals = {name: getattr(owner, name) for name in names}
+    try:
+        for name, function in originals.items():
+            setattr(owner, name, skipped(function))
+        yield
+    finally:
+        skipping_threads.clear()  # another thread may have kept a replacement
+        for name, function in originals.items():
+            setattr(owner, name, function)
 
 
 def shared_by_threads(setting: _Setting) -> _Setting:

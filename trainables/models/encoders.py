@@ -6,14 +6,12 @@ also holds the pretrained layers outside the base model, such as DeBERTa's poole
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
 import torch
 import transformers
-from transformers.initialization import no_init_weights
 
 from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.hashing import digest
@@ -212,7 +210,7 @@ def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None,
     config = transformers.CONFIG_MAPPING[settings["model_type"]].from_dict(settings | label_settings(labels))
     keeps_head = labels_in_files == labels and not fresh_head
     # A new head is drawn after all other weights, so skipping their initialisation would change the head.
-    with building_model(), no_init_weights() if keeps_head else nullcontext():
+    with building_model(initialise=not keeps_head):
         model = transformers.AutoModelForSequenceClassification.from_config(
             config, dtype=torch.float32, trust_remote_code=False
         )

@@ -14,6 +14,7 @@ from typing import Any
 
 from nlichain.trainables.common.errors import InputError, first_line
 from nlichain.trainables.common.network import without_hub_progress_bars
+from nlichain.trainables.common.threads import skipping_calls
 from nlichain.trainables.models.hub import SETTINGS, WEIGHTS
 
 # What torch.compile and DistributedDataParallel add to the names of the weights of a model that they wrap.
@@ -43,19 +44,28 @@ _building_turn = threading.RLock()
 
 
 @contextmanager
-def building_model() -> Iterator[None]:
+def building_model(initialise: bool = True) -> Iterator[None]:
     """Let Transformers build a model in the block, without progress bars and without advancing torch's random state.
 
     Threads take turns, because Transformers replaces functions of torch meanwhile. If two did that at once, the
     replacements could stay for ever.
+
+    Args:
+        initialise: Whether to draw initial weights. If False, the caller must load all of them.
     """
     import torch
+    from transformers import PreTrainedModel
     from transformers.utils import logging
 
-    with _building_turn, without_hub_progress_bars(), torch.random.fork_rng(devices=[]), ExitStack() as stack:
+    with _building_turn, without_hub_progress_bars(), ExitStack() as stack:
         if logging.is_progress_bar_enabled():
             logging.disable_progress_bar()
             stack.callback(logging.enable_progress_bar)
+        if initialise:
+            stack.enter_context(torch.random.fork_rng(devices=[]))
+        else:  # Transformers' `no_init_weights` would also leave the models of other threads uninitialised.
+            stack.enter_context(skipping_calls(torch.nn.init, "normal_", "uniform_", "kaiming_uniform_"))
+            stack.enter_context(skipping_calls(PreTrainedModel, "init_weights"))
         yield
 
 

@@ -59,3 +59,28 @@ def test_models_that_threads_build_at_once_leave_torch_able_to_initialise_weight
     with ThreadPoolExecutor() as pool:
         list(pool.map(build_model, [files, files]))
     assert torch.nn.init.normal_ is before
+
+
+def test_another_thread_gets_initial_weights_and_new_random_numbers_while_a_model_loads(monkeypatch):
+    import torch
+    import transformers
+    from kit import LABELS, tiny_model
+
+    from nlichain.trainables.models.encoders import build_model, model_files
+
+    model = tiny_model("bert")
+    files = model_files(model.config, model.state_dict(), LABELS)
+    auto_class = transformers.AutoModelForSequenceClassification
+    theirs = []
+
+    def from_config(*arguments, original=auto_class.from_config, **options):
+        with ThreadPoolExecutor(1) as other:
+            theirs.append(other.submit(torch.nn.Linear, 8, 8).result().weight)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(auto_class, "from_config", from_config)
+    torch.manual_seed(0)
+    build_model(files)
+    theirs.append(torch.nn.Linear(8, 8).weight)
+    torch.manual_seed(0)
+    assert all(torch.equal(weight, torch.nn.Linear(8, 8).weight) for weight in theirs)
