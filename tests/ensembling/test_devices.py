@@ -100,6 +100,13 @@ def test_the_chosen_device_is_used_without_a_warning(card, export, predict, devi
     assert set(card.moves) == used
 
 
+@pytest.mark.parametrize("device", ["auto", "cuda"])
+def test_an_unusable_second_gpu_does_not_keep_models_from_the_first(card, predict, device):
+    card.capabilities = [(9, 0), (6, 1)]
+    status, said = predict("--device", device)
+    assert (status, "Warning" in said, set(card.moves)) == (0, False, {"cuda"})
+
+
 @pytest.mark.parametrize(("room", "most_held", "moves_per_call"), [(1.5, 1, 6), (5, 3, 4), (100, 6, 0)])
 def test_models_stay_on_the_gpu_only_while_half_of_it_is_free(card, export, room, most_held, moves_per_call):
     card.free = int(room * SIZE)

@@ -20,7 +20,7 @@ def checked_device(asked: object, argument: str) -> str:
     if match[1]:
         from nlichain.trainables.models.gpus import why_no_gpu
 
-        if reason := why_no_gpu(int(match[2]) if match[2] else None):
+        if reason := why_no_gpu(int(match[2]) if match[2] else _current_gpu()):
             raise InputError(f"{argument} asks for {match[0]}. {reason} Otherwise, {USE_THE_CPU}.")
     return match[0]
 
@@ -36,6 +36,13 @@ def resolved_device(device: str, warn: Callable[[str], None]) -> str:
 
     from nlichain.trainables.models.gpus import gpu_fault
 
-    if fault := gpu_fault():
+    if fault := gpu_fault(_current_gpu()):
         warn(f"the model runs on the CPU. {fault}")
     return "cuda" if not fault and torch.cuda.is_available() else "cpu"
+
+
+def _current_gpu() -> int:
+    """Return the number of the GPU that `cuda` stands for, without starting CUDA."""
+    import torch
+
+    return torch.cuda.current_device() if torch.cuda.is_initialized() else 0
