@@ -7,12 +7,21 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import pytest
 
 NLICHAIN = [sys.executable, "-m", "nlichain.search.cli"]
 LABELS = ("contradiction", "entailment", "neutral")
+
+
+def require_pinned_ray(reason):
+    """Skip the test under another version of Ray, as in `make test-oldest`."""
+    if f"ray=={version('ray')}\n" not in (Path(__file__).parents[1] / "constraints.txt").read_text():
+        pytest.skip(reason)
 
 
 def merged(base, changes):

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
-from kit import NLICHAIN, eventually, mlflow_runs, started, summary_of, unusual, without_ray
+from kit import NLICHAIN, eventually, mlflow_runs, require_pinned_ray, started, summary_of, unusual, without_ray
 
 from nlichain.search import run_study
 from nlichain.search.cli.interrupts import MESSAGE
@@ -74,6 +74,8 @@ def test_an_mlflow_that_stalls_stops_nothing_and_catches_up_later(study, here, c
     ("moment", "signals"), [("gcs_server", [signal.SIGTERM] + [signal.SIGINT] * 40), ("Agent", [signal.SIGKILL])]
 )
 def test_a_signal_while_ray_starts_gives_one_message_and_leaves_no_process(study, tmp_path, moment, signals):
+    if moment == "Agent":
+        require_pinned_ray("older versions of Ray do not name their agents' processes")
     family = set()
 
     def has_started():

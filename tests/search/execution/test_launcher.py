@@ -10,6 +10,7 @@ from pathlib import Path
 import boto3
 import yaml
 from botocore.validate import validate_parameters
+from kit import require_pinned_ray
 from moto import mock_aws
 from ray.autoscaler._private.aws import config as aws
 from ray.autoscaler._private.util import prepare_config, validate_config
@@ -19,6 +20,7 @@ TEXT = (ROOT / "cluster.yaml").read_text()
 
 
 def test_it_passes_rays_schema_and_uses_the_pinned_ray():
+    require_pinned_ray("cluster.yaml is written for the pinned Ray")
     config = prepare_config(yaml.safe_load(TEXT))
     validate_config(config)
     (pinned,) = re.findall(r"^ray==(.+)$", (ROOT / "constraints.txt").read_text(), re.M)

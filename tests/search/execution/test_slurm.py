@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from kit import scored
+from kit import require_pinned_ray, scored
 from ray._private.accelerators import AMDGPUAcceleratorManager
 
 from nlichain.search.execution.ray import cluster
@@ -137,6 +137,7 @@ def test_a_run_that_the_kernel_kills_is_named(submit, monkeypatch):
     ],
 )
 def test_ray_sees_the_amd_gpus_of_a_job_and_the_nvidia_ones_stay(given, expected):
+    require_pinned_ray("AMD GPUs need the pinned Ray")
     with patch.dict(os.environ, given, clear=True):
         job.limit_libraries_to_allocation()
         keep_private()
