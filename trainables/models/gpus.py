@@ -1,4 +1,4 @@
-"""Explain why torch cannot use an installed GPU, and what to install, without allocating GPU memory."""
+"""Keep torch to the kernels that a GPU can run, or explain why it has none. Nothing here allocates GPU memory."""
 
 import os
 import re
@@ -74,6 +74,17 @@ def _amd_fault() -> str | None:
         f"The AMD GPU cannot be used: torch {torch.__version__} was built without ROCm. "
         "Install torch from PyTorch's own package index for ROCm."
     )
+
+
+def without_triton_kernels() -> None:
+    """Make torch use its precompiled kernels in this process, in place of those that it would compile with Triton.
+
+    On a GPU, torch gives Triton every batched matrix product whose inner size is 1, as in the gradients of a batch of
+    one pair. Triton needs a C compiler, which a slim container lacks, and torch has no fallback.
+    """
+    triton = torch.backends.python_native.triton  # type: ignore[attr-defined]
+    if triton.enabled:
+        triton.enabled = False
 
 
 def _has_kernels(major: int, minor: int) -> bool:

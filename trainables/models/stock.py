@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nlichain.trainables.hyperparameters import Step
 from nlichain.trainables.models.encoders import Model, uses_segments, uses_xlnet_inputs
+from nlichain.trainables.models.gpus import without_triton_kernels
 from nlichain.trainables.models.packed.padding import to_device
 from nlichain.trainables.models.tokens import Tokens
 
@@ -23,6 +24,7 @@ class Classifier:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.device: torch.device = model.device
+        without_triton_kernels()
 
     def logits(self, tokens: Tokens, rows: np.ndarray) -> Tensor:
         """Return the logits, of shape [len(rows), labels], of the pairs whose indices in `tokens` are `rows`."""
@@ -67,9 +69,13 @@ class Classifier:
         """Return the tensors that the optimizer updates, by name."""
         return {name: value for name, value in self.model.named_parameters() if value.requires_grad}
 
+    def live_state(self) -> dict[str, Tensor]:
+        """Return every part of the model that training changes. They are not copies, so the next step changes them."""
+        return {name: value.detach() for name, value in self.trained().items()}
+
     def state(self) -> dict[str, Tensor]:
-        """Return a CPU copy of every part of the model that training changes."""
-        return {name: value.detach().to("cpu", copy=True) for name, value in self.trained().items()}
+        """Return a CPU copy of `live_state`."""
+        return {name: value.to("cpu", copy=True) for name, value in self.live_state().items()}
 
     @torch.no_grad()
     def restore(self, state: dict[str, Tensor]) -> None:

@@ -56,8 +56,10 @@ class Local:
         import torch
         import transformers as hf
 
+        from nlichain.trainables.models.gpus import without_triton_kernels
         from nlichain.trainables.models.memory import if_it_fits
 
+        without_triton_kernels()
         self._device = resolved_device(self._device, self._warn)
         failure = f"The model {self.name} could not be loaded for text generation"
         remedy = "Give a causal or sequence-to-sequence language model under `prompting.models`."

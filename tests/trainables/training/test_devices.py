@@ -1,11 +1,14 @@
+import numpy as np
 import pytest
 import torch
 from kit import hyperparameters, random_examples, tiny_model
+from torch._native import registry
 
 from nlichain import InputError, RunError
 from nlichain.search.config.loader import read_study
 from nlichain.search.execution.ray import cluster
 from nlichain.trainables.models import gpus
+from nlichain.trainables.models.packed.classifier import Packed
 from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.training import devices
@@ -84,6 +87,23 @@ def test_a_job_with_amd_gpus_and_no_rocm_is_warned(machine, study, monkeypatch, 
     said = []
     with cluster.allocated(read_study(study(resources={"gpus_per_trial": None})).study, None, [], said.append):
         assert sum("built without ROCm" in text for text in said) == warnings
+
+
+@pytest.mark.filterwarnings("ignore:Warning only once for all operators")
+def test_a_batch_of_one_pair_needs_no_compiler_although_torch_is_already_imported():
+    def no_compiler(left, right):
+        raise RuntimeError("Failed to find C compiler.")
+
+    # This is how a CUDA build of torch gives Triton the products whose inner size is 1.
+    registry.register_op_override("triton", "aten", "bmm", "CPU", lambda left, _: left.shape[2] == 1, no_compiler)
+    torch.backends.python_native.triton.enabled = False
+    torch.backends.python_native.triton.enabled = True
+    with pytest.raises(RuntimeError, match="C compiler"):
+        torch.bmm(torch.ones(2, 3, 1), torch.ones(2, 1, 3))
+    examples = random_examples(1)
+    classifier = Packed(tiny_model("bert").train(), examples.tokens)
+    stepper = Stepper(classifier, examples, devices.new_accelerator("fp32", False), hyperparameters())
+    assert stepper.step(np.arange(1), 1e-3).isfinite()
 
 
 def test_cudnn_attention_is_off_only_while_our_models_run():
