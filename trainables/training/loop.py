@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -70,26 +71,30 @@ def train(
         outcome = start.outcome
         best = dict(start.best)
         best_probabilities = start.probabilities
+    validate = partial(predict_together, classifier, data.validation.tokens, accelerator, heartbeat)
     del start  # This closes the snapshot's files.
     while not outcome.done:
         number = len(outcome.epochs)
         batches = epoch_batches(len(data.train.gold), settings, number)
         classifier.begin_epoch(derive_seed(settings.seed, number, accelerator.process_index))
         began = time.perf_counter()
-        total_loss = torch.zeros((), device=classifier.device)
+        losses = torch.empty(len(batches), device=classifier.device)
         for index, rows in enumerate(batches):
             factor = schedule(number * len(batches) + index, len(batches), settings.max_epochs, settings.recipe)
-            total_loss += stepper.step(rows, settings.learning_rate * factor)
+            losses[index] = stepper.step(rows, settings.learning_rate * factor)
             heartbeat((index + 1) / len(batches))
-        pairs = sum(map(len, batches))
-        loss = accelerator.reduce(total_loss, "sum").item() / pairs  # This is the epoch's only wait for the GPU.
+        sizes = np.array([len(rows) for rows in batches])
+        pairs = int(sizes.sum())
+        summed = accelerator.reduce(losses, "sum").cpu().numpy()  # This is the epoch's only wait for the GPU.
+        loss = _mean_loss(summed, sizes, skips_overflows=accelerator.scaler is not None)
         trained = time.perf_counter()
 
-        probabilities = _to_validation_labels(
-            stage, predict_together(classifier, data.validation.tokens, accelerator, heartbeat)
-        )
+        probabilities = _to_validation_labels(stage, stepper.making_room(validate))
         if not loss < DIVERGED_AT * math.log(len(stage.labels)) or not np.isfinite(probabilities).all():
-            raise Diverged(f"training diverged in epoch {number + 1}, with a loss of {loss:.3g}")
+            message = f"training diverged in epoch {number + 1}, with a loss of {loss:.3g}"
+            if accelerator.scaler is not None and not math.isfinite(loss):
+                message += "; most batches overflowed in fp16, so set training.precision to fp32 if all trials do"
+            raise Diverged(message)
         prediction = probabilities.argmax(1)
         gold = data.validation.gold
         epoch = Epoch(
@@ -107,17 +112,27 @@ def train(
         improved = outcome.best_index == number
         if improved:
             best.clear()  # Free the old copy before the new one is made.
-            best = classifier.state()
+            best = classifier.live_state() if stage.keep_last else classifier.state()
             best_probabilities = probabilities
             outcome = replace(outcome, one_label=len(set(prediction.tolist())) == 1)
         if not done:
-            latest = best if improved else classifier.state()
+            latest = best if improved else classifier.live_state()
             yield Snapshot(outcome, latest, stepper.state(), best, best_probabilities)
-            if not improved:
-                latest.clear()  # Free this copy for the next epoch, even if the caller still holds the snapshot.
+    stepper.close()
     classifier.restore(best)
     classifier.finalize()
     yield Snapshot(outcome, {}, {}, {}, best_probabilities)
+
+
+def _mean_loss(losses: np.ndarray, sizes: np.ndarray, skips_overflows: bool) -> float:
+    """Return an epoch's mean loss per pair, from each batch's summed loss and number of pairs.
+
+    In fp16, a batch that overflows changes no weight, so it is left out unless most batches overflowed.
+    """
+    finite = np.isfinite(losses)
+    if skips_overflows and finite.mean() >= 0.5:
+        return _mean_loss(losses[finite], sizes[finite], skips_overflows=False)
+    return float(losses.cumsum()[-1]) / int(sizes.sum())
 
 
 def score_zero_shot(
@@ -156,10 +171,18 @@ def schedule(step: int, per_epoch: int, epochs: int, recipe: Recipe) -> float:
 def predict_together(
     classifier: Classifier, tokens: Tokens, accelerator: Accelerator, heartbeat: Heartbeat
 ) -> np.ndarray:
-    """Predict these pairs with all workers, and return the complete [pairs, labels] probabilities on each worker."""
-    with accelerator.autocast():
+    """Predict these pairs with all workers, and return the complete [pairs, labels] probabilities on each worker.
+
+    If any pair overflows in fp16, they are predicted again in fp32.
+    """
+
+    def probabilities() -> np.ndarray:
         share = predict(classifier, tokens, heartbeat, accelerator.process_index, accelerator.num_processes)
-    return accelerator.reduce(share, "sum").cpu().numpy()
+        return accelerator.reduce(share, "sum").cpu().numpy()
+
+    with accelerator.autocast():
+        mixed = probabilities()
+    return mixed if accelerator.scaler is None or np.isfinite(mixed).all() else probabilities()
 
 
 def _to_validation_labels(stage: Stage, probabilities: np.ndarray) -> np.ndarray:

@@ -63,7 +63,7 @@ def run_stage(
         files = store.load(stage_entry(key, "weights"))
     else:
         source = stage_entry(stage.parent, "weights") if stage.parent else encoder_entry(stage.encoder, "weights")
-        files = (starts or checkpoints.KeptWeights()).load(Store(job.cache), source)
+        files = starts.load(Store(job.cache), source) if starts else Store(job.cache).load(source)
     config = json.loads(files["config.json"])
     match = match_head(stored_labels(files), stage.labels) if stage.keep_head else None
     if stage.is_zero_shot and match is None:
@@ -123,7 +123,7 @@ def run_stage(
             if is_writer:
                 writing = writer.submit(checkpoints.prepare_snapshot(store, key, snapshot))
             yield snapshot.outcome
-        del snapshots  # This frees the optimizer's state.
+        del snapshots  # This frees the copy of the best weights.
         # Another study that shares the cache may have finished this stage first.
         is_writer = is_writer and not is_trained(store, key)
         if is_writer:

@@ -1,6 +1,7 @@
 """Run optimizer steps: compute the loss, apply AdamW, and split a batch that does not fit in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,25 @@ from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
 from nlichain.trainables.hyperparameters import Hyperparameters
-from nlichain.trainables.models.memory import free_memory, is_out_of_memory
-from nlichain.trainables.models.packed.padding import to_device
+from nlichain.trainables.models.memory import Result, free_memory, if_it_fits, is_out_of_memory
+from nlichain.trainables.models.packed.classifier import Packed
+from nlichain.trainables.models.packed.forward import PackedBatch
+from nlichain.trainables.models.packed.padding import Place, Shape, to_device
 from nlichain.trainables.models.step import without_cudnn_attention
 from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.training import graphs
 from nlichain.trainables.training.batches import Examples
 from nlichain.trainables.training.recipe import class_weights, parameter_groups
 
 MAX_GRADIENT_NORM = 1.0
+NO_LABEL = -100  # cross_entropy ignores a pair with this label
 
 
 class Stepper:
     """Holds the optimizer of one fine-tuning run, and computes the loss and updates the weights for each batch.
 
-    A batch is shared among the workers, and split further if memory runs out. Neither changes the gradient.
+    A batch is shared among the workers, and split further if memory runs out. Neither changes the gradient. On one
+    NVIDIA GPU, the padding-free step is replayed from CUDA graphs if `graphs.ENABLED` is set.
     """
 
     def __init__(
@@ -46,6 +52,12 @@ class Stepper:
         weights = class_weights(examples.gold, classifier.model.config.num_labels, settings.class_weights)
         self.class_weights = None if weights is None else to_device(weights, classifier.device)
         self.pairs_per_pass = len(examples.gold)  # lowered when memory runs out
+        self._full_batch = min(settings.batch_size, len(examples.gold))
+        self._scales = torch.tensor([float(group["scale"]) for group in groups], device=classifier.device)
+        self._rates = torch.empty_like(self._scales)
+        recordable = graphs.ENABLED and isinstance(classifier, Packed) and classifier.adapter.fits_cuda_graphs
+        on_nvidia = not self.on_cpu and not torch.version.hip
+        self.graphs = graphs.StepGraphs(classifier.device) if recordable and on_nvidia and one_worker else None
 
     def _set_gradient_dtype(self, dtype: torch.dtype) -> None:
         """Set the dtype in which the linear layers' weight gradients are stored.
@@ -62,54 +74,115 @@ class Stepper:
 
         Returns the summed loss of this worker's share of them, as a tensor on the device, so the CPU need not wait.
         """
+        self._set_learning_rate(learning_rate)
+        self.classifier.decay(1 - learning_rate * self.embedding_scale * self.weight_decay)
         share = rows[self.accelerator.process_index :: self.accelerator.num_processes]
         while True:
             try:
-                loss = self._accumulate(share, len(rows))
+                if self.graphs is None or (shape := self._shape(rows)).tokens > graphs.MAX_TOKENS:
+                    loss = self._accumulate(share, len(rows))
+                    break
+                build = partial(self._shaped_batch, rows, shape)
+                if (replayed := self.graphs.replay(shape, build, self._recorded_step)) is not None:
+                    return replayed
+                loss = self._shaped_backward(build(partial(to_device, device=self.classifier.device)))
                 break
             except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error) or min(self.pairs_per_pass, len(share)) == 1:
+                if not is_out_of_memory(error) or (not self.graphs and min(self.pairs_per_pass, len(share)) <= 1):
                     raise
-            self.pairs_per_pass = (min(self.pairs_per_pass, len(share)) + 1) // 2
+            if self.graphs:  # The batch may fit without the graphs' memory and without filler.
+                self.graphs = None
+            else:
+                self.pairs_per_pass = (min(self.pairs_per_pass, len(share)) + 1) // 2
             self.optimizer.zero_grad()
             self._set_gradient_dtype(torch.float32)
             free_memory()
         if self.accelerator.num_processes > 1:
             self._sum_gradients()
+        self._update()
+        return loss
+
+    def _set_learning_rate(self, learning_rate: float) -> None:
+        rates: Any = [learning_rate * group["scale"] for group in self.optimizer.param_groups]
+        if self.graphs:  # A graph would keep a number as a constant, so each group reads its rate from a tensor.
+            rates = torch.mul(self._scales, learning_rate, out=self._rates)
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate
+
+    def _update(self) -> None:
+        """Clip the gradients, update the weights, and free the gradients."""
         if not self.on_cpu:
             self.accelerator.clip_grad_norm_(self.tensors, MAX_GRADIENT_NORM)
-        for group in self.optimizer.param_groups:
-            group["lr"] = learning_rate * group["scale"]
+            for group in self.optimizer.param_groups:  # torch warns if this is set outside a recording.
+                group["capturable"] = torch.cuda.is_current_stream_capturing()
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.classifier.decay(1 - learning_rate * self.embedding_scale * self.weight_decay)
-        return loss
 
     def _accumulate(self, rows: np.ndarray, batch_size: int) -> Tensor:
         """Accumulate the gradients of `rows` towards the mean loss of the whole batch, and return their summed loss."""
         total = torch.zeros((), device=self.classifier.device)
-        # A worker with no rows still runs one pair, at weight zero, so that it has gradients for the all-reduce.
-        weight = 1 if len(rows) else 0
+        # A worker with no rows still runs one pair, without its label, so that it has gradients for the all-reduce.
+        gold = self.examples.gold[rows] if len(rows) else np.array([NO_LABEL])
         rows = rows if len(rows) else np.zeros(1, int)
         for start in range(0, len(rows), self.pairs_per_pass):
-            part = rows[start : start + self.pairs_per_pass]
+            part = slice(start, start + self.pairs_per_pass)
             with self.accelerator.autocast():
-                logits = self.classifier.logits(self.examples.tokens, part)
-            gold = to_device(self.examples.gold[part], self.classifier.device)
-            loss = F.cross_entropy(logits.float(), gold, self.class_weights, reduction="sum") * weight
-            self.accelerator.backward(loss / batch_size)
-            total += loss.detach()
+                logits = self.classifier.logits(self.examples.tokens, rows[part])
+            total += self._backward(logits, to_device(gold[part], self.classifier.device), batch_size)
         return total
 
+    def _backward(self, logits: Tensor, gold: Tensor, batch_size: int | Tensor) -> Tensor:
+        loss = F.cross_entropy(logits.float(), gold, self.class_weights, reduction="sum", ignore_index=NO_LABEL)
+        self.accelerator.backward(loss / batch_size)
+        return loss.detach()
+
+    def _filled(self, rows: np.ndarray) -> np.ndarray:
+        """Repeat the rows of an epoch's last batch until it is full, so that it needs no graph of its own."""
+        return np.resize(rows, max(self._full_batch, len(rows)))
+
+    def _shape(self, rows: np.ndarray) -> Shape:
+        return Shape.around(self.examples.tokens.lengths[self._filled(rows)])
+
+    def _shaped_batch(self, rows: np.ndarray, shape: Shape, place: Place) -> tuple[PackedBatch, Tensor]:
+        """Return these pairs as a batch of this shape, and their labels. The repeats that fill it have no label."""
+        assert isinstance(self.classifier, Packed)
+        gold = np.full(shape.pairs, NO_LABEL)
+        gold[: len(rows)] = self.examples.gold[rows]
+        return self.classifier.batch(self.examples.tokens, self._filled(rows), shape, place), place(gold)
+
+    def _shaped_backward(self, labelled: tuple[PackedBatch, Tensor]) -> Tensor:
+        batch, gold = labelled
+        with self.accelerator.autocast():
+            logits = self.classifier.forward(batch)
+        return self._backward(logits, gold, (gold != NO_LABEL).sum())
+
+    def _recorded_step(self, labelled: tuple[PackedBatch, Tensor]) -> Tensor:
+        loss = self._shaped_backward(labelled)
+        self._update()
+        return loss
+
     def _sum_gradients(self) -> None:
-        """Sum the gradients over all workers, in one all-reduce after the backward pass.
+        """Sum the gradients over all workers after the backward pass. This is done in place, so it needs no memory.
 
         DistributedDataParallel's hooks would hang if only one of the workers split its batch.
         """
         gradients = [tensor.grad for tensor in self.tensors if tensor.grad is not None]
-        summed = self.accelerator.reduce(torch.cat([gradient.reshape(-1) for gradient in gradients]), "sum")
-        for gradient, part in zip(gradients, summed.split([gradient.numel() for gradient in gradients]), strict=True):
-            gradient.copy_(part.view_as(gradient))
+        for pending in [torch.distributed.all_reduce(gradient, async_op=True) for gradient in gradients]:
+            pending.wait()
+
+    def making_room(self, compute: Callable[[], Result]) -> Result:
+        """Return the result of `compute`. If it lacks the memory that the graphs hold, train on without them."""
+        if self.graphs is not None:
+            if (result := if_it_fits(compute)) is not None:
+                return result
+            self.graphs = None
+            free_memory()
+        return compute()
+
+    def close(self) -> None:
+        """Free the optimizer's state and the graphs. Accelerate keeps the optimizer for as long as it exists itself."""
+        self.graphs = None
+        self.optimizer.state.clear()
 
     def state(self) -> dict[str, Tensor]:
         """Return the optimizer's state as named tensors. They are not copies, so the next step changes them."""

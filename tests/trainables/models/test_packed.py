@@ -13,6 +13,7 @@ from nlichain.trainables.models.packed import classifier as packed
 from nlichain.trainables.models.packed import kernels
 from nlichain.trainables.models.packed.classifier import Packed
 from nlichain.trainables.models.packed.families import ADAPTERS, bert, is_packable
+from nlichain.trainables.models.packed.padding import Shape
 from nlichain.trainables.models.step import agrees_with_stock, choose_step
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
@@ -164,3 +165,42 @@ def test_a_batch_is_built_apart_from_the_model_that_runs_it(kind):
     batch = builder.batch(tokens, rows)
     for _ in range(2):
         assert torch.equal(other.forward(batch), other.logits(tokens, rows))
+
+
+@pytest.mark.parametrize("family", ADAPTERS)
+def test_filler_changes_no_logit_and_no_gradient(family):
+    tokens = random_examples(12).tokens
+    rows = np.array([7, 0, 3, 11, 4])
+    model = tiny_model(family, max_position_embeddings=62)  # The filler reaches beyond the last position.
+    classifier = Packed(without_dropout(model).train(), tokens)
+    assert classifier.adapter.fits_cuda_graphs
+    found = []
+    for shape in (None, Shape(5, 256, 64), Shape(5, 320, 64)):
+        batch = classifier.batch(tokens, rows, shape)
+        assert shape is None or (len(batch.ids), batch.into_groups.groups[0].width) == shape[1:]
+        logits = classifier.forward(batch)
+        trained = list(classifier.trained().values())
+        found.append([logits, *torch.autograd.grad(logits.square().sum(), trained, materialize_grads=True)])
+    torch.testing.assert_close(found[1], found[0], atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(found[2], found[0], atol=1e-4, rtol=1e-4)
+
+
+def test_a_model_that_would_read_filler_or_wait_for_the_gpu_gets_no_graph():
+    scaled = {"rope_type": "dynamic", "rope_theta": 1e4, "factor": 2.0}
+    rope = dict.fromkeys(("full_attention", "sliding_attention"), scaled)
+    for model in (tiny_model("deberta-v2", conv_kernel_size=3), tiny_model("modernbert", rope_parameters=rope)):
+        assert not Packed(model).adapter.fits_cuda_graphs
+
+
+def test_every_batch_fills_its_shape_exactly_and_few_shapes_cover_all():
+    draw = np.random.default_rng(0)
+    for pairs, longest in ((1, 9), (2, 600), (16, 30), (16, 512), (64, 200)):
+        for _ in range(200):
+            lengths = -np.sort(-draw.integers(1, longest + 1, pairs))
+            shape = Shape.around(lengths)
+            filled = shape.fill(lengths)
+            assert (len(filled), filled.sum(), filled[0]) == shape
+            assert (lengths <= filled).all()
+            assert filled.max() == shape.width
+    typical = draw.lognormal(np.log(32), 0.45, (200, 16)).astype(int)
+    assert len({Shape.around(lengths) for lengths in typical}) <= 8

@@ -1,6 +1,7 @@
 """On a bare GPU machine: PYTHONPATH=.links pytest tests/trainables/training/test_gpu.py"""
 
 import copy
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +13,13 @@ from nlichain.trainables.common.store import Store
 from nlichain.trainables.models import gpus, step
 from nlichain.trainables.models.memory import free_memory
 from nlichain.trainables.models.packed import classifier as packed
+from nlichain.trainables.models.packed import padding
 from nlichain.trainables.models.packed.families import ADAPTERS, bert
 from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.stage import load_probabilities
-from nlichain.trainables.training import devices
-from nlichain.trainables.training.batches import StageData
+from nlichain.trainables.training import devices, graphs
+from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.run_stage import run_stage
 from nlichain.trainables.training.stepper import Stepper
 
@@ -28,9 +30,99 @@ RECIPE = {"layer_decay": 0.8, "class_weights": "balanced", "weight_decay": 0.3}
 EXAMPLES = random_examples(100, longest=90)
 
 
-def new_stepper(model, precision="fp32"):
+@pytest.fixture
+def with_graphs(monkeypatch):
+    monkeypatch.setattr(graphs, "ENABLED", True)
+
+
+@pytest.fixture(params=[False, True], ids=["eager", "graphs"])
+def with_and_without_graphs(monkeypatch, request):
+    monkeypatch.setattr(graphs, "ENABLED", request.param)
+
+
+def new_stepper(model, precision="fp32", **settings):
     classifier = packed.Packed(copy.deepcopy(model).cuda(), EXAMPLES.tokens)
-    return Stepper(classifier, EXAMPLES, devices.new_accelerator(precision, True), hyperparameters())
+    return Stepper(classifier, EXAMPLES, devices.new_accelerator(precision, True), hyperparameters(**settings))
+
+
+def two_epochs(stepper):
+    """Return each step's loss. The learning rate differs at every step, and each epoch's last batch is short."""
+    losses = []
+    for epoch in range(2):
+        stepper.classifier.begin_epoch(epoch)
+        for rows in epoch_batches(100, hyperparameters(), epoch):
+            losses.append(stepper.step(rows, 1e-4 * (1 + len(losses) % 5)))
+        predict(stepper.classifier, EXAMPLES.tokens)
+    return torch.stack(losses)
+
+
+@pytest.mark.parametrize("family", ADAPTERS)
+@pytest.mark.usefixtures("with_graphs")
+def test_graphs_train_as_the_stock_step_does(family, monkeypatch):
+    monkeypatch.setattr(padding, "TOKENS_STEP", 64)  # so that these few batches have several shapes
+    model = without_dropout(tiny_model(family))
+    graphed = new_stepper(model, **RECIPE)
+    stock = Stepper(Classifier(model.cuda()), EXAMPLES, graphed.accelerator, hyperparameters(**RECIPE))
+    torch.testing.assert_close(two_epochs(graphed), two_epochs(stock), atol=2e-3, rtol=1e-3)
+    assert len(graphed.graphs.recordings) > 1
+    found = [predict(stepper.classifier, EXAMPLES.tokens) for stepper in (graphed, stock)]
+    torch.testing.assert_close(*found, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.usefixtures("with_graphs")
+def test_a_replay_draws_the_dropout_and_scales_the_loss_as_an_unrecorded_step_does(precision):
+    found = []
+    for records in (True, False):
+        stepper = new_stepper(tiny_model("bert"), precision)
+        if not records:
+            stepper.graphs.replay = lambda *_: None
+        found.append(two_epochs(stepper))
+        assert bool(stepper.graphs.recordings) == records
+    torch.testing.assert_close(*found, atol=0, rtol=1e-2)
+
+
+@pytest.mark.usefixtures("with_graphs")
+def test_a_replayed_step_that_overflows_in_fp16_changes_no_weight():
+    stepper = new_stepper(tiny_model("bert"), "fp16")
+    stepper.classifier.begin_epoch(0)
+    for _ in range(3):
+        stepper.step(np.arange(8), 1e-3)
+    before = stepper.classifier.model.classifier.weight.clone()
+    scale = stepper.accelerator.scaler.get_scale()
+    stepper.classifier.model.classifier.bias.data.fill_(1e6)
+    assert not math.isfinite(stepper.step(np.arange(8), 1e-3))
+    assert torch.equal(stepper.classifier.model.classifier.weight, before)
+    assert stepper.accelerator.scaler.get_scale() == scale / 2
+
+
+@pytest.mark.usefixtures("with_graphs")
+def test_a_recording_that_runs_out_of_memory_loses_no_step(monkeypatch):
+    model = without_dropout(tiny_model("bert"))
+    expected = two_epochs(new_stepper(model))
+    stepper = new_stepper(model)
+    backward = stepper._backward
+
+    def too_large(*arguments):
+        loss = backward(*arguments)
+        if torch.cuda.is_current_stream_capturing():
+            torch.empty(2**42, device="cuda")
+        return loss
+
+    monkeypatch.setattr(stepper, "_backward", too_large)
+    torch.testing.assert_close(two_epochs(stepper), expected, atol=2e-3, rtol=1e-3)
+    assert stepper.graphs is None
+
+
+@pytest.mark.usefixtures("with_and_without_graphs")
+def test_stages_in_one_process_leave_no_memory_behind(tmp_path):
+    job = replace(first_job(Store(tmp_path), tiny_model("bert", intermediate_size=2**14)), gpus=1)
+    reserved = []
+    for name in "abc":
+        list(run_stage(replace(job, stage=replace(job.stage, train=name)), StageData(EXAMPLES, EXAMPLES)))
+        free_memory()
+        reserved.append(torch.cuda.memory_reserved())
+    assert reserved[2] <= reserved[0]
 
 
 @pytest.mark.parametrize("family", ADAPTERS)
@@ -47,19 +139,23 @@ def test_logits_and_gradients_equal_the_stock_models(family):
         )
 
 
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.usefixtures("with_and_without_graphs")
 def test_a_step_never_waits_for_the_device(precision):
     stepper = new_stepper(tiny_model("bert"), precision)
     stepper.classifier.begin_epoch(0)
-    stepper.step(np.arange(16), 1e-3)
+    for _ in range(2):  # the second step records a graph, which waits once
+        stepper.step(np.arange(16), 1e-3)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        loss = stepper.step(np.arange(16, 32), 1e-3)
+        loss = stepper.step(np.arange(16), 1e-3) + stepper.step(np.arange(16, 48), 1e-3)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
 
 
+@pytest.mark.usefixtures("with_and_without_graphs")
 def test_a_stage_learns_in_mixed_precision_and_an_abandoned_one_frees_the_device(tmp_path):
     examples = random_examples(64)
     job = replace(first_job(Store(tmp_path), tiny_model("bert"), max_epochs=20, patience=20), gpus=1)
@@ -84,6 +180,7 @@ def test_a_wrong_packed_step_falls_back_with_a_warning(monkeypatch):
     assert (classifier.step, len(warnings)) == ("stock", 1)
 
 
+@pytest.mark.usefixtures("with_and_without_graphs")
 def test_a_batch_that_really_does_not_fit_is_split():
     model, rows = without_dropout(tiny_model("bert", intermediate_size=2**15)), np.arange(64)
     whole, split = new_stepper(model), new_stepper(model)
@@ -100,9 +197,25 @@ def test_a_batch_that_really_does_not_fit_is_split():
     assert found == pytest.approx(expected, rel=1e-3)
 
 
+def test_nccl_accepts_every_gradient_where_it_is(tmp_path, monkeypatch):
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
+    stepper = new_stepper(tiny_model("deberta-v2").train(), "bf16")
+    stepper._accumulate(np.arange(8), 8)
+    before = [tensor.grad.clone() for tensor in stepper.tensors]
+    torch.distributed.init_process_group("nccl", f"file://{tmp_path}/group", rank=0, world_size=1)
+    try:
+        stepper._sum_gradients()
+        torch.testing.assert_close([tensor.grad for tensor in stepper.tensors], before)
+    finally:
+        torch.distributed.destroy_process_group()
+
+
 def test_attention_stays_off_cudnn():
     stepper = new_stepper(tiny_model("bert", hidden_size=256), "bf16")
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile, torch.autocast("cuda"):
+    with (
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as profile,
+        torch.autocast("cuda"),
+    ):
         stepper.step(np.arange(8), 0.0)
         predict(Classifier(stepper.classifier.model), EXAMPLES.tokens)
     seen = {event.name for event in profile.events() if "scaled_dot_product" in event.name}
@@ -112,6 +225,7 @@ def test_attention_stays_off_cudnn():
 
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 @pytest.mark.parametrize(("family", "frozen"), [("bert", 0), ("bert", 1), ("deberta-v2", 1)])
+@pytest.mark.usefixtures("with_and_without_graphs")
 def test_a_resumed_stage_ends_like_an_unbroken_one(family, frozen, precision, tmp_path):
     relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 32}
     model, found = tiny_model(family, **relative if family != "bert" else {}), []

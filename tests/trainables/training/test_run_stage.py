@@ -5,6 +5,7 @@ import shutil
 import weakref
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -20,6 +21,8 @@ from nlichain.trainables.models.encoders import build_model
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.stage import Job, Stage, load_outcome, load_probabilities, stage_entry
 from nlichain.trainables.training import checkpoints, devices, loop
+from nlichain.trainables.training import run_stage as running
+from nlichain.trainables.training import stepper as stepping
 from nlichain.trainables.training.batches import StageData, epoch_batches
 from nlichain.trainables.training.run_stage import run_stage
 from nlichain.trainables.training.stepper import Stepper
@@ -161,6 +164,79 @@ def test_a_batch_that_does_not_fit_is_split_and_keeps_its_meaning():
         )
         losses.append([stepper.step(rows, 1e-3).item() for rows in np.arange(24).reshape(3, 8)])
     assert losses[1] == pytest.approx(losses[0], abs=1e-4)
+
+
+@pytest.fixture
+def fp16(monkeypatch):
+    """Gives each stage the loss scaler and the autocast of fp16, which Accelerate provides only on a GPU."""
+
+    def new_accelerator(*_):
+        accelerator = devices.new_accelerator("fp32", False)
+        accelerator.scaler = torch.amp.GradScaler("cpu")
+        accelerator.autocast = lambda: torch.autocast("cpu", torch.float16)
+        return accelerator
+
+    monkeypatch.setattr(running, "new_accelerator", new_accelerator)
+    monkeypatch.setattr(stepping, "ClippingAdamW", lambda groups, _: torch.optim.AdamW(groups, fused=True))
+
+
+def overflowing(monkeypatch, when):
+    """Make the logits infinite in fp16, whenever `when(is the model training)` is true."""
+    logits = Classifier.logits
+
+    def overflow(self, tokens, rows):
+        overflows = torch.is_autocast_enabled("cpu") and when(self.model.training)
+        return logits(self, tokens, rows) * (torch.inf if overflows else 1)
+
+    monkeypatch.setattr(Classifier, "logits", overflow)
+
+
+def test_a_batch_or_a_prediction_that_overflows_in_fp16_is_not_divergence(tmp_path, monkeypatch, fp16):
+    steps = itertools.count()
+    overflowing(monkeypatch, lambda training: not training or next(steps) == 1)
+    store = Store(tmp_path)
+    job = replace(first_job(store, tiny_model("bert"), step="stock"), predict={"test": "text"})
+    *_, outcome = run_stage(job, DATA)
+    assert [0.8 < epoch.loss < 1.5 for epoch in outcome.epochs] == [True] * 3
+    np.testing.assert_allclose(load_probabilities(store, job.stage.key, "test-text").sum(1), 1, atol=1e-5)
+
+
+def test_a_stage_in_which_most_batches_overflow_names_fp16(tmp_path, monkeypatch, fp16):
+    steps = itertools.count()
+    overflowing(monkeypatch, lambda training: training and next(steps) > 0)
+    with pytest.raises(loop.Diverged, match="overflowed in fp16"):
+        list(run_stage(first_job(Store(tmp_path), tiny_model("bert"), step="stock"), DATA))
+
+
+def test_the_optimizers_state_is_freed_before_a_stage_predicts(tmp_path, monkeypatch):
+    moments = []
+    alive = []
+    state = Stepper.state
+
+    def watched(self):
+        found = state(self)
+        moments.extend(map(weakref.ref, found.values()))
+        return found
+
+    def count_alive(*_):
+        gc.collect()
+        alive.append(sum(moment() is not None for moment in moments))
+
+    monkeypatch.setattr(Stepper, "state", watched)
+    monkeypatch.setattr(checkpoints, "save_predictions", count_alive)
+    list(run_stage(replace(first_job(Store(tmp_path), tiny_model("bert")), predict={"test": "text"}), DATA))
+    assert moments
+    assert alive == [0]
+
+
+def test_gradients_are_summed_over_workers_without_a_copy(monkeypatch):
+    classifier = Classifier(tiny_model("bert"))
+    stepper = Stepper(classifier, DATA.train, devices.new_accelerator("fp32", False), hyperparameters())
+    classifier.logits(DATA.train.tokens, np.arange(4)).sum().backward()
+    reduced = []
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda tensor, **_: reduced.append(tensor) or Mock())
+    stepper._sum_gradients()
+    assert [tensor.data_ptr() for tensor in reduced] == [tensor.grad.data_ptr() for tensor in stepper.tensors]
 
 
 def test_a_damaged_parent_is_named(tmp_path):

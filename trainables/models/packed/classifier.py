@@ -7,6 +7,8 @@
   every step, so AdamW would only decay them. That decay is applied once, as the product of all the steps' factors.
 """
 
+from functools import partial
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -17,7 +19,7 @@ from nlichain.trainables.models.encoders import Model
 from nlichain.trainables.models.packed.families import ADAPTERS
 from nlichain.trainables.models.packed.forward import ForwardPass, PackedBatch
 from nlichain.trainables.models.packed.kernels import Dropout
-from nlichain.trainables.models.packed.padding import Padding, group_bounds, to_device
+from nlichain.trainables.models.packed.padding import Padding, Place, Shape, group_bounds, to_device
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens
 
@@ -62,8 +64,8 @@ class Packed(Classifier):
     def trained(self) -> dict[str, Tensor]:
         return super().trained() | ({} if self.used_words is None else {"used_words": self.used_words})
 
-    def state(self) -> dict[str, Tensor]:
-        return super().state() | {"unused_decay": torch.tensor(self._unused_decay, dtype=torch.float64)}
+    def live_state(self) -> dict[str, Tensor]:
+        return super().live_state() | {"unused_decay": torch.tensor(self._unused_decay, dtype=torch.float64)}
 
     def restore(self, state: dict[str, Tensor]) -> None:
         super().restore(state)
@@ -84,22 +86,41 @@ class Packed(Classifier):
             torch.mul(self._initial_table, self._unused_decay, out=table)
             table[self._used_ids] = self.used_words
 
-    def batch(self, tokens: Tokens, rows: np.ndarray) -> PackedBatch:
-        device = self.device
+    def batch(
+        self, tokens: Tokens, rows: np.ndarray, shape: Shape | None = None, place: Place | None = None
+    ) -> PackedBatch:
+        """Build the input of `forward` for the pairs at the indices `rows`.
+
+        Args:
+            tokens: The pairs.
+            rows: The indices of the batch's pairs.
+            shape: If given, pairs are extended to this shape with filler tokens. No token attends to the filler, so
+                it changes no logit and no gradient.
+            place: Puts each array on the device. By default it makes a new tensor.
+        """
+        place = place or partial(to_device, device=self.device)
         order = np.argsort(-tokens.lengths[rows], kind="stable")
-        lengths = tokens.lengths[rows[order]]
-        index, positions = tokens.gather(rows[order])
+        attended = tokens.lengths[rows[order]]
+        if shape is None:
+            lengths = attended
+            bounds = group_bounds(lengths, GROUP_COST.get(self.device.type, np.inf) / self.heads)
+        else:
+            lengths = shape.fill(attended)
+            bounds = [0, len(rows)]
+        first = np.cumsum(lengths) - lengths
+        positions = np.arange(lengths.sum()) - np.repeat(first, lengths)
+        positions = np.minimum(positions, np.repeat(attended - 1, lengths))  # The filler repeats a pair's last token.
+        index = np.repeat(tokens.starts[rows[order]], lengths) + positions
         types = self._segment_ids(tokens, index)
-        bounds = group_bounds(lengths, GROUP_COST.get(device.type, np.inf) / self.heads)
         return PackedBatch(
-            ids=to_device(tokens.ids[index].astype(np.int64), device),
-            positions=to_device(positions, device),
-            types=to_device(np.zeros(len(index), np.int64) if types is None else types.astype(np.int64), device),
-            into_groups=Padding(lengths, bounds, 3, self.heads, device),
-            out_of_groups=Padding(lengths, bounds, 1, self.heads, device),
-            into_pairs=Padding(lengths, [0, len(rows)], 1, 1, device),
-            first=to_device(np.cumsum(lengths) - lengths, device),
-            unsort=to_device(np.argsort(order), device),
+            ids=place(tokens.ids[index].astype(np.int64)),
+            positions=place(positions),
+            types=place(np.zeros(len(index), np.int64) if types is None else types.astype(np.int64)),
+            into_groups=Padding(lengths, bounds, 3, self.heads, place, attended),
+            out_of_groups=Padding(lengths, bounds, 1, self.heads, place, attended),
+            into_pairs=Padding(lengths, [0, len(rows)], 1, 1, place, attended),
+            first=place(first),
+            unsort=place(np.argsort(order)),
         )
 
     def forward(self, batch: PackedBatch) -> Tensor:

@@ -83,6 +83,11 @@ class Adapter(ABC):
         self.model = model
         self.body = model.base_model
 
+    @property
+    def fits_cuda_graphs(self) -> bool:
+        """Return whether `logits` ignores filler tokens and never waits for the GPU, as a CUDA graph requires."""
+        return True
+
     @abstractmethod
     def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
         """Compute the [pairs, labels] logits from `words`, the [tokens, size] word embeddings of the batch.

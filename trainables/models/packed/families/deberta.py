@@ -17,9 +17,18 @@ from transformers.activations import ACT2FN
 from nlichain.trainables.models.packed.families.bert import Layer
 from nlichain.trainables.models.packed.forward import Adapter, ForwardPass
 from nlichain.trainables.models.packed.kernels import linear
+from nlichain.trainables.models.packed.padding import to_device
 
 
 class Deberta(Adapter):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._rows_by_width: dict[int, Tensor] = {}  # They stay on the device, where CUDA graphs read them.
+
+    @property
+    def fits_cuda_graphs(self) -> bool:
+        return self.body.encoder.conv is None  # The convolution would read the filler.
+
     def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
         encoder = self.body.encoder
         first = run.batch.first
@@ -62,7 +71,9 @@ class Deberta(Adapter):
         rows = _relative_rows(width, encoder.position_buckets, encoder.max_relative_positions)
         table = encoder.rel_embeddings.weight[int(rows[0]) : int(rows[-1]) + 1]
         table = encoder.LayerNorm(table) if "layer_norm" in encoder.norm_rel_ebd else table
-        return table, (rows - rows[0]).to(table.device)
+        if width not in self._rows_by_width:
+            self._rows_by_width[width] = to_device((rows - rows[0]).numpy(), table.device)
+        return table, self._rows_by_width[width]
 
 
 @lru_cache(1024)

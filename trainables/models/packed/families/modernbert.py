@@ -14,6 +14,11 @@ from nlichain.trainables.models.packed.kernels import linear
 
 
 class ModernBert(Adapter):
+    @property
+    def fits_cuda_graphs(self) -> bool:
+        # Other kinds of rotary embedding can read the batch's largest position back from the GPU.
+        return set(self.body.rotary_emb.rope_type.values()) == {"default"}
+
     def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
         config = self.model.config
         batch = run.batch
