@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV ?= $(VENV)/oldest
 
-.PHONY: install demo test test-quick test-oldest test-slurm lint bench wheelhouse
+.PHONY: install demo test test-quick test-oldest test-slurm lint gpu-check bench wheelhouse
 
 install: $(VENV)/installed
 
@@ -34,9 +34,10 @@ $(OLDEST_VENV)/installed: pyproject.toml
 	$(OLDEST_VENV)/bin/pip install --quiet --no-compile --constraint $(OLDEST_VENV)/resolved.txt --editable '.[dev]'
 	touch $@
 
-# Old packages call functions that their newer dependencies have deprecated.
+# Old packages call functions that their newer dependencies have deprecated, and an old Ray leaves files open.
 test-oldest: $(OLDEST_VENV)/installed
-	$(OLDEST_VENV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder -W ignore::DeprecationWarning
+	$(OLDEST_VENV)/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder \
+		-W ignore::DeprecationWarning -W ignore::ResourceWarning
 
 test-slurm: install
 	VENV=$(VENV) .ci/slurm
@@ -53,6 +54,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes out/gpu-check.md. With CPU=1 it runs without a GPU. See docs/gpu.md.
+gpu-check: install
+	$(BIN)/python benchmarks/gpu_check.py $(if $(CPU),--cpu) $(if $(MINUTES),--minutes $(MINUTES))
 
 bench: install
 	$(BIN)/python benchmarks/presets.py

@@ -17,7 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from harness import hardware, table
@@ -55,8 +55,17 @@ MODELS: dict[str, dict[str, Any]] = {
 TRAINER = "tuned Trainer"
 STOCK = "stock step"
 PACKED = "padding-free step"
-# A measurement's start and end, on a clock that all processes share, and its peak GPU memory in GiB.
-Span = tuple[float, float, float]
+GRAPHED = "padding-free step with graphs"
+EPOCHS = 3
+
+
+class Span(NamedTuple):
+    """One measurement. Its times are on a clock that all processes share."""
+
+    start: float
+    last_start: float  # when its last epoch started
+    end: float
+    gibibytes: float  # the peak of GPU memory
 
 
 @dataclass(frozen=True)
@@ -98,20 +107,23 @@ class Case:
         return Hyperparameters(RATE, self.batch, epochs, epochs, MAX_LENGTH, 0, **chosen)
 
     def loops(self) -> list[str]:
-        """Return the names of the training loops that can run this model, with nlichain's fastest one last."""
+        """Return the names of the training loops that can run this model, with the baseline first."""
         from nlichain.trainables.models.packed.families import is_packable
 
-        return [TRAINER, STOCK, PACKED] if is_packable(self.config()) else [TRAINER, STOCK]
+        if not is_packable(self.config()):
+            return [TRAINER, STOCK]
+        return [TRAINER, STOCK, PACKED, GRAPHED] if self.device == "cuda" else [TRAINER, STOCK, PACKED]
 
 
 def errors(case: Case) -> list[list[float]]:
     """Return the relative errors in logits and gradients of the padding-free step, and then those of the stock step.
 
-    Both run in mixed precision. The reference is the stock step in fp32.
+    Both run in mixed precision, and the first with the filler of a CUDA graph. The reference is the stock step in fp32.
     """
     import torch
 
     from nlichain.trainables.models.packed.classifier import Packed
+    from nlichain.trainables.models.packed.padding import Shape
     from nlichain.trainables.models.step import without_cudnn_attention
     from nlichain.trainables.models.stock import Classifier
 
@@ -122,9 +134,9 @@ def errors(case: Case) -> list[list[float]]:
             module.p = 0.0
 
     @without_cudnn_attention()
-    def run(classifier: Classifier, dtype: torch.dtype | None) -> list[torch.Tensor]:
+    def run(classifier: Classifier, dtype: torch.dtype | None, *shape: Shape) -> list[torch.Tensor]:
         with torch.autocast(case.device, dtype, enabled=dtype is not None):
-            logits = classifier.logits(tokens, np.arange(case.batch)).float()
+            logits = classifier.forward(classifier.batch(tokens, np.arange(case.batch), *shape)).float()
         loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(gold).to(case.device))
         gradients = torch.autograd.grad(256 * loss, list(classifier.model.parameters()), materialize_grads=True)
         return [logits.detach(), torch.cat([gradient.ravel() for gradient in gradients])]
@@ -132,9 +144,10 @@ def errors(case: Case) -> list[list[float]]:
     packed = Packed(copy.deepcopy(network))
     exact = run(Classifier(network), None)
     low = torch.bfloat16 if case.precision == "bf16" else torch.float16
+    filled = [Shape.around(tokens.lengths)] if packed.adapter.fits_cuda_graphs else []
     return [
-        [float((value - true).norm() / true.norm()) for value, true in zip(run(classifier, low), exact, strict=True)]
-        for classifier in (packed, Classifier(network))
+        [float((value - true).norm() / true.norm()) for value, true in zip(found, exact, strict=True)]
+        for found in (run(packed, low, *filled), run(Classifier(network), low))
     ]
 
 
@@ -163,7 +176,7 @@ def run_trainer(
 
 
 def _trainer_epochs(case: Case, tick: Callable[[], None]) -> None:
-    """Train two epochs with a Trainer that has every optimisation except compilation.
+    """Train with a Trainer that has every optimisation except compilation.
 
     Its batches are sorted by length and padded in advance, and it does not wait for the GPU between steps.
     """
@@ -181,7 +194,7 @@ def _trainer_epochs(case: Case, tick: Callable[[], None]) -> None:
     ]
     with without_cudnn_attention():
         run_trainer(
-            network, data, lambda one: one[0], tick, per_device_train_batch_size=1, num_train_epochs=2,
+            network, data, lambda one: one[0], tick, per_device_train_batch_size=1, num_train_epochs=EPOCHS,
             use_cpu=case.device == "cpu", optim="adamw_torch_fused", logging_nan_inf_filter=False,
             accelerator_config={"non_blocking": True}, **{case.precision: True},
         )  # fmt: skip
@@ -192,22 +205,22 @@ def _nlichain_epochs(case: Case, loop: str, tick: Callable[[], None]) -> None:
     from nlichain.trainables.training import devices, stepper
 
     examples = case.examples(case.batches)
-    settings = case.settings(loop, 2)
+    settings = case.settings(loop, EPOCHS)
     accelerator = devices.new_accelerator(case.precision, case.device == "cuda")
     classifier, warnings = choose_step(case.network(), settings.step, examples.tokens, examples.tokens)
     if warnings:
         raise RuntimeError(warnings[0])
     steps = stepper.Stepper(classifier, examples, accelerator, settings)
-    for epoch in range(2):
+    for epoch in range(EPOCHS):
         classifier.begin_epoch(epoch)
         tick()
-        for rows in epoch_batches(len(examples.gold), settings, 0):
+        for rows in epoch_batches(len(examples.gold), settings, epoch):
             steps.step(rows, RATE)
         tick()
 
 
-def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None]) -> Span:
-    """Run `work`, and measure the time between its last two calls of the `tick` function that it is given.
+def _timed(case: Case, loop: str, barrier: Any, work: Callable[[Callable[[], None]], None]) -> Span:
+    """Run `work`, which calls the `tick` function that it is given at the start and the end of each epoch.
 
     If there is a `barrier`, all processes start each measurement together.
     """
@@ -215,11 +228,12 @@ def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None])
 
     from nlichain.trainables.models.memory import free_memory
     from nlichain.trainables.models.packed.families import ADAPTERS
+    from nlichain.trainables.training import graphs
 
     clock: list[float] = []
     on_gpu = case.device == "cuda"
-    if on_gpu:
-        # This includes the families that studies do not yet run padding-free on a GPU.
+    if on_gpu:  # This measures what studies do not yet use on a GPU: graphs, and some families' padding-free step.
+        graphs.ENABLED = loop == GRAPHED
         for adapter in ADAPTERS.values():
             adapter.on_gpu = True
 
@@ -234,7 +248,7 @@ def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None])
         if on_gpu:
             torch.cuda.reset_peak_memory_stats()
         work(tick)
-        return clock[-2], clock[-1], torch.cuda.max_memory_reserved() / 2**30 if on_gpu else 0.0
+        return Span(clock[0], *clock[-2:], torch.cuda.max_memory_reserved() / 2**30 if on_gpu else 0.0)
     except Exception:
         if barrier:
             barrier.abort()
@@ -243,11 +257,11 @@ def _timed(case: Case, barrier: Any, work: Callable[[Callable[[], None]], None])
         free_memory()
 
 
-def warm_epoch(case: Case, loop: str, barrier: Any = None) -> Span:
-    """Time the training steps of a second epoch over the same batches as the first."""
+def training_steps(case: Case, loop: str, barrier: Any = None) -> Span:
+    """Time the training steps of three epochs, without validation or saving."""
     if loop == TRAINER:
-        return _timed(case, barrier, lambda tick: _trainer_epochs(case, tick))
-    return _timed(case, barrier, lambda tick: _nlichain_epochs(case, loop, tick))
+        return _timed(case, loop, barrier, lambda tick: _trainer_epochs(case, tick))
+    return _timed(case, loop, barrier, lambda tick: _nlichain_epochs(case, loop, tick))
 
 
 def whole_stage(case: Case, loop: str, cache: str, barrier: Any = None) -> Span:
@@ -258,12 +272,12 @@ def whole_stage(case: Case, loop: str, cache: str, barrier: Any = None) -> Span:
 
     def work(tick: Callable[[], None]) -> None:
         with tempfile.TemporaryDirectory() as store:
-            first = stage.Stage("random", None, "", "", LABELS, LABELS, case.settings(loop, 3))
+            first = stage.Stage("random", None, "", "", LABELS, LABELS, case.settings(loop, EPOCHS))
             tick()
             list(run_stage(stage.Job(first, store, cache, gpus=case.device == "cuda"), data))
             tick()
 
-    return _timed(case, barrier, work)
+    return _timed(case, loop, barrier, work)
 
 
 def store_encoder(case: Case, cache: str) -> None:
@@ -295,31 +309,32 @@ def alone(case: Case, rounds: int, cache: str) -> None:
     loops = case.loops()
     pairs = case.batch * case.batches
     lines = []
-    epochs = [{loop: warm_epoch(case, loop) for loop in loops} for _ in range(rounds)]
-    seconds = {loop: [spans[loop][1] - spans[loop][0] for spans in epochs] for loop in loops}
+    spans = [{loop: training_steps(case, loop) for loop in loops} for _ in range(rounds)]
+    last = {loop: [pairs / (each[loop].end - each[loop].last_start) for each in spans] for loop in loops}
+    overall = {loop: [EPOCHS * pairs / (each[loop].end - each[loop].start) for each in spans] for loop in loops}
     for loop in loops:
-        speed = (
-            f"{pairs / median(seconds[loop]):.0f} ({pairs / max(seconds[loop]):.0f}–{pairs / min(seconds[loop]):.0f})"
-        )
-        ratio = median(baseline / measured for baseline, measured in zip(seconds[TRAINER], seconds[loop], strict=True))
+        cells = []
+        for speeds in (last, overall):
+            ratio = median(own / baseline for own, baseline in zip(speeds[loop], speeds[TRAINER], strict=True))
+            cells += [f"{median(speeds[loop]):.0f} ({min(speeds[loop]):.0f}–{max(speeds[loop]):.0f})", f"{ratio:.2f}"]
         whole = None if loop == TRAINER else whole_stage(case, loop, cache)
-        took = f"{whole[1] - whole[0]:.1f}" if whole else ""
-        lines.append([loop, speed, f"{ratio:.2f}", f"{epochs[-1][loop][2]:.1f}", took])
-    header = ["Loop", "Pairs/s (range)", "Speed-up over the Trainer", "GPU GiB", "Whole stage, s"]
-    table(f"{case.model} alone, median of {rounds}", header, lines)
+        took = f"{whole.end - whole.start:.1f}" if whole else ""
+        lines.append([loop, *cells, f"{spans[-1][loop].gibibytes:.1f}", took])
+    header = ["Loop", "Third epoch, pairs/s (range)", "× Trainer", "All three epochs", "× Trainer", "GPU GiB"]
+    table(f"{case.model} alone, median of {rounds}", [*header, "Whole stage, s"], lines)
 
 
 def _prepare(case: Case) -> None:
     from nlichain.trainables.training.devices import prepare_process
 
-    warm_epoch(replace(case, model="toy", batches=1), TRAINER)  # This imports the libraries and starts CUDA.
+    training_steps(replace(case, model="toy", batches=1), TRAINER)  # This imports the libraries and starts CUDA.
     prepare_process(1)
 
 
 def shared(case: Case, counts: Sequence[int], cache: str) -> None:
     """Print each loop's total speed when several processes share the device, as under `resources.gpus_per_trial`."""
     spawn = multiprocessing.get_context("spawn")
-    loops = case.loops()
+    loops = [loop for loop in case.loops() if loop != STOCK or PACKED not in case.loops()]
     lines = []
     pools = [ProcessPoolExecutor(1, spawn) for _ in range(max(counts))]
     with spawn.Manager() as manager:
@@ -330,14 +345,14 @@ def shared(case: Case, counts: Sequence[int], cache: str) -> None:
             if faults := [first_line(error) for future in running if (error := future.exception())]:
                 print(f"The {arguments[0]} failed with {count} trials: {max(faults, key=len)}", file=sys.stderr)
                 return "failed"
-            starts, ends, _ = zip(*(future.result() for future in running), strict=True)
+            _, starts, ends, _ = zip(*(future.result() for future in running), strict=True)
             return f"{count * work_per_job / (max(ends) - min(starts)):.1f}"
 
         for future in [pool.submit(_prepare, case) for pool in pools]:
             future.exception()  # Any error here happens again below, and is reported there.
         for count in counts:
-            speeds = [rate(count, case.batch * case.batches, warm_epoch, loop) for loop in loops]
-            lines.append([count, *speeds, rate(count, 60, whole_stage, loops[-1], cache)])
+            speeds = [rate(count, case.batch * case.batches, training_steps, loop) for loop in loops]
+            lines.append([count, *speeds, rate(count, 60, whole_stage, loops[1], cache)])
     for pool in pools:
         pool.shutdown()
     header = ["Trials", *(f"{loop}, pairs/s" for loop in loops), "Whole stages a minute"]

@@ -29,7 +29,7 @@ def test_it_fills_its_tables_at_toy_size(script, capsys):
     assert rows["toy"][-1] == "yes"
     assert rows["tuned Trainer"][1] == "1.00"
     assert float(rows["padding-free step"][1]) > 0
-    assert [float(cell) > 0 for cell in rows["1"]] == [True] * 4
+    assert [float(cell) > 0 for cell in rows["1"]] == [True] * 3
 
 
 def test_it_fails_on_a_wrong_packed_step(script, monkeypatch):
