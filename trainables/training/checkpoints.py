@@ -1,6 +1,7 @@
 """Write a stage's snapshots, weights and results to the store, and read its snapshots back."""
 
 import json
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
@@ -26,6 +27,7 @@ class KeptWeights:
         self._marker: bytes | None = None
         self._files: dict[str, IO[bytes]] = {}
         self._open_files = ExitStack()
+        weakref.finalize(self, self._open_files.close)
 
     def load(self, store: Store, entry: str) -> dict[str, bytes]:
         """Return the stored set of files `entry`. From a remote store, it is downloaded only if it is not cached."""
