@@ -13,6 +13,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 from nlichain.trainables.common.hashing import digest
@@ -96,6 +97,7 @@ def _has_ended(pid: int) -> bool:
     return False
 
 
+@cache
 def process_scope() -> str:
     """Return a hash that two processes share only if a process id means the same process to both of them."""
     facts = [socket.gethostname()]

@@ -298,9 +298,10 @@ class Store:
 
     def _with_parent(self, path: str) -> Path:
         """Create the parent folders of a path in a local store, and return the path."""
+        sharing = self._sharing
         try:
             for folder in reversed(Path(path).relative_to(self.root).parents):
-                permissions.make_folder(self.root / folder, self._sharing)
+                permissions.make_folder(self.root / folder, sharing)
         except FileExistsError as error:  # callers would take that error to mean that another writer was first
             raise NotADirectoryError(f"{error.filename} is a file, not a folder") from None
         return Path(path)
