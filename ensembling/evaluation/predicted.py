@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 from nlichain.ensembling.evaluation.csv_files import unmarked
-from nlichain.ensembling.evaluation.predictions import SUM_TOLERANCE, IdTable, parse_number, read_id_table
+from nlichain.ensembling.evaluation.predictions import SUM_TOLERANCE, IdTable, parse_numbers, read_id_table
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.labels import NO_LABEL, SYNONYMS, label_name
 from nlichain.trainables.data.reading.columns import ROLE_NAMES, TEXT_NAMES, looks_like_patient, plain
@@ -109,7 +109,7 @@ def _is_known(table: IdTable, name: str, n_labels: int) -> bool:
     """Return whether a column holds an input, the true labels, or the confidence of the most probable label."""
     if re.fullmatch(_SCORE, name):
         with suppress(InputError):
-            confidences = _numbers(table, [name])
+            confidences = parse_numbers(table, [name])
             return bool(confidences.min() > 1 / n_labels - SUM_TOLERANCE)
     return plain(name) in _INPUTS or looks_like_patient(name) or _TRUTH.fullmatch(plain(name)) is not None
 
@@ -132,13 +132,9 @@ def _score_columns(table: IdTable, known: set[str], meaning: Callable[[str], str
 
     kind = max(families, key=lambda kind: (len(of_known_labels(families[kind])), kind), default="")
     family = families.get(kind, {})
-    if kind or _are_probabilities(_numbers(table, list(family.values()))):
+    if kind or _are_probabilities(parse_numbers(table, list(family.values()))):
         return family
     return of_known_labels(family)  # any other number, such as a loss, is not a label's score
-
-
-def _numbers(table: IdTable, names: Sequence[str]) -> np.ndarray:
-    return np.array([[parse_number(table, name, row) for name in names] for row in range(len(table.ids))])
 
 
 def _are_probabilities(values: np.ndarray) -> bool:
@@ -148,7 +144,7 @@ def _are_probabilities(values: np.ndarray) -> bool:
 def _from_scores(table: IdTable, columns: Mapping[str, str]) -> Predicted:
     """Return the predictions in the score columns of these labels. Scores that are not probabilities are logits."""
     labels = sorted(columns)
-    values = _numbers(table, [columns[label] for label in labels])
+    values = parse_numbers(table, [columns[label] for label in labels])
     _require_predictions(table, np.isfinite(values.max(1)) & values.any(1))
     predicted = Predicted(table.ids, labels, values)
     if _are_probabilities(values):

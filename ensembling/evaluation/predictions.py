@@ -198,7 +198,7 @@ def _aligned_probabilities(table: IdTable, truth: IdTable) -> _Probabilities:
     try:
         values = np.array([table.columns[label] for label in labels], np.float64).T
     except ValueError:
-        values = np.array([[parse_number(table, label, row) for label in labels] for row in range(len(table.ids))])
+        values = parse_numbers(table, labels)
     with np.errstate(invalid="ignore"):
         invalid = np.isfinite(values).all(1) & ((values.min(1) < 0) | (abs(values.sum(1) - 1) > SUM_TOLERANCE))
     if invalid.any():
@@ -220,7 +220,12 @@ def _aligned_probabilities(table: IdTable, truth: IdTable) -> _Probabilities:
     return labels, values[[row_of_id[pair_id] for pair_id in truth.ids]]
 
 
-def parse_number(table: IdTable, label: str, row: int) -> float:
+def parse_numbers(table: IdTable, columns: Sequence[str]) -> np.ndarray:
+    """Return the cells of these columns as an array of numbers [pairs, columns]."""
+    return np.array([[_parse_number(table, column, row) for column in columns] for row in range(len(table.ids))])
+
+
+def _parse_number(table: IdTable, label: str, row: int) -> float:
     """Return one cell as a number. A decimal comma is accepted."""
     try:
         return float(table.columns[label][row].replace(",", "."))
