@@ -17,13 +17,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import psutil
 from harness import NLICHAIN, ROOT, hardware, write_study
 
 from nlichain import __version__
 from nlichain.search.commands import demo
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.trainables.common.environment import keep_private
 
 LIBRARIES = ("torch", "transformers", "accelerate", "ray")
@@ -78,7 +78,8 @@ class Check:
         counts = [0]
 
         def count_training_trials() -> None:
-            counts.append(sum(trial["status"] == "running" and bool(_epochs(trial)) for trial in _trials(out)))
+            trials = StudyDirectory(out).trials()
+            counts.append(sum(trial.status == "running" and bool(trial.outcome.epochs) for trial in trials))
 
         self._run(self._study("shared", {"dev": "dev.jsonl"}, trials=4, gpus=0.25), kill_when=count_training_trials)
         require(max(counts) > 1 or not self.on_gpu, "No two trials trained at the same time.")
@@ -114,12 +115,12 @@ class Check:
 
     def _result(self, out: Path) -> str:
         """Require that every trial of a study finished as it should on this device, and describe the test score."""
-        for trial in _trials(out):
-            require(trial["status"] == "finished", f"The trial {trial['id']} did not finish: {trial['reason']}.")
-            for outcome in (stage["outcome"] for stage in trial["stages"]):
-                require(outcome["step"] == "tuned", f"The trial {trial['id']} fell back to the stock step.")
+        for trial in StudyDirectory(out).trials():
+            require(trial.status == "finished", f"The trial {trial.id} did not finish: {trial.reason}.")
+            for outcome in (stage.outcome for stage in trial.stages):
+                require(outcome.step == "tuned", f"The trial {trial.id} fell back to the stock step.")
                 # On a CPU, so small a model trains in fp32.
-                require((outcome["precision"] != "fp32") == self.on_gpu, f"{trial['id']} trained on the wrong device.")
+                require((outcome.precision != "fp32") == self.on_gpu, f"{trial.id} trained on the wrong device.")
         accuracy = json.loads((out / "summary.json").read_text())["ensemble"]["test_accuracy"]
         require(accuracy >= MIN_ACCURACY, f"The ensemble did not learn: its test accuracy is {accuracy:.2f}.")
         return f"The test accuracy on generated pairs is {accuracy:.2f}."
@@ -156,14 +157,6 @@ PARTS: dict[str, Callable[[Check], str]] = {
     "Prediction": Check.predict,
     "Step benchmark": Check.benchmark,
 }
-
-
-def _trials(out: Path) -> list[dict[str, Any]]:
-    return [json.loads(path.read_text()) for path in sorted(out.glob("trials/t*.json"))]
-
-
-def _epochs(trial: dict[str, Any]) -> int:
-    return sum(len(stage["outcome"]["epochs"]) for stage in trial["stages"])
 
 
 def _describe_gpu() -> str:
