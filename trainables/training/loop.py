@@ -131,7 +131,8 @@ def _mean_loss(losses: np.ndarray, sizes: np.ndarray, skips_overflows: bool) -> 
     """
     finite = np.isfinite(losses)
     if skips_overflows and finite.mean() >= 0.5:
-        return _mean_loss(losses[finite], sizes[finite], skips_overflows=False)
+        losses = losses[finite]
+        sizes = sizes[finite]
     return float(losses.cumsum()[-1]) / int(sizes.sum())
 
 
