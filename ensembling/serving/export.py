@@ -16,6 +16,7 @@ from nlichain.ensembling.selection.operators import Operator
 from nlichain.trainables.common.drafts import atomically
 from nlichain.trainables.common.errors import InputError, RunError
 from nlichain.trainables.common.store import check_format
+from nlichain.trainables.data.fingerprints import Fingerprints
 from nlichain.trainables.data.labels import LabelValue, is_number, label_name, spelling
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.data.reading.columns import Layout
@@ -71,6 +72,7 @@ class Bundle:
 
     config: EnsembleConfig
     files: Callable[[str], Files]  # takes one of a member's `checkpoints`
+    seen: Fingerprints | None = None  # the pairs that trained or selected it, or None if they were not recorded
 
 
 def require_new(out: Path) -> None:

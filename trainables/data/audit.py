@@ -3,8 +3,6 @@
 The fields of the records in this module are stored in study folders, so their names must not change.
 """
 
-import re
-import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -13,11 +11,12 @@ import numpy as np
 
 from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.data.annotations.votes import Agreement, agreement
+from nlichain.trainables.data.fingerprints import normalised
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.preprocessing import strip_marks
 from nlichain.trainables.data.splitting import label_numbers, sample, split_off
-from nlichain.trainables.data.words import bag_of_words, count_words, has_unspaced_script
+from nlichain.trainables.data.words import bag_of_words, count_words
 
 AUDIT_VERSION = 4  # raise it when a check or its stored text changes, so that stored checks are computed again
 MAX_ONE_SIDED_PAIRS = 20_000  # in each set that the premise-only and hypothesis-only models are fitted or scored on
@@ -25,24 +24,6 @@ MAX_ONE_SIDED_PAIRS = 20_000  # in each set that the premise-only and hypothesis
 # Hypotheses recur by chance: 6% of them do in a fifth of SNLI's dev and test sets, split off by premise.
 OVERLAP_THRESHOLDS = {"pair": 1e-9, "premise": 0.01, "hypothesis": 0.1, "group": 1e-9}
 
-_IGNORED = "".join(mark for mark in string.punctuation + string.whitespace if mark not in "<>=+%^~").encode()
-_MEANINGFUL_PUNCTUATION = re.compile(
-    rb"""[-.,/:\d] (?:
-        (?<=\d) (?=\s+\d)                   # 1 1/2
-      | (?<=\d\D) (?=\d) (?!(?<=,)(?<!\b0,)\d\d\d\b)  # 2.5, 0,125, 120/80 and 1-2, but not 1,000
-      | (?<=\d[ ]\D) (?=[ ]\d)              # 2 . 5, as a tokenizer writes it
-      | (?<=[-.]) (?<![\w.-].) (?=\d)       # -5 and .5
-      | (?<=[\w(]-) (?![\w-])               # HER2-, ER-/PR- and (-)
-      | (?<=-) (?<!\w.) (?=ve\b)            # -ve
-    )""",
-    re.VERBOSE,
-)
-# Meaningful punctuation is replaced with control bytes, which survive when `_IGNORED` is deleted.
-_PLACEHOLDERS = {mark.encode(): bytes([number]) for number, mark in enumerate("-.,/:", 1)}
-# Full-width forms become ASCII, and ideographic punctuation and invisible word separators become spaces.
-_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys(
-    map(ord, "\u3000\u200b、。｡､・「」『』《》〈〉【】“”‘’…។။་།"), ord(" ")
-)
 RowHashes = dict[str, np.ndarray]
 
 
@@ -164,28 +145,15 @@ def _describe_overlap(**shares: float | None) -> str:
     )
 
 
-def _text_hash(text: str) -> int:
-    """Return a hash that ignores case, white space, de-identification marks and most punctuation.
-
-    Signs and punctuation inside numbers are kept, because they change the meaning of a dose or a test result.
-    """
-    if has_unspaced_script(text):
-        text = text.translate(_TO_ASCII)
-    protected = _MEANINGFUL_PUNCTUATION.sub(
-        lambda mark: _PLACEHOLDERS.get(mark[0], mark[0] + b"\0"), strip_marks(text).lower().encode()
-    )
-    return hash(protected.translate(None, _IGNORED))
-
-
 def _row_hashes(pairs: PairSet, with_groups: bool) -> RowHashes:
     """Return the hashes of each row's premise, hypothesis, pair and group, keyed by the field names of `Overlap`.
 
     Each is an int64 array of the shape [rows]. The groups are left out if the set is grouped by premise. The hashes
     differ between processes, so they cannot be stored.
     """
-    by_text = {text: _text_hash(text) for text in {pair.premise for pair in pairs.pairs}}  # most premises repeat
+    by_text = {text: hash(normalised(text)) for text in {pair.premise for pair in pairs.pairs}}  # most premises repeat
     premises = np.fromiter((by_text[pair.premise] for pair in pairs.pairs), np.int64)
-    hypotheses = np.fromiter((_text_hash(pair.hypothesis) for pair in pairs.pairs), np.int64)
+    hypotheses = np.fromiter((hash(normalised(pair.hypothesis)) for pair in pairs.pairs), np.int64)
     hashes = {"premises": premises, "hypotheses": hypotheses, "pairs": premises * 31 + hypotheses}
     if with_groups and any(pair.group != pair.premise for pair in pairs.pairs):
         # Spreadsheets and pandas drop the leading zeros of a number, so `007` in one file may be `7` in another.
