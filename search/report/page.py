@@ -1,20 +1,18 @@
 """Assembles the report's sections, and renders the page, the table files and the figure files."""
 
 from collections.abc import Sequence
-from importlib.resources import files
 from itertools import chain
-
-from jinja2 import Environment, StrictUndefined
 
 from nlichain.ensembling.selection.cross_validation import FOLDS, REPEATS
 from nlichain.ensembling.selection.selector import CV, Selection
 from nlichain.search.report import plots
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.latex import latex
+from nlichain.search.report.markup import render_template
 from nlichain.search.report.models import describe_training
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.sections import advice, data, errors, history, paper, prompting, results, suspects, transfer
-from nlichain.search.report.table import Table, format_cell, format_heading, spans
+from nlichain.search.report.table import Table
 from nlichain.search.study.directory import SUSPECTS
 from nlichain.search.tuning.seen import LOUD
 
@@ -26,17 +24,13 @@ def render(findings: Findings, options: ReportOptions) -> dict[str, bytes]:
     """Return the report's files by name: report.html, tables/NAME.csv and .tex, and figures/NAME.pdf and .svg."""
     sections = _sections(findings, options)
     warnings = _warnings(findings)
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string(files("nlichain.search.report").joinpath("report.html.j2").read_text("utf-8"))
-    page = template.render(
+    page = render_template(
+        "report.html.j2",
         findings=findings,
         title=_title(findings),
         sections=sections,
         severe_warnings=[warning for warning in warnings if warning.startswith(LOUD)],
         warnings=[warning for warning in warnings if not warning.startswith(LOUD)],
-        format_cell=format_cell,
-        format_heading=format_heading,
-        spans=spans,
     )
     texts = {"report.html": page if options == ReportOptions() else f"{page}\n{SHOWS_DATA}\n"}
     if findings.selection:

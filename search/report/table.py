@@ -43,6 +43,10 @@ class DisplayName(str):
         return name
 
 
+class Message(str):
+    """A cell that holds one of nlichain's messages. Only in such a cell does the page show backticks as code."""
+
+
 Cell = str | int | float | Number | None  # a float is a score, and None is a missing value
 Row = Mapping[str, Cell]  # cells by column name
 

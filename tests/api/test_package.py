@@ -43,7 +43,7 @@ import site, sys
 site.addsitedir({str(tmp_path / "site")!r})
 sys.path.append({sysconfig.get_path("purelib")!r})  # the libraries, without the checkout that is installed beside them
 import nlichain.search.report.page, nlichain.trainables.models.tokens, importlib.resources
-assert importlib.resources.files("nlichain.search.report").joinpath("report.html.j2").is_file()
+assert importlib.resources.files("nlichain.search.report").joinpath("templates/report.html.j2").is_file()
 print(nlichain.__version__, nlichain.__file__)
 """
     found, file = run(sys.executable, "-S", "-c", script, cwd=tmp_path).split(maxsplit=1)

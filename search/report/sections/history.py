@@ -2,7 +2,7 @@
 
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.models import describe_chain, param_cells
-from nlichain.search.report.table import DisplayName, Row, Table
+from nlichain.search.report.table import DisplayName, Message, Row, Table
 from nlichain.search.study.records import TrainingRecord
 
 
@@ -17,7 +17,7 @@ def history_tables(findings: Findings) -> list[Table]:
             **param_cells(record.params, param_names),
             "epochs": len(record.outcome.epochs),
             DisplayName("best dev", score_name): record.outcome.best.score if record.outcome.epochs else None,
-            "status": _status(record),
+            "status": Message(_status(record)),
         }
 
     stages = [{**cells(prefix, "Best score"), "times trained": prefix.times_trained} for prefix in findings.prefixes]
