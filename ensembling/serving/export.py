@@ -24,6 +24,7 @@ from nlichain.trainables.migrations.drafts import remove_old_drafts
 from nlichain.trainables.migrations.exports import EXPORT_FORMAT, upgraded_export
 
 CONFIG_FILE = "ensemble.json"
+SEEN_FILE = "seen.txt"
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,10 @@ def write_export(bundle: Bundle, card: str, out: Path) -> None:
                     (draft / checkpoint / name).write_bytes(data)
             (draft / "README.md").write_text(card, encoding="utf-8")
             stored = {"format": EXPORT_FORMAT, **asdict(bundle.config), "files": checksums}
+            if bundle.seen is not None:
+                encoded = bundle.seen.encoded().encode()
+                (draft / SEEN_FILE).write_bytes(encoded)
+                stored["seen"] = hashlib.sha256(encoded).hexdigest()
             (draft / CONFIG_FILE).write_text(json.dumps(stored, indent=1))
     except OSError as error:
         raise error_type(f"Cannot write {out}: {error.strerror}. Fix this, or choose another --out.") from None
@@ -125,7 +130,7 @@ def read_export(folder: Path, write_upgrade: bool = True) -> Bundle:
         }
         checksums = {path: dict(stored["files"][path]) for member in members.values() for path in member.checkpoints}
         fields: dict[str, Any] = {
-            key: value for key, value in stored.items() if key not in ("format", "files", "members")
+            key: value for key, value in stored.items() if key not in ("format", "files", "members", "seen")
         }
         config = EnsembleConfig(**fields, members=members)
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -144,12 +149,14 @@ def read_export(folder: Path, write_upgrade: bool = True) -> Bundle:
             shutil.copymode(folder / CONFIG_FILE, draft)
 
     def read_files(checkpoint: str) -> Files:
-        files = {}
-        for name, checksum in checksums[checkpoint].items():
-            path = folder / checkpoint / name
-            files[name] = path.read_bytes() if path.is_file() else b""
-            if hashlib.sha256(files[name]).hexdigest() != checksum:
-                raise InputError(f"{path} is missing or damaged. Copy the export again.")
-        return files
+        return {name: _verified(folder / checkpoint / name, sha256) for name, sha256 in checksums[checkpoint].items()}
 
-    return Bundle(config, read_files)
+    seen = Fingerprints.decoded(_verified(folder / SEEN_FILE, stored["seen"]).decode()) if "seen" in stored else None
+    return Bundle(config, read_files, seen)
+
+
+def _verified(path: Path, checksum: str) -> bytes:
+    data = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(data).hexdigest() != checksum:
+        raise InputError(f"{path} is missing or damaged. Copy the export again.")
+    return data

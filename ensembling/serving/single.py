@@ -66,9 +66,8 @@ def single_model(bundle: Bundle, name: str, temperature: float, train: Texts) ->
         padding_side="left" if uses_xlnet_inputs(model.config) else "right",
     )
     members = {name: replace(member, checkpoints=(".",))}
-    return Bundle(
-        replace(config, operator="sum", picks=[name], temperature=1.0, members=members), lambda _: dict(files)
-    )
+    config = replace(config, operator="sum", picks=[name], temperature=1.0, members=members)
+    return replace(bundle, config=config, files=lambda _: dict(files))
 
 
 def _averaged_weights(bundle: Bundle, checkpoints: Sequence[str]) -> Files:

@@ -66,7 +66,7 @@ def export(
     if inputs.check:
         warnings += inputs.check.audit.leaks()
     warnings = list(dict.fromkeys(warnings))
-    write_export(bundle, model_card(manifest, members, bundle.config, selection, warnings, single_model), out)
+    write_export(bundle, model_card(manifest, members, bundle, selection, warnings, single_model), out)
     for warning in warnings:
         progress.warn(warning)
     if single_model:

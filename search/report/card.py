@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.evaluation.significance import Comparison, points
 from nlichain.ensembling.selection.selector import CV, Selection
-from nlichain.ensembling.serving.export import EnsembleConfig, Member
+from nlichain.ensembling.serving.export import SEEN_FILE, Bundle, EnsembleConfig, Member
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.models import describe_training, param_cells, params_of
 from nlichain.search.report.table import Row, WithInterval, format_cell, format_heading
@@ -74,7 +74,7 @@ class Single:
 def model_card(
     manifest: Manifest,
     members: Sequence[Candidate],
-    config: EnsembleConfig,
+    bundle: Bundle,
     scored: Selection | None,
     warnings: Sequence[str],
     single: Single | None = None,
@@ -84,11 +84,12 @@ def model_card(
     Args:
         manifest: The study's manifest.
         members: The exported models.
-        config: The export's configuration.
+        bundle: What is exported.
         scored: The selected ensemble with its scores, or None if the scores could not be computed.
         warnings: The warnings to list.
         single: The exported model's id, temperature and test score, if the export was made with --single.
     """
+    config = bundle.config
     if single:
         title = f"a sentence-pair classifier, {single.title}"
         temperature = f"a temperature of {single.temperature:.3g}, which is folded into the weights"
@@ -111,6 +112,12 @@ def model_card(
         "## Training" if single else "## Members",
         _members_table(members, config),
     ]
+    if bundle.seen is not None:
+        paragraphs.append(
+            f"`{SEEN_FILE}` holds a 64-bit hash of each of the {len(bundle.seen):,} pairs that trained or selected "
+            "this model, so that nlichain can leave them out of its scores. It holds no text, id or label. But "
+            "whoever has or can guess a pair's text can confirm that the pair was used."
+        )
     if scored:
         conclusion = " ".join(single.sentences()) if single else scored.verdict[1]
         paragraphs += ["## Scores", _scores_table(scored, manifest.folds, single), conclusion]

@@ -9,6 +9,7 @@ from nlichain.ensembling.selection.operators import Ensemble
 from nlichain.ensembling.serving.export import Bundle, EnsembleConfig, Member
 from nlichain.search.study.candidates import stored_candidates, trial_candidate
 from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.inputs import read_seen
 from nlichain.search.study.records import TRIAL_ID, Manifest
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.store import Damaged
@@ -85,4 +86,5 @@ def bundle_of(
         columns={role: name for role, name in target["columns"].items() if name and role != "group"},
         label_meanings=target["labels"],
     )
-    return Bundle(config, read_files)
+    seen = read_seen(directory)
+    return Bundle(config, read_files, seen.fingerprints if seen else None)

@@ -15,7 +15,7 @@ from nlichain.search.config.schema import Study
 from nlichain.search.config.space import SearchSpace
 from nlichain.search.study.candidates import CANDIDATES, stored_ids
 from nlichain.search.study.data.corpus import Corpus
-from nlichain.search.study.directory import DATA_CHECK, SLICES, SPLITS, StudyDirectory
+from nlichain.search.study.directory import DATA_CHECK, SEEN, SLICES, SPLITS, StudyDirectory
 from nlichain.search.study.records import Manifest, Trial
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.split_names import DEV, TEST, TRAIN
@@ -24,7 +24,7 @@ from nlichain.trainables.stage import TRAINING_VERSION, Encoder
 
 # The names that a study writes and that a user's own file could have.
 STUDY_NAMES = {
-    *("summary.json", "selection.json", "report.html", DATA_CHECK, SLICES, SPLITS),
+    *("summary.json", "selection.json", "report.html", DATA_CHECK, SEEN, SLICES, SPLITS),
     *("predictions", "trials", "prefixes", "tables", "curve", CANDIDATES),
 }
 ENCODER = "the encoder "  # with a name, it stands for that encoder's files in a list of changes

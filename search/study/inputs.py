@@ -9,13 +9,15 @@ from pydantic import RootModel, ValidationError
 
 from nlichain.search.config.schema import Study
 from nlichain.search.study.data.check import DataCheck, check_target_again
-from nlichain.search.study.data.corpus import Corpus, overlaps, read_corpus, read_target
+from nlichain.search.study.data.corpus import Corpus, overlaps, read_corpus, read_intermediates, read_target
+from nlichain.search.study.data.seen_pairs import SeenPairs
 from nlichain.search.study.data.splits import Splits
 from nlichain.search.study.directory import DATA_CHECK, MANIFEST, SLICES, SPLITS, DamagedFile, StudyDirectory
 from nlichain.search.study.outputs import stored_summary
 from nlichain.search.study.predictions import label_rows, labels_csv, predictions_file, stored_label_rows
 from nlichain.search.study.records import Correction, Manifest, Stored
 from nlichain.search.study.remembered import missing_cache_warning
+from nlichain.search.study.seen import save_seen, stored_seen, with_seen
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
@@ -68,6 +70,8 @@ class Inputs:
         directory.save(self.manifest)
         if self.corpus is not None:
             directory.write(SPLITS, self.corpus.assignment, indent=None)
+            if self.corpus.seen is not None:
+                save_seen(directory, self.corpus.seen)
             for split, data in labels_csv(self.corpus).items():
                 directory.store.write(predictions_file(split, "labels"), data)
             directory.write(SLICES, Slices(self.slices(directory)))
@@ -128,12 +132,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
         inputs = replace(inputs, check=directory.read(DataCheck, DATA_CHECK, directory.run_again))
     except DamagedFile as error:
         inputs = replace(inputs, new_warnings=(f"the data check is left out, because {error}",))
-    try:
-        downloads = Downloads.of(manifest.cache or directory.store.url, offline=True)
-        settings = {key: manifest.settings[key] for key in ("name", "seed", "target", "encoders")}
-        study = Study.model_validate(settings, context={"downloads": downloads})
-    except (ValidationError, KeyError):
-        raise directory.damaged(MANIFEST) from None
+    study = _stored_study(directory, manifest)
     if study.target.has_frames:
         reason = "this study's pairs were passed from Python, and their text is never stored."
         return replace(inputs, unreadable=reason, has_frames=True)
@@ -150,6 +149,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
     corpus = _with_stored_ids(corpus, directory, manifest)
     if outdated := _change_warning(manifest, corpus):
         return replace(inputs, outdated=outdated)
+    corpus = replace(corpus, seen=stored_seen(directory) or _seen_in_files(directory, manifest, corpus))
     inputs = replace(inputs, manifest=with_corrections(directory, manifest, corpus), corpus=corpus)
     if inputs.check is None:
         return inputs
@@ -157,6 +157,37 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
     known = inputs.check.warnings(leaks=False)
     new_warnings = tuple(warning for warning in check.warnings(leaks=False) if warning not in known)
     return replace(inputs, check=check, new_warnings=new_warnings)
+
+
+def _stored_study(directory: StudyDirectory, manifest: Manifest, *further_keys: str) -> Study:
+    """Return the part of a study's stored settings that reads its target, and these further keys."""
+    try:
+        downloads = Downloads.of(manifest.cache or directory.store.url, offline=True)
+        settings = {key: manifest.settings[key] for key in ("name", "seed", "target", "encoders", *further_keys)}
+        return Study.model_validate(settings, context={"downloads": downloads})
+    except (ValidationError, KeyError):
+        raise directory.damaged(MANIFEST) from None
+
+
+def _seen_in_files(directory: StudyDirectory, manifest: Manifest, target: Corpus) -> SeenPairs | None:
+    """Return the record that a folder lacks, or None if an intermediate set cannot be read or has changed."""
+    with suppress(InputError):
+        study = _stored_study(directory, manifest, "intermediates", "chains")
+        sets = read_intermediates(study, manifest.own_classes)
+        if all(pairs.digest == manifest.identity.get(f"intermediates.{name}") for name, pairs in sets.items()):
+            return with_seen(directory, replace(target, intermediates=sets)).seen
+    return None
+
+
+def read_seen(directory: StudyDirectory) -> SeenPairs | None:
+    """Return the pairs that trained or selected a study's models, or None if they are unknown. Nothing is written.
+
+    If the folder has no intact record of them, they are taken from its data files, provided that those are unchanged.
+    """
+    if stored := stored_seen(directory):
+        return stored
+    corpus = read_inputs(directory).corpus
+    return corpus.seen if corpus else None
 
 
 def _change_warning(manifest: Manifest, corpus: Corpus) -> str | None:

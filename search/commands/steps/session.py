@@ -17,6 +17,7 @@ from nlichain.search.study.outputs import SELECTION
 from nlichain.search.study.predictions import predicted, remove_predictions, stored_label_rows
 from nlichain.search.study.records import Manifest, Trial
 from nlichain.search.study.remembered import defaults_for, downloads_for
+from nlichain.search.study.seen import with_seen
 from nlichain.search.study.selection import SelectionRecord
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
@@ -118,6 +119,7 @@ def opened(
         with locked(directory):
             require_free(directory)
             reconciled = reconcile(directory, file, corpus)
+            corpus = with_seen(directory, corpus)
             # Reading these reports a damaged record now, and not after training.
             directory.prefixes()
             stored_candidates(directory, reconciled.manifest)

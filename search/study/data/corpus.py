@@ -7,6 +7,7 @@ from functools import cached_property
 
 from nlichain.search.config.files import Split, paths_of, where_of
 from nlichain.search.config.schema import Study
+from nlichain.search.study.data.seen_pairs import SeenPairs
 from nlichain.search.study.data.splits import Splits, assign_splits, require_two_labels
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
@@ -33,6 +34,7 @@ class Corpus:
         folds: The fold of each pair of train, or nothing for a study with a hold-out.
         intermediates: The intermediate sets that some chain uses, by name.
         warnings: Warnings about how the pairs were split.
+        seen: The pairs that have trained or selected the models in the study's folder, or None if that is unknown.
     """
 
     distinct_splits: dict[str, PairSet]
@@ -40,6 +42,7 @@ class Corpus:
     folds: tuple[int, ...] = ()
     intermediates: dict[str, PairSet] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    seen: SeenPairs | None = None
 
     @property
     def splits(self) -> dict[str, PairSet]:
@@ -183,13 +186,18 @@ def read_corpus(
 ) -> Corpus:
     """Read the target as `read_target` does, and the intermediate sets that some chain uses."""
     corpus = read_target(study, keep, stored, own_classes)
+    return replace(corpus, intermediates=read_intermediates(study, own_classes))
+
+
+def read_intermediates(study: Study, own_classes: Sequence[str] = ()) -> dict[str, PairSet]:
+    """Read the intermediate sets that some chain uses, by name. `own_classes` is as for `read_target`."""
     intermediates = {}
     for name, source in study.used_intermediates.items():
         pairs = read_pairs(source.train_paths, replace(source.layout, own_classes=frozenset(own_classes) or None))
         require_labels(pairs, f"intermediates.{name}")
         intermediates[name] = sample(pairs, source.limit, study.seed)
         require_two_labels(intermediates[name])
-    return replace(corpus, intermediates=intermediates)
+    return intermediates
 
 
 def overlaps(pairs: PairSet) -> list[float] | None:
