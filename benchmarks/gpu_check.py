@@ -92,7 +92,7 @@ class Check:
             pairs = self.folder / "test.jsonl"
             self._run([*NLICHAIN, "predict", self.folder / "folds", pairs, "--out", out, "--device", device])
             rows = list(csv.reader(out.read_text().splitlines()))[1:]
-            found.append([float(cell) for row in rows for cell in row[-len(demo.LABELS) :]])
+            found.append([float(cell) for row in rows for cell in row[2:-1]])
         difference = max(abs(one - other) for one, other in zip(*found, strict=True))
         require(difference <= MAX_DIFFERENCE, f"A probability differs from the CPU's by {difference:.1e}.")
         return f"The probabilities are within {difference:.1e} of the CPU's."

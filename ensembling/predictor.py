@@ -18,7 +18,7 @@ class MlflowModel:
         config = self._predictor.config
         probabilities = self._predictor.probabilities(list(zip(frame["premise"], frame["hypothesis"], strict=True)))
         result = type(frame)(probabilities, index=frame.index, columns=config.label_names)
-        result.insert(0, "label", [config.labels[index] for index in probabilities.argmax(1)], allow_duplicates=True)
+        result.insert(0, "label", config.most_probable(probabilities), allow_duplicates=True)
         return result
 
 

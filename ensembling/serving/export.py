@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from nlichain.ensembling.candidates.kind import Files
 from nlichain.ensembling.candidates.kinds import KINDS
 from nlichain.ensembling.selection.operators import Operator
@@ -53,6 +55,21 @@ class EnsembleConfig:
     def label_names(self) -> list[str]:
         """The labels as text, for column names and files."""
         return list(map(str, self.labels))
+
+    @property
+    def scored_names(self) -> list[str]:
+        """The labels as a study's scores name them, in lower case."""
+        return list(map(label_name, self.label_names))
+
+    @property
+    def seen_column(self) -> str:
+        """The name of the column that marks seen pairs. A label that is named `seen` keeps that name for its own."""
+        return "seen_by_model" if "seen" in self.scored_names else "seen"
+
+    def most_probable(self, probabilities: np.ndarray) -> list[LabelValue]:
+        """Return the label of each row of `probabilities` [pairs, labels]. As in a study, ties go by name."""
+        by_name = np.argsort(self.scored_names)
+        return [self.labels[index] for index in by_name[probabilities[:, by_name].argmax(1)]]
 
     def layout(self, given: Layout) -> Layout:
         """Return the options for reading pairs to predict: the study's columns and labels, overridden by `given`."""

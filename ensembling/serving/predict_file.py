@@ -1,8 +1,7 @@
 """Predicts the pairs of a file into a CSV file, and scores them if they are labelled."""
 
 import warnings
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -10,14 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from nlichain.ensembling.evaluation.csv_files import write_rows
-from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.serving.export import Bundle
 from nlichain.ensembling.serving.predictor import CHUNK, Predictor
+from nlichain.ensembling.serving.scoring import Unscorable, seen_sentence, truth_of
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.output_files import replacing
 from nlichain.trainables.data.formats.sources import DataSource, keep_downloads, shards
-from nlichain.trainables.data.labels import CONTRADICTION, NEUTRAL, NOT_ENTAILMENT
 from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.pair_stream import PairStream
 from nlichain.trainables.data.reading.reader import EveryPair, UniqueIds
@@ -25,20 +23,18 @@ from nlichain.trainables.data.reading.reader import EveryPair, UniqueIds
 
 @dataclass(frozen=True)
 class Predicted:
-    """The counts, scores and notes from predicting a file. The three scores are None if no pair could be scored."""
+    """The result of predicting a file."""
 
     pairs: int
-    scored: int  # the number of pairs that have a label which the ensemble knows
-    accuracy: float | None
-    macro_f1: float | None
-    majority: float | None  # the accuracy of always predicting the file's most common label
-    notes: list[str]
+    warnings: list[str]
+    scored: Scored | None = None  # None if no pair could be scored
+    notes: tuple[str, ...] = ()  # sentences that say how the score was made
 
 
 def predict_file(
     bundle: Bundle, source: DataSource, out: Path, given: Layout, mediqa: bool, device: str, warn: Callable[[str], None]
 ) -> Predicted:
-    """Write a prediction for each pair of `source` to `out`, in input order, without holding the file in memory.
+    """Write a prediction for each pair of `source` to `out`, in input order, without holding their text in memory.
 
     Args:
         bundle: The ensemble.
@@ -56,38 +52,38 @@ def predict_file(
     reader = EveryPair(source, layout)  # before the models load, so that a wrong file is refused at once
     unique_ids = UniqueIds(lambda: PairStream(source, layout))
     pairs = map(unique_ids.renamed, reader)
-    index_of = {meaning: index for index, meaning in enumerate(config.meanings)}
-    if NOT_ENTAILMENT in index_of:
-        index_of = dict.fromkeys((NEUTRAL, CONTRADICTION), index_of[NOT_ENTAILMENT]) | index_of
+    header = ["pair_id", "label"] if mediqa else ["id", "label", *config.label_names, config.seen_column]
     n_pairs = 0
-    gold: list[int] = []
-    predicted: list[int] = []
-    unknown_labels: Counter[str] = Counter()
+    labels: list[str | None] = []  # These three hold only the labelled pairs.
+    outputs: list[np.ndarray] = []
+    seen: list[np.ndarray] = []
     with replacing(out) as file, warnings.catch_warnings(record=True) as caught:
         predictor = Predictor(bundle, device, warn)
-        write_rows(file, [["pair_id", "label"] if mediqa else ["id", "label", *config.label_names]])
+        write_rows(file, [header])
         while chunk := list(islice(pairs, CHUNK)):
-            probabilities = predictor.probabilities([(pair.premise, pair.hypothesis) for pair in chunk])
-            rows = []
-            for pair, label, row in zip(chunk, probabilities.argmax(1).tolist(), probabilities.tolist(), strict=True):
-                cells = [pair.id, config.labels[label]]
-                rows.append(cells if mediqa else [*cells, *(f"{value:.6f}" for value in row)])
-                if pair.label in index_of:
-                    gold.append(index_of[pair.label])
-                    predicted.append(label)
-                elif pair.label is not None:
-                    unknown_labels[pair.label] += 1
-            write_rows(file, rows)
+            texts = [(pair.premise, pair.hypothesis) for pair in chunk]
+            probabilities = predictor.probabilities(texts)
+            columns: list[Sequence[object]] = [[pair.id for pair in chunk], config.most_probable(probabilities)]
+            columns += [[f"{value:.6f}" for value in column] for column in probabilities.T.tolist()]
+            labelled = [row for row, pair in enumerate(chunk) if pair.label is not None]
+            labels += [chunk[row].label for row in labelled]
+            outputs.append(probabilities[labelled])
+            if bundle.seen is None:
+                columns.append([""] * len(chunk))
+            else:
+                is_seen = bundle.seen.contains(texts)
+                columns.append(np.where(is_seen, "true", "false").tolist())
+                seen.append(is_seen[labelled])
+            write_rows(file, zip(*columns[: len(header)], strict=True))
             n_pairs += len(chunk)
     keep_downloads(source)
-    notes = [*reader.notes, *unique_ids.notes, *(str(warning.message) for warning in caught)]
-    notes += [
-        f"{count} pairs are not scored, because the model has no label '{name}'. Map it with --label"
-        for name, count in unknown_labels.items()
-    ]
-    if not gold:
-        return Predicted(n_pairs, 0, None, None, None, notes)
-    truth = Pool([], tuple(config.label_names), np.array(gold), np.zeros(len(gold), int), {})
-    scored = Scored(truth, np.array(predicted))
-    accuracy, macro_f1 = scored.score("accuracy"), scored.score("macro_f1")
-    return Predicted(n_pairs, len(gold), accuracy, macro_f1, scored.majority("accuracy"), notes)
+    messages = [*reader.notes, *unique_ids.notes, *(str(warning.message) for warning in caught)]
+    if not labels:
+        return Predicted(n_pairs, messages)
+    try:
+        truth = truth_of(config, labels, reader.names, np.concatenate(seen) if seen else None, given)
+    except Unscorable as error:
+        return Predicted(n_pairs, [*messages, str(error)])
+    scored = truth.scored(np.concatenate(outputs)[truth.rows], np.zeros(len(truth.rows), int))
+    notes = tuple(filter(None, [seen_sentence(truth.seen), truth.merged]))
+    return Predicted(n_pairs, [*messages, *truth.warnings], scored, notes)

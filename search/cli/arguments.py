@@ -173,7 +173,8 @@ def _add_model_commands(commands: _SubParsersAction) -> None:
         metavar="CSV",
         type=Path,
         required=True,
-        help="The file to write. Each row has the pair's id, the predicted label, and every label's probability.",
+        help="The file to write. Each row has the pair's id, the predicted label, every label's probability, and "
+        "`seen`: whether the pair trained or selected the model.",
     )
     predict.add_argument(
         "--format",

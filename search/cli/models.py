@@ -63,11 +63,14 @@ def predict(arguments: Namespace) -> None:
     layout = layout_from_flags(arguments)
     bundle = open_bundle(arguments.model)
     result = predict_file(bundle, file, arguments.out, layout, arguments.format == "mediqa", device, Display().warn)
-    for note in result.notes:
-        print(printable(f"Warning: {file}: {note}"), file=sys.stderr)
+    for warning in result.warnings:
+        print(printable(f"Warning: {file}: {warning}"), file=sys.stderr)
     print(f"Wrote {result.pairs:,} predictions to {arguments.out}", file=sys.stderr)
-    if result.scored:
+    if scored := result.scored:
         print(
-            f"accuracy {result.accuracy:.4f}, macro F1 {result.macro_f1:.4f}, on {result.scored:,} labelled pairs; "
-            f"the majority baseline's accuracy is {result.majority:.4f}"
+            f"accuracy {scored.score('accuracy'):.4f}, macro F1 {scored.score('macro_f1'):.4f}, on "
+            f"{len(scored.pool.gold):,} labelled pairs; the majority baseline's accuracy is "
+            f"{scored.majority('accuracy'):.4f}"
         )
+        for note in result.notes:
+            print(printable(note))

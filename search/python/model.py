@@ -24,6 +24,7 @@ class Model:
 
     def __init__(self, bundle: Bundle, location: str, device: str) -> None:
         self._predictor = Predictor(bundle, device, warn)
+        self._seen = bundle.seen
         self._location = location
         self._downloads = downloads_for(location)
 
@@ -53,7 +54,9 @@ class Model:
             A DataFrame with one row for each row of `pairs`, and the same index if `pairs` is a DataFrame. The column
             `label` holds the most probable label, with the type and spelling that it has in the training data. Only a
             standard label or its synonym, such as `supports`, is in lower case. One further column for each label,
-            named by the label's text, holds its probability.
+            named by the label's text, holds its probability. The last column, `seen`, says whether the pair trained or
+            selected the model, so leave such rows out of any score. It has missing values if the model does not
+            record its pairs, and is named `seen_by_model` if a label is named `seen`.
             A row without a premise or without a hypothesis gets missing values, and a warning is issued.
 
         Raises:
@@ -67,10 +70,16 @@ class Model:
         complete_rows = [row for row, pair in enumerate(texts) if all(pair)]
         probabilities = np.full((len(texts), len(config.labels)), np.nan)
         probabilities[complete_rows] = self._predictor.probabilities([texts[row] for row in complete_rows])
-        labels = [config.labels[probabilities[row].argmax()] if all(pair) else None for row, pair in enumerate(texts)]
+        labels = [
+            label if all(pair) else None for label, pair in zip(config.most_probable(probabilities), texts, strict=True)
+        ]
         if n_incomplete := len(texts) - len(complete_rows):
             warn(f"{n_incomplete:,} of {len(texts):,} rows lack a premise or a hypothesis, so they have no prediction.")
         index = pairs.index if is_pandas(pairs) else None
         frame = pd.DataFrame(probabilities, index=index, columns=config.label_names)
         frame.insert(0, "label", labels, allow_duplicates=True)
+        seen = pd.array([None] * len(texts), "boolean")
+        if self._seen is not None:
+            seen[complete_rows] = self._seen.contains(texts[row] for row in complete_rows)
+        frame[config.seen_column] = seen if seen.isna().any() else seen.astype(bool)
         return frame

@@ -38,7 +38,7 @@ def test_an_export_alone_gives_the_studys_test_accuracy(study, cli, tmp_path):
     assert rows == rows_of(tmp_path / "direct.csv")
     assert [row["id"] for row in rows] == [pair["id"] for pair in pairs]
     (first,) = predict_pairs(model, [(pairs[0]["premise"], pairs[0]["hypothesis"])])
-    assert first == pytest.approx({name: float(value) for name, value in list(rows[0].items())[2:]}, abs=1e-4)
+    assert first == pytest.approx({name: float(value) for name, value in list(rows[0].items())[2:-1]}, abs=1e-4)
     files = [path for path in model.rglob("*") if path.is_file()]
     assert {path.suffix for path in files} <= {".json", ".safetensors", ".md", ".txt"}
     assert not any(b"the patient" in path.read_bytes() for path in files)

@@ -206,11 +206,11 @@ def test_predictions_are_the_commands_on_the_frames_own_index(finished, export, 
         assert found.iloc[[3, -1]].isna().all(axis=None)
         assert list(found.label.dropna()) == list(wanted.label.drop([3, 39]))
         np.testing.assert_allclose(
-            found.dropna().iloc[:, 1:], wanted.drop([3, 39]).iloc[:, 1:].astype(float), atol=1e-5
+            found[found.label.notna()].iloc[:, 1:-1], wanted.drop([3, 39]).iloc[:, 1:-1].astype(float), atol=1e-5
         )
     model = nlichain.load(export)
     assert list(model.predict(finished / "test.jsonl").label) == list(wanted.label)
-    assert model.predict(new.head(0)).shape == model.predict([]).shape == (0, 4)
+    assert model.predict(new.head(0)).shape == model.predict([]).shape == (0, 5)
 
 
 def test_predict_pairs_scores_the_texts_in_whatever_holds_them(export):

@@ -80,13 +80,13 @@ def test_every_way_to_predict_gives_the_frames_own_values(named, here, cli, tmp_
     frame["label"] = [yes if label == "entailment" else no for label in frame.label]
     nlichain.fit(frame, tmp_path / "out", folds=0, labels={yes: "entailment", no: "not_entailment"})
     predicted = nlichain.load(tmp_path / "out").predict(frame)
-    assert (predicted.label.dtype, list(predicted)) == (frame.label.dtype, ["label", str(yes), str(no)])
+    assert (predicted.label.dtype, list(predicted)) == (frame.label.dtype, ["label", str(yes), str(no), "seen"])
     assert set(predicted.label) == {yes, no}
     assert (predicted.label == frame.label).mean() > (frame.label == no).mean()
 
     assert cli("export", tmp_path / "out", "--out", tmp_path / "model", "--no-log")[0] == 0
-    for model in (nlichain.load(tmp_path / "model"), MlflowModel(tmp_path / "model")):
-        pd.testing.assert_frame_equal(model.predict(frame), predicted)
+    pd.testing.assert_frame_equal(nlichain.load(tmp_path / "model").predict(frame), predicted)
+    pd.testing.assert_frame_equal(MlflowModel(tmp_path / "model").predict(frame), predicted.drop(columns="seen"))
     assert [max(row, key=row.get) for row in nlichain.predict_pairs(tmp_path / "model", frame)] == list(predicted.label)
     frame.to_csv(tmp_path / "pairs.csv", index=False)
     assert cli("predict", tmp_path / "model", tmp_path / "pairs.csv", "--out", tmp_path / "predicted.csv")[0] == 0
@@ -108,4 +108,4 @@ def test_a_study_that_stored_no_values_goes_on_predicting_its_names(here, cli, e
     (tmp_path / "out/study.json").write_text(json.dumps(manifest))
     nlichain.run_study(study, tmp_path / "out")
     assert cli("predict", tmp_path / "out", tmp_path / "test.jsonl", "--out", tmp_path / "predicted.csv")[0] == 0
-    assert list(rows_of(tmp_path / "predicted.csv")[0]) == ["id", "label", "false", "true"]
+    assert list(rows_of(tmp_path / "predicted.csv")[0]) == ["id", "label", "false", "true", "seen"]

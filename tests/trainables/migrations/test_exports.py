@@ -30,6 +30,7 @@ def assert_predicts(cli, export, expected_file):
     assert cli("predict", export, next(Path().glob("test.*")), "--out", "predicted.csv")[0] == 0
     predicted = rows_of(Path("predicted.csv"))
     for row, expected in zip(predicted, rows_of(expected_file), strict=True):
+        assert row.pop("seen") == ""  # these exports do not record their pairs
         assert (list(row), row["id"], row["label"]) == (list(expected), expected["id"], expected["label"])
         for label in row.keys() - {"id", "label"}:
             assert float(row[label]) == pytest.approx(float(expected[label]), abs=1e-4)

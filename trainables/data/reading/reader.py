@@ -121,6 +121,11 @@ class EveryPair:
         return iter(pairs)
 
     @property
+    def names(self) -> dict[str, str]:
+        """Return the file's name for each label that has been read, by its standard name."""
+        return self._stream.naming.names
+
+    @property
     def notes(self) -> list[str]:
         """Return the warnings and counts to show to the user. They are complete only after the iteration has ended."""
         annotator_agreement = agreement(self._votes.tallies)
