@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.data.preprocessing import Preprocessing
 
 Files = dict[str, bytes]  # one model's files, by name
@@ -23,8 +24,9 @@ class Kind:
         selectable: Whether an ensemble may have it as a member. It must then predict every pair of dev once.
         load: Takes one model's files, the labels in the order wanted, and the preprocessing, and returns a function
             that predicts. A kind without it cannot be exported.
-        fit: Takes preprocessed training texts and their labels, and returns one model's files. `nlichain run` calls it
-            in the driver, once for each fold. It is None for the kinds that the search, `curve` and `prompt` make.
+        fit: Takes preprocessed training texts, their labels and the study's metric, and returns one model's files. It
+            is called in the driver, once for each fold. It is None for what the search, `curve` and `prompt` make.
+        baseline: Whether the selected model must beat this kind's model to be called better.
     """
 
     name: str
@@ -32,7 +34,8 @@ class Kind:
     title: str
     selectable: bool = True
     load: Callable[[Files, Sequence[str], Preprocessing], Backend] | None = None
-    fit: Callable[[Texts, Sequence[str]], Files] | None = None
+    fit: Callable[[Texts, Sequence[str], Metric], Files] | None = None
+    baseline: bool = False
 
     def id(self, number: int) -> str:
         """Return the id of this kind's candidate with this number, such as `t003`."""

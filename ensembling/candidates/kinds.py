@@ -7,7 +7,7 @@ from nlichain.ensembling.candidates.kind import Backend, Files, Kind
 from nlichain.trainables.data.preprocessing import Preprocessing
 
 # The modules in this folder that each define a further kind, as `KIND`.
-REGISTERED: list[str] = []
+REGISTERED: list[str] = ["hypothesis_only", "bag_of_words"]
 
 
 def _load_checkpoint(files: Files, labels: Sequence[str], preprocessing: Preprocessing) -> Backend:

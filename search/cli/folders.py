@@ -6,7 +6,7 @@ import webbrowser
 from argparse import Namespace
 
 from nlichain.search.cli.files import data_source, layout_from_flags
-from nlichain.search.cli.results import comparison_text, print_report_path, print_selection
+from nlichain.search.cli.results import comparison_text, print_outcome, print_report_path, print_selection
 from nlichain.search.display.terminal import Display
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.study.directory import StudyDirectory
@@ -38,14 +38,16 @@ def select(arguments: Namespace) -> None:
     is_study = summary["trials"] or summary["zero_shot"]
     if arguments.out or is_study:
         print_report_path(arguments.out or arguments.dir)
+    print_outcome(summary, arguments.dir if is_study and not arguments.out else None)
 
 
 def report(arguments: Namespace) -> None:
-    """Run `nlichain report`, and print the path of the rebuilt report."""
+    """Run `nlichain report`, and print the path of the rebuilt report, and whether the model can be used."""
     from nlichain.search.commands.steps.conclusions import rebuild
 
-    rebuild(StudyDirectory.existing(arguments.dir), None, report_options(arguments), Display())
+    summary = rebuild(StudyDirectory.existing(arguments.dir), None, report_options(arguments), Display())
     print_report_path(arguments.dir)
+    print_outcome(summary, arguments.dir)
 
 
 def compare(arguments: Namespace) -> None:

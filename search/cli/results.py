@@ -18,9 +18,10 @@ def print_selection(summary: dict[str, Any]) -> None:
     ensemble = summary["ensemble"]
     if not ensemble:
         return
-    _print_scores("Majority baseline: always predicts the most frequent label", summary["majority_baseline"], summary)
-    for model in summary["zero_shot"]:
-        _print_scores(f"Zero-shot: {model['id']}, {model['encoder']}", model, summary)
+    encoders = {model["id"]: f", {model['encoder']}" for model in summary["zero_shot"]}
+    for baseline in summary["baselines"]:
+        model = f" ({baseline['id']}{encoders.get(baseline['id'], '')})" if baseline["id"] else ""
+        _print_scores(f"Baseline: {baseline['title']}{model}", baseline, summary)
     _print_scores(f"Best single: {summary['best_single']['id']}", summary["best_single"], summary)
     members = [name if weight == 1 else f"{name} ×{weight}" for name, weight in ensemble["members"].items()]
     _print_scores(f"Ensemble: {ensemble['operator']} of {', '.join(members)}", ensemble, summary)
@@ -42,23 +43,23 @@ def print_report_path(folder: str | Path) -> None:
     print(f"Report: {Store(folder).url}/report.html")
 
 
-def print_test_score(summary: dict[str, Any]) -> None:
-    """Print the ensemble's test score with its 95% interval, or explain why there is no test score."""
-    key = f"test_{summary['metric']}"
-    ensemble = summary["ensemble"]
-    if ensemble[key] is None:
-        print("\nThere is no test score. It requires labelled test pairs, and predictions for them from every member.")
-        return
-    score = _with_interval(ensemble[key], ensemble[f"{key}_interval"])
-    majority = summary["majority_baseline"][key]
-    print(f"\nTest {METRIC_NAMES[summary['metric']]}: {score}; majority baseline {majority:.3f}")
+def print_outcome(summary: dict[str, Any], study_folder: str | None) -> None:
+    """Print whether the selected model can be used, the score to quote, and what to do next.
 
-
-def print_export_command(study_folder: str) -> None:
-    """Print the `nlichain export` command for a study, with a target folder that does not exist yet."""
-    names = ("model" if number == 1 else f"model-{number}" for number in count(1))
-    unused_name = next(name for name in names if not Path(name).exists())
-    print(printable(f"Next: nlichain export {shlex.quote(study_folder)} --out {unused_name}"))
+    If an export is advised and `study_folder` holds this selection, the last line is the command that exports it.
+    """
+    outcome = summary["outcome"]
+    print(f"\n{outcome['heading']}.")
+    if outcome.get("basis"):
+        name = f"{'Test' if outcome['basis'] == 'test' else 'Cross-validated'} {METRIC_NAMES[outcome['metric']]}"
+        print(f"{name}: {_with_interval(outcome['score'], outcome['interval'])}, on {outcome['pairs']:,} pairs")
+    print(outcome["sentence"])
+    if outcome["use"] != "yes":
+        print(outcome["advice"])
+    elif study_folder:
+        names = ("model" if number == 1 else f"model-{number}" for number in count(1))
+        unused_name = next(name for name in names if not Path(name).exists())
+        print(printable(f"Next: nlichain export {shlex.quote(study_folder)} --out {unused_name}"))
 
 
 def comparison_text(comparison: dict[str, Any]) -> str:

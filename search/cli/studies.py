@@ -8,7 +8,7 @@ from typing import Any
 
 from nlichain.search.cli.files import layout_from_flags
 from nlichain.search.cli.folders import report_options
-from nlichain.search.cli.results import print_export_command, print_report_path, print_selection, print_test_score
+from nlichain.search.cli.results import print_outcome, print_report_path, print_selection
 from nlichain.search.config.options import PairsOptions, time_limit_seconds
 from nlichain.search.config.schema import chain_name
 from nlichain.search.display.terminal import Display
@@ -22,7 +22,7 @@ from nlichain.trainables.models.device import checked_device
 
 
 def run(arguments: Namespace) -> None:
-    """Run `nlichain run`, and print the scores, the report's path, and the command that exports the model."""
+    """Run `nlichain run`, and print the scores, the report's path, and whether the model can be used."""
     from nlichain.search.commands.run import run
 
     time_limit = time_limit_seconds(arguments.time_limit, "cli")
@@ -38,8 +38,7 @@ def run(arguments: Namespace) -> None:
     )
     print_selection(summary)
     print_report_path(arguments.out)
-    print_test_score(summary)
-    print_export_command(arguments.out)
+    print_outcome(summary, arguments.out)
 
 
 def demo(arguments: Namespace) -> None:
@@ -49,9 +48,11 @@ def demo(arguments: Namespace) -> None:
 
     display = Display()
     display.say("This demo uses generated pairs and a generated encoder. Its scores say nothing about real data.")
-    print_selection(run(write_demo(arguments.out), arguments.out, None, None, display))
+    summary = run(write_demo(arguments.out), arguments.out, None, None, display)
+    print_selection(summary)
     print_report_path(arguments.out)
     print(f"MLflow: nlichain ui {shlex.quote(str(arguments.out))}")
+    print_outcome(summary, None)
 
 
 def check(arguments: Namespace) -> None:

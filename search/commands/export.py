@@ -1,5 +1,6 @@
 """`nlichain export`: write the selected ensemble, or the best single model, as a folder, and log it to MLflow."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -16,8 +17,10 @@ from nlichain.ensembling.selection.selector import Selection
 from nlichain.ensembling.serving.export import Bundle, require_new, write_export
 from nlichain.ensembling.serving.predictor import Predictor
 from nlichain.search.commands.steps.conclusions import inputs_again
+from nlichain.search.commands.steps.fitting import missing_baselines
 from nlichain.search.report.card import Single, model_card
 from nlichain.search.report.options import ReportOptions
+from nlichain.search.report.outcome import Outcome
 from nlichain.search.study.bundle import bundle_of, members_of
 from nlichain.search.study.candidates import read_candidates
 from nlichain.search.study.directory import StudyDirectory
@@ -45,28 +48,38 @@ def export(
     stored = require_selection(directory)
     selection = None
     single_model = None
+    outcome = None
 
-    def scored_selection() -> Selection:
-        candidates = read_candidates(directory, manifest, inputs.corpus, directory.trials())
-        return selected_again(directory, candidates, stored)
+    def scored_selection() -> tuple[Selection, Outcome]:
+        baselines = missing_baselines(directory, inputs)
+        candidates = read_candidates(directory, manifest, inputs.corpus, directory.trials(), baselines)
+        selected = selected_again(directory, candidates, stored)
+        return selected, Outcome.of(candidates, selected, inputs.warnings)
 
     if single:
-        selection = scored_selection()
+        selection, outcome = scored_selection()
         bundle, members, single_model = _single_bundle(directory, inputs, selection, progress, device)
     else:
         members = members_of(directory, manifest, stored.ensemble)
         bundle = bundle_of(directory, manifest, members, stored.ensemble, stored.temperature)
         try:
-            selection = scored_selection()
+            selection, outcome = scored_selection()
         except InputError as error:
             progress.warn(f"the model card has no scores, because they could not be computed: {error}")
     warnings = [*inputs.warnings, *with_scoring(manifest, selection)[1], *(selection.warnings if selection else ())]
     if single_model and single_model.on_test:
         warnings += about_split(TEST, single_model.on_test.second, single_model.metric, "the single model")
+    if outcome and single_model and single_model.on_test:
+        outcome = replace(outcome, scored=single_model.on_test.second, members=[single_model.trial])
+    is_measured = single_model is None or single_model.on_test is not None  # otherwise the outcome is another model's
+    if outcome and (match := outcome.trivial_match):
+        subject = "it" if is_measured else "the study's ensemble"
+        warnings.append(f"Do not rely on this model: {subject} is no better than {match.name} in {outcome.score_name}")
     if inputs.check:
         warnings += inputs.check.audit.leaks()
     warnings = list(dict.fromkeys(warnings))
-    write_export(bundle, model_card(manifest, members, bundle, selection, warnings, single_model), out)
+    card = model_card(manifest, members, bundle, selection, outcome if is_measured else None, warnings, single_model)
+    write_export(bundle, card, out)
     for warning in warnings:
         progress.warn(warning)
     if single_model:

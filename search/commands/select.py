@@ -1,5 +1,6 @@
 """`nlichain select`: select an ensemble again in a study folder, or among any tool's predictions."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def select(
         target.store.require_writable("--out")
     if source.is_study:
         inputs = inputs_again(source, report_options, progress)
-        findings = study_findings(source, inputs, source.trials(), progress, flags)
+        findings = replace(study_findings(source, inputs, source.trials(), progress, flags), is_exportable=False)
     else:
         findings = _select_in_predictions(source, flags, report_options)
     if target is None:

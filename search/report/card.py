@@ -10,6 +10,7 @@ from nlichain.ensembling.selection.selector import CV, Selection
 from nlichain.ensembling.serving.export import SEEN_FILE, Bundle, EnsembleConfig, Member
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.models import describe_training, param_cells, params_of
+from nlichain.search.report.outcome import Outcome
 from nlichain.search.report.table import Row, WithInterval, format_cell, format_heading
 from nlichain.search.study.records import Manifest
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
@@ -76,6 +77,7 @@ def model_card(
     members: Sequence[Candidate],
     bundle: Bundle,
     scored: Selection | None,
+    outcome: Outcome | None,
     warnings: Sequence[str],
     single: Single | None = None,
 ) -> str:
@@ -86,6 +88,7 @@ def model_card(
         members: The exported models.
         bundle: What is exported.
         scored: The selected ensemble with its scores, or None if the scores could not be computed.
+        outcome: The exported model's comparison with the baselines, or None if it has no score of its own.
         warnings: The warnings to list.
         single: The exported model's id, temperature and test score, if the export was made with --single.
     """
@@ -101,6 +104,7 @@ def model_card(
     calibration_data = "the fold models' out-of-fold probabilities" if manifest.folds else "the dev split"
     paragraphs = [
         f"# {_code(manifest.name)}: {title}",
+        *_outcome_paragraphs(outcome),
         "> **Weights can memorise their training text.** If this model was trained on patient text, treat it as "
         "patient data, and share it only as the data use agreement allows. It is a research model, not a medical "
         "device.",
@@ -129,6 +133,25 @@ def model_card(
         _licences(manifest, members),
     ]
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _outcome_paragraphs(outcome: Outcome | None) -> list[str]:
+    """Return the paragraphs that say whether the model can be used, and which score to quote."""
+    if outcome is None:
+        return ["This model has no score of its own, so it was not compared with the baselines."]
+    answer = outcome.answer
+    paragraphs = [f"**{answer.heading}.** {answer.sentence}"]
+    if outcome.scored:
+        score = format_cell(WithInterval.of(outcome.scored.estimate(outcome.metric)))
+        baselines = ", ".join(f"{rival.baseline.title} {rival.score:.3f}" for rival in outcome.rivals)
+        text = (
+            f"The score to quote is its {outcome.score_name}, **{score}**, on {len(outcome.scored.pool.ids):,} pairs. "
+            f"The baselines score: {baselines}."
+        )
+        if weakest := outcome.weakest_label:
+            text += f" Its weakest class is {_code(weakest[0])}, with an F1 of {weakest[1]['f1']:.3f}."
+        paragraphs.append(text)
+    return paragraphs
 
 
 def _code(text: str) -> str:

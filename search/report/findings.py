@@ -11,17 +11,19 @@ from nlichain.ensembling.candidates.candidate_set import CandidateSet
 from nlichain.ensembling.candidates.kinds import KINDS
 from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.selection.selector import Selection
+from nlichain.search.report.outcome import Outcome
 from nlichain.search.report.shared_sample import SharedSample
 from nlichain.search.report.table import DisplayName
 from nlichain.search.study.data.check import DataCheck
 from nlichain.search.study.data.corpus import Corpus
-from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.data.splits import OVER_LIMIT, Splits
+from nlichain.search.study.directory import SPLITS, StudyDirectory
 from nlichain.search.study.inputs import Inputs, Slice
 from nlichain.search.study.records import Manifest, PrefixRecord, Trial
 from nlichain.search.study.selection import with_scoring
 from nlichain.search.tuning.samplers.failures import failing_encoders
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
-from nlichain.trainables.common.split_names import DEV
+from nlichain.trainables.common.split_names import DEV, UNUSED
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Findings:
         folder: The study's folder, for the commands that the report suggests.
         new_folder: An unused folder name next to `folder`, for the suggested commands that start a new study.
         has_frames: Whether the data was passed from Python, and not as files.
+        n_unused_pairs: The number of labelled pairs in the training file that belong to no split.
+        is_exportable: Whether `nlichain export` on `folder` would write this selection.
     """
 
     name: str
@@ -61,6 +65,20 @@ class Findings:
     folder: str = ""
     new_folder: str = ""
     has_frames: bool = False
+    n_unused_pairs: int = 0
+    is_exportable: bool = False
+
+    @cached_property
+    def outcome(self) -> Outcome | None:
+        """The selected ensemble's comparison with the baselines, or None if there was no model to select."""
+        return Outcome.of(self.candidates, self.selection, self.data_warnings) if self.selection else None
+
+    @property
+    def n_training_pairs(self) -> int | None:
+        """The number of pairs in train, or None if it is unknown."""
+        if self.corpus:
+            return len(self.corpus.train)
+        return self.check.audit.profiles[0].pairs if self.check else None
 
     @cached_property
     def shared_sample(self) -> SharedSample:
@@ -193,6 +211,7 @@ def findings_of(
     manifest, test_reuse_warnings = with_scoring(inputs.manifest, selection)
     folder = directory.store.url
     sibling_names = (f"{folder}-{number}" for number in count(2))
+    splits = inputs.corpus.assignment if inputs.corpus else directory.read_if_intact(Splits, SPLITS)
     return Findings(
         name=manifest.name,
         metric=manifest.metric,
@@ -209,4 +228,6 @@ def findings_of(
         folder=folder,
         new_folder=next(name for name in sibling_names if not Path(name).exists()),
         has_frames=inputs.has_frames,
+        n_unused_pairs=sum(name in (UNUSED, OVER_LIMIT) for name in splits.names) if splits else 0,
+        is_exportable=True,
     )

@@ -11,7 +11,19 @@ from nlichain.search.report.latex import latex
 from nlichain.search.report.markup import render_template
 from nlichain.search.report.models import describe_training
 from nlichain.search.report.options import ReportOptions
-from nlichain.search.report.sections import advice, data, errors, history, paper, prompting, results, suspects, transfer
+from nlichain.search.report.outcome import NO_MODEL
+from nlichain.search.report.sections import (
+    advice,
+    answer,
+    data,
+    errors,
+    history,
+    paper,
+    prompting,
+    results,
+    suspects,
+    transfer,
+)
 from nlichain.search.report.table import Table
 from nlichain.search.study.directory import SUSPECTS
 from nlichain.search.tuning.seen import LOUD
@@ -27,7 +39,8 @@ def render(findings: Findings, options: ReportOptions) -> dict[str, bytes]:
     page = render_template(
         "report.html.j2",
         findings=findings,
-        title=_title(findings),
+        screen=answer.first_screen(findings, findings.outcome) if findings.outcome else None,
+        no_model=NO_MODEL,
         sections=sections,
         severe_warnings=[warning for warning in warnings if warning.startswith(LOUD)],
         warnings=[warning for warning in warnings if not warning.startswith(LOUD)],
@@ -36,32 +49,33 @@ def render(findings: Findings, options: ReportOptions) -> dict[str, bytes]:
     if findings.selection:
         texts[SUSPECTS] = suspects.suspect_labels(findings, findings.selection, options.with_text).csv()
     figures: dict[str, bytes] = {}
-    for part in chain(*sections.values()):
-        if isinstance(part, Table) and part.name:
+    only_in_files = [results.zero_shot(findings, findings.outcome)] if findings.outcome else []
+    for part in chain(*sections.values(), only_in_files):
+        if isinstance(part, Table) and part.name and part.rows:
             texts |= {f"tables/{part.name}.csv": part.csv(), f"tables/{part.name}.tex": latex(part)}
         elif isinstance(part, plots.Plot):
             figures |= {f"figures/{part.name}.{suffix}": content for suffix, content in part.files.items()}
     return {name: text.encode() for name, text in texts.items()} | figures
 
 
-def _title(findings: Findings) -> str:
-    """Return the page's heading, which names the selected models."""
-    if findings.selection is None:
-        return findings.name
-    ensemble = findings.selection.choice.ensemble
+def _describe_selected(findings: Findings, selection: Selection) -> str:
+    """Return the sentence that names the selected models."""
+    ensemble = selection.choice.ensemble
     if len(ensemble.members) > 1:
-        return f"The {ensemble.operator} of {len(ensemble.members)} models: {', '.join(sorted(ensemble.members))}"
+        members = ", ".join(sorted(ensemble.members))
+        return f"The selected ensemble is the {ensemble.operator} of {len(ensemble.members)} models: {members}."
     model = findings.candidates[ensemble.picks[0]]
-    return f"One model: {model.id}" if model.fine_tuning else f"One model: {model.id} ({describe_training(model)})"
+    return f"One model was selected: {model.id} ({describe_training(model)})."
 
 
 def _sections(findings: Findings, options: ReportOptions) -> dict[str, list[Part]]:
     """Return the parts of each section of the page, by its title and in order, without empty tables or sections."""
     sections: dict[str, Sequence[Part]] = {}
-    if selection := findings.selection:
+    if (selection := findings.selection) and findings.outcome:
         sections = {
-            "": [
-                results.baselines(findings, selection),
+            "Baselines": [results.baselines(findings, findings.outcome)],
+            "Did the ensemble help?": [
+                f"{_describe_selected(findings, selection)} {selection.verdict[1]}",
                 results.headline(findings, selection),
                 _explain_scores(findings, selection),
                 results.members(findings, selection),
@@ -102,8 +116,8 @@ def _explain_scores(findings: Findings, selection: Selection) -> str:
     folds = findings.folds
     if folds:
         sentences.append(
-            f"In this study, dev is all {len(selection.dev.ids):,} labelled pairs outside the test split, in {folds} "
-            "folds. Each pair is scored by the fold model that did not train on it."
+            f"In this study, dev means the {len(selection.dev.ids):,} pairs that are divided into {folds} folds. Each "
+            "is scored by the fold model that did not train on it."
         )
     sentences.append(
         "The dev score is optimistically biased, because selection maximised it. The intervals come from a jackknife "

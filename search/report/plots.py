@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.config.schema import chain_name
@@ -13,10 +13,13 @@ from nlichain.search.report.findings import Findings
 from nlichain.search.report.models import by_encoder_and_chain, grouped
 from nlichain.search.study.outputs import FIGURE_CREATOR
 from nlichain.trainables.common.metrics import METRIC_NAMES
+from nlichain.trainables.common.split_names import DEV
 from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.hyperparameters import SEARCHABLE
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555"]  # safe for colour blindness
+MIN_SCORE_SPAN = 0.1  # an axis of scores spans at least this much,
+MIN_PAIRS_ON_AXIS = 30  # and at least the effect of this many pairs on an accuracy
 MARKERS = "os^Dv<>"
 STYLE = {
     "svg.fonttype": "none",
@@ -42,6 +45,8 @@ class Plot:
         name: The name of its files, without the suffix.
         title: Its title on the page.
         note: The explanation that is printed below it.
+        n_pairs: The number of pairs on which the plotted scores were measured, or 0 if it plots no such score.
+        score_axis: The axis of those scores.
         svg: The markup to embed in the page.
         files: The contents of its files, by suffix.
     """
@@ -49,6 +54,8 @@ class Plot:
     name: str
     title: str
     note: str = ""
+    n_pairs: int = 0
+    score_axis: Literal["x", "y"] = "y"
     svg: str = ""
     files: dict[str, bytes] = field(default_factory=dict)
 
@@ -64,6 +71,8 @@ def drawing(plot: Plot, height: float = 3.0) -> Iterator[Any]:
         figure = Figure(figsize=(8.4, height), layout="constrained")
         axes = figure.subplots()
         yield axes
+        if plot.n_pairs:
+            _widen_scores(axes, plot)
         if axes.get_legend_handles_labels()[0]:
             figure.legend(loc="outside right upper")
         for suffix, omitted in _OMITTED_METADATA.items():
@@ -74,6 +83,15 @@ def drawing(plot: Plot, height: float = 3.0) -> Iterator[Any]:
     svg = re.sub(r"<metadata>.*?</metadata>", "", plot.files["svg"].decode(), count=1, flags=re.DOTALL)
     opening, rest = svg[svg.index("<svg") :].split(">", 1)
     plot.svg = re.sub(r' xmlns(:xlink)?="[^"]*"', "", opening) + ' role="img">' + re.sub(r'<g id="[^"]*"', "<g", rest)
+
+
+def _widen_scores(axes: Any, plot: Plot) -> None:
+    """Widen the axis of the scores, so that a difference of a pair or two looks as small as it is."""
+    low, high = axes.get_xlim() if plot.score_axis == "x" else axes.get_ylim()
+    span = min(1.0, max(MIN_SCORE_SPAN, MIN_PAIRS_ON_AXIS / plot.n_pairs))
+    if high - low < span:
+        start = min(max((low + high - span) / 2, 0.0), 1 - span)
+        axes.set(**{f"{plot.score_axis}lim": (min(start, low), max(start + span, high))})
 
 
 def colour(index: int) -> str:
@@ -111,7 +129,7 @@ def legend_name(name: str) -> str:
 def greedy_paths(findings: Findings, selection: Selection) -> Plot:
     """Plot the dev score after each round of greedy ensemble selection, with a line each for sum, product and max."""
     note = "A ring marks the round that is kept, which is the earliest one with the best score."
-    plot = Plot("greedy-paths", "The score after each round of greedy selection", note)
+    plot = Plot("greedy-paths", "The score after each round of greedy selection", note, len(selection.dev.ids))
     with drawing(plot) as axes:
         for index, path in enumerate(selection.choice.paths):
             axes.plot(range(1, len(path.scores) + 1), path.scores, ".-", color=colour(index), label=path.operator)
@@ -123,7 +141,8 @@ def greedy_paths(findings: Findings, selection: Selection) -> Plot:
 
 def cost(findings: Findings, selection: Selection) -> Plot:
     """Plot the score of ensembles of several sizes against their inference cost."""
-    plot = Plot("cost", "Score against inference cost", "Each point is labelled with its number of members.")
+    note = "Each point is labelled with its number of members."
+    plot = Plot("cost", "Score against inference cost", note, len(selection.dev.ids))
     points = selection.frontier
     costs = [findings.inference_cost(point.ensemble.members) for point in points]
     with drawing(plot, 2.7) as axes:
@@ -147,7 +166,7 @@ def encoder_by_chain(findings: Findings) -> Plot:
         "Each dot is a finished trial, and the large dot is the best one. A chain with few trials may not have tried "
         "a good learning rate."
     )
-    plot = Plot("encoder-by-chain", "Scores by encoder and chain", note)
+    plot = Plot("encoder-by-chain", "Scores by encoder and chain", note, len(findings.candidates.truth[DEV].ids), "x")
     with drawing(plot, 1.0 + 0.22 * len(chains) * (len(encoders) + 1)) as axes:
         for index, encoder in enumerate(encoders):
             style = {"color": colour(index), "ls": "", "marker": marker(index)}
@@ -174,7 +193,8 @@ def hyperparameters(findings: Findings) -> Iterator[Plot]:
         if not (hyperparameter.scale and trials):
             continue
         encoders = list(dict.fromkeys(trial.encoder for trial in trials))
-        plot = Plot(name.replace("_", "-"), f"{hyperparameter.title.capitalize()} against {findings.metric_name}", note)
+        title = f"{hyperparameter.title.capitalize()} against {findings.metric_name}"
+        plot = Plot(name.replace("_", "-"), title, note, len(findings.candidates.truth[DEV].ids))
         with drawing(plot) as axes:
             for index, (chain, of_chain) in enumerate(sorted(grouped(trials, lambda trial: trial.chain).items())):
                 axes.plot([], [], "o", color=colour(index), label=chain_name(chain).lstrip("_")[:40])

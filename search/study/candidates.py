@@ -89,7 +89,11 @@ def stored_candidates(directory: StudyDirectory, manifest: Manifest) -> list[Can
 
 
 def read_candidates(
-    directory: StudyDirectory, manifest: Manifest, corpus: Corpus | None, trials: Sequence[Trial]
+    directory: StudyDirectory,
+    manifest: Manifest,
+    corpus: Corpus | None,
+    trials: Sequence[Trial],
+    unstored: Sequence[Candidate] = (),
 ) -> CandidateSet:
     """Return every candidate of a study, with its predictions.
 
@@ -98,13 +102,14 @@ def read_candidates(
         manifest: The study's stored settings.
         corpus: The study's pairs, or None. If given, their labels score the candidates in place of the stored labels.
         trials: The search's records. Those that have completed training become candidates.
+        unstored: Further candidates, which replace any stored ones with the same ids.
     """
     done = {trial.id: trial for trial in trials if trial.outcome.done}
     unfinished = (predicted(directory, DEV) | predicted(directory, TEST)) - done.keys()
     with_files = models_with_files(directory, DEV) - unfinished
     if done and not with_files:
         raise InputError(f"{directory.store.url}/predictions/dev has no file of any trial. {directory.run_again}")
-    stored = stored_candidates(directory, manifest)
+    stored = [*stored_candidates(directory, manifest), *unstored]
     if not (with_files or stored):
         return CandidateSet({}, {})
     from_files = _read_files(directory, manifest, corpus, unfinished)

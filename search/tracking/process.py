@@ -27,6 +27,8 @@ from nlichain.trainables.common.errors import RunError, first_line
 from nlichain.trainables.common.hashing import digest
 
 STUDY_RUN = "study"
+DESCRIPTION = "mlflow.note.content"  # the tag that MLflow shows as a run's description
+_OUR_DESCRIPTION = "nlichain.description"  # a hash of the last one that nlichain wrote
 EXPERIMENTS_PER_SEARCH = 10  # Databricks has limited this to 10 at some times, and to 100 at others
 # The packages that a logged model needs, in addition to MLflow and to their own dependencies.
 SERVING_NEEDS = (
@@ -218,7 +220,12 @@ class Tracker:
             metrics += [Metric(name, value, now, epoch) for epoch, value in enumerate(values[logged:], logged + 1)]
         # MLflow refuses to change a parameter, and chains that differ in a parameter can share one stage.
         params = [Param(name, value) for name, value in run.params.items() if name not in logged_params]
-        client.log_batch(run_id, metrics, params, [RunTag(name, value[:5000]) for name, value in run.tags.items()])
+        tags = dict(run.tags)
+        if logged_tags.get(DESCRIPTION) and digest(logged_tags[DESCRIPTION]) != logged_tags.get(_OUR_DESCRIPTION):
+            tags.pop(DESCRIPTION, None)  # the user wrote it
+        elif DESCRIPTION in tags:
+            tags[_OUR_DESCRIPTION] = digest(tags[DESCRIPTION])
+        client.log_batch(run_id, metrics, params, [RunTag(name, value[:5000]) for name, value in tags.items()])
         for name, text in run.files.items():
             client.log_text(run_id, text, name)
         if run.status == "RUNNING":
@@ -226,7 +233,7 @@ class Tracker:
         else:
             client.set_terminated(run_id, run.status)
         client.set_tag(run_id, "nlichain.state", state)  # this comes last, so that an interrupted update is repeated
-        self._tags[run.key] = run.tags | {"nlichain.state": state}
+        self._tags[run.key] = logged_tags | tags | {"nlichain.state": state}
 
     def log_model(self, export: Path) -> str:
         """Log an exported model, with the code that runs it, under the study's run. Return the model's URI."""

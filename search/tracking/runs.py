@@ -13,7 +13,7 @@ from typing import Any
 from nlichain.search.config.schema import chain_name
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.records import Manifest, TrainingRecord, Trial
-from nlichain.search.tracking.process import STUDY_RUN, Run
+from nlichain.search.tracking.process import DESCRIPTION, STUDY_RUN, Run
 
 PATIENCE_SECONDS = 20  # how long a command that has finished waits for MLflow without a sign of progress
 STATUS = {"running": "RUNNING", "finished": "FINISHED", "pruned": "FINISHED", "failed": "FAILED"}
@@ -105,10 +105,15 @@ class Mirror:
             files: The text of each file to attach to the study's run, by file name.
         """
         metrics: dict[str, float] = {}
-        for system in ("best_single", "ensemble", "majority_baseline"):
-            figures = summary.get(system) or {}
+        systems = {system: summary.get(system) or {} for system in ("best_single", "ensemble", "majority_baseline")}
+        systems |= {f"baseline_{baseline['name']}": baseline for baseline in summary.get("baselines", ())}
+        for system, figures in systems.items():
             metrics |= {f"{system}_{name}": value for name, value in figures.items() if isinstance(value, float)}
         tags = dict(self._study.tags)
+        if outcome := summary.get("outcome"):
+            tags["nlichain.finding"] = outcome["finding"]
+            tags["nlichain.outcome"] = outcome["sentence"]
+            tags[DESCRIPTION] = f"**{outcome['heading']}.** {outcome['sentence']} {outcome['advice']}"
         if summary.get("ensemble"):
             tags["nlichain.best_single"] = summary["best_single"]["id"]
             tags["nlichain.operator"] = summary["ensemble"]["operator"]

@@ -14,7 +14,7 @@ _MAIN_FILES = {
 }
 _TABLE = re.compile(
     r"(headline|members|cost|encoder-by-chain|marks|equal-weight|stages|trials|data|overlap|one-sided|crossings|curve"
-    r"|zero-shot|transfer|direct|two-stage|strategies|per-class|agreement"
+    r"|baselines|zero-shot|transfer|direct|two-stage|strategies|per-class|agreement"
     r"|prompting|prompting-cost|by-overlap|(confusion|errors-by-label|errors-by-kind)-(dev|test))\.tex"
 )
 _FIGURE = re.compile(

@@ -4,6 +4,7 @@ from typing import Any
 
 from nlichain.ensembling.candidates.candidate_set import CandidateSet
 from nlichain.ensembling.selection.selector import Options, Selection, select
+from nlichain.search.commands.steps.fitting import missing_baselines, store_fitted
 from nlichain.search.commands.steps.session import Session
 from nlichain.search.report.findings import Findings, findings_of
 from nlichain.search.report.options import ReportOptions
@@ -75,7 +76,9 @@ def study_findings(
 
     `flags` holds the options of `nlichain select`. With None, the options of the last selection are used.
     """
-    candidates = read_candidates(directory, inputs.manifest, inputs.corpus, trials)
+    candidates = read_candidates(
+        directory, inputs.manifest, inputs.corpus, trials, missing_baselines(directory, inputs)
+    )
     if flags is None:
         selection = _select_as_before(directory, candidates, inputs.manifest.metric, trials, progress)
     elif candidates.selectable:
@@ -134,6 +137,7 @@ def rebuild(
         with mirrored(directory, inputs.manifest, progress.warn) as mirror:
             conclusions = Conclusions(study_findings(directory, inputs, trials, progress, flags), report_options)
             inputs.save(directory)
+            store_fitted(directory, inputs.manifest, missing_baselines(directory, inputs))
             mirror.begin()
             conclusions.write(directory, progress)
             conclusions.send(mirror)

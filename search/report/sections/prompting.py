@@ -64,7 +64,9 @@ def _plot(findings: Findings, sample: SharedSample) -> Plot:
         "Error bars show one standard deviation over seeds. A shaded band marks the sizes between which fine-tuning "
         "overtakes the prompted model of that colour."
     )
-    plot = Plot("curve", f"{format_heading(findings.metric_name)} against the number of labels", note)
+    scored = sample.scored(sample.points[0].seeds)
+    title = f"{format_heading(findings.metric_name)} against the number of labels"
+    plot = Plot("curve", title, note, len(scored.pool.ids))
     with drawing(plot, 3.6) as axes:
         for index, points in enumerate(sample.curves.values()):
             scores = [sample.scores(point.seeds) for point in points]
@@ -84,8 +86,7 @@ def _plot(findings: Findings, sample: SharedSample) -> Plot:
             crossings = (_crossing(sample, points, score) for points in sample.curves.values())
             if bands := [(before, after) for before, after in crossings if before and after]:
                 axes.axvspan(*min(bands), color=colour(index), alpha=0.1, lw=0)
-        majority = sample.scored(sample.points[0].seeds).majority(sample.metric)
-        axes.axhline(majority, color="#999", ls=":", label="majority label")
+        axes.axhline(scored.majority(sample.metric), color="#999", ls=":", label="majority label")
         log_axis(axes, [point.size for point in sample.points])
         axes.set(xlabel="training labels", ylabel=f"{sample.split} {findings.metric_name}")
     return plot

@@ -4,9 +4,7 @@ from itertools import product
 from statistics import mean, stdev
 from typing import Any
 
-from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.candidates.kinds import ZERO_SHOT
-from nlichain.ensembling.evaluation.significance import Comparison
 from nlichain.ensembling.selection.selector import CV, Selection
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
@@ -18,6 +16,7 @@ from nlichain.search.report.models import (
     params_of,
     strips_marks,
 )
+from nlichain.search.report.outcome import Outcome
 from nlichain.search.report.table import Cell, DisplayName, Number, Row, Table, WithInterval
 from nlichain.trainables.common.metrics import METRIC_NAMES
 from nlichain.trainables.common.split_names import DEV, SCORED, TEST
@@ -38,32 +37,42 @@ def zero_shot_rows(findings: Findings) -> list[dict[str, Any]]:
     return rows
 
 
-def baselines(findings: Findings, selection: Selection) -> Table:
-    """Return the table of the study's own models that were not fine-tuned, with the ensemble's gain over each.
+def baselines(findings: Findings, outcome: Outcome) -> Table:
+    """Return the table of the baselines, with the ensemble's gain over each on the pairs of the score to quote."""
+    metric = outcome.metric
+    gains = {rival.baseline.name: WithInterval.of(rival.gain, "+.3f") for rival in outcome.rivals}
+    rows: list[Row] = []
+    for baseline in outcome.baselines:
+        model = baseline.model
+        test = baseline.by_split.get(TEST)
+        rows.append(
+            {
+                "baseline": baseline.title,
+                "model": model.id if model else "",
+                "encoder": (findings.source_name(model) if model else None) or "",
+                DisplayName(DEV, findings.dev_name): baseline.by_split[DEV].score(metric),
+                TEST: WithInterval.of(test.estimate(metric)) if test else None,
+                DisplayName("gain", "The ensemble's gain"): gains.get(baseline.name),
+            }
+        )
+    note = (
+        "The bag of words is a logistic regression on the words of both texts and their overlap, and the hypothesis "
+        "alone is the same without the premise. Both train on the same pairs as the trials. A gain is measured on the "
+        "pairs of the score to quote."
+    )
+    return Table.of("baselines", f"The baselines' {METRIC_NAMES[metric]}, with 95% intervals", rows, note)
 
-    Its CSV file, zero-shot.csv, holds only the zero-shot models.
-    """
-    metric = selection.options.metric
 
-    def scores(model: Candidate) -> list[Cell]:
-        dev = findings.scored(model, DEV).score(metric)
-        if TEST not in selection.comparisons or TEST not in model.predictions:
-            return [dev, None, None]
-        test = Comparison(findings.scored(model, TEST), selection.comparisons[TEST].second)
-        return [dev, WithInterval.of(test.first.estimate(metric)), WithInterval.of(test.gain(metric), "+.3f")]
-
-    models = [model for model in findings.candidates.selectable if model.preprocessing and not model.fine_tuning]
-    cells = {model.id: [findings.source_name(model), *scores(model)] for model in models}
-    header = ["encoder", DEV, TEST, DisplayName("the selection gains, on test", "The ensemble's gain on test")]
-    zero_shot = [[model.id, *cells[model.id]] for model in models if model.kind == ZERO_SHOT.name]
-    rows = [[model.id, describe_training(model), *cells[model.id]] for model in models]
-    return Table(
-        name="zero-shot",
-        title="The baseline to beat: models that were not fine-tuned",
-        header=["model", "kind", *header],
-        rows=rows,
-        csv_table=Table("", "", ["model", *header], zero_shot),
-    ).with_best_in_bold(DEV, TEST)
+def zero_shot(findings: Findings, outcome: Outcome) -> Table:
+    """Return the table of the zero-shot models alone, which is written as files and not shown on the page."""
+    table = baselines(findings, outcome)
+    gain = DisplayName("the selection gains, on test", "The ensemble's gain on test")
+    rows = [
+        [*row[1:-1], row[-1] if outcome.basis == TEST else None]
+        for baseline, row in zip(outcome.baselines, table.rows, strict=True)
+        if not baseline.is_trivial
+    ]
+    return Table("zero-shot", "Zero-shot models", ["model", "encoder", DEV, TEST, gain], rows)
 
 
 def headline(findings: Findings, selection: Selection) -> Table:
@@ -85,13 +94,14 @@ def headline(findings: Findings, selection: Selection) -> Table:
         name = f"{names[split]}, {METRIC_NAMES[metric]}" if len(metrics) > 1 else names[split]
         rows.append([name, comparison.first.majority(metric), single, ensemble, gain])
     systems = ["majority baseline", f"best single ({selection.choice.single})", "ensemble"]
+    last_rows = range(len(rows) - len(metrics), len(rows)) if selection.basis else ()  # those of the score to quote
     return Table(
         name="headline",
         title="Scores, with 95% intervals",
         header=["score" if len(metrics) > 1 else "accuracy", *systems, "gain"],
         rows=rows,
         note="The majority baseline always predicts the split's most frequent label.",
-    ).with_best_in_bold(*systems, per="row")
+    ).with_best_in_bold(*systems, per="row", rows=last_rows)
 
 
 def per_class(selection: Selection) -> Table:

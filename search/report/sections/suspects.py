@@ -4,17 +4,45 @@ from dataclasses import replace
 
 import numpy as np
 
-from nlichain.ensembling.selection.selector import Selection
+from nlichain.ensembling.evaluation.intervals import ALPHA
+from nlichain.ensembling.evaluation.scores import Scored
+from nlichain.ensembling.evaluation.significance import Comparison
+from nlichain.ensembling.selection.baselines import always_majority
+from nlichain.ensembling.selection.selector import CV, Selection
 from nlichain.search.report.findings import Findings
 from nlichain.search.report.table import Cell, Table
 from nlichain.search.study.directory import SUSPECTS
 from nlichain.trainables.common.split_names import DEV
 
 MAX_ROWS_ON_PAGE = 20
+NONE_OFFERED = (
+    "No label is offered for review, because the model is not significantly more accurate on dev than the majority "
+    "label, so its disagreement with a label is no evidence against that label."
+)
+
+
+def can_judge_labels(selection: Selection) -> bool:
+    """Return whether the ensemble is significantly more accurate on dev than the majority label.
+
+    The cross-validated predictions are tested. Without them only the dev predictions are left, which selection favours.
+    Then the best single model must also pass the test, with Bonferroni's correction for the number of models.
+    """
+
+    def beats_majority(scored: Scored, n_tests: int = 1) -> bool:
+        gain = Comparison(always_majority(selection.dev), scored).gain("accuracy")
+        return gain.value > 0 and gain.p is not None and gain.p * n_tests < ALPHA
+
+    ensemble = selection.ensemble_by_split
+    if CV in ensemble:
+        return beats_majority(ensemble[CV])
+    return beats_majority(ensemble[DEV]) and beats_majority(selection.single_by_split[DEV], len(selection.choice.pool))
 
 
 def suspect_labels(findings: Findings, selection: Selection, with_text: bool) -> Table:
-    """Return every dev pair that the ensemble gets wrong, most confident first. Test pairs are never listed."""
+    """Return every dev pair that the ensemble gets wrong, most confident first. Test pairs are never listed.
+
+    The table has no rows unless the ensemble beats the majority label, since its errors then say nothing about labels.
+    """
     pool = selection.dev
     predicted = selection.comparisons[DEV].second.predictions
     confidence = selection.confidences(pool).max(1)
@@ -23,6 +51,7 @@ def suspect_labels(findings: Findings, selection: Selection, with_text: bool) ->
     if with_text and findings.corpus:
         header += ["premise", "hypothesis"]
         texts = {pair.id: (pair.premise, pair.hypothesis) for pair in findings.corpus.dev.stripped().pairs}
+    by_confidence = np.argsort(-confidence, kind="stable").tolist() if can_judge_labels(selection) else []
     rows: list[list[Cell]] = [
         [
             pool.ids[row],
@@ -31,7 +60,7 @@ def suspect_labels(findings: Findings, selection: Selection, with_text: bool) ->
             float(confidence[row]),
             *texts.get(pool.ids[row], ()),
         ]
-        for row in np.argsort(-confidence, kind="stable")
+        for row in by_confidence
         if predicted[row] != pool.gold[row]
     ]
     return Table("", "The most confident errors on dev", header, rows)
@@ -44,7 +73,7 @@ def suspect_parts(findings: Findings, selection: Selection, with_text: bool) -> 
     """
     table = suspect_labels(findings, selection, with_text)
     if not table.rows:
-        return []
+        return [] if can_judge_labels(selection) else [NONE_OFFERED]
     pairs = "pairs, each scored out of fold" if findings.folds else "dev pairs"
     paragraph = (
         f"The ensemble disagrees with the labels of {len(table.rows):,} {pairs}. {SUSPECTS} lists them, with the most "

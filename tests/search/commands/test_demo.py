@@ -58,6 +58,9 @@ def test_mlflow_holds_each_trial_once_with_its_curve_and_lineage(demo):
         trial["id"] for trial in found["trials"]
     ]
     assert {run.info.status for run in runs} == {"FINISHED"}
+    assert study.data.tags["nlichain.finding"] == found["outcome"]["finding"]
+    assert found["outcome"]["sentence"] in study.data.tags["mlflow.note.content"]
+    assert study.data.metrics["baseline_bag_of_words_test_accuracy"] == found["baselines"][2]["test_accuracy"]
     for run in kinds["trial"]:
         trial = found["trials"][int(run.data.tags["nlichain.trial"][1:])]
         curve = client.get_metric_history(run.info.run_id, "dev_accuracy")

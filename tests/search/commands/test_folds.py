@@ -8,7 +8,9 @@ from kit import LABELS, new_schedule, rewrite, rows_of, simulate, summary_of
 from sklearn.metrics import f1_score
 
 from nlichain import InputError, run_curve, run_study
+from nlichain.ensembling.candidates import bag_of_words
 from nlichain.search.config.loader import read_study
+from nlichain.search.study.candidates import stored_candidates
 from nlichain.search.study.data.corpus import read_corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning.allocation import ResourceAllocation
@@ -42,6 +44,12 @@ def test_each_pair_is_scored_by_the_model_that_did_not_see_it_and_test_by_their_
         own = [np.load(path) for key in trial.keys for path in (out / "stages" / key).glob("test-*/*/*.npy")]
         assert test == pytest.approx(np.mean(own, axis=0))
         assert row["dev_macro_f1"] == pytest.approx(f1_score(gold, dev.argmax(1), average="macro"))
+    labels = corpus.alphabetical_labels
+    baseline = {model.id: model for model in stored_candidates(directory, directory.manifest())}["b000"]
+    part = corpus.preprocessed(baseline.preprocessing).by_fold[1]
+    files = bag_of_words.fit(part.train.texts, [pair.label for pair in part.train.pairs], "macro_f1")
+    out_of_fold = bag_of_words.load(files, labels, baseline.preprocessing)(part.dev.texts)
+    assert baseline.predictions["dev"].probabilities[0, corpus.rows_in(1)] == pytest.approx(out_of_fold)
     assert "usually scores slightly higher" in (out / "report.html").read_text()
     cli("select", out, "--members", "t000", "t001")
     assert cli("export", out, "--out", tmp_path / "model", "--no-log")[0] == 0

@@ -28,7 +28,7 @@ def pairs(tmp_path, named):
     return write(tmp_path / "my notes.csv", rows)
 
 
-def test_one_file_gives_a_plan_a_score_and_a_next_command_that_works(pairs, here, cli, tmp_path, monkeypatch):
+def test_one_file_gives_a_plan_a_score_and_an_answer(pairs, here, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     status, printed, said = cli("run", pairs.name, "--out", "my study", "--folds", 0)
     out = tmp_path / "my study"
@@ -36,12 +36,10 @@ def test_one_file_gives_a_plan_a_score_and_a_next_command_that_works(pairs, here
     assert "15% for dev and 20% for test, grouped by the column 'patient_id', stratified by label" in said
     summary, plan = summary_of(out), (out / "study.yaml").read_text()
     low, high = summary["ensemble"]["test_accuracy_interval"]
-    score, command = printed.splitlines()[-2:]
-    assert score == (
-        f"Test accuracy: {summary['ensemble']['test_accuracy']:.3f} (95% interval {low:.3f} to {high:.3f}); "
-        f"majority baseline {summary['majority_baseline']['test_accuracy']:.3f}"
-    )
-    assert cli(*shlex.split(command)[2:], "--no-log")[0] == 0
+    score = summary["ensemble"]["test_accuracy"]
+    assert f"Test accuracy: {score:.3f} (95% interval {low:.3f} to {high:.3f}), on " in printed
+    assert summary["outcome"]["sentence"] in printed
+    assert "nlichain export" not in printed  # a bag of words does as well on generated pairs
     assert not any(row["hypothesis"] in plan for row in rows_of(pairs))
     assert [job.stage.keep_head for job in here] == [True] * 3
     assert (len(summary["zero_shot"]), {trial["epochs"] for trial in summary["trials"]}) == (1, {3})

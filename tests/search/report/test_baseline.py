@@ -43,7 +43,7 @@ def test_it_scores_as_transformers_does_and_exports(keeping, nli_encoder, here, 
     for name, values in expected.items():
         np.testing.assert_allclose([float(cells[name]) for cells in stored], values, atol=1e-5)
     page = (tmp_path / "out/report.html").read_text()
-    assert page.index("The baseline to beat") < page.index("Scores, with 95% intervals")
+    assert page.index("<td>Zero-shot model</td>") < page.index("Scores, with 95% intervals")
 
     assert cli("select", tmp_path / "out", "--members", row["id"])[0] == 0
     assert cli("export", tmp_path / "out", "--out", tmp_path / "model", "--no-log")[0] == 0

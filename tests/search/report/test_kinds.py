@@ -1,7 +1,6 @@
 """Tests how the report lists candidates that are not trials of the search."""
 
 import csv
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -39,15 +38,12 @@ def test_a_new_kind_is_listed_by_its_title(finished, monkeypatch, source, encode
     def rows(name):
         return list(csv.DictReader(files[f"tables/{name}.csv"].splitlines()))
 
-    assert "<h1>One model: l000 (lookup table)</h1>" in files["report.html"]
+    assert "One model was selected: l000 (lookup table)." in files["report.html"]
     (member,) = rows("members")
     assert list(member) == ["model", "times picked", "encoder", "chain", "learning rate", "batch", "dev, alone"]
     assert [member[key] for key in ("encoder", "chain", "dev, alone")] == [encoder_cell, "lookup table", "1.0"]
     assert float(rows("cost")[0]["seconds for 1,000 pairs"]) == 500
-    assert re.search(
-        "The baseline to beat.*<td>l000</td><td>lookup table</td>.*Scores, with", files["report.html"], re.S
-    )
-    assert rows("zero-shot") == summarise(findings)["zero_shot"] == []
+    assert summarise(findings)["zero_shot"] == []
     assert sum(int(row["trials"]) for row in rows("encoder-by-chain")) == len(rows("trials")) == 4
 
 

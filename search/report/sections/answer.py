@@ -1,0 +1,89 @@
+"""Collects the first screen of the report, which answers "can I use this model?"."""
+
+import shlex
+from dataclasses import dataclass
+
+from nlichain.ensembling.evaluation.intervals import Estimate
+from nlichain.search.report.findings import Findings
+from nlichain.search.report.outcome import Answer, Outcome
+from nlichain.search.report.table import format_heading
+from nlichain.trainables.common.split_names import DEV, TEST
+
+
+@dataclass(frozen=True)
+class FirstScreen:
+    """What the top of the report shows.
+
+    Attributes:
+        answer: The heading, the sentence and the advice.
+        score_name: The name of the score to quote, such as `Test accuracy`.
+        estimate: That score with its interval, or None if there is no unbiased score.
+        pairs: The sentence that says which pairs were scored.
+        bars: Each baseline's title, and its score on those pairs.
+        weakest: The label with the lowest F1 and a sentence about it, if the model made an error.
+        command: The command that exports the model, if that is advised.
+        division: The sentence that says how many labelled pairs were given, and how they were divided.
+    """
+
+    answer: Answer
+    score_name: str
+    estimate: Estimate | None
+    pairs: str
+    bars: list[tuple[str, float]]
+    weakest: tuple[str, str] | None
+    command: str | None
+    division: str
+
+
+def first_screen(findings: Findings, outcome: Outcome) -> FirstScreen:
+    """Return the first screen of a report in which a model was selected."""
+    answer = outcome.answer
+    shown = [rival for rival in outcome.rivals if rival.baseline.is_trivial]
+    if zero_shot := [rival for rival in outcome.rivals if not rival.baseline.is_trivial]:
+        shown.append(max(zero_shot, key=lambda rival: (rival is outcome.rival, rival.score)))
+    can_export = answer.use == "yes" and findings.is_exportable
+    return FirstScreen(
+        answer=answer,
+        score_name=format_heading(outcome.score_name),
+        estimate=outcome.scored.estimate(outcome.metric) if outcome.scored else None,
+        pairs=_scored_pairs(findings, outcome),
+        bars=[(rival.baseline.title, rival.score) for rival in shown],
+        weakest=_weakest(outcome),
+        command=shlex.join(["nlichain", "export", findings.folder, "--out", "model"]) if can_export else None,
+        division=_division(findings),
+    )
+
+
+def _scored_pairs(findings: Findings, outcome: Outcome) -> str:
+    n_pairs = len(outcome.scored.pool.ids) if outcome.scored else 0
+    if outcome.basis == TEST:
+        use = "neither trained nor selected" if findings.manifest else "did not select"
+        return f"On {n_pairs:,} test pairs, which {use} the model."
+    if findings.folds:
+        return f"On {n_pairs:,} pairs, each scored by models that it neither trained nor selected."
+    return f"On {n_pairs:,} dev pairs. It may be too high, because they also guided training."
+
+
+def _weakest(outcome: Outcome) -> tuple[str, str] | None:
+    if outcome.weakest_label is None:
+        return None
+    label, scores = outcome.weakest_label
+    if scores["precision"] is None:
+        return label, f"the model never predicts it, although it is the label of {scores['support']:,} of the pairs."
+    return label, (
+        f"the model finds {scores['recall']:.0%} of the pairs with this label, of which there are "
+        f"{scores['support']:,}. When it predicts this label, it is right {scores['precision']:.0%} of the time."
+    )
+
+
+def _division(findings: Findings) -> str:
+    sizes = {split: len(truth.ids) for split, truth in findings.candidates.truth.items()}
+    if findings.folds:
+        uses = {f"to train and select, in {findings.folds} folds": sizes[DEV]}
+    elif findings.manifest and findings.n_training_pairs is None:
+        return ""
+    else:
+        uses = {"to train": findings.n_training_pairs or 0, "to select (dev)": sizes[DEV]}
+    uses |= {"to test": sizes.get(TEST, 0), "left out": findings.n_unused_pairs}
+    listed = "; ".join(f"{n_pairs:,} {use}" for use, n_pairs in uses.items() if n_pairs)
+    return f"{sum(uses.values()):,} labelled pairs were given: {listed}."
