@@ -1,7 +1,7 @@
 """The record of one model of any kind: its files, its cost and its predictions on each split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -51,6 +51,13 @@ class Predictions:
         `rows` lists the rows of the split that were predicted, in ascending order.
         """
         return cls((labels[..., None] == np.arange(n_labels)).astype(float), tuple(rows), usage)
+
+    def on_rows(self, kept: np.ndarray) -> Self:
+        """Return the predictions on these ascending rows of the split, which are then numbered from 0."""
+        if self.rows is None:
+            return replace(self, probabilities=self.probabilities[:, kept])
+        _, positions, rows = np.intersect1d(self.rows, kept, return_indices=True)
+        return replace(self, probabilities=self.probabilities[:, positions], rows=tuple(rows.tolist()))
 
     @property
     def labels(self) -> np.ndarray:

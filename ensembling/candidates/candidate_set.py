@@ -1,7 +1,7 @@
 """A study's candidates, together with the true labels that score them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from typing import Self
@@ -23,10 +23,12 @@ class CandidateSet:
     Attributes:
         candidates: The candidates, by id.
         truth: For each labelled split, the ids, true labels and groups of its pairs, without probabilities.
+        seen: For each test pair that `without_seen` removed, its id and its row in the whole test split.
     """
 
     candidates: Mapping[str, Candidate]
     truth: Mapping[str, Pool]
+    seen: Mapping[str, int] = field(default_factory=dict)
 
     def __getitem__(self, candidate_id: str) -> Candidate:
         return self.candidates[candidate_id]
@@ -49,6 +51,40 @@ class CandidateSet:
     def with_candidates(self, candidates: Iterable[Candidate]) -> Self:
         """Return a copy of this set that holds only the given candidates, and the same true labels."""
         return replace(self, candidates={candidate.id: candidate for candidate in candidates})
+
+    def without_seen(self, ids: Collection[str] = ()) -> Self:
+        """Return a copy without the test pairs that trained or selected a model: these `ids`, and any that files mark.
+
+        If no pair is left, the copy has no test split.
+        """
+        if TEST not in self.truth:
+            return self
+        test = replace(self.truth[TEST], seen=self.truth[TEST].seen.union(ids).intersection(self.truth[TEST].ids))
+        if not test.seen:
+            return self
+        kept = test.unseen_rows()
+        candidates = {}
+        for name, model in self.candidates.items():
+            predictions = dict(model.predictions)
+            if TEST in predictions and (on_test := predictions.pop(TEST).on_rows(kept)).probabilities.size:
+                predictions[TEST] = on_test
+            candidates[name] = replace(model, predictions=predictions)
+        truth = {DEV: self.truth[DEV]} | ({TEST: test.take(kept)} if len(kept) else {})
+        seen = {pair_id: row for row, pair_id in enumerate(test.ids) if pair_id in test.seen}
+        return replace(self, candidates=candidates, truth=truth, seen=seen)
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The warning that says how many test pairs are left out, if any are."""
+        if not self.seen:
+            return ()
+        n_seen = len(self.seen)
+        cause = "also in the data that trained or selected the models"
+        if TEST not in self.truth:
+            return (f"There is no test score, because all {n_seen:,} test pairs are {cause}. Test on other pairs.",)
+        n_pairs = n_seen + len(self.truth[TEST].ids)
+        subject = "it is" if n_seen == 1 else "they are"
+        return (f"Test scores leave out {n_seen:,} of the {n_pairs:,} test pairs, because {subject} {cause}.",)
 
     def pool(self, split: str) -> Pool:
         """Return the true labels of a split, with every selectable candidate's probabilities on it."""
@@ -82,7 +118,12 @@ class CandidateSet:
         return Scored(truth if len(rows) == len(truth.ids) else truth.take(rows), np.concatenate(labels))
 
 
-def read_predictions_folder(
+def read_predictions_folder(folder: Path) -> CandidateSet:
+    """Read a predictions folder as `read_all_predictions` does, without the test pairs that its files mark as seen."""
+    return read_all_predictions(folder).without_seen()
+
+
+def read_all_predictions(
     folder: Path,
     labels: tuple[str, ...] | None = None,
     leave_out: Collection[str] = (),
@@ -103,7 +144,7 @@ def read_predictions_folder(
         if split == DEV or has_labels(label_file):
             pool = read_pool(folder / split, labels, leave_out, label_file)
             labels = pool.labels
-            truth[split] = replace(pool, probabilities={})
+            truth[split] = replace(pool, probabilities={}, seen=pool.seen if split == TEST else frozenset())
             for name, probabilities in pool.probabilities.items():
                 predictions.setdefault(name, {})[split] = Predictions(probabilities[None])
     candidates = {

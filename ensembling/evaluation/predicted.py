@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 from nlichain.ensembling.evaluation.csv_files import unmarked
-from nlichain.ensembling.evaluation.predictions import SUM_TOLERANCE, IdTable, parse_numbers, read_id_table
+from nlichain.ensembling.evaluation.predictions import SUM_TOLERANCE, IdTable, parse_numbers, read_id_table, seen_ids
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.labels import NO_LABEL, SYNONYMS, label_name
 from nlichain.trainables.data.reading.columns import ROLE_NAMES, TEXT_NAMES, looks_like_patient, plain
@@ -41,12 +41,14 @@ class Predicted:
         labels: The sorted label names.
         probabilities: An array [pairs, labels]. A predicted label has the probability 1.
         warnings: The warnings that reading the file produced.
+        seen: The ids of the pairs that the file marks as having trained or selected the model.
     """
 
     ids: list[str]
     labels: Sequence[str]
     probabilities: np.ndarray
     warnings: tuple[str, ...] = ()
+    seen: frozenset[str] = frozenset()
 
 
 def read_predicted(path: Path, truth: Mapping[str, str], meaning: Callable[[str], str]) -> Predicted:
@@ -62,6 +64,19 @@ def read_predicted(path: Path, truth: Mapping[str, str], meaning: Callable[[str]
     """
     expected = "`id`, then `predicted`, or a probability column for each label"
     table = read_id_table(path, expected, list(map(plain, ROLE_NAMES["id"])), truth)
+    marks = table.pop_seen(set(truth.values()))
+    predicted = replace(_predictions_in(table, truth, meaning), seen=seen_ids(marks))
+    if None not in marks.values():
+        return predicted
+    warning = (
+        f"{path}: the column `seen` has empty cells, as from a model that does not record the pairs that trained or "
+        "selected it. Any such pairs are scored, and favour this model. Compare only on pairs that are new to it"
+    )
+    return replace(predicted, warnings=(*predicted.warnings, warning))
+
+
+def _predictions_in(table: IdTable, truth: Mapping[str, str], meaning: Callable[[str], str]) -> Predicted:
+    path = table.path
     known = {*truth.values(), *SYNONYMS}
     named = [name for name in table.columns if _PREDICTED.fullmatch(plain(name)) and meaning(name) not in known]
     if len(named) > 1:

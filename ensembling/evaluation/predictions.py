@@ -1,7 +1,7 @@
 """Reads a predictions folder, whichever tool wrote it, and formats predictions as CSV."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from nlichain.ensembling.evaluation.csv_files import csv_bytes, unmarked
+from nlichain.ensembling.evaluation.seen_column import read_marks, seen_column
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.data.formats.cells import as_key, shown
@@ -32,6 +33,7 @@ class Pool:
         groups: The number of each pair's group, such as its patient. Groups are numbered from 0, without gaps.
         probabilities: An array [pairs, labels] for each model, by name, in the order of the names.
         warnings: The warnings that reading the files produced.
+        seen: The ids of pairs that trained or selected a model. `take` keeps them all, so that they can be counted.
     """
 
     ids: list[str]
@@ -40,11 +42,16 @@ class Pool:
     groups: np.ndarray
     probabilities: dict[str, np.ndarray]
     warnings: tuple[str, ...] = ()
+    seen: frozenset[str] = frozenset()
 
     def take(self, rows: np.ndarray) -> Self:
         """Return a copy that holds only these rows' ids, true labels and groups, and no model's probabilities."""
         groups = np.unique(self.groups[rows], return_inverse=True)[1]
         return replace(self, ids=[self.ids[row] for row in rows], gold=self.gold[rows], groups=groups, probabilities={})
+
+    def unseen_rows(self) -> np.ndarray:
+        """Return the rows whose ids are not in `seen`."""
+        return np.flatnonzero([pair_id not in self.seen for pair_id in self.ids])
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,16 @@ class IdTable:
     lines: Sequence[int]
     ids: list[str]
     columns: dict[str, Any]
+
+    def pop_seen(self, labels: Collection[str] = ()) -> dict[str, bool | None]:
+        """Remove the column that marks seen pairs, and return its marks by id. Without that column there are none.
+
+        A column with the name of one of `labels` holds probabilities, and stays.
+        """
+        name = seen_column(self.columns, labels)
+        if name is None:
+            return {}
+        return dict(zip(self.ids, read_marks(self.path, self.lines, self.columns.pop(name)), strict=True))
 
 
 def read_pool(
@@ -80,12 +97,17 @@ def read_pool(
         )
     paths = sorted(folder.glob("[!.]*.[cC][sS][vV]"), key=lambda path: path.stem)
     expected = "`id`, then one probability column for each label"
-    models = {
-        path: _read_with_numpy(path, truth)
-        or _aligned_probabilities(read_id_table(path, expected, ids=truth.ids), truth)
-        for path in paths
-        if path.name != "labels.csv" and path.stem not in leave_out
-    }
+    known_labels = labels or set(map(label_name, set(truth.columns["label"])))
+    marks = [truth.pop_seen()]
+
+    def read_model(path: Path) -> _Probabilities:
+        if probabilities := _read_with_numpy(path, truth):
+            return probabilities
+        table = read_id_table(path, expected, ids=truth.ids)
+        marks.append(table.pop_seen(known_labels))
+        return _aligned_probabilities(table, truth)
+
+    models = {path: read_model(path) for path in paths if path.name != "labels.csv" and path.stem not in leave_out}
     if labels is None and not models:
         raise InputError(f"{folder}: the folder holds no model's predictions. Add a <model>.csv beside labels.csv.")
     labels = labels or Counter(columns for columns, _ in models.values()).most_common(1)[0][0]
@@ -105,7 +127,13 @@ def read_pool(
         else:
             skipped.append(f"{folder.name}/{path.name} was skipped, because it holds a probability that is not finite.")
     groups = number_groups(as_key(cell.strip()) for cell in truth.columns.get("group", [""] * len(truth.ids)))
-    return Pool(truth.ids, labels, _true_labels(truth, labels, meanings), groups, probabilities, tuple(skipped))
+    gold_labels = _true_labels(truth, labels, meanings)
+    return Pool(truth.ids, labels, gold_labels, groups, probabilities, tuple(skipped), seen_ids(*marks))
+
+
+def seen_ids(*marks: Mapping[str, bool | None]) -> frozenset[str]:
+    """Return the ids that any of these results of `IdTable.pop_seen` marks as seen."""
+    return frozenset(pair_id for of_table in marks for pair_id, is_seen in of_table.items() if is_seen)
 
 
 def number_groups(names: Iterable[str | None]) -> np.ndarray:
@@ -175,6 +203,8 @@ def _read_with_numpy(path: Path, truth: IdTable) -> _Probabilities | None:
         with path.open(encoding="utf-8") as stream:
             first, *names = unmarked([label_name(name) for name in stream.readline(1000).split(",")])
             if first != "id" or '"' in "".join(names) or not all(names) or path.stat().st_size > 1000 * len(truth.ids):
+                return None
+            if seen_column(names, ()):
                 return None
             with ignoring_warnings():  # NumPy warns about a file without rows
                 dtype = [("id", "O"), *((name, "f8") for name in names)]

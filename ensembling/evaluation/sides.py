@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -12,8 +13,9 @@ from scipy.sparse.csgraph import connected_components
 
 from nlichain.ensembling.evaluation.csv_files import unmarked
 from nlichain.ensembling.evaluation.predicted import read_predicted
-from nlichain.ensembling.evaluation.predictions import Pool, number_groups
+from nlichain.ensembling.evaluation.predictions import Pool, number_groups, read_id_table, seen_ids
 from nlichain.ensembling.evaluation.scores import NONE
+from nlichain.ensembling.evaluation.seen_column import SEEN
 from nlichain.ensembling.evaluation.significance import Comparison, compare
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.votes import Count
@@ -22,6 +24,13 @@ from nlichain.trainables.data.labels import label_name, meaning_of
 from nlichain.trainables.data.reading.columns import Layout, looks_like_patient
 from nlichain.trainables.data.reading.id_tables import LabelFile, read_labels
 from nlichain.trainables.data.reading.reader import first_pair, is_pairs_file, read_pairs, with_unique_ids
+
+COMPARE_ON_ONE_FILE = (
+    "Run `nlichain predict` with each model on one labelled file, and then `nlichain compare` on the two results with "
+    "--labels. Keep their column `seen`, by which it leaves out the pairs that trained or selected either model. If "
+    "one study's file is a later version of the other's, repeat the earlier study's command on it with the same --out "
+    "instead. That makes a new revision, whose report compares it with the last."
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,10 @@ class Side:
     predictions: np.ndarray
     warnings: tuple[str, ...] = ()
 
+    def on_rows(self, rows: np.ndarray) -> Self:
+        """Return the predictions on only these rows of `pool`."""
+        return replace(self, pool=self.pool.take(rows), predictions=self.predictions[..., rows])
+
 
 def read_truth(path: DataSource, layout: Layout) -> Pool:
     """Read true labels and groups from a file of labelled pairs, or from a table of ids and labels.
@@ -48,6 +61,7 @@ def read_truth(path: DataSource, layout: Layout) -> Pool:
         A `Pool` without probabilities. It has the reader's warnings, and one for each column that looks like a
         patient id but is not the group.
     """
+    seen: frozenset[str] = frozenset()
     if is_pairs_file(path, layout):
         pairs = with_unique_ids(read_pairs(path, layout))
         if not pairs.labelled:
@@ -61,6 +75,8 @@ def read_truth(path: DataSource, layout: Layout) -> Pool:
         other_columns = file.other_columns
         notes = file.notes
         rows = _labels_and_groups(path, file)
+        if SEEN in other_columns and isinstance(path, Path) and "id" not in layout.columns:  # a study's labels.csv
+            seen = seen_ids(read_id_table(path, "`id,label`").pop_seen())
     labels, gold = np.unique([label for label, _ in rows.values()], return_inverse=True)
     warnings = tuple(
         f"{path}: the column '{name}' looks like a patient id. Treating one patient's pairs as independent makes "
@@ -69,9 +85,8 @@ def read_truth(path: DataSource, layout: Layout) -> Pool:
         if looks_like_patient(name)
     )
     groups = number_groups(group for _, group in rows.values())
-    return Pool(
-        list(rows), tuple(labels.tolist()), gold, groups, {}, (*(f"{path}: {note}" for note in notes), *warnings)
-    )
+    warnings = (*(f"{path}: {note}" for note in notes), *warnings)
+    return Pool(list(rows), tuple(labels.tolist()), gold, groups, {}, warnings, seen)
 
 
 def _labels_and_groups(path: DataSource, file: LabelFile) -> dict[str, tuple[str, str]]:
@@ -93,6 +108,8 @@ def _labels_and_groups(path: DataSource, file: LabelFile) -> dict[str, tuple[str
 def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
     """Read the predictions file of one of the two compared models. Synonymous labels are treated as one label.
 
+    The pairs that the file or `truth` marks as seen are left out.
+
     Args:
         path: The predictions file.
         truth: The pairs' ids, true labels and groups.
@@ -100,19 +117,21 @@ def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
         layout: The reading options, of which only the mapping of label names from --label is used.
 
     Raises:
-        InputError: If the file's ids or label names do not match those of `truth`.
+        InputError: If the file's ids or label names do not match those of `truth`, or every pair was seen.
     """
     user_meanings = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
     meaning = cache(lambda label: meaning_of(label, user_meanings))
     true_names = {meaning(label): label for label in truth.labels}  # by meaning
     index_of = {key: index for index, key in enumerate(true_names)}
-    gold = np.array([index_of[meaning(label)] for label in truth.labels])[truth.gold]
     true_meanings = {
         pair_id: meaning(truth.labels[index]) for pair_id, index in zip(truth.ids, truth.gold, strict=True)
     }
     predicted = read_predicted(path, true_meanings, meaning)
     row_of_id = {pair_id: row for row, pair_id in enumerate(predicted.ids)}
-    _require_same_ids(str(path), row_of_id, source, truth.ids)
+    _require_same_ids(str(path), row_of_id, source, truth.ids, truth.seen)
+    truth = replace(truth, seen=truth.seen | predicted.seen)
+    truth = truth.take(_unseen_rows(truth))
+    gold = np.array([index_of[meaning(label)] for label in truth.labels])[truth.gold]
     file_names = {meaning(label): label for label in predicted.labels}  # by meaning
     missing = [label for key, label in true_names.items() if key not in file_names]
     # A model may have an extra label or lack one. If both are the case, its labels are probably named differently.
@@ -149,14 +168,16 @@ def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
 def paired(first: Side, second: Side) -> Comparison:
     """Align two models' predictions by pair id, in the first model's order, and return their comparison.
 
-    Pairs that share a group in either model's data are put in one group.
+    Pairs that share a group in either model's data are put in one group. Pairs that either model has seen are left out.
 
     Raises:
-        InputError: If the two models' pairs have different ids, or different true labels.
+        InputError: If the two models' pairs have different ids or different true labels, or every pair was seen.
     """
+    seen = first.pool.seen | second.pool.seen
+    _require_same_ids(first.name, first.pool.ids, second.name, second.pool.ids, seen)
+    first, second = (side.on_rows(_unseen_rows(replace(side.pool, seen=seen))) for side in (first, second))
     ids = first.pool.ids
     second_row_of_id = {pair_id: row for row, pair_id in enumerate(second.pool.ids)}
-    _require_same_ids(first.name, ids, second.name, second_row_of_id)
     second_rows = np.array([second_row_of_id[pair_id] for pair_id in ids])
     names: dict[str, str] = {}  # by meaning
     for label in (*first.pool.labels, *second.pool.labels):
@@ -175,11 +196,26 @@ def paired(first: Side, second: Side) -> Comparison:
         raise InputError(
             f"{first.name} and {second.name} have different labels for {len(differing):,} of their {len(ids):,} pairs. "
             f"For example, id {ids[row]} is '{labels[gold[row]]}' in the first, and '{labels[second_gold[row]]}' in "
-            "the second. Run `nlichain predict` with both on one file, then `nlichain compare` with --labels."
+            f"the second. {COMPARE_ON_ONE_FILE}"
         )
-    pool = Pool(ids, labels, gold, _merge_groups(first.pool.groups, second.pool.groups[second_rows]), {})
+    pool = Pool(ids, labels, gold, _merge_groups(first.pool.groups, second.pool.groups[second_rows]), {}, (), seen)
     second_predictions = second.predictions[..., second_rows]
     return compare(pool, in_shared_labels(first, first.predictions), in_shared_labels(second, second_predictions))
+
+
+def _unseen_rows(pool: Pool) -> np.ndarray:
+    rows = pool.unseen_rows()
+    if not len(rows):
+        raise nothing_unseen(len(pool.seen))
+    return rows
+
+
+def nothing_unseen(n_pairs: int) -> InputError:
+    """Return the error for a comparison in which each of the `n_pairs` pairs was seen by one of the two models."""
+    return InputError(
+        f"No pair is left to compare on, because all {n_pairs:,} pairs trained or selected A or B. "
+        "Run `nlichain predict` with each model on labelled pairs that are new to both, and compare those results."
+    )
 
 
 def _merge_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -191,16 +227,19 @@ def _merge_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.unique(components[first], return_inverse=True)[1]
 
 
-def _require_same_ids(first: str, first_ids: Collection[str], second: str, second_ids: Collection[str]) -> None:
+def _require_same_ids(
+    first: str, first_ids: Collection[str], second: str, second_ids: Collection[str], seen: Collection[str]
+) -> None:
+    """Refuse two lists of ids that differ, other than in the ids of `seen`."""
     shared = set(first_ids) & set(second_ids)
     differences = []
     for name, ids in ((first, first_ids), (second, second_ids)):
-        if extra := [pair_id for pair_id in ids if pair_id not in shared]:
+        if extra := [pair_id for pair_id in ids if pair_id not in shared and pair_id not in seen]:
             differences.append(f"{len(extra):,} only in {name} (id {_first_few(extra)})")
     if differences:
         raise InputError(
             f"{first} and {second} cover different pairs: {len(shared):,} ids are in both, and "
-            f"{' and '.join(differences)}. Run `nlichain predict` with both models on one file."
+            f"{' and '.join(differences)}. {COMPARE_ON_ONE_FILE}"
         )
 
 

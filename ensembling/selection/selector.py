@@ -94,6 +94,7 @@ class Selection:
         comparisons: The best single model against the ensemble, under `dev`, and if available under `cv` and `test`.
         frontier: The best ensembles under several limits on the number of members.
         warnings: The reasons to distrust the scores or the confidences.
+        seen: The number of test pairs that are left out, because they trained or selected a model.
     """
 
     options: Options
@@ -103,6 +104,7 @@ class Selection:
     comparisons: dict[str, Comparison]
     frontier: tuple[FrontierPoint, ...]
     warnings: tuple[str, ...]
+    seen: int = 0
 
     @property
     def single_by_split(self) -> dict[str, Scored]:
@@ -153,6 +155,7 @@ class Selection:
                 for metric, split in product(self.options.metrics, SCORED)
             },
             "per_class": {split: scored.per_class() for split, scored in ensemble.items()},
+            "seen": self.seen,
             "verdict": self._verdict_summary(),
             "warnings": list(self.warnings),
         }
@@ -191,6 +194,7 @@ def score_of(ensemble: Ensemble, pool: Pool, metric: Metric) -> float:
 def select(candidates: CandidateSet, options: Options) -> Selection:
     """Select an ensemble by its dev score, and then score it on test if that split is labelled."""
     selection = select_on(candidates.pool(DEV), options)
+    selection = replace(selection, warnings=(*candidates.warnings, *selection.warnings), seen=len(candidates.seen))
     return scored_on(selection, candidates.pool(TEST)) if TEST in candidates.truth else selection
 
 

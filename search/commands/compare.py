@@ -12,7 +12,14 @@ import numpy as np
 
 from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder
 from nlichain.ensembling.candidates.kinds import KINDS, TRIAL
-from nlichain.ensembling.evaluation.sides import Side, file_side, paired, read_truth
+from nlichain.ensembling.evaluation.sides import (
+    COMPARE_ON_ONE_FILE,
+    Side,
+    file_side,
+    nothing_unseen,
+    paired,
+    read_truth,
+)
 from nlichain.ensembling.evaluation.significance import points, verdict
 from nlichain.ensembling.selection.cross_validation import held_out_predictions
 from nlichain.ensembling.selection.greedy import Greedy
@@ -125,6 +132,7 @@ def compare(
     metrics = {choice.metric for choice in folders} or {"accuracy"}
     if metric is None and len(metrics) > 1:
         raise InputError(f"{' and '.join(names)} were selected by different metrics. Choose one with --metric.")
+    _require_unseen_test_pairs(folders)
     basis = "labels"
     if folders:
         basis = TEST if all(choice.has_test for choice in folders) else "cv"
@@ -151,15 +159,21 @@ def compare(
     return summary | {"warnings": [*summary["warnings"], *a.warnings, *b.warnings, *warnings]}
 
 
+def _require_unseen_test_pairs(folders: Sequence[_Choice]) -> None:
+    """If every folder has test labels, refuse one whose test pairs were all seen, and do not fall back on dev."""
+    if all(TEST in choice.candidates.truth or choice.candidates.seen for choice in folders):
+        for choice in folders:
+            if TEST not in choice.candidates.truth:
+                raise nothing_unseen(len(choice.candidates.seen))
+
+
 def _on_shared_pairs(side: Side, other: Side) -> Side:
     """Return one model's predictions, `side`, on only the pairs that `other` also predicted.
 
     If the two share no pair, `side` is returned unchanged.
     """
     rows = np.flatnonzero(np.isin(side.pool.ids, other.pool.ids))
-    if not len(rows):
-        return side
-    return replace(side, pool=side.pool.take(rows), predictions=side.predictions[..., rows])
+    return side.on_rows(rows) if len(rows) else side
 
 
 def _summary(a: tuple[Side, str], b: tuple[Side, str], metric: Metric, basis: str) -> dict[str, Any]:
@@ -175,16 +189,20 @@ def _summary(a: tuple[Side, str], b: tuple[Side, str], metric: Metric, basis: st
         sentence += (
             f" These pairs give 80% power to detect a true difference of about {points(gain.detectable, metric)}."
         )
+    pool = comparison.first.pool
+    if pool.seen:
+        subject = "1 pair is" if len(pool.seen) == 1 else f"{len(pool.seen):,} pairs are"
+        sentence += f" {subject} left out as seen: such pairs trained or selected A or B."
     figures = {}
     for key, (side, model), scored in (("a", a, comparison.first), ("b", b, comparison.second)):
         estimate = scored.estimate(metric)
         interval = list(estimate.interval) if estimate.interval else None
         figures[key] = {"name": side.name, "model": model, "score": estimate.value, "interval": interval}
-    pool = comparison.first.pool
     return {
         "metric": metric,
         "basis": basis,
         "pairs": len(pool.ids),
+        "seen": len(pool.seen),
         "groups": int(pool.groups.max()) + 1,
         **figures,
         "majority_baseline": comparison.first.majority(metric),
@@ -226,11 +244,11 @@ def _require_same_text(a: _Choice, b: _Choice, basis: str) -> None:
         {pair.id: (pair.premise, pair.hypothesis) for pair in split.stripped().pairs}
         for split in (corpus.splits[TEST if basis == TEST else DEV] for corpus in corpora)
     )
-    different = [pair_id for pair_id, texts in first.items() if second.get(pair_id) != texts]
+    different = [pair_id for pair_id, texts in first.items() if second.get(pair_id, texts) != texts]
     if different:
         raise InputError(
             f"{a.name} and {b.name} were not scored on the same pairs: their ids and labels agree, but their text "
-            f"differs for {len(different):,}, such as id {different[0]}. Score both on one test file."
+            f"differs for {len(different):,}, such as id {different[0]}. {COMPARE_ON_ONE_FILE}"
         )
 
 

@@ -128,7 +128,11 @@ def _single_bundle(
         return index_in_pool[predictor().probabilities(pairs.texts).argmax(1)]
 
     test = selection.test
-    on_test = predicted_labels(test, corpus.test if corpus else None)
+    test_pairs = None
+    if test and corpus and corpus.test:
+        row_of_id = {pair.id: row for row, pair in enumerate(corpus.test.pairs)}
+        test_pairs = corpus.test.take(row_of_id[pair_id] for pair_id in test.ids)
+    on_test = predicted_labels(test, test_pairs)
     changed_by_fit = None
     if needs_head_fit and corpus:
         pool = test or selection.dev
@@ -137,7 +141,7 @@ def _single_bundle(
     comparison = None
     if test is not None and on_test is not None:
         comparison = compare(test, selection.comparisons[TEST].second.predictions, on_test)
-    why_unmeasured = "the test pairs cannot be read" if test else "the study has no labelled test split"
+    why_unmeasured = "the test pairs cannot be read" if test else "the study has no test score"
     single = Single(
         name, len(model.files), temperature, selection.options.metric, comparison, why_unmeasured, changed_by_fit
     )

@@ -23,7 +23,7 @@ from nlichain.search.study.records import Manifest, PrefixRecord, Trial
 from nlichain.search.study.selection import with_scoring
 from nlichain.search.tuning.samplers.failures import failing_encoders
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
-from nlichain.trainables.common.split_names import DEV, UNUSED
+from nlichain.trainables.common.split_names import DEV, TEST, UNUSED
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Findings:
         prefixes: The history of the intermediate stages.
         check: The result of the data check.
         slices: By split, the rows of each built-in kind of pair, such as those with a negation.
-        corpus: The pairs, or None if the data files could not be read.
+        corpus: The pairs, without the test pairs that a model has seen, or None if the data files could not be read.
         data_warnings: The warnings about the data, and about earlier uses of the test split.
         zero_shot_records: The history of zero-shot scoring, which is not part of `trials`.
         folder: The study's folder, for the commands that the report suggests.
@@ -154,7 +154,7 @@ class Findings:
             *self.data_warnings,
             *self._zero_shot_warnings(),
             *self._dropped_warnings(),
-            *(self.selection.warnings if self.selection else ()),
+            *(self.selection.warnings if self.selection else self.candidates.warnings),
             *(self.check.audit.leaks() if self.check else ()),
         ]
 
@@ -209,6 +209,9 @@ def findings_of(
         selection: The selected ensemble, or None if there was no model to select.
     """
     manifest, test_reuse_warnings = with_scoring(inputs.manifest, selection)
+    slices = inputs.slices(directory)
+    if TEST in slices and candidates.seen:
+        slices[TEST] = slices[TEST].without(candidates.seen.values())
     folder = directory.store.url
     sibling_names = (f"{folder}-{number}" for number in count(2))
     splits = inputs.corpus.assignment if inputs.corpus else directory.read_if_intact(Splits, SPLITS)
@@ -221,8 +224,8 @@ def findings_of(
         trials=[trial for trial in trials if not trial.is_zero_shot],
         prefixes=directory.prefixes(),
         check=inputs.check,
-        slices=inputs.slices(directory),
-        corpus=inputs.corpus,
+        slices=slices,
+        corpus=inputs.corpus.without_test_pairs(candidates.seen) if inputs.corpus else None,
         data_warnings=inputs.warnings + test_reuse_warnings,
         zero_shot_records=[trial for trial in trials if trial.is_zero_shot],
         folder=folder,

@@ -26,6 +26,7 @@ def summarise(findings: Findings) -> dict[str, Any]:
         "trials": [_trial_row(trial, findings.metric) for trial in findings.trials if trial.status != "running"],
         "intermediate_stages_trained": sum(prefix.times_trained for prefix in findings.prefixes),
         "folds": findings.folds,
+        "seen": len(findings.candidates.seen),
         **selected,
         "transfer": transfer_rows(findings),
         "zero_shot": zero_shot_rows(findings),

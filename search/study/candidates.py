@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nlichain.ensembling.candidates.candidate import Candidate, Cost, FineTuning
-from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder
+from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_all_predictions
 from nlichain.ensembling.candidates.kind import Kind
 from nlichain.ensembling.candidates.kinds import KINDS
 from nlichain.ensembling.evaluation.predictions import Pool
@@ -17,6 +17,7 @@ from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.predictions import labels_csv, models_with_files, predicted, predictions_file
 from nlichain.search.study.records import Manifest, Stored, Trial
+from nlichain.search.study.seen import stored_seen
 from nlichain.trainables.common.drafts import scratch_folder
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.split_names import DEV, TEST, TRAIN
@@ -95,7 +96,7 @@ def read_candidates(
     trials: Sequence[Trial],
     unstored: Sequence[Candidate] = (),
 ) -> CandidateSet:
-    """Return every candidate of a study, with its predictions.
+    """Return every candidate of a study, with its predictions. Test pairs that a model has seen are left out.
 
     Args:
         directory: The study's folder.
@@ -130,7 +131,9 @@ def read_candidates(
             f"{', '.join(missing)}: skipped, because the file in predictions/dev is missing. {directory.run_again}"
         )
         truth[DEV] = replace(truth[DEV], warnings=(*truth[DEV].warnings, warning.removesuffix(".")))
-    return CandidateSet({candidate.id: candidate for candidate in (*candidates, *stored)}, truth)
+    everything = CandidateSet({candidate.id: candidate for candidate in (*candidates, *stored)}, truth)
+    seen = corpus.seen if corpus else stored_seen(directory)  # a labels.csv that the user supplied marks no pair
+    return everything.without_seen(seen.test_ids if seen else ())
 
 
 def _read_files(
@@ -143,7 +146,7 @@ def _read_files(
             label_files[split].parent.mkdir()
             label_files[split].write_bytes(data)
         try:
-            return read_predictions_folder(folder, tuple(sorted(manifest.labels)), leave_out, label_files)
+            return read_all_predictions(folder, tuple(sorted(manifest.labels)), leave_out, label_files)
         except InputError as error:
             message = str(error).replace(str(folder), f"{directory.store.url}/predictions")
             raise InputError(f"{message} If nlichain wrote that file, {directory.run_again}") from None

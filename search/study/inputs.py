@@ -1,9 +1,12 @@
 """What a study's folder keeps about its data, and whether the data files still agree with it."""
 
 import os
+from bisect import bisect
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 from pydantic import RootModel, ValidationError
 
@@ -31,6 +34,17 @@ class Slice(Stored):
 
     features: dict[str, list[int]]  # for each kind of pair, such as those with a negation, its row numbers
     rouge1: list[float] | None  # each pair's word overlap, if `convert-qa` wrote the file
+
+    def without(self, rows: Collection[int]) -> Self:
+        """Return the properties of the split without these rows. The other rows are numbered again."""
+        ordered = sorted(rows)
+        removed = set(rows)
+        features = {
+            kind: [row - bisect(ordered, row) for row in of_kind if row not in removed]
+            for kind, of_kind in self.features.items()
+        }
+        rouge1 = self.rouge1 and [overlap for row, overlap in enumerate(self.rouge1) if row not in removed]
+        return self.replace(features=features, rouge1=rouge1)
 
 
 Slices = RootModel[dict[str, Slice]]

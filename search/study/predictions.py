@@ -6,10 +6,11 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from nlichain.ensembling.evaluation.csv_files import csv_bytes, unmarked
+from nlichain.ensembling.evaluation.seen_column import SEEN
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.records import TRIAL_ID, Manifest
-from nlichain.trainables.common.split_names import SCORED
+from nlichain.trainables.common.split_names import SCORED, TEST
 
 
 class LabelRow(NamedTuple):
@@ -74,11 +75,22 @@ def stored_label_rows(directory: StudyDirectory, manifest: Manifest, split: str)
     Users may supply that file for a test split that had no labels.
     """
     data = directory.store.read(predictions_file(split, "labels")) or b""
-    rows = [LabelRow(*row) for row in whole_rows(data, LabelRow._fields) or ()]
+    cells = whole_rows(data, LabelRow._fields) or whole_rows(data, (*LabelRow._fields, SEEN)) or ()
+    rows = [LabelRow(*row[:3]) for row in cells]
     return rows if rows and all(row.label in manifest.labels and row.group.isdigit() for row in rows) else None
 
 
 def labels_csv(corpus: Corpus) -> dict[str, bytes]:
-    """Return the content of labels.csv for each labelled split that candidates predict."""
-    rows = {split: label_rows(corpus, split) for split in SCORED}
-    return {split: csv_bytes(LabelRow._fields, labelled) for split, labelled in rows.items() if labelled}
+    """Return the content of labels.csv for each labelled split that candidates predict.
+
+    If some test pair trained or selected a model, the file of test has a further column that marks such pairs.
+    """
+    files = {}
+    for split in SCORED:
+        rows = label_rows(corpus, split)
+        if rows and split == TEST and corpus.seen_ids:
+            marked = ((*row, "true" if row.id in corpus.seen_ids else "false") for row in rows)
+            files[split] = csv_bytes((*LabelRow._fields, SEEN), marked)
+        elif rows:
+            files[split] = csv_bytes(LabelRow._fields, rows)
+    return files

@@ -14,7 +14,7 @@ from nlichain.search.tuning.plan import curve_order
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.network import Unreachable
-from nlichain.trainables.common.split_names import DEV
+from nlichain.trainables.common.split_names import DEV, TEST
 from nlichain.trainables.data.labels import ENTAILMENT, NOT_ENTAILMENT, label_name
 from nlichain.trainables.data.pairs import Pair
 from nlichain.trainables.models.hub import find_folder
@@ -62,6 +62,9 @@ class Questions:
         self.rows: dict[str, list[int]] = {}  # by split, the sample that is prompted
         for split in self.splits:
             shuffled = np.random.default_rng(derive_seed(study.seed, "limit")).permutation(corpus.hold_out_rows(split))
+            if split == TEST:  # a limited sample is spent on pairs that can be scored
+                is_seen = np.array([pair.id in corpus.seen_ids for pair in corpus.splits[TEST].pairs])
+                shuffled = shuffled[np.argsort(is_seen[shuffled], kind="stable")]
             self.rows[split] = sorted(shuffled[: settings.limit].tolist())
 
     def _check_settings(self) -> None:

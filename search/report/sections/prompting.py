@@ -31,7 +31,7 @@ def comparison_parts(findings: Findings) -> list[Table | Plot | str]:
         introduction += f" Fine-tuning also used {dev} labels for early stopping, which the sizes below do not include."
         if sample.split == DEV:
             introduction += (
-                " There is no labelled test split, so it is scored on those same pairs, and its scores are "
+                " No test pair can be scored, so it is scored on those same pairs, and its scores are "
                 "optimistically biased."
             )
         curve = [_plot(findings, sample), _crossings(sample), _curve_table(findings, sample)]

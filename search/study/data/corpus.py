@@ -1,7 +1,7 @@
 """Reads a study's pairs: the target's splits, and the intermediate sets."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -90,10 +90,24 @@ class Corpus:
             TEST: digest([self.test.text_digest, [pair.id for pair in self.test.pairs]]) if self.test else None,
         }
 
+    @cached_property
+    def seen_ids(self) -> frozenset[str]:
+        """The ids of the test pairs that are predicted but never scored, because they trained or selected a model."""
+        return frozenset(self.seen.test_ids if self.seen else ())
+
     @property
     def reported(self) -> str:
-        """The name of the split whose scores are reported: test if it is labelled, and otherwise dev."""
-        return TEST if self.test and self.test.labelled else DEV
+        """The name of the split whose scores are reported: test if it has a pair to score, and otherwise dev."""
+        labelled = self.test.pairs if self.test and self.test.labelled else ()
+        return TEST if any(pair.id not in self.seen_ids for pair in labelled) else DEV
+
+    def without_test_pairs(self, ids: Collection[str]) -> "Corpus":
+        """Return a copy without the test pairs that have these ids. If none is left, it has no test split."""
+        if not (ids and self.test):
+            return self
+        splits = {name: pairs for name, pairs in self.distinct_splits.items() if name != TEST}
+        test = self.test.take(row for row, pair in enumerate(self.test.pairs) if pair.id not in ids)
+        return replace(self, distinct_splits=splits | ({TEST: test} if test else {}))
 
     def rows_in(self, fold: int) -> list[int]:
         return [row for row, row_fold in enumerate(self.folds) if row_fold == fold]

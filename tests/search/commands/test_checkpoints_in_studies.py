@@ -48,6 +48,7 @@ def test_an_adapter_on_the_hub_is_refused_with_the_command_that_merges_it(study,
 
 
 @pytest.mark.may_warn("its head is not trusted")
+@pytest.mark.may_warn("Test scores leave out")  # generated pairs repeat
 def test_a_head_in_another_order_is_neither_kept_nor_a_baseline(study, nli_encoder, here, cli, tmp_path):
     folder = shutil.copytree(nli_encoder, tmp_path / "model")
     names = ["ENTAILMENT", "NEUTRAL", "CONTRADICTION"]

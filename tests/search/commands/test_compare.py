@@ -95,7 +95,8 @@ def test_other_pairs_labels_or_text_are_refused_with_how_they_differ(finished, c
         lines = (finished / "other.jsonl").read_text().splitlines(keepends=True)
         (finished / "other.jsonl").write_text("".join(reversed(lines)))
         run_study(file, finished / "b")
-        assert cause in compare(finished / "out", finished / "b")[1]
+        said = compare(finished / "out", finished / "b")[1]
+        assert all(words in said for words in (cause, "their column `seen`", "a new revision"))
 
 
 def written(path, header, rows):
@@ -138,3 +139,33 @@ def test_under_six_patients_no_test_is_possible(compare, tmp_path):
     found = compare(tmp_path / "a.csv", tmp_path / "b.csv", "--labels", tmp_path / "y.csv")
     assert (found["finding"], found["p"], found["interval"], found["groups"]) == ("unknown", None, None, 5)
     assert found["sentence"].startswith("No test is possible")
+
+
+def test_pairs_that_either_file_marks_as_seen_are_left_out(compare, tmp_path):
+    truth = written(tmp_path / "y.csv", "id,label", ["yes", "no"] * 30)
+    a = written(tmp_path / "a.csv", "id,label,seen", ["no,False"] * 56 + ["no,True"] * 4)
+    rows = ["yes,.1,.9,true", "no,.9,.1,true"] * 10 + ["no,.6,.4,false"] * 38 + ["no,.6,.4,true"] * 2
+    b = written(tmp_path / "b.csv", "id,label,no,yes,seen", rows)
+    found = compare(a, b, "--labels", truth)
+    assert (found["seen"], found["pairs"], found["difference"], found["finding"]) == (24, 36, 0, "none")
+    assert "24 pairs are left out as seen" in found["sentence"]
+
+    b.write_text(b.read_text().replace("true", "").replace("false", ""))  # as from an export without fingerprints
+    found = compare(a, b, "--labels", truth)
+    assert (found["seen"], found["finding"]) == (4, "gain")
+    assert any("b.csv: the column `seen` has empty cells" in warning for warning in found["warnings"])
+
+    written(b, "id,label,seen", ["no,1"] * 56 + ["no,0"] * 4)
+    status, said = compare(a, b, "--labels", truth)
+    assert (status, "No pair is left to compare on, because all 60 pairs" in said) == (2, True)
+    written(b, "id,label,seen", ["no,0"] * 59 + ["no,on Monday"])
+    status, said = compare(a, b, "--labels", truth)
+    assert (status, "b.csv, line 61: the column `seen`" in said, "Monday" in said) == (2, True, False)
+
+
+def test_a_label_named_seen_is_not_a_mark(compare, tmp_path):
+    truth = written(tmp_path / "y.csv", "id,label", ["seen", "missed"] * 10)
+    a = written(tmp_path / "a.csv", "id,seen,missed", ["1,0"] * 20)
+    b = written(tmp_path / "b.csv", "id,seen,missed,seen_by_model", ["1,0,false"] * 18 + ["0,1,true"] * 2)
+    found = compare(a, b, "--labels", truth)
+    assert (found["seen"], found["pairs"], found["a"]["score"]) == (2, 18, 0.5)

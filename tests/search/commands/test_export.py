@@ -82,6 +82,7 @@ def test_clean_keeps_the_selection_and_run_brings_cleaned_members_back(study, cl
 
 
 @pytest.mark.plots
+@pytest.mark.may_warn("Test scores leave out 1 of the 40")
 def test_a_study_and_an_export_in_format_1_open_whole(cli, here, tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "old")
     stored = summary_of(folder / "out")
@@ -92,9 +93,10 @@ def test_a_study_and_an_export_in_format_1_open_whole(cli, here, tmp_path):
         stored["ensemble"]["members"],
         [],
     )
-    for model in ("out", "export"):
+    assert again["seen"] == 1  # the old export does not know that pair, and scores it
+    for model, summary in (("out", again), ("export", stored)):
         printed = cli("predict", folder / model, folder / "test.jsonl", "--out", tmp_path / "p.csv")[1]
-        assert f"accuracy {stored['ensemble']['test_accuracy']:.4f}" in printed
+        assert f"accuracy {summary['ensemble']['test_accuracy']:.4f}" in printed
     (folder / "study.yaml").write_text((folder / "study.yaml").read_text().replace('"trials": 2', '"trials": 4'))
     grown = run_study(folder / "study.yaml", folder / "out")
     assert (len(here), grown["intermediate_stages_trained"]) == (2, 1)  # the stored prefix still has its key

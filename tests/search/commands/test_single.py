@@ -30,7 +30,7 @@ def as_the_card_says(cli, model, file, monkeypatch):
     rows = rows_of(model / "predictions.csv")
     assert (status, [max(row, key=row.get) for row in found]) == (0, [row["label"] for row in rows])
     for own, row in zip(found, rows, strict=True):
-        assert own == pytest.approx({name: float(value) for name, value in list(row.items())[2:]}, abs=1e-4)
+        assert own == pytest.approx({name: float(row[name]) for name in list(row)[2:-1]}, abs=1e-4)
     return found, printed
 
 
@@ -83,6 +83,7 @@ def test_its_card_warns_of_the_model_that_is_handed_over(study, cli, tmp_path):
     assert "the single model predicts one label" in (tmp_path / "one/README.md").read_text()
 
 
+@pytest.mark.undertrained
 def test_a_zero_shot_model_gets_a_two_way_head_and_says_what_that_changed(
     study, nli_encoder, cli, tmp_path, monkeypatch
 ):

@@ -70,6 +70,7 @@ def test_fit_improves_on_the_zero_shot_model(named, here, tmp_path, monkeypatch,
     assert summary["ensemble"]["test_accuracy"] > 0.7
 
 
+@pytest.mark.may_warn("There is no test score, because all 30")
 def test_an_edited_plan_is_run_by_fit_and_explains_itself_to_the_command(frame, here, cli, tmp_path):
     nlichain.fit(frame, tmp_path / "out", test=frame.head(30), intermediates=frame.to_dict("records"), folds=0)
     plan = tmp_path / "out/study.yaml"

@@ -92,7 +92,7 @@ def test_every_way_to_predict_gives_the_frames_own_values(named, here, cli, tmp_
     assert cli("predict", tmp_path / "model", tmp_path / "pairs.csv", "--out", tmp_path / "predicted.csv")[0] == 0
     assert list(pd.read_csv(tmp_path / "predicted.csv").label) == list(predicted.label)
     _, printed, _ = cli("compare", *[tmp_path / "predicted.csv"] * 2, "--labels", tmp_path / "pairs.csv", "--json")
-    assert json.loads(printed)["a"]["score"] == pytest.approx((predicted.label == frame.label).mean())
+    assert json.loads(printed)["a"]["score"] == pytest.approx((predicted.label == frame.label)[~predicted.seen].mean())
     assert cli("export", tmp_path / "out", "--out", tmp_path / "single", "--no-log", "--single")[0] == 0
     assert json.loads((tmp_path / "single/config.json").read_text())["id2label"] == {"0": str(yes), "1": str(no)}
 

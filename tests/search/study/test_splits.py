@@ -12,6 +12,7 @@ from nlichain.search.study.data import splits
 ONE_TRIAL = {"chains": [[]], "search": {"trials": 1}}
 
 
+@pytest.mark.may_warn("Test scores leave out")  # generated pairs repeat
 def test_each_pair_has_a_named_split_or_fold_and_no_group_is_divided(study, here, tmp_path):
     file = study(target={"train": "first.jsonl", "dev": None, "folds": 3, "test": 0.25, "limit": 240}, **ONE_TRIAL)
     run_study(file, tmp_path / "out")

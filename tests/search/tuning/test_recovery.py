@@ -90,7 +90,7 @@ def test_a_curve_is_repaired_too(finished, encoder, cli, here):
     assert len(list(out.glob("curve/*"))) == 4
 
 
-@pytest.mark.may_warn("changed after the study had stored")
+@pytest.mark.may_warn("changed after the study had stored", "Test scores leave out 1 of the 48")
 def test_a_finished_trial_that_fails_on_a_new_test_split_loses_nothing(finished, encoder, cli, here, monkeypatch):
     def no_memory(*arguments):
         raise MemoryError
@@ -105,7 +105,7 @@ def test_a_finished_trial_that_fails_on_a_new_test_split_loses_nothing(finished,
     assert {path: path.read_bytes() for path in out.glob("stages/*/weights/entry.json")} == weights
 
 
-@pytest.mark.may_warn("changed after the study had stored")
+@pytest.mark.may_warn("changed after the study had stored", "Test scores leave out 1 of the 48")
 def test_a_member_with_a_damaged_result_still_gets_to_predict_a_new_test_split(finished, encoder):
     for path in finished.glob("out/stages/*/result/entry.json"):
         path.unlink()
