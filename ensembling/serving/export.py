@@ -14,6 +14,7 @@ import numpy as np
 
 from nlichain.ensembling.candidates.kind import Files
 from nlichain.ensembling.candidates.kinds import KINDS
+from nlichain.ensembling.evaluation.seen_column import SEEN, SEEN_BY_MODEL
 from nlichain.ensembling.selection.operators import Operator
 from nlichain.trainables.common.drafts import atomically
 from nlichain.trainables.common.errors import InputError, RunError
@@ -64,7 +65,7 @@ class EnsembleConfig:
     @property
     def seen_column(self) -> str:
         """The name of the column that marks seen pairs. A label that is named `seen` keeps that name for its own."""
-        return "seen_by_model" if "seen" in self.scored_names else "seen"
+        return SEEN_BY_MODEL if SEEN in self.scored_names else SEEN
 
     def most_probable(self, probabilities: np.ndarray) -> list[LabelValue]:
         """Return the label of each row of `probabilities` [pairs, labels]. As in a study, ties go by name."""

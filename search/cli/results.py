@@ -53,6 +53,8 @@ def print_outcome(summary: dict[str, Any], study_folder: str | None) -> None:
     if outcome.get("basis"):
         name = f"{'Test' if outcome['basis'] == 'test' else 'Cross-validated'} {METRIC_NAMES[outcome['metric']]}"
         print(f"{name}: {_with_interval(outcome['score'], outcome['interval'])}, on {outcome['pairs']:,} pairs")
+    if summary["seen"]:
+        print(f"Test pairs left out because they trained or selected the model: {summary['seen']:,}")
     print(outcome["sentence"])
     if outcome["use"] != "yes":
         print(outcome["advice"])

@@ -84,6 +84,7 @@ def _division(findings: Findings) -> str:
         return ""
     else:
         uses = {"to train": findings.n_training_pairs or 0, "to select (dev)": sizes[DEV]}
-    uses |= {"to test": sizes.get(TEST, 0), "left out": findings.n_unused_pairs}
+    uses |= {"to test": sizes.get(TEST, 0), "left out of test as seen": len(findings.candidates.seen)}
+    uses |= {"left out": findings.n_unused_pairs}
     listed = "; ".join(f"{n_pairs:,} {use}" for use, n_pairs in uses.items() if n_pairs)
     return f"{sum(uses.values()):,} labelled pairs were given: {listed}."

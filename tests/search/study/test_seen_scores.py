@@ -20,7 +20,8 @@ def pairs_in(path):
 
 
 def scores_in(summary):
-    return {key: summary[key] for key in ("best_single", "ensemble", "verdict", "majority_baseline", "per_class")}
+    keys = ("best_single", "ensemble", "verdict", "majority_baseline", "per_class", "transfer", "baselines", "outcome")
+    return {key: summary[key] for key in keys}
 
 
 def error_tables(out):
@@ -56,7 +57,9 @@ def test_a_run_predicts_seen_pairs_and_scores_as_if_they_were_not_there(leaked, 
     assert (summary["seen"], summary_of(clean)["seen"]) == (6, 0)
     assert scores_in(summary) == scores_in(summary_of(clean))
     assert error_tables(out) == error_tables(clean) != {}
-    assert LEFT_OUT in (out / "report.html").read_text()
+    page = (out / "report.html").read_text()
+    assert LEFT_OUT in page
+    assert "124 labelled pairs were given: 48 to train; 30 to select (dev); 40 to test; 6 left out of test" in page
     marks = [row["seen"] for row in rows_of(out / "predictions/test/labels.csv")]
     assert marks == ["true" if row in LEAKED_ROWS else "false" for row in range(46)]
     assert len(rows_of(out / "predictions/test/t000.csv")) == 46
@@ -82,6 +85,7 @@ def test_a_predictions_folder_keeps_the_marks(leaked, cli):
     _, printed, said = cli("select", folder, "--json")
     assert (json.loads(printed)["seen"], json.loads(printed)["ensemble"], LEFT_OUT in said) == (6, expected, True)
     assert select_ensemble(folder)["seen"] == 6
+    assert "trained or selected the model: 6" in cli("select", folder)[1]
 
 
 def test_compare_leaves_out_what_a_study_has_seen(leaked, finished, cli):
