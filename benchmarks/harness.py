@@ -1,6 +1,7 @@
 """What the benchmarks share. Imports only the standard library, so that step.py runs on a bare GPU machine."""
 
 import json
+import math
 import os
 import platform
 import subprocess
@@ -20,6 +21,7 @@ class Timed(NamedTuple):
     seconds: float
     megabytes: float  # the peak of the largest process
     output: str
+    cpu_seconds: float = math.nan
 
 
 def timed(command: Sequence[object], cores: int | None = None, status: int = 0) -> Timed:
@@ -36,7 +38,7 @@ def timed(command: Sequence[object], cores: int | None = None, status: int = 0) 
         errors.seek(0)
         if os.waitstatus_to_exitcode(ended) != status:
             sys.exit(f"{command} failed:\n{errors.read()[-3000:]}")
-        return Timed(seconds, usage.ru_maxrss / 1024, output.read())
+        return Timed(seconds, usage.ru_maxrss / 1024, output.read(), usage.ru_utime + usage.ru_stime)
 
 
 def write_study(path: Path, study: dict[str, Any]) -> Path:

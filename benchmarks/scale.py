@@ -1,12 +1,13 @@
 """Measure the time and memory of nlichain's commands as their input grows.
 
-Name parts to run only those: select, labels, read, limits, search, predict, premises, snapshots.
+Name parts to run only those: select, labels, read, limits, search, predict, premises, evaluate, snapshots.
 """
 
 import gzip
 import json
 import multiprocessing
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -37,6 +38,7 @@ LABELS = ("a", "b", "c")
 # At this rate the first epoch stays the best, so later snapshots hold its weights too: the largest that there are.
 SETTINGS = Hyperparameters(learning_rate=1e-9, batch_size=4, max_epochs=5, patience=5, max_length=16, seed=0)
 MOST_WEIGHTS_ABOVE_TRAINING = 2
+MOST_TIME_FOR_TEN_TIMES_THE_PAIRS = 12
 
 
 def write_pool(root: Path, models: int, pairs: int, count: int) -> Path:
@@ -146,6 +148,31 @@ def premises(scratch: Path) -> Rows:
             print(json.dumps(pair | {"premise": premise}), file=stream)
     yield "`predict` on 2,000 premises of 5,000 words", timed(predict)
     yield "`check` on the same", timed([*NLICHAIN, "check", write_study(scratch / "study.yaml", study)])
+
+
+def evaluate(scratch: Path) -> None:
+    """Time `evaluate` with a study folder, so that shared premises are looked for. Each pair is a group of its own."""
+    model = shutil.copytree(FIXTURE, scratch / "study") / "out"
+    timed([*NLICHAIN, "run", model.with_name("study.yaml"), "--out", model])  # records where its files now are
+    measured = {}
+    for count in (10_000, 100_000):
+        pairs = [
+            pair | {"patient_id": str(row), "month": str(row % 12 + 1), "premise": f"{pair['premise']} {row}"}
+            for row, pair in enumerate(generated_pairs(count, 0))
+        ]
+        write_pairs(file := scratch / "site.jsonl", pairs)
+        measured[count] = timed([*NLICHAIN, "evaluate", model, file, "--by=month", "--out", scratch / "page", "--json"])
+        result = json.loads(measured[count].output)
+        assert (result["pairs"], result["groups"]) == (count, count) and result["related"], result
+    rows = [
+        [f"{count:,}", f"{run.seconds:.1f}", f"{run.cpu_seconds:.1f}", f"{run.megabytes:,.0f}"]
+        for count, run in measured.items()
+    ]
+    table(f"`evaluate --by month --out`, on {hardware()}", ["Pairs", "Seconds", "CPU seconds", "Peak MB"], rows)
+    ratio = measured[100_000].cpu_seconds / measured[10_000].cpu_seconds
+    print(f"\nTen times the pairs took {ratio:.1f} times the CPU time.")
+    if ratio > MOST_TIME_FOR_TEN_TIMES_THE_PAIRS:
+        sys.exit(f"The limit is {MOST_TIME_FOR_TEN_TIMES_THE_PAIRS} times.")
 
 
 def _model() -> Any:
@@ -265,7 +292,7 @@ def snapshots(scratch: Path) -> None:
 
 def main() -> None:
     chosen = sys.argv[1:]
-    if chosen != ["snapshots"]:
+    if not chosen or set(chosen) - {"evaluate", "snapshots"}:
         require_data()
     rows = []
     for part in (select, labels, read, limits, search, predict, premises):
@@ -277,9 +304,10 @@ def main() -> None:
                 ]
     if rows:
         table(f"Scale, on {hardware()}", ["Command", "Seconds", "Peak MB"], rows)
-    if "snapshots" in chosen or not chosen:
-        with tempfile.TemporaryDirectory() as scratch:
-            snapshots(Path(scratch))
+    for checked_part in (evaluate, snapshots):
+        if checked_part.__name__ in chosen or not chosen:
+            with tempfile.TemporaryDirectory() as scratch:
+                checked_part(Path(scratch))
 
 
 if __name__ == "__main__":

@@ -111,7 +111,7 @@ def load(model: _Location, *, device: str = "auto") -> "Model":
         device: "auto", "cpu", "cuda" or "cuda:N". "auto" is the GPU if torch can use it, and otherwise the CPU.
 
     Returns:
-        The model. Its `predict` method labels new pairs.
+        The model. Its `predict` method labels new pairs, and `evaluate` scores it on labelled ones.
 
     Raises:
         InputError: The folder is neither a study nor an export, has no selection yet, or has damaged files.

@@ -16,7 +16,7 @@ from nlichain.ensembling.evaluation.intervals import (
     score_interval,
 )
 from nlichain.ensembling.evaluation.predictions import Pool
-from nlichain.trainables.common.metrics import Metric, confusion, majority_score
+from nlichain.trainables.common.metrics import METRIC_NAMES, Metric, confusion, majority_score
 
 MIN_GROUPS_PER_LABEL = 3  # for an interval on macro F1
 NONE = -1  # the prediction of a model that gave none of the task's labels; it always counts as wrong
@@ -68,6 +68,15 @@ class Scored:
     def estimate(self, metric: Metric) -> Estimate:
         """Return the score with its 95% confidence interval, from a jackknife over the groups of pairs."""
         return Estimate(self.score(metric), None if self.withheld(metric) else score_interval(metric, self.counts))
+
+    def figures(self) -> dict[str, Any]:
+        """Return `pairs`, and each metric with its interval or None, such as `accuracy` and `accuracy_interval`."""
+        figures: dict[str, Any] = {"pairs": len(self.pool.gold)}
+        for metric in METRIC_NAMES:
+            estimate = self.estimate(metric)
+            figures[metric] = estimate.value
+            figures[f"{metric}_interval"] = list(estimate.interval) if estimate.interval else None
+        return figures
 
     def withheld(self, metric: Metric) -> str | None:
         """Return the reason why the score has no confidence interval, or None if it has one."""

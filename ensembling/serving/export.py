@@ -51,6 +51,7 @@ class EnsembleConfig:
     members: dict[str, Member]
     columns: dict[str, str]  # the study's `columns:` and `labels:`, so that its files are read the same way
     label_meanings: dict[str, str]
+    test_score: dict[str, Any] | None = None  # see `with_test_score`. None if there is none, or it was not stored
 
     @property
     def label_names(self) -> list[str]:
@@ -78,6 +79,7 @@ class EnsembleConfig:
         return Layout(
             columns,
             {**self.label_meanings, **given.labels},
+            keep=given.keep,
             optional=tuple(set(columns) - set(given.columns)),
             where=given.where,
             own_classes=frozenset(map(spelling, self.meanings)),

@@ -12,7 +12,7 @@ from nlichain.ensembling.evaluation.csv_files import write_rows
 from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.serving.export import Bundle
 from nlichain.ensembling.serving.predictor import CHUNK, Predictor
-from nlichain.ensembling.serving.scoring import Unscorable, seen_sentence, truth_of
+from nlichain.ensembling.serving.scoring import Truth, Unscorable, truth_of
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.output_files import replacing
 from nlichain.trainables.data.formats.sources import DataSource, keep_downloads, shards
@@ -28,7 +28,7 @@ class Predicted:
     pairs: int
     warnings: list[str]
     scored: Scored | None = None  # None if no pair could be scored
-    notes: tuple[str, ...] = ()  # sentences that say how the score was made
+    truth: Truth | None = None  # its rows count only the labelled pairs
 
 
 def predict_file(
@@ -85,5 +85,4 @@ def predict_file(
     except Unscorable as error:
         return Predicted(n_pairs, [*messages, str(error)])
     scored = truth.scored(np.concatenate(outputs)[truth.rows], np.zeros(len(truth.rows), int))
-    notes = tuple(filter(None, [seen_sentence(truth.seen), truth.merged]))
-    return Predicted(n_pairs, [*messages, *truth.warnings], scored, notes)
+    return Predicted(n_pairs, [*messages, *truth.warnings], scored, truth)

@@ -3,13 +3,14 @@
 import shlex
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.ensembling.evaluation.scores import Scored
-from nlichain.ensembling.serving.export import EnsembleConfig
+from nlichain.ensembling.serving.export import Bundle, EnsembleConfig
+from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.data.labels import (
     CONTRADICTION,
     ENTAILMENT,
@@ -86,8 +87,10 @@ def truth_of(
     """
     counts = Counter(filter(None, labels))
     named = {meaning_of(label_name(meaning), {}) for meaning in given.labels.values()}
+    name_of = {NOT_ENTAILMENT: NOT_ENTAILMENT} | dict(zip(config.meanings, config.scored_names, strict=True))
+    if config.test_score and {name_of.get(label) for label in counts} == set(config.test_score["labels"]):
+        named |= set(config.meanings)  # the study's test split lacks the same labels, and was scored without merging
     task = _task(config, {*counts, *(named & {*config.meanings})})
-    name_of = {meaning: meaning for meaning in task} | dict(zip(config.meanings, config.scored_names, strict=True))
     task.sort(key=name_of.__getitem__)
     index_of = {meaning: index for index, meaning in enumerate(task)}
     if NOT_ENTAILMENT in index_of:
@@ -148,6 +151,15 @@ def _merge_sentence(config: EnsembleConfig, task: Collection[str], in_file: Mapp
     if of_file:
         sentences.append(f"The pairs labelled {' or '.join(of_file)} are merged into 'not_entailment'.")
     return " ".join(sentences) or None
+
+
+def with_test_score(bundle: Bundle, test: Scored | None, metric: Metric) -> Bundle:
+    """Return the bundle with its score on its study's test split, if it has one. `metric` is the study's."""
+    if test is None:
+        return bundle
+    labels = [label for label, figures in test.per_class().items() if figures["support"]]
+    score = {"metric": metric, "labels": labels, **test.figures()}
+    return replace(bundle, config=replace(bundle.config, test_score=score))
 
 
 def seen_sentence(n_seen: int | None) -> str | None:

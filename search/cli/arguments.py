@@ -185,6 +185,19 @@ def _add_model_commands(commands: _SubParsersAction) -> None:
     _add_device_flag(predict, "Where the models run")
     _add_layout_flags(predict)
 
+    evaluate = _add_command(
+        commands,
+        "models.evaluate",
+        "Score a model on labelled pairs that it has not seen, such as those of another site or a later month.",
+        model="An exported model, or a study folder.",
+        file="The file of labelled pairs.",
+    )
+    _add_repeatable(evaluate, "--by", "COLUMN", "Also give the scores for each value of this column.")
+    evaluate.add_argument("--out", metavar="DIR", help="Write a page, its tables and evaluation.json to this folder.")
+    evaluate.add_argument("--json", action="store_true", help="Print the figures as JSON.")
+    _add_device_flag(evaluate, "Where the models run")
+    _add_layout_flags(evaluate)
+
 
 def _add_file_commands(commands: _SubParsersAction) -> None:
     inspect = _add_command(commands, "files.inspect", "Summarise data files, and report problems in them.")

@@ -1,14 +1,18 @@
-"""Runs the commands that export the selected ensemble and predict with it."""
+"""Runs the commands that export the selected ensemble, predict with it and evaluate it."""
 
+import json
 import os
 import shlex
 import shutil
 import sys
 import sysconfig
+import warnings
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from nlichain.search.cli.files import data_source, layout_from_flags
+from nlichain.search.cli.results import print_report_path
 from nlichain.search.display.terminal import Display
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.remembered import downloads_for
@@ -56,7 +60,9 @@ def _log_to_mlflow(directory: StudyDirectory, export: Path) -> None:
 def predict(arguments: Namespace) -> None:
     """Run `nlichain predict`: write predictions for a file, and print their scores if the file has labels."""
     from nlichain.ensembling.serving.predict_file import predict_file
+    from nlichain.ensembling.serving.scoring import seen_sentence
     from nlichain.search.commands.predict import open_bundle
+    from nlichain.search.commands.steps.related import related_pairs
 
     device = checked_device(arguments.device, "--device")
     file = data_source(arguments.file, downloads_for(arguments.model))
@@ -66,11 +72,38 @@ def predict(arguments: Namespace) -> None:
     for warning in result.warnings:
         print(printable(f"Warning: {file}: {warning}"), file=sys.stderr)
     print(f"Wrote {result.pairs:,} predictions to {arguments.out}", file=sys.stderr)
-    if scored := result.scored:
-        print(
-            f"accuracy {scored.score('accuracy'):.4f}, macro F1 {scored.score('macro_f1'):.4f}, on "
-            f"{len(scored.pool.gold):,} labelled pairs; the majority baseline's accuracy is "
-            f"{scored.majority('accuracy'):.4f}"
+    scored = result.scored
+    if scored is None or result.truth is None:
+        return
+    print(
+        f"accuracy {scored.score('accuracy'):.4f}, macro F1 {scored.score('macro_f1'):.4f}, on "
+        f"{len(scored.pool.gold):,} labelled pairs; the majority baseline's accuracy is "
+        f"{scored.majority('accuracy'):.4f}"
+    )
+    related = related_pairs(arguments.model, file, bundle.config.layout(layout), result.truth.rows)
+    notes = [seen_sentence(result.truth.seen), result.truth.merged, related.sentence() if related else None]
+    for note in filter(None, notes):
+        print(printable(note))
+
+
+def evaluate(arguments: Namespace) -> None:
+    """Run `nlichain evaluate`: print a model's scores on a file of labelled pairs, and write a page if asked to."""
+    from nlichain.ensembling.serving.predictor import Predictor
+    from nlichain.search.commands.evaluate import evaluate
+    from nlichain.search.commands.predict import open_bundle
+    from nlichain.search.report.evaluation import evaluation_text
+
+    device = checked_device(arguments.device, "--device")
+    file = data_source(arguments.file, downloads_for(arguments.model))
+    layout = replace(layout_from_flags(arguments), keep=tuple(dict.fromkeys(arguments.by)))
+    bundle = open_bundle(arguments.model)
+    display = Display()
+    with warnings.catch_warnings(record=True) as caught:
+        result = evaluate(
+            bundle, arguments.model, file, layout, arguments.out, lambda: Predictor(bundle, device, display.warn)
         )
-        for note in result.notes:
-            print(printable(note))
+    for warning in [*result["warnings"], *(str(warning.message) for warning in caught)]:
+        display.warn(f"{file}: {warning}")
+    print(json.dumps(result, indent=1) if arguments.json else printable(evaluation_text(result)))
+    if arguments.out is not None and not arguments.json:
+        print_report_path(arguments.out)

@@ -16,6 +16,7 @@ from nlichain.ensembling.selection.operators import Ensemble
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.ensembling.serving.export import Bundle, require_new, write_export
 from nlichain.ensembling.serving.predictor import Predictor
+from nlichain.ensembling.serving.scoring import with_test_score
 from nlichain.search.commands.steps.conclusions import inputs_again
 from nlichain.search.commands.steps.fitting import missing_baselines
 from nlichain.search.report.card import Single, model_card
@@ -78,6 +79,9 @@ def export(
     if inputs.check:
         warnings += inputs.check.audit.leaks()
     warnings = list(dict.fromkeys(warnings))
+    if selection:
+        on_test = single_model.on_test if single_model else selection.comparisons.get(TEST)
+        bundle = with_test_score(bundle, on_test.second if on_test else None, selection.options.metric)
     card = model_card(manifest, members, bundle, selection, outcome if is_measured else None, warnings, single_model)
     write_export(bundle, card, out)
     for warning in warnings:

@@ -1,4 +1,4 @@
-"""Converts the Python values that `fit` and `Model.predict` accept into the records that commands use."""
+"""Converts the Python values that `fit` and a `Model` accept into the records that commands use."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -21,6 +21,11 @@ def layout_from(columns: object = None, labels: object = None, where: object = N
     meanings = {label: _text(meaning) for label, meaning in _items("labels", labels)}
     accepted_values = {column: _distinct_texts(values) for column, values in _items("where", where)}
     return Layout(column_names, meanings, where=accepted_values)
+
+
+def column_names(by: object) -> tuple[str, ...]:
+    """Convert the `by` argument of `Model.evaluate`, which is a column's name, several names or None, into names."""
+    return () if by is None else tuple(_distinct_texts(by))
 
 
 def intermediates_from(intermediates: Any, downloads: Downloads) -> tuple[DataSource, ...]:

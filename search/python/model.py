@@ -1,6 +1,7 @@
 """Defines the model object that `nlichain.load` returns."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,10 +10,11 @@ import pandas as pd
 
 from nlichain.ensembling.serving.export import Bundle
 from nlichain.ensembling.serving.predictor import Predictor
-from nlichain.search.python.arguments import layout_from
+from nlichain.search.python.arguments import column_names, layout_from
 from nlichain.search.python.caller import warn
 from nlichain.search.study.remembered import downloads_for
 from nlichain.trainables.common.environment import library_settings
+from nlichain.trainables.common.paths import path_from
 from nlichain.trainables.data.formats.frames import is_pandas
 from nlichain.trainables.data.formats.sources import addresses_in_errors, as_data_source, keep_downloads
 from nlichain.trainables.data.reading.columns import Layout
@@ -24,7 +26,7 @@ class Model:
 
     def __init__(self, bundle: Bundle, location: str, device: str) -> None:
         self._predictor = Predictor(bundle, device, warn)
-        self._seen = bundle.seen
+        self._bundle = bundle
         self._location = location
         self._downloads = downloads_for(location)
 
@@ -79,7 +81,49 @@ class Model:
         frame = pd.DataFrame(probabilities, index=index, columns=config.label_names)
         frame.insert(0, "label", labels, allow_duplicates=True)
         seen = pd.array([None] * len(texts), "boolean")
-        if self._seen is not None:
-            seen[complete_rows] = self._seen.contains(texts[row] for row in complete_rows)
+        if self._bundle.seen is not None:
+            seen[complete_rows] = self._bundle.seen.contains(texts[row] for row in complete_rows)
         frame[config.seen_column] = seen if seen.isna().any() else seen.astype(bool)
         return frame
+
+    @library_settings()
+    def evaluate(
+        self,
+        pairs: Any,
+        *,
+        columns: Mapping[str, str] | None = None,
+        labels: Mapping[Any, str] | None = None,
+        where: Mapping[str, Any] | None = None,
+        by: str | Sequence[str] = (),
+        out: str | os.PathLike[str] | None = None,
+    ) -> dict[str, Any]:
+        """Score the model on labelled pairs, as `nlichain evaluate` does. Pairs that it has seen are left out.
+
+        Args:
+            pairs: The labelled pairs, in any form that `predict` accepts.
+            columns: The column to use for each role, such as `{"label": "gold", "group": "mrn"}`. By default, the
+                column names of the training data are tried first, and then the common names.
+            labels: What each label in the data means, such as `{0: "entailment"}`.
+            where: The rows to use, such as `{"split": "test"}`. A value can be a list of accepted values.
+            by: A column, or a list of columns. The scores are also given for each of their values.
+            out: A folder to write a page, its tables and evaluation.json to.
+
+        Returns:
+            What `nlichain evaluate --json` prints, such as `pairs`, `seen`, `accuracy`, `accuracy_interval`,
+            `macro_f1`, `per_class` and `confusion`. docs/evaluation.md lists every key. Each of its `warnings` is also
+            issued.
+
+        Raises:
+            InputError: `pairs` cannot be read, has no labelled pair that can be scored, or lacks a column of `by`. Or
+                `out` holds a study, or a file of yours that would be replaced.
+            RunError: Not even one of the ensemble's models fits in the device's memory.
+        """
+        from nlichain.search.commands.evaluate import evaluate
+
+        layout = replace(layout_from(columns, labels, where), keep=column_names(by))
+        folder = None if out is None else path_from(out, "out")
+        source = as_data_source(pairs, "pairs", replace(self._downloads))
+        result = evaluate(self._bundle, self._location, source, layout, folder, lambda: self._predictor)
+        for warning in result["warnings"]:
+            warn(warning)
+        return result

@@ -1,6 +1,6 @@
 """Groups candidates, and describes them in the report's tables."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from nlichain.ensembling.candidates.candidate import Candidate, FineTuning
@@ -22,6 +22,12 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def rows_by_value(cells: Sequence[str]) -> dict[str, list[int]]:
+    """Return the rows that have each value of a column, with the most frequent value first."""
+    rows = grouped(range(len(cells)), cells.__getitem__)
+    return dict(sorted(rows.items(), key=lambda item: (-len(item[1]), item[0])))
 
 
 def by_encoder_and_chain(models: Iterable[Candidate]) -> dict[tuple[str, Chain], list[Candidate]]:

@@ -1,6 +1,6 @@
 """Assembles the report's sections, and renders the page, the table files and the figure files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 from nlichain.ensembling.selection.cross_validation import FOLDS, REPEATS
@@ -48,9 +48,15 @@ def render(findings: Findings, options: ReportOptions) -> dict[str, bytes]:
     texts = {"report.html": page if options == ReportOptions() else f"{page}\n{SHOWS_DATA}\n"}
     if findings.selection:
         texts[SUSPECTS] = suspects.suspect_labels(findings, findings.selection, options.with_text).csv()
-    figures: dict[str, bytes] = {}
     only_in_files = [results.zero_shot(findings, findings.outcome)] if findings.outcome else []
-    for part in chain(*sections.values(), only_in_files):
+    return {name: text.encode() for name, text in texts.items()} | part_files(chain(*sections.values(), only_in_files))
+
+
+def part_files(parts: Iterable[Part]) -> dict[str, bytes]:
+    """Return the files of a page's tables and plots by name: tables/NAME.csv and .tex, figures/NAME.pdf and .svg."""
+    texts: dict[str, str] = {}
+    figures: dict[str, bytes] = {}
+    for part in parts:
         if isinstance(part, Table) and part.name and part.rows:
             texts |= {f"tables/{part.name}.csv": part.csv(), f"tables/{part.name}.tex": latex(part)}
         elif isinstance(part, plots.Plot):

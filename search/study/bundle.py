@@ -83,7 +83,7 @@ def bundle_of(
         picks=list(ensemble.picks),
         temperature=temperature,
         members=exported,
-        columns={role: name for role, name in target["columns"].items() if name and role != "group"},
+        columns={role: name for role, name in target["columns"].items() if name},
         label_meanings=target["labels"],
     )
     seen = read_seen(directory)

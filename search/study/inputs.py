@@ -146,7 +146,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
         inputs = replace(inputs, check=directory.read(DataCheck, DATA_CHECK, directory.run_again))
     except DamagedFile as error:
         inputs = replace(inputs, new_warnings=(f"the data check is left out, because {error}",))
-    study = _stored_study(directory, manifest)
+    study = stored_study(directory, manifest)
     if study.target.has_frames:
         reason = "this study's pairs were passed from Python, and their text is never stored."
         return replace(inputs, unreadable=reason, has_frames=True)
@@ -173,7 +173,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
     return replace(inputs, check=check, new_warnings=new_warnings)
 
 
-def _stored_study(directory: StudyDirectory, manifest: Manifest, *further_keys: str) -> Study:
+def stored_study(directory: StudyDirectory, manifest: Manifest, *further_keys: str) -> Study:
     """Return the part of a study's stored settings that reads its target, and these further keys."""
     try:
         downloads = Downloads.of(manifest.cache or directory.store.url, offline=True)
@@ -186,7 +186,7 @@ def _stored_study(directory: StudyDirectory, manifest: Manifest, *further_keys: 
 def _seen_in_files(directory: StudyDirectory, manifest: Manifest, target: Corpus) -> SeenPairs | None:
     """Return the record that a folder lacks, or None if an intermediate set cannot be read or has changed."""
     with suppress(InputError):
-        study = _stored_study(directory, manifest, "intermediates", "chains")
+        study = stored_study(directory, manifest, "intermediates", "chains")
         sets = read_intermediates(study, manifest.own_classes)
         if all(pairs.digest == manifest.identity.get(f"intermediates.{name}") for name, pairs in sets.items()):
             return with_seen(directory, replace(target, intermediates=sets)).seen

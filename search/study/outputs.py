@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from nlichain.trainables.migrations.outputs import recognise_outputs
 SUMMARY = "summary.json"
 REPORT = "report.html"
 SELECTION = "selection.json"
+EVALUATION = "evaluation.json"
 WRITTEN = ".nlichain-files.json"
 FIGURE_CREATOR = "nlichain report"
 
@@ -54,10 +55,7 @@ def write_outputs(out: StudyDirectory, files: Mapping[str, bytes], in_study: boo
     if store.local and Path(store.root, "figures").is_file():
         taken |= {name for name in files if name.startswith("figures/")}
     if taken and not in_study:
-        raise InputError(
-            f"{store.url}/{min(taken)} would be replaced, but nlichain did not write it, or it was edited since. "
-            "Choose another --out, or move that file away."
-        )
+        raise _not_ours(out, min(taken))
     new = {name: data for name, data in files.items() if name not in taken}
     listed = {name: [_checksum(data)] for name, data in new.items()}
     during = listed | {name: [present[name], *listed.get(name, ())] for name in ours}
@@ -69,6 +67,21 @@ def write_outputs(out: StudyDirectory, files: Mapping[str, bytes], in_study: boo
         store.remove(name)
     store.write_json(WRITTEN, Written(files=listed).to_json())
     return sorted(taken)
+
+
+def require_replaceable(out: StudyDirectory, names: Iterable[str]) -> None:
+    """Raise, before any slow work, the error that `write_outputs` would raise for these files outside a study."""
+    written = _written(out)
+    for name in names:
+        if (data := out.store.read(name)) is not None and _checksum(data) not in written.get(name, ()):
+            raise _not_ours(out, name)
+
+
+def _not_ours(out: StudyDirectory, name: str) -> InputError:
+    return InputError(
+        f"{out.store.url}/{name} would be replaced, but nlichain did not write it, or it was edited since. "
+        "Choose another --out, or move that file away."
+    )
 
 
 def as_json(value: object) -> str:

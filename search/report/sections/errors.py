@@ -8,7 +8,7 @@ from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.config.schema import chain_name
 from nlichain.search.report.findings import Findings
-from nlichain.search.report.models import Chain, by_encoder_and_chain, grouped
+from nlichain.search.report.models import Chain, by_encoder_and_chain, rows_by_value
 from nlichain.search.report.options import ReportOptions
 from nlichain.search.report.sections.paper import by_strategy
 from nlichain.search.report.table import Cell, DisplayName, Table, format_heading
@@ -64,11 +64,15 @@ def _listed_models(findings: Findings, selection: Selection, split: str) -> list
 
 
 def _confusion(split: str, ensemble: Scored) -> Table:
-    labels = ensemble.pool.labels
-    matrix = ensemble.confusion().tolist()
+    title = f"The ensemble's confusion matrix on {split}"
+    return confusion_table(f"confusion-{split}", title, ensemble.pool.labels, ensemble.confusion().tolist())
+
+
+def confusion_table(name: str, title: str, labels: Sequence[str], matrix: list[list[int]]) -> Table:
+    """Return the table of a confusion matrix [true label, predicted label]."""
     return Table(
-        name=f"confusion-{split}",
-        title=f"The ensemble's confusion matrix on {split}",
+        name=name,
+        title=title,
         header=[DisplayName("true \\ predicted", "True label"), *map(DisplayName, labels), "errors"],
         rows=[[labels[index], *counts, sum(counts) - counts[index]] for index, counts in enumerate(matrix)],
         group_header=["", *["Predicted label"] * len(labels), ""],
@@ -120,8 +124,8 @@ def _kinds_from_column(column: str, cells: list[str]) -> Kinds:
 
     `cells` holds the column's value in each row of the split.
     """
-    rows = grouped((row for row, cell in enumerate(cells) if cell), lambda row: cells[row])
-    ranked = sorted(rows, key=lambda value: (-len(rows[value]), value))
+    rows = rows_by_value(cells)
+    ranked = list(filter(None, rows))
     kinds = {f"{column}: {value}": rows[value] for value in ranked[:MAX_VALUES]}
     if others := ranked[MAX_VALUES:]:
         kinds[f"{column}: {len(others)} other values"] = [row for value in others for row in rows[value]]

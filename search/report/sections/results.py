@@ -111,9 +111,14 @@ def per_class(selection: Selection) -> Table:
     """
     split = selection.basis or DEV
     where = "in cross-validation" if split == CV else f"on {split}"
+    return per_class_table(f"The ensemble's scores by label, {where}", selection.comparisons[split].second.per_class())
+
+
+def per_class_table(title: str, figures: dict[str, dict[str, Any]]) -> Table:
+    """Return the table of the figures that `Scored.per_class` returns."""
     return Table.of(
         name="per-class",
-        title=f"The ensemble's scores by label, {where}",
+        title=title,
         rows=[
             {
                 "label": label,
@@ -122,7 +127,7 @@ def per_class(selection: Selection) -> Table:
                 "recall": row["recall"],
                 "F1": row["f1"],
             }
-            for label, row in selection.comparisons[split].second.per_class().items()
+            for label, row in figures.items()
         ],
     )
 

@@ -37,7 +37,7 @@ from nlichain.trainables.data.reading.row_filter import Cells, RowFilter, normal
 # How to read all rows that share a header: the index of each role's column, the indices of the `Layout.keep` columns,
 # the row filter, the reader of annotations, and the indices of other columns that may hold labels.
 _RowFormat = tuple[dict[str, int], list[int], Callable[[Cells], bool] | None, ReadBallot | None, list[int]]
-_BLANK_GROUPS = (MISSING - {"none"}) | {""}
+BLANK_GROUPS = (MISSING - {"none"}) | {""}
 
 
 def unusable_cell_error(path: Location, line: int, column: str, error: UnusableCell) -> InputError:
@@ -218,7 +218,7 @@ class PairStream:
                 raise unusable_cell_error(path, line, header[roles[error.role]], error) from None
             for index in other_label_columns:
                 self._other_labels[header[index].strip(), normalised_value(cells, index)[:60], labels] += 1
-            self.n_grouped += group.lower() not in _BLANK_GROUPS
+            self.n_grouped += group.lower() not in BLANK_GROUPS
             self._n_pairs += 1
             extra = tuple(shown(cell_at(cells, index)) for index in extra_columns) if extra_columns else ()
             label = labels[0] if len(labels) == 1 else None

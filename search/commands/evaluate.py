@@ -1,0 +1,197 @@
+"""`nlichain evaluate`: score a model on a file of labelled pairs, such as another site's."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nlichain.ensembling.evaluation.predictions import number_groups
+from nlichain.ensembling.evaluation.reliability import calibration
+from nlichain.ensembling.evaluation.scores import Scored
+from nlichain.ensembling.evaluation.significance import compare
+from nlichain.ensembling.serving.export import Bundle
+from nlichain.ensembling.serving.predictor import Predictor
+from nlichain.ensembling.serving.scoring import Truth, Unscorable, truth_of
+from nlichain.search.commands.steps.related import Related, related_pairs
+from nlichain.search.report.evaluation import render_evaluation
+from nlichain.search.report.models import rows_by_value
+from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.outputs import EVALUATION, REPORT, SUMMARY, as_json, require_replaceable, write_outputs
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
+from nlichain.trainables.data.formats.sources import DataSource, described, keep_downloads
+from nlichain.trainables.data.pairs import Pair
+from nlichain.trainables.data.reading.columns import Layout, found_names, looks_like_patient
+from nlichain.trainables.data.reading.pair_stream import PairStream
+from nlichain.trainables.data.reading.reader import EveryPair, first_pair
+
+MAX_VALUES = 100  # a --by column's rarer values are scored together
+
+
+def evaluate(
+    bundle: Bundle,
+    location: str,
+    source: DataSource,
+    given: Layout,
+    out: str | None,
+    load: Callable[[], Predictor],
+) -> dict[str, Any]:
+    """Score a model on the labelled pairs that it has not seen, and return the content of evaluation.json.
+
+    Args:
+        bundle: The model.
+        location: Its folder, which is a study or an export.
+        source: The labelled pairs.
+        given: The columns, labels and rows that the user named. Its `keep` holds the columns to give scores by.
+        out: The folder to write the page to, or None.
+        load: Returns the loaded model. It is called only after the input has been checked.
+    """
+    config = bundle.config
+    folder = None if out is None else _page_folder(out)
+    layout = config.layout(given)
+    pairs, truth, messages = _pairs_to_score(bundle, source, given)
+    related = related_pairs(location, source, layout, truth.rows)
+    keep_downloads(source)
+    outputs = load().probabilities([(pair.premise, pair.hypothesis) for pair in pairs])
+    scored = truth.scored(outputs, number_groups(pair.group for pair in pairs))
+    by = {}
+    for index, column in enumerate(given.keep):
+        by[column], n_values = _by_value(scored, [pair.extra[index] for pair in pairs])
+        if n_values > MAX_VALUES:
+            messages.append(
+                f"the column '{column}' has {n_values:,} values, so only the {MAX_VALUES} most frequent are scored "
+                "separately. Choose some with --where, or use a column with fewer values"
+            )
+    stream = first_pair(source, layout)
+    metric: Metric = config.test_score["metric"] if config.test_score else "accuracy"
+    result = {
+        "metric": metric,
+        **scored.figures(),
+        "seen": truth.seen,
+        "groups": len(scored.counts),
+        "grouped_by": stream.roles.get("group"),
+        "majority_baseline": {name: scored.majority(name) for name in METRIC_NAMES},
+        "gain_over_majority": _gain_over_majority(scored, metric),
+        "study": config.test_score,
+        "related": _related_figures(scored, related) if related else None,
+        "labels": list(truth.labels),
+        "merged": truth.merged,
+        "per_class": scored.per_class(),
+        "confusion": scored.confusion().tolist(),
+        "calibration": calibration(truth.probabilities(outputs), truth.gold),
+        "by": by,
+        "warnings": [*messages, *_patient_warnings(stream), *_score_warnings(scored)],
+    }
+    if folder is not None:
+        files = render_evaluation(result, location, described(source))
+        write_outputs(folder, {EVALUATION: as_json(result).encode()} | files, in_study=False)
+    return result
+
+
+def _page_folder(out: str) -> StudyDirectory:
+    """Open the folder for the page. Raise `InputError` if writing it would replace a study's or the user's files."""
+    folder = StudyDirectory(out)
+    if folder.is_study or folder.has_study_files or folder.store.read(SUMMARY) is not None:
+        raise InputError(
+            f"{folder.store.url} holds a study's or a selection's results, which would be replaced. Choose another "
+            "--out, such as a new folder inside it."
+        )
+    folder.store.require_writable("--out")
+    require_replaceable(folder, (EVALUATION, REPORT))
+    return folder
+
+
+def _pairs_to_score(bundle: Bundle, source: DataSource, given: Layout) -> tuple[list[Pair], Truth, list[str]]:
+    """Read a file, and return the pairs to score, their true labels, and the warnings about the other pairs."""
+    layout = bundle.config.layout(given)
+    reader = EveryPair(source, layout)
+    every_pair = list(reader)
+    pairs = [pair for pair in every_pair if pair.label is not None]
+    columns = found_names(first_pair(source, layout).header)
+    if not pairs:
+        raise InputError(
+            f"{described(source)}: no pair has a label{columns}. Name the label column with --column label=NAME (in "
+            "Python, columns={'label': NAME}), or use `predict` to label the pairs."
+        )
+    for index, column in enumerate(given.keep):
+        if not any(pair.extra[index] for pair in pairs):
+            raise InputError(
+                f"--by {column}: {described(source)} has no such column, or the column is empty{columns}. Check the "
+                "name."
+            )
+    seen = None if bundle.seen is None else bundle.seen.contains((pair.premise, pair.hypothesis) for pair in pairs)
+    try:
+        truth = truth_of(bundle.config, [pair.label for pair in pairs], reader.names, seen, given)
+    except Unscorable as error:
+        raise InputError(f"{described(source)}: {error}.") from None
+    messages = [*reader.notes, *truth.warnings]
+    if n_unlabelled := len(every_pair) - len(pairs):
+        messages.append(f"{n_unlabelled:,} of {len(every_pair):,} pairs have no label, so they are not scored")
+    return [pairs[row] for row in truth.rows], truth, messages
+
+
+def _by_value(scored: Scored, cells: Sequence[str]) -> tuple[list[dict[str, Any]], int]:
+    """Return the scores for each of a column's most frequent values, and the number of its values.
+
+    A last entry, whose `value` is None, holds the pairs that have any other value.
+    """
+    rows_of = rows_by_value(cells)
+    ranked = list(rows_of)
+    subsets: dict[str | None, list[int]] = {value: rows_of[value] for value in sorted(ranked[:MAX_VALUES], key=_order)}
+    if len(ranked) > MAX_VALUES:
+        subsets[None] = [row for value in ranked[MAX_VALUES:] for row in rows_of[value]]
+    entries = []
+    for value, rows in subsets.items():
+        subset = scored.on_rows(np.array(rows))
+        entries.append({"value": value, **subset.figures(), "majority_accuracy": subset.majority("accuracy")})
+    return entries, len(ranked)
+
+
+def _order(value: str) -> tuple[float, str]:
+    """Return the key that sorts whole numbers, such as months, by size and before other values."""
+    return len(value) if value.isdecimal() else np.inf, value
+
+
+def _gain_over_majority(scored: Scored, metric: Metric) -> dict[str, Any]:
+    """Return the model's gain over the most frequent label, with the paired test that a study's report uses."""
+    gold = scored.pool.gold
+    gain = compare(scored.pool, np.full_like(gold, np.bincount(gold).argmax()), scored.predictions).gain(metric)
+    interval = list(gain.interval) if gain.interval else None
+    return {"gain": gain.value, "interval": interval, "p": gain.p, "finding": gain.finding}
+
+
+def _related_figures(scored: Scored, related: Related) -> dict[str, Any]:
+    """Return the numbers of pairs that share a patient or a premise with the study's, and the scores without them."""
+    others = np.flatnonzero(~related.either)
+    return {
+        "pairs": int(related.either.sum()),
+        "patient": None if related.patient is None else int(related.patient.sum()),
+        "premise": int(related.premise.sum()),
+        "sentence": related.sentence(),
+        "without": scored.on_rows(others).figures() if len(others) else None,
+    }
+
+
+def _patient_warnings(stream: PairStream) -> list[str]:
+    """Return a warning for each column that looks like a patient id, if the pairs are grouped by premise."""
+    return [
+        f"the column '{name}' looks like a patient id, but the pairs are grouped by premise, so the intervals may be "
+        f"too narrow. Add --column {shlex.quote(f'group={name}')}"
+        for name in map(str.strip, stream.header)
+        if "group" not in stream.roles and looks_like_patient(name)
+    ]
+
+
+def _score_warnings(scored: Scored) -> list[str]:
+    """Return a warning if some label has no pair, and one for each reason why a score has no interval."""
+    messages = []
+    if absent := [f"'{label}'" for label, figures in scored.per_class().items() if not figures["support"]]:
+        messages.append(
+            f"no scored pair is labelled {' or '.join(absent)}, so macro F1 is averaged over the other labels"
+        )
+    if reason := scored.withheld("accuracy"):
+        messages.append(f"no confidence interval is given, because {reason}")
+    elif reason := scored.withheld("macro_f1"):
+        messages.append(f"no confidence interval is given for macro F1, because {reason}")
+    return messages

@@ -1,0 +1,190 @@
+"""Shows the result of `nlichain evaluate`, as a page with its tables and plot, and as text for a terminal."""
+
+from itertools import chain
+from typing import Any, NamedTuple
+
+from nlichain.ensembling.evaluation.intervals import Estimate
+from nlichain.ensembling.evaluation.significance import format_p
+from nlichain.ensembling.serving.scoring import seen_sentence
+from nlichain.search.report.markup import render_template
+from nlichain.search.report.page import Part, part_files
+from nlichain.search.report.plots import Plot, colour, drawing
+from nlichain.search.report.sections.errors import confusion_table
+from nlichain.search.report.sections.results import per_class_table
+from nlichain.search.report.table import Cell, DisplayName, Row, Table, WithInterval, format_heading
+from nlichain.search.study.outputs import REPORT
+from nlichain.trainables.common.metrics import METRIC_NAMES
+
+Result = dict[str, Any]  # the content of evaluation.json
+
+
+class Verdict(NamedTuple):
+    """The page's first words: a short answer, the sentences that support it, and its colour's name."""
+
+    style: str
+    heading: str
+    sentence: str
+
+
+def render_evaluation(result: Result, model: str, source: str) -> dict[str, bytes]:
+    """Return the page, its tables and its plot by file name. `model` and `source` name the model and the pairs."""
+    sections: dict[str, list[Part]] = {
+        "": [_scores(result), " ".join(_notes(result))],
+        "Errors": [*_label_tables(result), *_by_tables(result)],
+        "Calibration": [_calibration_sentence(result), _reliability_plot(result), _reliability_table(result)],
+    }
+    metric = result["metric"]
+    bars = {"majority label": result["majority_baseline"][metric]}
+    if _is_comparable(result):
+        bars["its study's test score"] = result["study"][metric]
+    page = render_template(
+        "evaluation.html.j2",
+        model=model,
+        source=source,
+        verdict=_verdict(result),
+        score_name=f"{format_heading(METRIC_NAMES[metric])} on these pairs",
+        estimate=Estimate(result[metric], result[f"{metric}_interval"]),
+        pairs=f"{result['pairs']:,} pairs" + (f", without {result['seen']:,} seen" if result["seen"] else ""),
+        bars=bars,
+        sections=sections,
+        warnings=[warning[0].upper() + warning[1:] for warning in result["warnings"]],
+    )
+    return {REPORT: page.encode()} | part_files(chain(*sections.values()))
+
+
+def evaluation_text(result: Result) -> str:
+    """Return the figures of the page as plain text, without its warnings."""
+    tables = [_scores(result), *_label_tables(result), *_by_tables(result), _reliability_table(result)]
+    opening = [f"{_headline(result)}.", _verdict(result).sentence, *_notes(result), ""]
+    return "\n".join([*opening, *(table.text() for table in tables), _calibration_sentence(result)])
+
+
+def _headline(result: Result) -> str:
+    metric = result["metric"]
+    interval = result[f"{metric}_interval"]
+    ends = f" (95% interval {interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
+    return f"The {METRIC_NAMES[metric]} is {result[metric]:.3f}{ends} on {result['pairs']:,} pairs"
+
+
+def _verdict(result: Result) -> Verdict:
+    """Compare the score with the majority baseline and with the study's test score."""
+    metric = result["metric"]
+    interval = result[f"{metric}_interval"]
+    majority = result["majority_baseline"][metric]
+    gain = result["gain_over_majority"]
+    baseline = f"always predicting the most frequent label, which scores {majority:.3f}"
+    if result[metric] <= majority:
+        style, heading = "no", "The model is no better than the majority label here"
+        sentence = f"The model does no better than {baseline}."
+    elif gain["finding"] == "gain":
+        style, heading = "yes", "The model beats the majority label here"
+        sentence = f"The model does better than {baseline} ({format_p(gain['p'])})."
+    else:
+        style, heading = "unsure", "The model is not clearly better than the majority label here"
+        sentence = f"These pairs do not show that the model does better than {baseline}."
+    if study := result["study"]:
+        sentence += f" On the study's own test split, the model scored {study[metric]:.3f}."
+        study_interval = study[f"{metric}_interval"]
+        if not _is_comparable(result):
+            sentence += " That score is for more labels, so it is not comparable."
+        elif interval and study_interval and interval[1] < study_interval[0]:
+            sentence += " It does worse here: the two intervals do not overlap."
+            if style == "yes":
+                style, heading = "unsure", "The model does worse here than in its study"
+    return Verdict(style, heading, sentence)
+
+
+def _is_comparable(result: Result) -> bool:
+    """Return whether the study has a test score, and none of its labels was merged or dropped for these pairs."""
+    return result["study"] is not None and set(result["study"]["labels"]) <= set(result["labels"])
+
+
+def _notes(result: Result) -> list[str]:
+    """Return the sentences that say which pairs were scored, and how."""
+    grouped_by = f"the column '{result['grouped_by']}'" if result["grouped_by"] else "premise"
+    notes = [seen_sentence(result["seen"]), result["merged"]]
+    if result["related"]:
+        notes.append(result["related"]["sentence"])
+    else:
+        notes.append("Shared patients and premises were not checked. That needs the study folder and its data files.")
+    if not result["study"]:
+        notes.append("The model has no test score to compare: its study has none, or its export is too old to hold it.")
+    notes.append(f"The pairs are in {result['groups']:,} groups, by {grouped_by}.")
+    return list(filter(None, notes))
+
+
+def _score_cells(figures: Result) -> Row:
+    scores = {
+        name: WithInterval(figures[metric], ".3f", figures.get(f"{metric}_interval"))
+        for metric, name in METRIC_NAMES.items()
+    }
+    return {"pairs": figures["pairs"], **scores}
+
+
+def _scores(result: Result) -> Table:
+    related = result["related"]
+    shared = "premises" if related and related["patient"] is None else "patients and premises"
+    figures = {
+        "The model on these pairs": result,
+        f"Without shared {shared}": related and related["pairs"] and related["without"],
+        "The majority label on these pairs": result["majority_baseline"] | {"pairs": result["pairs"]},
+        "The model on the study's test split": result["study"],
+    }
+    rows = [{"scored": name, **_score_cells(row)} for name, row in figures.items() if row]
+    note = "The 95% intervals come from a jackknife that leaves out one group of pairs at a time."
+    return Table.of("scores", "Scores", rows, note)
+
+
+def _label_tables(result: Result) -> list[Table]:
+    return [
+        per_class_table("Scores by label", result["per_class"]),
+        confusion_table("confusion", "The confusion matrix", result["labels"], result["confusion"]),
+    ]
+
+
+def _by_tables(result: Result) -> list[Table]:
+    tables = []
+    for number, (column, entries) in enumerate(result["by"].items(), 1):
+        rows: list[list[Cell]] = []
+        for entry in entries:
+            value = "(all other values)" if entry["value"] is None else entry["value"] or "(blank)"
+            rows.append([value, *_score_cells(entry).values(), entry["majority_accuracy"]])
+        header = [DisplayName(column), "pairs", *METRIC_NAMES.values(), "majority label's accuracy"]
+        tables.append(Table(f"by-column-{number}", f"Scores by {column}", header, rows))
+    return tables
+
+
+def _calibration_sentence(result: Result) -> str:
+    figures = result["calibration"]
+    return (
+        f"The expected calibration error is {figures['ece']:.3f}, the Brier score is {figures['brier']:.3f}, and the "
+        f"log-loss is {figures['log_loss']:.3f}. For each of them, lower is better."
+    )
+
+
+def _reliability_table(result: Result) -> Table:
+    rows = [
+        {
+            "confidence": f"{row['low']:.1f} to {row['high']:.1f}",
+            "pairs": row["pairs"],
+            "mean confidence": row["confidence"],
+            "accuracy": row["accuracy"],
+        }
+        for row in result["calibration"]["bins"]
+    ]
+    note = "A pair's confidence is the probability of its predicted label."
+    return Table.of("reliability", "Accuracy by confidence", rows, note)
+
+
+def _reliability_plot(result: Result) -> Plot:
+    note = "Below the diagonal, the model is overconfident. Each point is labelled with its number of pairs."
+    plot = Plot("reliability", "Reliability diagram", note)
+    bins = result["calibration"]["bins"]
+    with drawing(plot) as axes:
+        axes.plot([0, 1], [0, 1], color="#888", ls=":", label="perfect calibration")
+        points = [(row["confidence"], row["accuracy"]) for row in bins]
+        axes.plot(*zip(*points, strict=True), "o-", color=colour(0), label="the model", clip_on=False)
+        for point, row in zip(points, bins, strict=True):
+            axes.annotate(f"{row['pairs']:,}", point, (0, 7), textcoords="offset points", ha="center")
+        axes.set(xlabel="mean confidence", ylabel="accuracy", xlim=(0, 1), ylim=(0, 1))
+    return plot
