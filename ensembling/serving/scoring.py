@@ -22,6 +22,7 @@ from nlichain.trainables.data.labels import (
 )
 from nlichain.trainables.data.reading.columns import Layout
 
+MOST_LISTED = 5  # unknown labels in a message
 UNRECORDED = (
     "this model does not record the pairs that trained or selected it, so any such pairs are scored too, and make the "
     "score too high. To record them, run `nlichain export` again, while the study's data files are in place"
@@ -97,7 +98,9 @@ def truth_of(
         index_of = dict.fromkeys((NEUTRAL, CONTRADICTION), index_of[NOT_ENTAILMENT]) | index_of
     warnings = []
     if unknown := sorted(counts.keys() - index_of.keys()):
-        listed = ", ".join(f"'{names[label]}'" for label in unknown)
+        listed = ", ".join(f"'{names[label]}'" for label in unknown[:MOST_LISTED])
+        if len(unknown) > MOST_LISTED:
+            listed += f" or {len(unknown) - MOST_LISTED:,} others"
         remedy = f"Map each to one of its labels ({', '.join(config.label_names)}) with --label NAME=MEANING"
         if len({index_of[label] for label in counts if label in index_of}) < 2:
             raise Unscorable(f"the pairs cannot be scored, because the model has no label {listed}. {remedy}")
@@ -128,7 +131,7 @@ def truth_of(
 
 def _task(config: EnsembleConfig, in_file: set[str]) -> list[str]:
     """Return the standard names of the labels to score: a two-way file's if the model fits them, or else its own."""
-    task = [ENTAILMENT, NOT_ENTAILMENT] if NOT_ENTAILMENT in in_file else sorted(in_file & {*config.meanings})
+    task = [ENTAILMENT, NOT_ENTAILMENT] if NOT_ENTAILMENT in in_file else sorted(in_file)
     return task if match_head(config.meanings, task) else list(config.meanings)
 
 

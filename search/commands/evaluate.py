@@ -20,6 +20,7 @@ from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.outputs import EVALUATION, REPORT, SUMMARY, as_json, require_replaceable, write_outputs
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
+from nlichain.trainables.data.formats.cells import as_key
 from nlichain.trainables.data.formats.sources import DataSource, described, keep_downloads
 from nlichain.trainables.data.pairs import Pair
 from nlichain.trainables.data.reading.columns import Layout, found_names, looks_like_patient
@@ -57,7 +58,7 @@ def evaluate(
     scored = truth.scored(outputs, number_groups(pair.group for pair in pairs))
     by = {}
     for index, column in enumerate(given.keep):
-        by[column], n_values = _by_value(scored, [pair.extra[index] for pair in pairs])
+        by[column], n_values = _by_value(scored, [as_key(pair.extra[index]) for pair in pairs])
         if n_values > MAX_VALUES:
             messages.append(
                 f"the column '{column}' has {n_values:,} values, so only the {MAX_VALUES} most frequent are scored "

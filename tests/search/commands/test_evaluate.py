@@ -67,7 +67,7 @@ def test_the_test_file_gives_the_studys_figures_even_beside_seen_pairs(finished,
 def test_the_figures_agree_with_scikit_learn(finished, site):
     site["month"] = np.arange(len(site)) % 3 + 9
     model = nlichain.load(finished / "out")
-    result, predicted = model.evaluate(site, by="month"), model.predict(site)
+    result, predicted = model.evaluate(site.astype({"month": float}), by="month"), model.predict(site)
     gold, labels, probabilities = site.label, predicted.label, predicted[list(LABELS)].to_numpy()
     assert (result["pairs"], result["seen"], result["labels"]) == (120, 0, list(LABELS))
     assert result["accuracy"] == pytest.approx(metrics.accuracy_score(gold, labels))
@@ -113,6 +113,12 @@ def test_a_two_way_file_merges_the_models_probabilities(finished, site, cli, eva
     assert result["confusion"] == metrics.confusion_matrix(~is_entailed, ~predicted).tolist()
     assert (result["labels"], "merged" in result["merged"]) == (["entailment", "not_entailment"], True)
     assert f"accuracy {result['accuracy']:.4f}" in cli("predict", *arguments, "--out", tmp_path / "p.csv")[1]
+
+
+def test_a_misspelt_neutral_does_not_make_a_file_two_way(finished, site):
+    with pytest.warns(UserWarning, match="no label 'nuetral'|macro F1"):
+        result = nlichain.load(finished / "out").evaluate(site.replace({"label": {"neutral": "nuetral"}}))
+    assert (result["pairs"], result["labels"]) == ((site.label != "neutral").sum(), list(LABELS))
 
 
 def test_the_first_sentences_say_when_the_model_fails_on_these_pairs(finished, site, cli, tmp_path):
