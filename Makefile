@@ -66,6 +66,7 @@ bench: install
 	$(BIN)/python benchmarks/recipe.py rate --seeds 1
 	$(BIN)/python benchmarks/folds.py holdout sizes shuffled suspects
 	$(BIN)/python benchmarks/verdicts.py
+	$(BIN)/python benchmarks/baselines.py strength shuffled
 	$(BIN)/python benchmarks/step.py --check
 	$(BIN)/python benchmarks/step.py
 	$(BIN)/python benchmarks/study.py
