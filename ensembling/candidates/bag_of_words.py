@@ -14,7 +14,7 @@ from nlichain.trainables.common.threads import ignoring_warnings
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.data.words import bag_of_words
 
-INVERSE_PENALTY = 4.0  # the best of 1, 4 and 16 on HealthVer, SICK and SciTail, with 300 labels
+INVERSE_PENALTY = 4.0  # scikit-learn's C. benchmarks/baselines.py measures the result
 N_HASHES = 2**18
 N_BAGS = 3  # the premise's words, the hypothesis's words and bigrams, and the words that only one of them has
 WEIGHTS = "weights.npz"

@@ -57,8 +57,10 @@ def first_screen(findings: Findings, outcome: Outcome) -> FirstScreen:
 def _scored_pairs(findings: Findings, outcome: Outcome) -> str:
     n_pairs = len(outcome.scored.pool.ids) if outcome.scored else 0
     if outcome.basis == TEST:
-        use = "neither trained nor selected" if findings.manifest else "did not select"
-        return f"On {n_pairs:,} test pairs, which {use} the model."
+        use = "did not train or select" if findings.manifest else "did not select"
+        n_seen = len(findings.candidates.seen)
+        left_out = f" It leaves out {n_seen:,} that did." if n_seen else ""
+        return f"On {n_pairs:,} test pairs, which {use} the model.{left_out}"
     if findings.folds:
         return f"On {n_pairs:,} pairs, each scored by models that it neither trained nor selected."
     return f"On {n_pairs:,} dev pairs. It may be too high, because they also guided training."

@@ -55,6 +55,8 @@ def baselines(findings: Findings, outcome: Outcome) -> Table:
                 DisplayName("gain", "The ensemble's gain"): gains.get(baseline.name),
             }
         )
+    if all(baseline.is_trivial for baseline in outcome.baselines):
+        rows = [{name: cell for name, cell in row.items() if name != "encoder"} for row in rows]
     note = (
         "The bag of words is a logistic regression on the words of both texts and their overlap, and the hypothesis "
         "alone is the same without the premise. Both train on the same pairs as the trials. A gain is measured on the "
