@@ -65,6 +65,7 @@ bench: install
 	$(BIN)/python benchmarks/recipe.py head --sets SICK
 	$(BIN)/python benchmarks/recipe.py rate --seeds 1
 	$(BIN)/python benchmarks/folds.py holdout sizes shuffled suspects
+	$(BIN)/python benchmarks/splits.py
 	$(BIN)/python benchmarks/verdicts.py
 	$(BIN)/python benchmarks/baselines.py strength shuffled
 	$(BIN)/python benchmarks/step.py --check

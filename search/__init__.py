@@ -119,11 +119,12 @@ def load(model: _Location, *, device: str = "auto") -> "Model":
         RunError: The study's storage could not be read, for example because S3 credentials have expired.
     """
     from nlichain.search.commands.predict import open_bundle
+    from nlichain.search.python.caller import warn
     from nlichain.trainables.models.device import checked_device
 
     device = checked_device(device, "`device`")
     location = _path_from(model, "model")
-    bundle = open_bundle(location)
+    bundle = open_bundle(location, warn)
     # This import loads torch, which is slow, so it comes after the folder has been checked.
     from nlichain.search.python.model import Model
 

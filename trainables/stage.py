@@ -82,6 +82,8 @@ class Stage:
     keep_last: bool = False  # Run every epoch and keep the last, so that validation scores influence nothing.
     preprocessing: Preprocessing = field(default=Preprocessing())
     retokenized: bool = False  # Whether the pairs contain any of the encoder's `retokenized` tokens.
+    # The key of the same stage in an earlier revision of the study, whose dev split was smaller or had other labels.
+    inherited_key: str | None = None
 
     @property
     def is_zero_shot(self) -> bool:
@@ -91,6 +93,8 @@ class Stage:
     @cached_property
     def key(self) -> str:
         """Return the hash that identifies this stage in the store."""
+        if self.inherited_key:
+            return self.inherited_key
         # The hashes of the preprocessed pairs and `settings.max_length` already cover these two fields.
         preprocessing = replace(self.preprocessing, strip_deid=True, max_length=Preprocessing.max_length)
         hashed = _hashed(self) | {"version": TRAINING_VERSION, "preprocessing": _hashed(preprocessing)}

@@ -23,9 +23,10 @@ from nlichain.trainables.models.device import checked_device
 def export(arguments: Namespace) -> None:
     """Run `nlichain export`, and log the exported model to MLflow if the flags allow it."""
     from nlichain.search.commands.export import export
+    from nlichain.search.study.revisions import with_selection
 
     device = checked_device(arguments.device, "--device")
-    directory = StudyDirectory.existing(arguments.dir)
+    directory = with_selection(StudyDirectory.existing(arguments.dir), Display().warn)
     lines = export(directory, arguments.out, Display(), arguments.single, device)
     print(printable("\n".join(lines)), flush=True)
     # Weights can memorise patient text, so they are sent to a server only if the user passes --log.
@@ -67,7 +68,7 @@ def predict(arguments: Namespace) -> None:
     device = checked_device(arguments.device, "--device")
     file = data_source(arguments.file, downloads_for(arguments.model))
     layout = layout_from_flags(arguments)
-    bundle = open_bundle(arguments.model)
+    bundle = open_bundle(arguments.model, Display().warn)
     result = predict_file(bundle, file, arguments.out, layout, arguments.format == "mediqa", device, Display().warn)
     for warning in result.warnings:
         print(printable(f"Warning: {file}: {warning}"), file=sys.stderr)
@@ -96,7 +97,7 @@ def evaluate(arguments: Namespace) -> None:
     device = checked_device(arguments.device, "--device")
     file = data_source(arguments.file, downloads_for(arguments.model))
     layout = replace(layout_from_flags(arguments), keep=tuple(dict.fromkeys(arguments.by)))
-    bundle = open_bundle(arguments.model)
+    bundle = open_bundle(arguments.model, Display().warn)
     display = Display()
     with warnings.catch_warnings(record=True) as caught:
         result = evaluate(

@@ -28,6 +28,8 @@ def print_selection(summary: dict[str, Any]) -> None:
     print(summary["verdict"]["sentence"])
     for transfer in summary["transfer"]:
         print(printable(transfer["sentence"]))
+    if summary["since_last_revision"]:
+        print(printable(summary["since_last_revision"]["sentence"]))
 
 
 def _print_scores(title: str, scores: dict[str, Any], summary: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from nlichain.search.execution.ray import cluster
 from nlichain.search.report.sections.data import data_tables
 from nlichain.search.study.data.check import check_data
 from nlichain.search.study.directory import Location, StudyDirectory
-from nlichain.search.study.identity import reconcile, require_free
+from nlichain.search.study.identity import describe_change, reconcile, require_free
 from nlichain.search.study.remembered import cache_for, stage_cache
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.artifacts import ArtifactCache
@@ -101,6 +101,8 @@ def check(
     if directory:
         require_free(directory)
         stored = reconcile(directory, file, corpus)
+        if stored.superseded:
+            messages.say(describe_change(corpus, stored.manifest.revision))
     with cluster.allocated(file.study, address, list(stores.values()), messages.say) as allocation:
         pass
     stored_encoders = stored.manifest.encoders if stored else {}
@@ -108,8 +110,9 @@ def check(
     artifacts = ArtifactCache(file)
     download_sizes, artifacts.skipped = _download_sizes(file, stored_encoders)
     postponed = [choice.name for choice in file.study.encoders if choice.optional and choice.name in download_sizes]
+    manifest = stored.manifest if stored else None
     plan, data, warnings = prepare(
-        artifacts, corpus, directory, stored_encoders, stored_trials, lambda: check_data(corpus), postponed=postponed
+        artifacts, corpus, directory, manifest, stored_trials, lambda: check_data(corpus), postponed=postponed
     )
     study = file.study.without(artifacts.skipped)
     lines = [f"Study {study.name}: ready to run", *messages.lines, ""]

@@ -4,18 +4,28 @@ from collections.abc import Callable
 
 from nlichain.search.study.directory import SHARED_MARK, Location, StudyDirectory
 from nlichain.search.study.lock import locked
+from nlichain.search.study.revisions import earlier_revisions, next_revision, require_not_moved
 from nlichain.search.study.selection import stored_selection
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.stage import encoder_entry, stage_entry
 
 
 def clean(location: Location, dry_run: bool, say: Callable[[str], None]) -> None:
-    """Delete unused weights, or with `dry_run` only report their size.
+    """Delete unused weights in a study and in its earlier revisions, or with `dry_run` only report their size.
 
     Results and predictions are kept, as are the weights that an unfinished study needs or that other studies share.
     """
     directory = StudyDirectory.existing(location)
+    _clean_revision(directory, dry_run, say)
+    for earlier in earlier_revisions(directory, next_revision(directory)):
+        if stored_selection(earlier):
+            say(f"In {earlier.store.url}:")
+            _clean_revision(earlier, dry_run, say)
+
+
+def _clean_revision(directory: StudyDirectory, dry_run: bool, say: Callable[[str], None]) -> None:
     with locked(directory):
+        require_not_moved(directory)
         store = directory.store
         selection = stored_selection(directory)
         searched = directory.trials()

@@ -30,6 +30,7 @@ from nlichain.search.report.options import ReportOptions
 from nlichain.search.study.candidates import read_candidates
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import Inputs
+from nlichain.search.study.revisions import with_selection
 from nlichain.search.study.selection import require_selection, selected_again, stored_selection
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
@@ -256,7 +257,7 @@ def _open_folder(location: str, progress: Progress) -> _Choice:
     directory = StudyDirectory(location)
     if not directory.is_study and Path(directory.store.root, DEV).is_dir():
         return _Choice(location, directory, read_predictions_folder(Path(directory.store.root)), None)
-    directory = StudyDirectory.existing(location)
+    directory = with_selection(StudyDirectory.existing(location), progress.warn)
     inputs = inputs_again(directory, ReportOptions(), progress)
     for warning in inputs.warnings:
         progress.warn(f"{location}: {warning}")

@@ -160,5 +160,5 @@ def log_model(directory: StudyDirectory, export: Path) -> str:
     with silenced():
         tracker = Tracker(directory.local_folder, manifest.id, manifest.name)
         if STUDY_RUN not in tracker.ids:
-            tracker.update(Run(STUDY_RUN, manifest.name, "FINISHED"))
+            tracker.update(Run(STUDY_RUN, manifest.title, "FINISHED"))
         return tracker.log_model(export)

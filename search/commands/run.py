@@ -61,7 +61,7 @@ def run(
         report_options.check(session.inputs)
         runner = StageRunner(session, cache, address, stack, deadline)
         searched = [trial for trial in session.trials if not trial.is_zero_shot]
-        n_ended = sum(trial.status != "running" and not trial.retry for trial in searched)
+        n_ended = sum(trial.status != "running" and not (trial.retry or trial.is_cut) for trial in searched)
         runner.begin(will_train=n_ended < max(_n_trials(session), len(searched)) or session.new_test)
         fit_candidates(session)
         findings, trials = _search_and_select(session, runner)

@@ -103,7 +103,7 @@ def model_card(
         usage = _ensemble_usage(config)
     calibration_data = "the fold models' out-of-fold probabilities" if manifest.folds else "the dev split"
     paragraphs = [
-        f"# {_code(manifest.name)}: {title}",
+        f"# {_code(manifest.title)}: {title}",
         *_outcome_paragraphs(outcome),
         "> **Weights can memorise their training text.** If this model was trained on patient text, treat it as "
         "patient data, and share it only as the data use agreement allows. It is a research model, not a medical "

@@ -12,6 +12,7 @@ from nlichain.ensembling.candidates.kinds import KINDS
 from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.report.outcome import Outcome
+from nlichain.search.report.revision import SinceLastRevision, since_last_revision
 from nlichain.search.report.shared_sample import SharedSample
 from nlichain.search.report.table import DisplayName
 from nlichain.search.study.data.check import DataCheck
@@ -48,6 +49,7 @@ class Findings:
         has_frames: Whether the data was passed from Python, and not as files.
         n_unused_pairs: The number of labelled pairs in the training file that belong to no split.
         is_exportable: Whether `nlichain export` on `folder` would write this selection.
+        since_last_revision: The comparison with the study's previous revision, if it has one.
     """
 
     name: str
@@ -67,6 +69,7 @@ class Findings:
     has_frames: bool = False
     n_unused_pairs: int = 0
     is_exportable: bool = False
+    since_last_revision: SinceLastRevision | None = None
 
     @cached_property
     def outcome(self) -> Outcome | None:
@@ -233,4 +236,5 @@ def findings_of(
         has_frames=inputs.has_frames,
         n_unused_pairs=sum(name in (UNUSED, OVER_LIMIT) for name in splits.names) if splits else 0,
         is_exportable=True,
+        since_last_revision=since_last_revision(directory, inputs, selection) if selection else None,
     )

@@ -79,6 +79,7 @@ def _sections(findings: Findings, options: ReportOptions) -> dict[str, list[Part
     sections: dict[str, Sequence[Part]] = {}
     if (selection := findings.selection) and findings.outcome:
         sections = {
+            "Since the last revision": findings.since_last_revision.parts() if findings.since_last_revision else [],
             "Baselines": [results.baselines(findings, findings.outcome)],
             "Did the ensemble help?": [
                 f"{_describe_selected(findings, selection)} {selection.verdict[1]}",

@@ -28,6 +28,8 @@ def summarise(findings: Findings) -> dict[str, Any]:
         "folds": findings.folds,
         "seen": len(findings.candidates.seen),
         **selected,
+        "revision": findings.manifest.revision if findings.manifest else None,
+        "since_last_revision": findings.since_last_revision and findings.since_last_revision.summary(),
         "transfer": transfer_rows(findings),
         "zero_shot": zero_shot_rows(findings),
         "warnings": findings.warnings,

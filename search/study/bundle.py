@@ -2,16 +2,19 @@
 
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 
 from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.candidates.kinds import KINDS
+from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.selection.operators import Ensemble
 from nlichain.ensembling.serving.export import Bundle, EnsembleConfig, Member
-from nlichain.search.study.candidates import stored_candidates, trial_candidate
+from nlichain.search.study.candidates import read_candidates, stored_candidates, trial_candidate
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import read_seen
 from nlichain.search.study.records import TRIAL_ID, Manifest
 from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.split_names import TEST
 from nlichain.trainables.common.store import Damaged
 
 
@@ -37,6 +40,17 @@ def members_of(directory: StudyDirectory, manifest: Manifest, ensemble: Ensemble
             f"Move predictions/dev/{name}.csv away, and run `nlichain select` again."
         )
     return members
+
+
+def stored_test_predictions(directory: StudyDirectory, manifest: Manifest, ensemble: Ensemble) -> Scored | None:
+    """Return an ensemble's stored predictions on the test split, or None if they or the test labels cannot be read."""
+    with suppress(InputError):
+        candidates = read_candidates(directory, manifest, None, directory.trials())
+        if TEST in candidates.truth:
+            pool = candidates.pool(TEST)
+            if ensemble.members.keys() <= pool.probabilities.keys():
+                return Scored(pool, ensemble.predict(pool.probabilities))
+    return None
 
 
 def bundle_of(

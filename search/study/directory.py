@@ -29,12 +29,13 @@ SLICES = "slices.json"
 SPLITS = "splits.json"
 SEEN = "seen.json"
 SPARE_SEEN = ".nlichain-seen.json"  # in its place, if the user already had a file of that name
+REVISIONS = "revisions"
 SUSPECTS = "tables/suspect-labels.csv"
 SHARED_MARK = "cache.json"  # in a store that some study has named as its --cache
 # The names that a study writes at the top of its folder.
 _OWN_NAME = re.compile(
     r"(study|data-check|slices|splits|seen|cache|summary|selection|\.nlichain-(files|seen))\.json"
-    r"|report\.html|tables|figures|trials|curve|prefixes|candidates|predictions|stages|encoders|replies|mlartifacts"
+    r"|report\.html|tables|figures|trials|curve|prefixes|candidates|predictions|stages|encoders|revisions|replies|mlartifacts"
     r"|(study|rationales)\.yaml|mlflow\.db.*|\.claim\d+-.*"
 )
 
@@ -112,8 +113,8 @@ class StudyDirectory:
         own_names = self._own_names()
         if own_names and own_names == self.store.names():
             own_names.append(".")
-        elif own_names:  # the user may also use these four names, and of them only one table can hold pairs
-            own_names = [*set(own_names) - {"figures", "tables", STUDY_FILE, SEEN}, SUSPECTS]
+        elif own_names:  # the user may also use these five names, and of them only one table can hold pairs
+            own_names = [*set(own_names) - {"figures", "tables", STUDY_FILE, SEEN, REVISIONS}, SUSPECTS]
         for name in own_names:
             set_sharing(Path(self.store.root, name), PRIVATE)
 

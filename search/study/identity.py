@@ -1,10 +1,12 @@
 """Decides whether a study file describes the study that a folder holds.
 
-A study may grow, but a setting or a data set that a trial has used may not change. Failed trials and zero-shot models
-do not prevent a change: they are removed.
+A study may grow, but a setting that a trial has used may not change. Failed trials and zero-shot models do not prevent
+a change: they are removed. A change to the training pairs starts a new revision, which has no trials yet.
 """
 
+import shlex
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +14,13 @@ from nlichain.ensembling.candidates.kinds import PROMPTED
 from nlichain.search.config.defaults import Defaults
 from nlichain.search.config.loader import StudyFile
 from nlichain.search.config.schema import Study
-from nlichain.search.config.space import SearchSpace
+from nlichain.search.config.space import Configuration, SearchSpace
 from nlichain.search.study.candidates import CANDIDATES, stored_ids
 from nlichain.search.study.data.corpus import Corpus
-from nlichain.search.study.directory import DATA_CHECK, SEEN, SLICES, SPLITS, StudyDirectory
+from nlichain.search.study.directory import DATA_CHECK, REVISIONS, SEEN, SLICES, SPLITS, StudyDirectory
 from nlichain.search.study.records import Manifest, Trial
+from nlichain.search.study.revisions import moved_revision, next_revision
+from nlichain.search.study.stored_splits import same_splitting, stored_splits
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.split_names import DEV, TEST, TRAIN
 from nlichain.trainables.models.hub import encoder_key
@@ -25,8 +29,9 @@ from nlichain.trainables.stage import TRAINING_VERSION, Encoder
 # The names that a study writes and that a user's own file could have.
 STUDY_NAMES = {
     *("summary.json", "selection.json", "report.html", DATA_CHECK, SEEN, SLICES, SPLITS),
-    *("predictions", "trials", "prefixes", "tables", "curve", CANDIDATES),
+    *("predictions", "trials", "prefixes", "tables", "curve", CANDIDATES, REVISIONS),
 }
+DATA_KEYS = ("target.train", "target.dev", "the labels' names")  # a change to these starts a revision
 ENCODER = "the encoder "  # with a name, it stands for that encoder's files in a list of changes
 
 
@@ -37,6 +42,7 @@ class Reconciled(NamedTuple):
     trials: list[Trial]  # of the search
     obsolete: list[Trial]  # failed and zero-shot runs whose settings the study no longer has
     new_test: bool  # whether the stored test predictions may be of other pairs
+    superseded: Manifest | None = None  # the revision that must be moved aside, if a new one starts
 
 
 def require_free(directory: StudyDirectory) -> None:
@@ -63,9 +69,34 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
     space = SearchSpace.of(study)
     trials, curve = directory.trials(), directory.trials("curve")
     new = _manifest(file, corpus, space)
+    if not directory.is_study:
+        new = new.replace(revision=next_revision(directory))
     old = directory.manifest() if directory.is_study else new  # if it is lost, the stage keys reveal any change
     changed = [key for key, value in new.identity.items() if old.identity.get(key, value) != value]
     changed += [ENCODER + name for name in _changed_encoders(file, old.encoders)]
+    encoders = {name: encoder for name, encoder in old.encoders.items() if ENCODER + name not in changed}
+    updated = new.replace(
+        revision=old.revision,
+        label_values=new.label_values if old.label_values else [],
+        own_classes=old.own_classes,
+        defaults=old.defaults,
+        encoders=encoders,
+        inherited=_still_valid(old.inherited, changed) if old.meanings == new.meanings else (),
+        test_scorings=old.test_scorings if old.test == new.test else (),
+        cache=old.cache,
+    )
+    has_new_data = not set(changed).isdisjoint(DATA_KEYS)
+    has_prompted = bool(stored_ids(directory, PROMPTED))
+    has_results = has_prompted or not all(trial.failed_without_result for trial in (*trials, *curve))
+    moved = moved_revision(directory, old)  # by a command that was killed before it wrote the new one
+    if corpus.assignment.known and (moved or (has_new_data and has_results)):
+        inherited = (*old.inherited, *_prefixes_used(moved or directory)) if old.meanings == new.meanings else ()
+        manifest = updated.replace(
+            revision=old.revision + 1,
+            encoders={name: encoder for name, encoder in encoders.items() if name in study.keep_heads},
+            inherited=_still_valid(inherited, changed),
+        )
+        return Reconciled(manifest, [], [], new_test=False, superseded=old)
 
     def conflicts(trial: Trial) -> list[str]:
         keys = [key for key in changed if _affects(key, trial)]
@@ -76,13 +107,17 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
         return keys
 
     refused = [key for trial in (*trials, *curve) if trial.fixes_settings for key in conflicts(trial)]
-    if stored_ids(directory, PROMPTED):
+    if moved or old.revision > 1:
+        refused += [key for key in changed if key in DATA_KEYS and not corpus.assignment.known]
+    if has_prompted:
         refused += [key for key in changed if not key.startswith(("training.", "intermediates.", "encoders.", ENCODER))]
     if "target.folds" in refused:  # these three follow from it
         refused = [key for key in refused if key not in ("target.train", "target.dev", "search.max_epochs")]
     if refused:
-        is_data = any(key in ("target.train", "target.dev") or key.startswith("intermediates.") for key in refused)
-        raise different_study(directory, ", ".join(dict.fromkeys(refused)), old.changed_data_hint if is_data else "")
+        hint = "" if set(refused).isdisjoint(DATA_KEYS) else _why_no_revision(directory, old, study)
+        if hint or any(key.startswith("intermediates.") for key in refused):
+            hint += old.changed_data_hint
+        raise different_study(directory, ", ".join(dict.fromkeys(refused)), hint)
 
     obsolete = [trial for trial in (*trials, *curve) if conflicts(trial)]
     if not any(trial.fixes_settings for trial in trials) and (changed or new.space != old.space):
@@ -92,22 +127,65 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
     n_searched = sum(not trial.is_zero_shot for trial in kept)
     n_added = len(_encoders_and_chains(new) - _encoders_and_chains(old))
     least_trials = max(n_searched + n_added, old.least_trials) if n_added else old.least_trials
-    encoders = {name: encoder for name, encoder in old.encoders.items() if ENCODER + name not in changed}
-    manifest = new.replace(
+    manifest = updated.replace(
         id=old.id,
-        label_values=new.label_values if old.label_values else [],
-        own_classes=old.own_classes,
-        defaults=old.defaults,
         identity=old.identity | new.identity,
-        encoders=encoders if kept or curve else {},
+        encoders=encoders if kept or curve or old.revision > 1 else {},
         least_trials=least_trials if n_searched else 0,
         test_corrections=old.test_corrections,
-        test_scorings=old.test_scorings if old.test == new.test else (),
-        cache=old.cache,
         warnings=old.warnings,
         changed_data_hint=old.changed_data_hint,
     )
     return Reconciled(manifest, kept, obsolete, new_test=old is new or old.test != new.test)
+
+
+def describe_change(corpus: Corpus, revision: int) -> str:
+    """Return the message that a revision starts, which says how its pairs differ from those that the folder knows."""
+    assert corpus.assignment.known, "a revision continues the pairs of the one before"
+    change = corpus.known.change_since(corpus.assignment.known)
+    return f"The pairs have changed, so this is revision {revision} of the study. {change.describe()}"
+
+
+def changed_settings(old: Manifest, new: Manifest) -> tuple[str, ...]:
+    """Return the keys of the study file in which two revisions differ, apart from the target's pairs."""
+    keys = [key for key, value in new.identity.items() if old.identity.get(key, value) != value]
+    keys += [key for key in ("encoders", "chains", "search") if old.settings.get(key) != new.settings.get(key)]
+    return tuple(key for key in keys if key not in DATA_KEYS)
+
+
+def _why_no_revision(directory: StudyDirectory, old: Manifest, study: Study) -> str:
+    if not same_splitting(old, study):
+        return " The fractions, folds, limit, stratification, group column and seed of its splits may not change."
+    stored = stored_splits(directory, old)
+    if stored and stored.known:
+        return (
+            " The file shares almost no pairs with this study, so it is not a new revision of it. To add pairs, put "
+            "them in one file with the earlier ones."
+        )
+    return (
+        " The folder has no record of its pairs, and their ids no longer name the same text. To make a new revision, "
+        f"restore the earlier file, run `nlichain report {shlex.quote(directory.store.url)}`, and then change the file."
+    )
+
+
+def _prefixes_used(directory: StudyDirectory) -> list[tuple[Configuration, str]]:
+    """Return the configuration and key of each finished intermediate stage that one of a folder's trials builds on."""
+    prefixes = {prefix.key: prefix for prefix in directory.prefixes() if prefix.status == "finished"}
+    used = []
+    for trial in (*directory.trials(), *directory.trials("curve")):
+        key = trial.parent
+        while key in prefixes:
+            used.append((prefixes[key].config, key))
+            key = prefixes[key].parent
+    return used
+
+
+def _still_valid(
+    prefixes: Iterable[tuple[Configuration, str]], changed: Iterable[str]
+) -> tuple[tuple[Configuration, str], ...]:
+    """Return the intermediate stages that none of the `changed` keys affects, apart from the target's pairs."""
+    settings = [key for key in changed if key not in DATA_KEYS]
+    return tuple(prefix for prefix in dict(prefixes).items() if not any(_affects(key, prefix[0]) for key in settings))
 
 
 def different_study(directory: StudyDirectory, changes: str, hint: str = "") -> InputError:
@@ -143,6 +221,7 @@ def _manifest(file: StudyFile, corpus: Corpus, space: SearchSpace) -> Manifest:
         identity=identity,
         space=space.to_json(),
         fractions=corpus.assignment.fractions,
+        split_version=corpus.assignment.version,
         test=corpus.split_keys[TEST],
         study_file=file.location,
     )
@@ -180,7 +259,7 @@ def _changed_encoders(file: StudyFile, stored: dict[str, Encoder]) -> list[str]:
     return changed
 
 
-def _affects(key: str, trial: Trial) -> bool:
+def _affects(key: str, trial: Trial | Configuration) -> bool:
     """Return whether a change to `key`, a setting or data set such as `training.max_length`, affects this trial."""
     if key.startswith("training.intermediate."):
         return bool(trial.chain)

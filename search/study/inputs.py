@@ -5,6 +5,7 @@ from bisect import bisect
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -14,18 +15,18 @@ from nlichain.search.config.schema import Study
 from nlichain.search.study.data.check import DataCheck, check_target_again
 from nlichain.search.study.data.corpus import Corpus, overlaps, read_corpus, read_intermediates, read_target
 from nlichain.search.study.data.seen_pairs import SeenPairs
-from nlichain.search.study.data.splits import Splits
 from nlichain.search.study.directory import DATA_CHECK, MANIFEST, SLICES, SPLITS, DamagedFile, StudyDirectory
 from nlichain.search.study.outputs import stored_summary
 from nlichain.search.study.predictions import label_rows, labels_csv, predictions_file, stored_label_rows
 from nlichain.search.study.records import Correction, Manifest, Stored
 from nlichain.search.study.remembered import missing_cache_warning
 from nlichain.search.study.seen import save_seen, stored_seen, with_seen
+from nlichain.search.study.stored_splits import split_as_stored
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.network import Unreachable
-from nlichain.trainables.common.split_names import TEST, TRAIN, UNUSED
+from nlichain.trainables.common.split_names import TEST, TRAIN
 from nlichain.trainables.data.pair_kinds import features
 
 
@@ -83,7 +84,7 @@ class Inputs:
         """Write the manifest and the data check. If the pairs were read, also write their splits, labels and kinds."""
         directory.save(self.manifest)
         if self.corpus is not None:
-            directory.write(SPLITS, self.corpus.assignment, indent=None)
+            directory.write(SPLITS, self.corpus.assignment.replace(known=self.corpus.known), indent=None)
             if self.corpus.seen is not None:
                 save_seen(directory, self.corpus.seen)
             for split, data in labels_csv(self.corpus).items():
@@ -93,44 +94,13 @@ class Inputs:
                 directory.write(DATA_CHECK, self.check)
 
 
-def _stored_splits(directory: StudyDirectory, manifest: Manifest) -> Splits:
-    """Return the folder's splits.json. If it is lost, return only its fractions, so that the pairs are split again."""
-    return directory.read_if_intact(Splits, SPLITS) or Splits(fractions=manifest.fractions)
-
-
 def corpus_for(study: Study, directory: StudyDirectory | None, keep: tuple[str, ...] = ()) -> Corpus:
-    """Read a study's pairs, with the splits that its folder has stored.
-
-    If a test file has replaced a test fraction, the former test pairs stay out of train, as in the earlier trials.
-    """
-    manifest = directory.manifest_if_intact() if directory else None
-    if directory is None or manifest is None:
+    """Read a study's pairs, with the splits that its folder has stored."""
+    if directory is None:
         return read_corpus(study, keep)
-    splits = _stored_splits(directory, manifest)
-    if TEST not in study.target.fractions and splits.fractions.keys() & {TEST, UNUSED}:
-        with suppress(InputError):  # a fault in the data is raised below
-            corpus = read_corpus(study, keep, splits.renamed(TEST, UNUSED), manifest.own_classes)
-            if corpus.split_keys[TRAIN] == manifest.split_keys[TRAIN]:
-                return _with_stored_ids(corpus, directory, manifest)
-        splits = Splits(fractions={})
-    return _with_stored_ids(read_corpus(study, keep, splits, manifest.own_classes), directory, manifest)
-
-
-def _with_stored_ids(corpus: Corpus, directory: StudyDirectory, manifest: Manifest) -> Corpus:
-    """Give each labelled split the ids of the folder's predictions, if nothing but its ids has changed."""
-    for split, pairs in corpus.scored.items():
-        stored_key = manifest.split_keys[split]
-        rows = stored_label_rows(directory, manifest, split) if corpus.split_keys[split] != stored_key else None
-        if rows and len(rows) == len(pairs):
-            renamed = corpus.with_ids(split, [row.id for row in rows])
-            if renamed.split_keys[split] == stored_key:
-                warning = (
-                    f"the pairs of {split} now have other ids or row numbers than when this study began, and its "
-                    "predictions keep the earlier ones. For the current ones, use a new --out, with --cache set to "
-                    "this folder"
-                )
-                corpus = replace(renamed, warnings=(*corpus.warnings, warning))
-    return corpus
+    manifest = directory.manifest_if_intact()
+    own_classes = manifest.own_classes if manifest else ()
+    return split_as_stored(lambda splits: read_corpus(study, keep, splits, own_classes), study, directory, manifest)
 
 
 def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs:
@@ -151,7 +121,8 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
         reason = "this study's pairs were passed from Python, and their text is never stored."
         return replace(inputs, unreadable=reason, has_frames=True)
     try:
-        corpus = read_target(study, keep, _stored_splits(directory, manifest), manifest.own_classes)
+        read = partial(read_target, study, keep, own_classes=manifest.own_classes)
+        corpus = split_as_stored(read, study, directory, manifest)
     except InputError as error:
         paths = study.target.paths
         if all(isinstance(path, Path) and path.is_absolute() and os.access(path, os.R_OK) for path in paths):
@@ -160,7 +131,6 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
         if isinstance(error, Unreachable) and (moved := missing_cache_warning(manifest)):
             return replace(inputs, unreadable=f"{moved}.")
         return replace(inputs, unreadable=str(error))
-    corpus = _with_stored_ids(corpus, directory, manifest)
     if outdated := _change_warning(manifest, corpus):
         return replace(inputs, outdated=outdated)
     corpus = replace(corpus, seen=stored_seen(directory) or _seen_in_files(directory, manifest, corpus))
@@ -212,7 +182,7 @@ def _change_warning(manifest: Manifest, corpus: Corpus) -> str | None:
     if not changed:
         return None
     files = ", ".join(dict.fromkeys(Path(corpus.splits[split].source).name for split in changed))
-    remedy = "Run the study again" if changed == [TEST] else "Run the study with a new --out"
+    remedy = "Run the study again" if changed == [TEST] or corpus.assignment.known else "Run the study with a new --out"
     return (
         f"{files} changed after the study ran, and the figures describe the earlier version. {remedy}, or restore "
         f"the data.{manifest.changed_data_hint}"

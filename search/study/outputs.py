@@ -84,6 +84,11 @@ def _not_ours(out: StudyDirectory, name: str) -> InputError:
     )
 
 
+def output_names(out: StudyDirectory) -> list[str]:
+    """Return the names of the output files that nlichain wrote to a study folder, with selection.json first."""
+    return list(dict.fromkeys([SELECTION, SUMMARY, REPORT, *_written(out), WRITTEN]))
+
+
 def as_json(value: object) -> str:
     return json.dumps(value, indent=1, allow_nan=False) + "\n"
 

@@ -60,6 +60,7 @@ class Manifest(Stored):
     format: int = STUDY_FORMAT
     id: str
     name: str
+    revision: int = 1  # one higher after each change to the training pairs
     metric: Metric
     labels: list[str]  # as the user names them, in the order of the models' outputs
     meanings: list[str]  # the standard name of each of `labels`, such as `entailment`
@@ -71,7 +72,9 @@ class Manifest(Stored):
     identity: dict[str, Any]  # the settings and data hashes that may not change once a trial has used them
     space: dict[str, Any]
     fractions: dict[str, float] = {}  # as in splits.json, so that the pairs can be split again if that file is lost
+    split_version: int = 1  # also as in splits.json
     encoders: dict[str, Encoder] = {}
+    inherited: tuple[tuple[Configuration, str], ...] = ()  # the keys of the prefixes that earlier revisions trained
     least_trials: int = 0  # raised when an encoder or a chain is added, so that it gets a trial
     test: str | None = None  # a hash of the test split's ids and text
     test_corrections: tuple[Correction, ...] = ()
@@ -80,6 +83,11 @@ class Manifest(Stored):
     cache: str | None = None  # the --cache as last given, also for the suggested commands
     warnings: tuple[str, ...] = ()  # about the splits, what the encoders were trained on, and skipped encoders
     changed_data_hint: str = ""  # appended to any message that the data has changed
+
+    @property
+    def title(self) -> str:
+        """The study's name and, after its first revision, the revision's number."""
+        return self.name if self.revision == 1 else f"{self.name}, revision {self.revision}"
 
     @property
     def folds(self) -> int | None:
@@ -182,6 +190,15 @@ class Trial(TrainingRecord):
     def fixes_settings(self) -> bool:
         """Whether the settings that this trial used may no longer change. It is False for failed and zero-shot runs."""
         return not (self.failed_without_result or self.is_zero_shot)
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether a time limit shortened this trial, so that a later run with enough time trains it in full."""
+        return self.cut_to is not None and self.status != "failed"
+
+    def in_full(self) -> Self:
+        """Return this trial before its first epoch, with all its epochs. Its stages must be planned again."""
+        return self.replace(cut_to=None, status="running", reason=None, finished_before=False, stages=())
 
     @property
     def failed_without_result(self) -> bool:

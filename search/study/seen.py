@@ -7,7 +7,7 @@ from dataclasses import replace
 from nlichain.ensembling.candidates.kinds import PROMPTED
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.data.seen_pairs import SeenPairs
-from nlichain.search.study.directory import SEEN, SPARE_SEEN, StudyDirectory
+from nlichain.search.study.directory import REVISIONS, SEEN, SPARE_SEEN, StudyDirectory
 from nlichain.trainables.data.pairs import PairSet
 
 _START = re.compile(rb'\{"format":\d+,"sets":\[')  # of the record, even if the rest of it is damaged
@@ -48,6 +48,8 @@ def _training_sets(corpus: Corpus) -> Mapping[str, PairSet]:
 
 def _may_start_afresh(directory: StudyDirectory) -> bool:
     """Return whether the folder holds only a failed or mistaken attempt, whose pairs no model depends on."""
+    if directory.store.names(REVISIONS):
+        return False
     trials = (*directory.trials(), *directory.trials("curve"))
     return not (
         any(trial.fixes_settings for trial in trials) or directory.names("candidates", rf"{PROMPTED.letter}\d+")

@@ -33,8 +33,8 @@ def _training_run(item: TrainingRecord, metric: str) -> Run:
     params = item.model_dump(include={"encoder", "strip_deid", "prefix_seed", "seed"}) | item.params | {"chain": chain}
     curve_fields = {"dev_accuracy": "accuracy", f"dev_{metric}": "score"}
     if isinstance(item, Trial):
-        key = item.id
-        name = f"{item.id} {'zero-shot' if item.is_zero_shot else chain}"
+        key = f"{item.id} shortened" if item.cut_to else item.id  # trained again in full, it has other curves
+        name = f"{key} {'zero-shot' if item.is_zero_shot else chain}"
         kind = item.kind.replace("_", "-")
         if kind == "trial":
             tags["nlichain.trial"] = item.id
@@ -64,7 +64,8 @@ class Mirror:
     def __init__(self, directory: StudyDirectory, manifest: Manifest) -> None:
         self._directory = directory
         self._manifest = manifest
-        self._study = Run(STUDY_RUN, manifest.name, "RUNNING", {"nlichain.kind": "study"})
+        tags = {"nlichain.kind": "study", "nlichain.revision": str(manifest.revision)}
+        self._study = Run(STUDY_RUN, manifest.title, "RUNNING", tags)
         self._sent: dict[str, Run] = {}  # the latest state of each run
         directory.local_folder.mkdir(parents=True, exist_ok=True)
         program = [sys.executable, "-P", "-m", "nlichain.search.tracking.process"]

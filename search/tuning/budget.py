@@ -82,6 +82,11 @@ class TimeBudget:
         epochs = max(1, math.floor(self._epochs_that_fit(trial.config, trial.params, prefixes, trials)))
         return trial.replace(cut_to=epochs) if epochs < self._plan.space.epochs(trial.params) else trial
 
+    def fits_in_full(self, trial: Trial, prefixes: Sequence[PlannedStage], trials: Collection[Trial]) -> bool:
+        """Return whether there is time to train a shortened trial again with all its epochs, after `prefixes`."""
+        epochs = self._epochs_that_fit(trial.config, trial.params, prefixes, trials)
+        return epochs >= self._plan.space.epochs(trial.params)
+
     def _epochs_that_fit(
         self, config: Configuration, params: Params, prefixes: Sequence[PlannedStage], trials: Collection[Trial]
     ) -> float:

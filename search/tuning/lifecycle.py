@@ -5,8 +5,10 @@ from typing import Protocol
 
 from nlichain.search.config.space import Configuration
 from nlichain.search.study.directory import StudyDirectory
+from nlichain.search.study.outputs import SELECTION
 from nlichain.search.study.predictions import remove_predictions
 from nlichain.search.study.records import Trial
+from nlichain.search.study.selection import SelectionRecord
 from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.trainables.stage import Outcome, stage_entry
 
@@ -51,6 +53,7 @@ class Trials:
         # A stage that an earlier run finished may still have a split to predict, so only this run's stages count.
         self._finished_stage_keys: set[str] = set()
         self._abandoned_stage_keys: list[str] = []
+        self._cut_earlier = {trial.id for trial in recorded if trial.is_cut}
         for trial in self.open:
             if not plan.matches(trial):  # no worker would ever report a result under its recorded stage keys
                 remove_predictions(directory, [trial.id])
@@ -60,6 +63,11 @@ class Trials:
     def open(self) -> list[Trial]:
         """The trials that are running or waiting to run."""
         return [trial for trial in self.by_id.values() if trial.status == "running"]
+
+    @property
+    def cut_earlier(self) -> list[Trial]:
+        """The trials that the time limit of an earlier run shortened, and that have not been lengthened yet."""
+        return [trial for trial in self.by_id.values() if trial.id in self._cut_earlier and trial.is_cut]
 
     def owner(self, key: str) -> Trial | None:
         """Return the trial that the stage with this key belongs to, or None for an intermediate stage."""
@@ -72,6 +80,26 @@ class Trials:
 
     def add(self, trial: Trial) -> None:
         self._save(self._plan.with_stages(trial))
+
+    def lengthen(self, trial: Trial) -> None:
+        """Replace a trial that a time limit shortened by the same trial with all its epochs."""
+        directory = self._directory
+        selection = directory.read_if_intact(SelectionRecord, SELECTION)
+        if selection and trial.id in selection.pool:
+            directory.delete(SELECTION)
+        remove_predictions(directory, [trial.id])
+        directory.remove(trial)
+        self._cut_earlier.remove(trial.id)
+        self.add(trial.in_full())
+
+    def prune_untrained(self) -> None:
+        """Prune the shortened trials that predict one label for every pair, provided that another model is left."""
+        finished = [trial for trial in self.by_id.values() if trial.status == "finished"]
+        untrained = [trial for trial in finished if trial.is_cut and trial.outcome.one_label]
+        for trial in untrained if len(untrained) < len(finished) else ():
+            reason = "the time limit stopped it while it still predicted one label for every pair"
+            remove_predictions(self._directory, [trial.id])
+            self._save(trial.replace(status="pruned", reason=reason))
 
     def on_epoch(self, key: str, outcome: Outcome) -> bool:
         """Record an epoch of the stage with this key, and return whether the stage should continue training."""

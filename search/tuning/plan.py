@@ -65,13 +65,20 @@ class Plan:
     """Builds the stages of a study from its settings, its data and its encoders, which are given by name.
 
     A prefix is an intermediate stage: an encoder fine-tuned on the first sets of a chain. It is trained once, and all
-    trials with that encoder and chain start from it.
+    trials with that encoder and chain start from it. `inherited` has the keys of those that earlier revisions trained.
 
     Raises:
         InputError: If an encoder has `keep_head: true` and its head does not match the target's labels.
     """
 
-    def __init__(self, study: Study, corpus: Corpus, encoders: dict[str, Encoder]) -> None:
+    def __init__(
+        self,
+        study: Study,
+        corpus: Corpus,
+        encoders: dict[str, Encoder],
+        inherited: Iterable[tuple[Configuration, str]] = (),
+    ) -> None:
+        self._inherited = dict(inherited)
         self.study = study
         self.corpus = corpus
         self.encoders = encoders
@@ -210,6 +217,7 @@ class Plan:
             keep_head=self.keeps_head(config.encoder),
             preprocessing=self.preprocessing(config),
             retokenized=self._is_retokenized(config.encoder, train, validation),
+            inherited_key=self._inherited.get(config),
         )
         return (*earlier, PlannedStage(config, stage, train, validation, is_prefix=True))
 

@@ -70,7 +70,8 @@ class Schedule:
 
     @property
     def trials_to_run(self) -> int:
-        return len(self.trials.open) + self.trials.source.left
+        ended_short = sum(trial.status != "running" for trial in self.trials.cut_earlier)
+        return len(self.trials.open) + ended_short + self.trials.source.left
 
     def record_of(self, key: str) -> Trial | PrefixRecord | None:
         """Return the record of the trial or the intermediate stage that has this stage key, if there is one."""
@@ -80,7 +81,7 @@ class Schedule:
         """Return the next job to run, or None if nothing can start now.
 
         An intermediate stage whose parent is trained comes first, then a waiting trial whose intermediate stages are
-        trained, and then a new trial.
+        trained, then a trial that an earlier time limit shortened, and then a new trial.
         """
         self.trials.remove_abandoned_checkpoints()
         free_slots = allocation.slots - self._busy_slots - sum(job.workers for job in self.in_flight.values())
@@ -89,7 +90,7 @@ class Schedule:
         blocked = self.graph.blocked()
         self._fail_blocked_trials()
         # Under a time limit, a trial is created only when it can start, because only then is it known whether it fits.
-        while self.budget is None and self.trials.source.should_ask_now(blocked):
+        while self.budget is None and (self.trials.cut_earlier or self.trials.source.should_ask_now(blocked)):
             if not self._create_trial(blocked):
                 break
         max_waiting = len(self.plan.configs) + 2 * allocation.slots
@@ -152,8 +153,15 @@ class Schedule:
         return [trial for trial in self.trials.open if self.in_flight.keys().isdisjoint(trial.keys)]
 
     def _create_trial(self, blocked: Set[Configuration]) -> bool:
-        """Ask the source for a new trial and record it. Return whether the source had one."""
+        """Lengthen a shortened trial, or else record a new one from the source. Return whether there was any."""
         trials = self.trials.by_id.values()
+        for cut in self.trials.cut_earlier:
+            if self.in_flight.keys().isdisjoint(cut.keys) and (
+                self.budget is None or self.budget.fits_in_full(cut, self.graph.untrained(cut.config), trials)
+            ):
+                self.trials.lengthen(cut)
+                self._fail_blocked_trials()
+                return True
         candidates = self.budget.configs_that_fit(trials, self.graph.untrained) if self.budget else self.plan.configs
         trial = self.trials.source.ask(blocked, candidates)
         if trial is None:

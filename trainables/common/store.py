@@ -187,6 +187,26 @@ class Store:
             else:
                 Path(self.root, name).unlink()
 
+    def copy(self, name: str, to: str) -> None:
+        """Copy a file, or a folder with all its files, within the store. Do nothing if it does not exist.
+
+        On a disk, the files inside an entry become hard links where that is possible, since they never change.
+        """
+        for source in self.sizes(name):
+            target = f"{self.root}/{to}{source.removeprefix(name)}"
+            with self._reporting("copy", source):
+                if not self.local:
+                    self.fs.cp_file(f"{self.root}/{source}", target)
+                    continue
+                path = Path(self.root, source)
+                self._with_parent(target).unlink(missing_ok=True)
+                with suppress(OSError):
+                    if (path.parent.parent / MARKER).exists():
+                        os.link(path, target)
+                        continue
+                with drafts.atomically(Path(target)) as draft:
+                    shutil.copyfile(path, self._create(draft))
+
     # Entries
 
     def commit(self, entry: str, files: Mapping[str, Content]) -> bool:

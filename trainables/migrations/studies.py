@@ -32,10 +32,7 @@ _OWN_CLASSES = [
     *("nonentailment", "na", "n/a", "n.a", "<na>", "nan", "null", "(null)", "none", "\\n", "?", "__", "–", "—"),
     *("#n/a", "#na", "#nv", "#value!", "#ref!", "#name?", "#div/0!", "#num!", "#null!"),
 ]
-_MISREAD_HINT = (
-    " If the file has not changed, the release that began this study misread it (see nlichain's CHANGELOG.md), and "
-    "you need a new --out."
-)
+_MISREAD_HINT = " If the file has not changed, the release that began this study misread it (see CHANGELOG.md)."
 
 
 def study_changes(store: Store) -> Changes:
@@ -46,7 +43,10 @@ def study_changes(store: Store) -> Changes:
     """
     data = store.read("study.json")
     if data is None:
-        return _encoded(dict(_records(store)))
+        records = dict(_records(store))
+        if records and store.read(_SPLITS) is None:  # it says by which method the pairs are split again
+            records = {_SPLITS: {"format": STUDY_FORMAT, "fractions": {}}} | records
+        return _encoded(records)
     try:
         old = json.loads(data)
         if old["format"] >= STUDY_FORMAT:

@@ -17,6 +17,7 @@ from nlichain.search.study.inputs import Inputs, read_inputs
 from nlichain.search.study.lock import locked
 from nlichain.search.study.outputs import REPORT, SELECTION, SUMMARY, as_json, write_outputs
 from nlichain.search.study.records import Trial
+from nlichain.search.study.revisions import require_not_moved
 from nlichain.search.study.selection import SelectionRecord, stored_selection
 from nlichain.search.tracking.runs import Mirror, mirrored
 from nlichain.search.tuning.progress import Progress
@@ -132,6 +133,7 @@ def rebuild(
     `flags` holds the options of `nlichain select`. With None, the options of the last selection are used.
     """
     with locked(directory):
+        require_not_moved(directory)
         inputs = inputs_again(directory, report_options, progress)
         trials = directory.trials()
         with mirrored(directory, inputs.manifest, progress.warn) as mirror:

@@ -9,13 +9,12 @@ from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.data.grouping import patient_warnings
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.identity import different_study
-from nlichain.search.study.records import Trial
+from nlichain.search.study.records import Manifest, Trial
 from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.seen import seen_warnings
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.models.provenance import listed_sets
-from nlichain.trainables.stage import Encoder
 
 
 class Prepared(NamedTuple):
@@ -30,7 +29,7 @@ def prepare(
     artifacts: ArtifactCache,
     corpus: Corpus,
     directory: StudyDirectory | None,
-    stored_encoders: dict[str, Encoder],
+    manifest: Manifest | None,
     stored_trials: Sequence[Trial],
     check_data: Callable[[], DataCheck],
     *,
@@ -43,7 +42,7 @@ def prepare(
         artifacts: Holds the study file. Afterwards its `skipped` names the optional encoders that were dropped.
         corpus: The study's data.
         directory: The study folder, or None for `check` without `--out`.
-        stored_encoders: The encoders that the folder has recorded, by name.
+        manifest: The folder's manifest, as it applies to this study.
         stored_trials: The trials that the folder has recorded.
         check_data: Runs the data check. That can be slow, so it is called after everything that can be refused.
         deadline: The `time.monotonic()` at which the whole command must end.
@@ -52,14 +51,14 @@ def prepare(
     Raises:
         InputError: If a required encoder or every encoder fails to load, or if the folder holds a different study.
     """
-    encoders = artifacts.load_encoders(stored_encoders, corpus, deadline, postponed)
+    encoders = artifacts.load_encoders(manifest.encoders if manifest else {}, corpus, deadline, postponed)
     if not encoders and not postponed:
         raise InputError(
             f"No encoder could be loaded: {next(iter(artifacts.skipped.values()))} To use your own encoder, write a "
             "study file with `preset: fast`, `encoders: [FOLDER]` and `target: {train: FILE, dev: 0.15, test: 0.2}`."
         )
     study = artifacts.file.study.without(artifacts.skipped)
-    plan = Plan(study.without(postponed), corpus, encoders)
+    plan = Plan(study.without(postponed), corpus, encoders, manifest.inherited if manifest else ())
     changes = plan.describe_changes([trial for trial in stored_trials if trial.encoder in encoders])
     if directory and changes:
         raise different_study(directory, ", ".join(changes))

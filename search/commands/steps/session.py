@@ -10,13 +10,14 @@ from nlichain.search.study.candidates import stored_candidates
 from nlichain.search.study.data.check import DataCheck, check_data
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import DATA_CHECK, STUDY_FILE, Location, StudyDirectory
-from nlichain.search.study.identity import reconcile, require_free
+from nlichain.search.study.identity import describe_change, reconcile, require_free
 from nlichain.search.study.inputs import Inputs, with_corrections
 from nlichain.search.study.lock import locked
 from nlichain.search.study.outputs import SELECTION
 from nlichain.search.study.predictions import predicted, remove_predictions, stored_label_rows
 from nlichain.search.study.records import Manifest, Trial
 from nlichain.search.study.remembered import defaults_for, downloads_for
+from nlichain.search.study.revisions import keep_revision
 from nlichain.search.study.seen import with_seen
 from nlichain.search.study.selection import SelectionRecord
 from nlichain.search.tracking.runs import Mirror, mirrored
@@ -37,6 +38,7 @@ class Session:
     trials: list[Trial]  # of the search, as they were when the folder was opened
     obsolete: list[Trial]
     new_test: bool
+    superseded: Manifest | None
     mirror: Mirror
     progress: Progress
     check: DataCheck | None = None
@@ -49,7 +51,7 @@ class Session:
         """Remove encoders from the study. A later run that can load them treats them as newly added."""
         self.file = replace(self.file, study=self.file.study.without(encoders))
         reconciled = reconcile(self.directory, self.file, self.corpus)
-        self.manifest = reconciled.manifest.replace(id=self.manifest.id)
+        self.manifest = reconciled.manifest.replace(id=self.manifest.id, inherited=self.manifest.inherited)
         self.trials = reconciled.trials
         self.obsolete = reconciled.obsolete
 
@@ -60,6 +62,10 @@ class Session:
         """Write the manifest and labels, remove outdated trials and predictions, and show the data's warnings."""
         directory = self.directory
         self.check = check
+        if self.superseded:
+            self.progress.say(describe_change(self.corpus, self.manifest.revision))
+            kept = keep_revision(directory, self.superseded, self.corpus.assignment)
+            self.progress.say(f"Revision {self.superseded.revision} is kept, with its models, in {kept.store.url}")
         self.manifest = with_corrections(directory, self.manifest, self.corpus, self.new_test and directory.is_study)
         if self.new_test:
             remove_predictions(directory, predicted(directory, TEST), [TEST])

@@ -68,6 +68,7 @@ def estimate_time(
     to_run += [trial for trial in trials if trial.status == "running" or trial.retry]
     if stored and stored.new_test:
         to_run += [trial for trial in trials if trial.status == "finished"]
+    to_run = [trial for trial in to_run if not trial.is_cut] + [trial.in_full() for trial in trials if trial.is_cut]
     n_existing = sum(not trial.is_zero_shot for trial in trials)
     n_trials = max(n_existing, plan.study.search.trials, stored.manifest.least_trials if stored else 0)
     configs = plan.configs if n_trials > n_existing else [trial.config for trial in to_run]

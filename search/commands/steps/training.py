@@ -23,7 +23,7 @@ from nlichain.search.tuning.plan import Plan
 from nlichain.search.tuning.recovery import write_predictions
 from nlichain.search.tuning.schedule import Schedule
 from nlichain.trainables.common.store import FORMAT, Store
-from nlichain.trainables.stage import encoder_entry
+from nlichain.trainables.stage import encoder_entry, is_trained
 
 
 class StageRunner:
@@ -67,11 +67,14 @@ class StageRunner:
             StudyDirectory(self._cache.url).remove_abandoned_drafts()
         if will_train:
             self._allocate()
+        if not session.trials:  # a prefix that must be trained again gets the key of today's dev split
+            inherited = tuple(prefix for prefix in session.manifest.inherited if is_trained(self._cache, prefix[1]))
+            session.manifest = session.manifest.replace(inherited=inherited)
         self.plan, check, warnings = prepare(
             self.artifacts,
             session.corpus,
             directory,
-            session.manifest.encoders,
+            session.manifest,
             session.trials,
             session.check_data,
             deadline=self._deadline,
@@ -113,6 +116,7 @@ class StageRunner:
         schedule.graph.untrained(*(trial.config for trial in trials))  # rewrites any missing record of a cached prefix
         if schedule.trials_to_run:
             self._train(schedule, sizes)
+        schedule.trials.prune_untrained()
         schedule.trials.remove_abandoned_stages()
         return sorted(schedule.trials.by_id.values(), key=lambda trial: trial.order)
 
@@ -136,7 +140,9 @@ class StageRunner:
                 run_stages(schedule, allocation, arrays, lambda fractions: progress.show(tracker.state(fractions)))
             finally:
                 progress.show(None)
-        if schedule.budget and schedule.trials_to_run:
+        if cut := [trial.id for trial in schedule.trials.by_id.values() if trial.is_cut]:
+            progress.say(f"The time limit shortened {', '.join(cut)}. A run with more time trains such trials in full.")
+        elif schedule.budget and schedule.trials_to_run:
             progress.say("No further trial fits in the time limit. Run the same command again to continue the search.")
         elif schedule.budget:
             progress.say("All trials ended within the time limit. Raise `search.trials` to use more of the time.")

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from nlichain.search.config.files import Split, paths_of, where_of
 from nlichain.search.config.schema import Study
+from nlichain.search.study.data.known import KnownPairs, Labelled, labelled, split_settings
 from nlichain.search.study.data.seen_pairs import SeenPairs
 from nlichain.search.study.data.splits import Splits, assign_splits, require_two_labels
 from nlichain.trainables.common.errors import InputError
@@ -30,7 +31,9 @@ class Corpus:
 
     Attributes:
         distinct_splits: The target's pairs, by the name of their split. A study with folds has no dev here.
-        assignment: The record of which pair is in which split or fold.
+        assignment: The record of which pair is in which split or fold. Its `known` is the folder's, before any change.
+        training_file: The pairs that `assignment` splits.
+        settings: A hash of the settings that split them.
         folds: The fold of each pair of train, or nothing for a study with a hold-out.
         intermediates: The intermediate sets that some chain uses, by name.
         warnings: Warnings about how the pairs were split.
@@ -39,6 +42,8 @@ class Corpus:
 
     distinct_splits: dict[str, PairSet]
     assignment: Splits
+    training_file: PairSet
+    settings: str
     folds: tuple[int, ...] = ()
     intermediates: dict[str, PairSet] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
@@ -84,11 +89,18 @@ class Corpus:
     @cached_property
     def split_keys(self) -> dict[str, str | None]:
         """A hash of each split, by name. The hash of test leaves out the labels, which the user may correct."""
-        return {
-            TRAIN: self.train.digest,
-            DEV: digest([self.dev.digest, [pair.id for pair in self.dev.pairs], self.dev.group_numbers()]),
-            TEST: digest([self.test.text_digest, [pair.id for pair in self.test.pairs]]) if self.test else None,
-        }
+        return {TEST: None} | {name: split_key(name, pairs) for name, pairs in self.splits.items()}
+
+    @cached_property
+    def known(self) -> KnownPairs:
+        """The side of each of these pairs, and of each pair that the folder once had."""
+        sides: dict[str, Labelled] = {}
+        for name, pair in zip(self.assignment.names, labelled(self.training_file), strict=True):
+            sides.setdefault(name, []).append(pair)
+        files = {name: labelled(pairs) for name, pairs in self.distinct_splits.items() if name not in (TRAIN, *sides)}
+        test_ids = [pair.id for pair in self.test.pairs] if self.test else []
+        known = KnownPairs(settings=self.settings, sides=sides, files=files, test_ids=test_ids)
+        return known.after(self.assignment.known) if self.assignment.known else known
 
     @cached_property
     def seen_ids(self) -> frozenset[str]:
@@ -151,6 +163,14 @@ class Corpus:
         )
 
 
+def split_key(name: str, pairs: PairSet) -> str:
+    """Return the hash by which a study tells whether one of its splits has changed."""
+    if name == TRAIN:
+        return pairs.digest
+    ids = [pair.id for pair in pairs.pairs]
+    return digest([pairs.digest, ids, pairs.group_numbers()] if name == DEV else [pairs.text_digest, ids])
+
+
 def read_target(
     study: Study, keep: tuple[str, ...] = (), stored: Splits | None = None, own_classes: Sequence[str] = ()
 ) -> Corpus:
@@ -192,7 +212,8 @@ def read_target(
     if target.folds:
         splits[TRAIN] = with_unique_ids(splits[TRAIN])
         warnings += fold_overlap_warnings(splits[TRAIN], assignment.folds)
-    return Corpus(splits, assignment, assignment.folds, warnings=tuple(warnings))
+    settings = split_settings(target.model_dump(), study.seed)
+    return Corpus(splits, assignment, training_file, settings, assignment.folds, warnings=tuple(warnings))
 
 
 def read_corpus(

@@ -25,7 +25,7 @@ def propose_from_grid(
         return trial.config, *space.completed(trial.params).values()
 
     # A trial that the time limit shortened does not count, so its point can still run in full.
-    runs = Counter(point_of(trial) for trial in trials if not trial.cut_to or trial.status == "failed")
+    runs = Counter(point_of(trial) for trial in trials if not trial.is_cut)
     failures = Counter(point_of(trial) for trial in trials if trial.status == "failed" and not trial.retry)
     trials_by_config = Counter(trial.config for trial in trials)
 

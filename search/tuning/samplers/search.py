@@ -87,10 +87,15 @@ class SearchSampler:
         return {} if self._plan.study.training.recipe == "classic" else self._plan.space.first
 
     def tell(self, trial: Trial) -> None:
-        """Pass a trial's new state to TPE and to the pruner. A zero-shot trial is not part of the search."""
+        """Pass a trial's new state to TPE and to the pruner. A zero-shot trial is not part of the search.
+
+        The score of a shortened trial cannot be compared with the others, so neither of them learns it.
+        """
         if trial.is_zero_shot:
             return
         self._trials[trial.id] = trial
+        if trial.is_cut:
+            return
         if self._tpe:
             self._tpe.tell(trial)
         if self._median_pruner:
@@ -102,7 +107,7 @@ class SearchSampler:
         is_covered = any(
             other.status == "finished" or (other.status == "running" and other.protected) for other in others
         )
-        if not self._plan.study.search.prune or trial.protected or not is_covered:
+        if not self._plan.study.search.prune or trial.protected or trial.is_cut or not is_covered:
             return False
         if self._median_pruner:
             return self._median_pruner.should_prune(trial)

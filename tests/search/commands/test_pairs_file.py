@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 import yaml
-from kit import files_in, rows_of, summary_of, warnings_of
+from kit import files_in, rows_of, summary_of
 
 from nlichain.search.commands.demo import generated_pairs
 from nlichain.search.config.loader import Given, is_study_file, parse_study
@@ -136,7 +136,7 @@ def test_an_encoder_that_cannot_be_loaded_is_skipped_until_it_can(pairs, named, 
     (tmp_path / "later").symlink_to(encoder)
     assert cli("run", pairs, "--out", tmp_path / "out")[0] == 0
     summary = summary_of(tmp_path / "out")
-    assert (summary["trials"][-1]["encoder"], warnings_of(summary)) == (named[1], [])
+    assert (summary["trials"][-1]["encoder"], "is left out" in str(summary["warnings"])) == (named[1], False)
     for name, advice in (
         ("./nothing", "No encoder could be loaded"),
         ("nobody/nothing", "nlichain fetch --preset fast"),

@@ -55,8 +55,8 @@ def test_a_stored_study_of_a_misread_file_keeps_its_figures_and_says_so(cli, her
     train.assign(answer=["reject"] + ["accept"] * (len(train) - 1)).to_csv("train.csv", index=False)
     assert ("misread it" in cli("report", "out")[2], summary_of(Path("out"))["ensemble"]) == (True, before)
     assert cli("export", "out", "--out", "model", "--no-log")[0] == 0
-    status, _, errors = cli("run", "study.yaml", "--out", "out")
-    assert (status, "misread it" in errors) == (2, True)
+    assert cli("run", "study.yaml", "--out", "out")[0] == 0
+    assert (summary_of(Path("out"))["revision"], summary_of(Path("out/revisions/1"))["ensemble"]) == (2, before)
 
 
 @pytest.mark.undertrained

@@ -80,9 +80,10 @@ def test_an_edited_plan_is_run_by_fit_and_explains_itself_to_the_command(frame, 
     again = nlichain.fit(frame, tmp_path / "out", test=frame.head(30), intermediates=frame.to_dict("records"))
     assert len(again["trials"]) == 5
     with pytest.raises(InputError, match="holds a different study"):
-        nlichain.fit(frame.head(100), tmp_path / "out", test=frame.head(30), intermediates=[frame])
+        nlichain.fit(generated_pairs(100, 5), tmp_path / "out", test=frame.head(30), intermediates=[frame])
 
 
+@pytest.mark.may_warn("at least 6 groups are needed")
 def test_a_report_by_a_frames_column_is_refused_with_a_way_that_works(frame, here, cli, tmp_path):
     frame = frame.assign(id=frame.index, ward=np.where(frame.patient_id % 2, "Ward-East", "Ward-West"))
     nlichain.fit(frame, tmp_path / "out", folds=0)
@@ -119,7 +120,7 @@ def test_a_dict_takes_pythons_own_durations_and_numbers():
     assert (found.target.dev, found.time_limit) == (0.25, 300)
 
 
-@pytest.mark.may_warn("the premise alone predicts")
+@pytest.mark.may_warn("the premise alone predicts", "at least 6 groups are needed")
 def test_the_reports_advice_to_a_python_caller_is_a_call_that_works(frame, here, tmp_path):
     def advised(out):
         directory = StudyDirectory(out)

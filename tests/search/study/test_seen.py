@@ -36,11 +36,11 @@ def test_a_study_and_its_exports_know_train_dev_and_the_used_intermediate_sets(f
         path.unlink()
     assert cli("export", finished / "out", "--out", finished / "all", "--no-log")[0] == 0
     assert cli("export", finished / "out", "--out", finished / "one", "--no-log", "--single")[0] == 0
-    assert [open_bundle(str(finished / name)).seen.encoded() for name in ("out", "all", "one")] == [expected] * 3
+    assert [open_bundle(str(finished / name), print).seen.encoded() for name in ("out", "all", "one")] == [expected] * 3
     assert "can confirm" in (finished / "one/README.md").read_text()
     (finished / "one/seen.txt").write_text(expected[32:])
     with pytest.raises(InputError, match=r"seen\.txt is missing or damaged"):
-        open_bundle(str(finished / "one"))
+        open_bundle(str(finished / "one"), print)
 
 
 @pytest.mark.parametrize("content", [None, "damaged", "my own notes"])
@@ -53,14 +53,14 @@ def test_a_folder_without_the_record_gets_it_from_unchanged_files(finished, cli,
     if content:
         record.write_text(original.replace(expected[:8], "A" * 8) if content == "damaged" else content)
     before = files_in(out)
-    assert (open_bundle(str(out)).seen.encoded(), files_in(out)) == (expected, before)
+    assert (open_bundle(str(out), print).seen.encoded(), files_in(out)) == (expected, before)
     intermediate = (finished / "first.jsonl").read_bytes()
     shutil.copy(finished / "second.jsonl", finished / "first.jsonl")
-    assert open_bundle(str(out)).seen is None
+    assert open_bundle(str(out), print).seen is None
     (finished / "first.jsonl").write_bytes(intermediate)
     assert cli("report", out)[0] == 0
     (finished / "first.jsonl").unlink()
-    assert open_bundle(str(out)).seen.encoded() == expected
+    assert open_bundle(str(out), print).seen.encoded() == expected
     assert record.read_text() == (content if content == "my own notes" else original)
 
 

@@ -1,5 +1,6 @@
 """The time limit, tested with a fake clock that only simulated stages advance."""
 
+import json
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -80,6 +81,30 @@ def test_a_longer_limit_reaches_the_chains(timed):
 def test_a_short_limit_shortens_the_one_trial_that_must_run(timed, limit, epochs):
     (trial,), _ = timed(limit)
     assert (trial.status, trial.cut_to, len(trial.outcome.epochs)) == ("finished", epochs, epochs)
+
+
+@pytest.mark.parametrize(("limit", "cut_to"), [(200, 2), (300, None)])
+def test_a_later_run_trains_a_shortened_trial_in_full_if_that_fits(timed, limit, cut_to):
+    (first,), _ = timed(200)
+    (second,), _ = timed(limit)
+    assert (second.id, second.seed, second.params) == (first.id, first.seed, first.params)
+    assert (second.status, second.cut_to, len(second.outcome.epochs)) == ("finished", cut_to, cut_to or 4)
+
+
+@pytest.mark.undertrained
+def test_a_shortened_trial_that_learned_nothing_is_not_selected_and_is_trained_when_the_limit_is_lifted(
+    study, nli_encoder, here, cli, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(budget.TimeBudget, "shorten_to_fit", lambda _, trial, *__: trial.replace(cut_to=1))
+    encoders = [{"name": str(nli_encoder), "keep_head": True}]
+    file, out = study(encoders=encoders, chains=[[]], search={"trials": 1, "learning_rate": [0.5]}), tmp_path / "out"
+    assert "The time limit shortened t000" in cli("run", file, "--out", out, "--time-limit", "1h")[2]
+    (trial,) = summary_of(out)["trials"]
+    assert (trial["status"], "predicted one label" in trial["reason"]) == ("pruned", True)
+    assert json.loads((out / "selection.json").read_text())["pool"] == ["z000"]
+    assert cli("run", file, "--out", out)[0] == 0
+    (trial,) = summary_of(out)["trials"]
+    assert (trial["id"], trial["status"], trial["epochs"], "cut_to" in trial) == ("t000", "finished", 3, False)
 
 
 @pytest.mark.parametrize(("slots", "epochs"), [(1, 1), (2, 2), (5, None)])

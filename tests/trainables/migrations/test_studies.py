@@ -10,6 +10,7 @@ from kit import files_in, merged, rows_of, summary_of
 from llm_server import elsewhere  # noqa: F401 (a fixture)
 
 from nlichain.ensembling.candidates.candidate_set import CandidateSet
+from nlichain.search.commands.demo import generated_pairs
 from nlichain.search.config import presets
 from nlichain.search.config.defaults import Defaults
 from nlichain.search.study.directory import StudyDirectory
@@ -153,7 +154,13 @@ def test_a_killed_study_resumes_to_the_results_of_an_uninterrupted_one(enter_cop
 @pytest.mark.parametrize(("name", "cache"), [("killed-c1a19c7", "out"), ("killed-9996e87", "cache")])
 def test_a_new_study_that_names_the_old_defaults_reuses_an_old_cache(enter_copy, cli, here, name, cache):
     enter_copy(name)
-    edit_study(OLD_DEFAULTS | {"chains": [["first"]], "search": {"trials": 1}})
+    dev_ids = {row["id"] for row in rows_of(OUT / "predictions/dev/labels.csv")}
+    lines = Path("train.jsonl").read_text().splitlines(keepends=True)
+    for split, is_dev in (("train", False), ("dev", True)):  # a new folder would draw another fraction
+        Path(f"{split}.jsonl").write_text(
+            "".join(line for line in lines if (json.loads(line)["id"] in dev_ids) == is_dev)
+        )
+    edit_study(merged(OLD_DEFAULTS, {"target": {"dev": "dev.jsonl"}, "chains": [["first"]], "search": {"trials": 1}}))
     assert cli("run", "study.yaml", "--out", "new", "--cache", cache)[0] == 0
     [prefix] = OUT.glob("prefixes/*.json")
     assert [job.stage.parent for job in here] == [prefix.stem]
@@ -259,6 +266,22 @@ def test_a_curve_keeps_its_sample_if_the_prompted_results_are_of_an_earlier_test
     results = Path("out/prompting/results.json")
     results.write_text(json.dumps(read_json(results) | {"test": "an earlier hash"}))
     assert_same_figures(report(cli), stored | {"prompting": []})
+
+
+@pytest.mark.parametrize("name", ["format-2", "format-3"])
+def test_an_old_study_grows_without_moving_a_pair_and_keeps_its_first_revision(enter_copy, cli, name):
+    def dev_ids():
+        return {row["id"] for row in rows_of(OUT / "predictions/dev/labels.csv")}
+
+    enter_copy(name)
+    before, dev = summary_of(OUT), dev_ids()
+    with Path("train.jsonl").open("a") as file:
+        file.writelines(json.dumps(pair) + "\n" for pair in generated_pairs(20, 99))
+    edit_study({"search": {"trials": 1}})
+    assert train(cli)["since_last_revision"]["pairs"] > 0
+    assert {pair_id for pair_id in dev_ids() if not pair_id.startswith("generated-99-")} == dev
+    assert summary_of(OUT / "revisions/1") == before
+    assert cli("export", OUT / "revisions/1", "--out", "model", "--no-log")[0] == 0
 
 
 def test_an_upgrade_does_not_replace_a_file_of_the_users(enter_copy, cli):
