@@ -1,5 +1,6 @@
 """Scores the baselines that a selected model must beat."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.trainables.common.metrics import Metric
 
-N_GUESSES = 20  # the repeats over which random guessing is averaged
+N_GUESSES = 10_000  # random guessing is repeated until it has made this many, so that its score varies little
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ def always_majority(pool: Pool) -> Scored:
 
 def _random_guesses(pool: Pool) -> Scored:
     """Return guesses in proportion to the labels' frequencies, which have the best macro F1 of any blind guess."""
-    return Scored(pool, np.random.default_rng(0).permuted(np.tile(pool.gold, (N_GUESSES, 1)), axis=1))
+    n_repeats = math.ceil(N_GUESSES / len(pool.gold))
+    return Scored(pool, np.random.default_rng(0).permuted(np.tile(pool.gold, (n_repeats, 1)), axis=1))
 
 
 def baselines_of(candidates: CandidateSet, metric: Metric) -> list[Baseline]:

@@ -147,7 +147,8 @@ def test_the_page_the_terminal_and_the_card_say_the_same_of_a_study(finished, cl
     assert [float(row["test"]) for row in rows_of(out / "tables/baselines.csv")] == pytest.approx(
         [row["test_accuracy"] for row in summary["baselines"]], abs=1e-6
     )
-    assert cli("select", out, "--members", "b000")[0] == 2
+    status, _, message = cli("select", out, "--members", "b000")
+    assert (status, "b000 (bag of words) cannot be a member" in message) == (2, True)
     assert not (out / "models").exists()
 
 
