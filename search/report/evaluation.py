@@ -44,7 +44,7 @@ def render_evaluation(result: Result, model: str, source: str) -> dict[str, byte
         verdict=_verdict(result),
         score_name=f"{format_heading(METRIC_NAMES[metric])} on these pairs",
         estimate=Estimate(result[metric], result[f"{metric}_interval"]),
-        pairs=f"{result['pairs']:,} pairs" + (f", without {result['seen']:,} seen" if result["seen"] else ""),
+        pairs=_counted(result["pairs"], "pair") + (f", without {result['seen']:,} seen" if result["seen"] else ""),
         bars=bars,
         sections=sections,
         warnings=[warning[0].upper() + warning[1:] for warning in result["warnings"]],
@@ -59,11 +59,15 @@ def evaluation_text(result: Result) -> str:
     return "\n".join([*opening, *(table.text() for table in tables), _calibration_sentence(result)])
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def _headline(result: Result) -> str:
     metric = result["metric"]
     interval = result[f"{metric}_interval"]
     ends = f" (95% interval {interval[0]:.3f} to {interval[1]:.3f})" if interval else ""
-    return f"The {METRIC_NAMES[metric]} is {result[metric]:.3f}{ends} on {result['pairs']:,} pairs"
+    return f"The {METRIC_NAMES[metric]} is {result[metric]:.3f}{ends} on {_counted(result['pairs'], 'pair')}"
 
 
 def _verdict(result: Result) -> Verdict:
@@ -109,7 +113,7 @@ def _notes(result: Result) -> list[str]:
         notes.append("Shared patients and premises were not checked. That needs the study folder and its data files.")
     if not result["study"]:
         notes.append("The model has no test score to compare: its study has none, or its export is too old to hold it.")
-    notes.append(f"The pairs are in {result['groups']:,} groups, by {grouped_by}.")
+    notes.append(f"The pairs are in {_counted(result['groups'], 'group')}, by {grouped_by}.")
     return list(filter(None, notes))
 
 
