@@ -155,7 +155,7 @@ class Outcome:
         if evidence := gain.evidence(absolute=True):
             size += f" ({evidence})"
         change = f"it {'leads' if gain.value > 0 else 'trails'} by {size}" if abs(gain.value) > TIE else "they tie"
-        export = "Export it, and check it on pairs from where it will be used."
+        export = "Export it, and check it with `nlichain evaluate` on pairs from where it will be used."
         if gain.p is None:
             return Answer(
                 "unclear",
