@@ -19,7 +19,7 @@ from nlichain.search.study.candidates import CANDIDATES, stored_ids
 from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import DATA_CHECK, REVISIONS, SEEN, SLICES, SPLITS, StudyDirectory
 from nlichain.search.study.records import Manifest, Trial
-from nlichain.search.study.revisions import moved_revision, next_revision
+from nlichain.search.study.revisions import is_earlier_revision, moved_revision, next_revision
 from nlichain.search.study.stored_splits import same_splitting, stored_splits
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.split_names import DEV, TEST, TRAIN
@@ -88,6 +88,11 @@ def reconcile(directory: StudyDirectory, file: StudyFile, corpus: Corpus) -> Rec
     has_new_data = not set(changed).isdisjoint(DATA_KEYS)
     has_prompted = bool(stored_ids(directory, PROMPTED))
     has_results = has_prompted or not all(trial.failed_without_result for trial in (*trials, *curve))
+    if has_new_data and is_earlier_revision(directory, old):
+        raise InputError(
+            f"{directory.store.url} is an earlier revision of a study, and the pairs have changed since. Give the "
+            "study's own folder as --out."
+        )
     moved = moved_revision(directory, old)  # by a command that was killed before it wrote the new one
     if corpus.assignment.known and (moved or (has_new_data and has_results)):
         inherited = (*old.inherited, *_prefixes_used(moved or directory)) if old.meanings == new.meanings else ()

@@ -20,6 +20,7 @@ from nlichain.search.study.outputs import stored_summary
 from nlichain.search.study.predictions import label_rows, labels_csv, predictions_file, stored_label_rows
 from nlichain.search.study.records import Correction, Manifest, Stored
 from nlichain.search.study.remembered import missing_cache_warning
+from nlichain.search.study.revisions import is_earlier_revision
 from nlichain.search.study.seen import save_seen, stored_seen, with_seen
 from nlichain.search.study.stored_splits import split_as_stored
 from nlichain.trainables.common.downloads import Downloads
@@ -131,7 +132,7 @@ def read_inputs(directory: StudyDirectory, keep: tuple[str, ...] = ()) -> Inputs
         if isinstance(error, Unreachable) and (moved := missing_cache_warning(manifest)):
             return replace(inputs, unreadable=f"{moved}.")
         return replace(inputs, unreadable=str(error))
-    if outdated := _change_warning(manifest, corpus):
+    if outdated := _change_warning(directory, manifest, corpus):
         return replace(inputs, outdated=outdated)
     corpus = replace(corpus, seen=stored_seen(directory) or _seen_in_files(directory, manifest, corpus))
     inputs = replace(inputs, manifest=with_corrections(directory, manifest, corpus), corpus=corpus)
@@ -174,7 +175,7 @@ def read_seen(directory: StudyDirectory) -> SeenPairs | None:
     return corpus.seen if corpus else None
 
 
-def _change_warning(manifest: Manifest, corpus: Corpus) -> str | None:
+def _change_warning(directory: StudyDirectory, manifest: Manifest, corpus: Corpus) -> str | None:
     """Return a warning that names the data files which differ from those that the study ran on, if any do."""
     changed = [split for split, key in corpus.split_keys.items() if key != manifest.split_keys[split]]
     if corpus.label_names != manifest.labels:
@@ -182,6 +183,10 @@ def _change_warning(manifest: Manifest, corpus: Corpus) -> str | None:
     if not changed:
         return None
     files = ", ".join(dict.fromkeys(Path(corpus.splits[split].source).name for split in changed))
+    if is_earlier_revision(directory, manifest):
+        return (
+            f"this is revision {manifest.revision} of the study, so the figures describe an earlier version of {files}"
+        )
     remedy = "Run the study again" if changed == [TEST] or corpus.assignment.known else "Run the study with a new --out"
     return (
         f"{files} changed after the study ran, and the figures describe the earlier version. {remedy}, or restore "

@@ -32,6 +32,12 @@ def earlier_revisions(directory: StudyDirectory, revision: int) -> Iterator[Stud
     return (folder for folder in folders if folder.is_study)
 
 
+def is_earlier_revision(directory: StudyDirectory, manifest: Manifest) -> bool:
+    """Return whether this folder is one of another study folder's earlier revisions."""
+    top = directory.store.url.removesuffix(f"/{REVISIONS}/{manifest.revision}")
+    return top != directory.store.url and StudyDirectory(top).is_study
+
+
 def next_revision(directory: StudyDirectory) -> int:
     """Return the number that follows those of the folder's earlier revisions."""
     return 1 + max((int(name) for name in directory.store.names(REVISIONS) if name.isdecimal()), default=0)

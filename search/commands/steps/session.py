@@ -66,6 +66,8 @@ class Session:
             self.progress.say(describe_change(self.corpus, self.manifest.revision))
             kept = keep_revision(directory, self.superseded, self.corpus.assignment)
             self.progress.say(f"Revision {self.superseded.revision} is kept, with its models, in {kept.store.url}")
+        elif (known := self.corpus.assignment.known) and any(change := self.corpus.known.change_since(known)):
+            self.progress.say(f"The pairs have changed, but none that a model depends on. {change.describe()}")
         self.manifest = with_corrections(directory, self.manifest, self.corpus, self.new_test and directory.is_study)
         if self.new_test:
             remove_predictions(directory, predicted(directory, TEST), [TEST])

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import s3fs
 from kit import LABELS, files_in, rows_of, small_study, summary_of, without_ray
 
 from nlichain import load
@@ -15,7 +16,13 @@ pytestmark = pytest.mark.slow
 DISTINCT = list({(pair["premise"], pair["hypothesis"]): pair for pair in generated_pairs(200, 7)}.values())
 PAIRS = [{key: pair[key] for key in ("premise", "hypothesis", "label")} for pair in DISTINCT]  # ids are row numbers
 FIRST = PAIRS[:120]
-RELABELLED = [pair | {"label": LABELS[LABELS.index(pair["label"]) - 1]} for pair in FIRST[:15]]
+
+
+def relabelled(pair):
+    return pair | {"label": LABELS[LABELS.index(pair["label"]) - 1]}
+
+
+RELABELLED = list(map(relabelled, FIRST[:15]))
 SECOND = [*RELABELLED, *PAIRS[15:118], *PAIRS[120:160]][::-1]
 SETTINGS = {
     "target": {"train": "pairs.jsonl", "dev": 0.2, "test": 0.25},
@@ -96,10 +103,26 @@ def test_a_changed_file_makes_a_revision_that_keeps_the_sides_the_prefix_and_the
     assert since["sentence"] in printed
     assert change in (out / "report.html").read_text()
 
+    status, _, said = cli("run", grown / "study.yaml", "--out", kept)
+    assert (status, "is an earlier revision" in said) == (2, True)
     assert (run(cli, grown)[0], len(here), summary_of(out)["revision"]) == (0, 1, 2)
     (kept / "splits.json").write_text("{")
     assert cli("report", out)[0] == 0
     assert "revision 1 cannot be read" in summary_of(out)["since_last_revision"]["sentence"]
+
+
+def test_a_corrected_test_label_trains_nothing_and_makes_no_revision(grown, here, cli):
+    row = list(sides(grown / "out", FIRST).values()).index("test")
+    write_pairs(grown / "pairs.jsonl", [*FIRST[:row], relabelled(FIRST[row]), *FIRST[row + 1 :]])
+    assert "0 pairs added, 0 removed, 1 relabelled" in run(cli, grown)[2]
+    assert (here, summary_of(grown / "out")["revision"]) == ([], 1)
+
+
+def test_a_study_on_s3_keeps_its_earlier_revision(grown, bucket, cli):
+    s3fs.S3FileSystem(skip_instance_cache=True).put(str(grown / "out"), f"{bucket}/out", recursive=True)
+    assert cli("run", grown / "study.yaml", "--out", f"{bucket}/out")[0] == 0
+    assert probabilities(f"{bucket}/out/revisions/1") == probabilities(grown / "out")
+    assert Store(f"{bucket}/out").read_json("summary.json")["since_last_revision"]["pairs"] > 0
 
 
 def test_a_file_that_shares_almost_nothing_is_refused(grown, cli):
