@@ -170,7 +170,7 @@ def schedule(step: int, per_epoch: int, epochs: int, recipe: Recipe) -> float:
 
 
 def predict_together(
-    classifier: Classifier, tokens: Tokens, accelerator: Accelerator, heartbeat: Heartbeat
+    classifier: Classifier, tokens: Tokens, accelerator: Accelerator, heartbeat: Heartbeat, in_fp32: bool = False
 ) -> np.ndarray:
     """Predict these pairs with all workers, and return the complete [pairs, labels] probabilities on each worker.
 
@@ -181,6 +181,8 @@ def predict_together(
         share = predict(classifier, tokens, heartbeat, accelerator.process_index, accelerator.num_processes)
         return accelerator.reduce(share, "sum").cpu().numpy()
 
+    if in_fp32:
+        return probabilities()
     with accelerator.autocast():
         mixed = probabilities()
     return mixed if accelerator.scaler is None or np.isfinite(mixed).all() else probabilities()

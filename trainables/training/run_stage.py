@@ -31,6 +31,10 @@ from nlichain.trainables.training.devices import choose_precision, new_accelerat
 from nlichain.trainables.training.loop import Snapshot, predict_together, score_zero_shot, train
 from nlichain.trainables.training.recipe import adapt_head, freeze, set_dropout
 
+# A test split is predicted in fp32, as an exported model predicts, because mixed precision decides some near ties the
+# other way. With more pairs than this, those few change the score too little to be worth the time.
+MOST_PAIRS_IN_FP32 = 1000
+
 
 def run_stage(
     job: Job, data: StageData, heartbeat: Heartbeat = lambda _: None, starts: checkpoints.KeptWeights | None = None
@@ -90,13 +94,13 @@ def run_stage(
     run_details = {"precision": precision, "step": classifier.step, "workers": accelerator.num_processes}
     is_writer = accelerator.is_main_process
 
-    def predict(tokens: Tokens) -> np.ndarray:
-        probabilities = predict_together(classifier, tokens, accelerator, heartbeat)
+    def predict(tokens: Tokens, in_fp32: bool = False) -> np.ndarray:
+        probabilities = predict_together(classifier, tokens, accelerator, heartbeat, in_fp32)
         return merge(probabilities, match) if match and stage.is_zero_shot else probabilities
 
     def predict_missing_splits() -> None:
         for name, part in missing.items():
-            probabilities = predict(data.unlabelled[name])
+            probabilities = predict(data.unlabelled[name], in_fp32=len(data.unlabelled[name]) <= MOST_PAIRS_IN_FP32)
             if is_writer:
                 checkpoints.save_predictions(store, key, part, probabilities)
 

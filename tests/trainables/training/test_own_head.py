@@ -16,7 +16,15 @@ from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.models.encoders import import_encoder, load_tokenizer
 from nlichain.trainables.models.tokens import tokenize
-from nlichain.trainables.stage import Job, Stage, encoder_entry, load_outcome, load_probabilities, stage_entry
+from nlichain.trainables.stage import (
+    Job,
+    Stage,
+    encoder_entry,
+    load_outcome,
+    load_probabilities,
+    predictions_part,
+    stage_entry,
+)
 from nlichain.trainables.training.batches import Examples, StageData
 from nlichain.trainables.training.run_stage import run_stage
 
@@ -148,3 +156,10 @@ def test_a_stage_with_a_fitted_head_resumes_to_the_same_result(nli):
         nli.store.load(stage_entry(key, "weights")),
         [e.loss for e in load_outcome(nli.store, key).epochs],
     ) == expected
+
+
+@pytest.mark.parametrize("step", ["tuned", "stock"])
+def test_a_small_test_split_is_predicted_in_fp32_like_an_export(nli, step):
+    key, on_dev = nli.run(LABELS, precision="bf16", step=step)
+    on_test = load_probabilities(nli.store, key, predictions_part("test", "text"))
+    assert abs(on_test - nli.plain(LABELS)).max() < 1e-5 < abs(on_dev - nli.plain(LABELS)).max()
