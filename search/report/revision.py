@@ -1,5 +1,6 @@
 """Compares a revision of a study with the one before, on the test pairs that both have."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,7 +108,7 @@ def since_last_revision(directory: StudyDirectory, inputs: Inputs, selection: Se
         by_id = _test_predictions(earlier)
     except InputError:
         return SinceLastRevision(*numbers, metric)
-    predicted = {fingerprint: by_id[pair_id] for pair_id, fingerprint in known_then.test.items() if pair_id in by_id}
+    predicted = [(fingerprint, by_id[pair_id]) for pair_id, fingerprint in known_then.test.items() if pair_id in by_id]
     comparison = _on_shared_pairs(predicted, known, manifest, selection)
     return SinceLastRevision(*numbers, metric, known.change_since(known_then), settings, comparison)
 
@@ -131,15 +132,19 @@ def _test_predictions(directory: StudyDirectory) -> dict[str, str]:
 
 
 def _on_shared_pairs(
-    earlier: dict[str, str], known: KnownPairs, manifest: Manifest, selection: Selection
+    earlier: list[tuple[str, str]], known: KnownPairs, manifest: Manifest, selection: Selection
 ) -> Comparison | None:
-    """Compare the `earlier` predictions, which are given by fingerprint, with the selected ensemble's."""
+    """Compare the `earlier` predictions, each a fingerprint and a label, with the selected ensemble's."""
     if selection.test is None:
         return None
     current = selection.comparisons[TEST].second
     pool = current.pool
     fingerprints = known.test
-    labels = [earlier.get(fingerprints.get(pair_id, "")) for pair_id in pool.ids]
+    unmatched = defaultdict(list)  # a pair that occurs more often than it did is compared only as often as before
+    for fingerprint, label in earlier:
+        unmatched[fingerprint].append(label)
+    copies = (unmatched[fingerprints.get(pair_id, "")] for pair_id in pool.ids)
+    labels = [of_pair.pop() if of_pair else None for of_pair in copies]
     rows = np.flatnonzero([label is not None for label in labels])
     if not len(rows):
         return None
