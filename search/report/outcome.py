@@ -151,10 +151,12 @@ class Outcome:
         rival = self.rival
         gain = rival.gain
         where = "on the test split" if self.basis == TEST else "in cross-validation"
-        size = points(abs(gain.value), self.metric)
-        if evidence := gain.evidence(absolute=True):
-            size += f" ({evidence})"
-        change = f"it {'leads' if gain.value > 0 else 'trails'} by {size}" if abs(gain.value) > TIE else "they tie"
+        # The interval is that of the signed difference, so a deficit is given with its sign too.
+        change = f"it leads by {points(gain.value, self.metric)}"
+        if gain.value < TIE:
+            change = f"the difference is {points(gain.value, self.metric, '+z.1f')}"
+        if evidence := gain.evidence():
+            change += f" ({evidence})"
         export = "Export it, and check it with `nlichain evaluate` on pairs from where it will be used."
         if gain.p is None:
             return Answer(

@@ -59,7 +59,7 @@ def _scored_pairs(findings: Findings, outcome: Outcome) -> str:
     if outcome.basis == TEST:
         use = "did not train or select" if findings.manifest else "did not select"
         n_seen = len(findings.candidates.seen)
-        left_out = f" It leaves out {n_seen:,} that did." if n_seen else ""
+        left_out = f" A further {n_seen:,} did, and {'is' if n_seen == 1 else 'are'} left out." if n_seen else ""
         return f"On {n_pairs:,} test pairs, which {use} the model.{left_out}"
     if findings.folds:
         return f"On {n_pairs:,} pairs, each scored by models that it neither trained nor selected."
@@ -73,8 +73,8 @@ def _weakest(outcome: Outcome) -> tuple[str, str] | None:
     if scores["precision"] is None:
         return label, f"the model never predicts it, although it is the label of {scores['support']:,} of the pairs."
     return label, (
-        f"the model finds {scores['recall']:.0%} of the pairs with this label, of which there are "
-        f"{scores['support']:,}. When it predicts this label, it is right {scores['precision']:.0%} of the time."
+        f"the model finds {scores['recall']:.0%} of the {scores['support']:,} pairs with this label (recall, or "
+        f"sensitivity). When it predicts this label, it is right {scores['precision']:.0%} of the time (precision)."
     )
 
 
@@ -86,7 +86,7 @@ def _division(findings: Findings) -> str:
         return ""
     else:
         uses = {"to train": findings.n_training_pairs or 0, "to select (dev)": sizes[DEV]}
-    uses |= {"to test": sizes.get(TEST, 0), "left out of test as seen": len(findings.candidates.seen)}
+    uses |= {"to test": sizes.get(TEST, 0), "left out of test as duplicates of training pairs": len(findings.candidates.seen)}
     uses |= {"left out": findings.n_unused_pairs}
     listed = "; ".join(f"{n_pairs:,} {use}" for use, n_pairs in uses.items() if n_pairs)
     return f"{sum(uses.values()):,} labelled pairs were given: {listed}."

@@ -59,7 +59,7 @@ def test_a_run_predicts_seen_pairs_and_scores_as_if_they_were_not_there(leaked, 
     assert error_tables(out) == error_tables(clean) != {}
     page = (out / "report.html").read_text()
     assert LEFT_OUT in page
-    assert "On 40 test pairs, which did not train or select the model. It leaves out 6 that did." in page
+    assert "On 40 test pairs, which did not train or select the model. A further 6 did, and are left out." in page
     assert "124 labelled pairs were given: 48 to train; 30 to select (dev); 40 to test; 6 left out of test" in page
     marks = [row["seen"] for row in rows_of(out / "predictions/test/labels.csv")]
     assert marks == ["true" if row in LEAKED_ROWS else "false" for row in range(46)]
