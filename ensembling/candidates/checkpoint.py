@@ -13,7 +13,7 @@ from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.models.encoders import build_model, load_tokenizer, stored_labels
-from nlichain.trainables.models.heads import merge
+from nlichain.trainables.models.merging import merge
 from nlichain.trainables.models.prediction import predict
 from nlichain.trainables.models.step import choose_step
 from nlichain.trainables.models.stock import Classifier

@@ -50,6 +50,11 @@ class Predicted:
     warnings: tuple[str, ...] = ()
     seen: frozenset[str] = frozenset()
 
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether the file gives more than each pair's predicted label."""
+        return not np.isin(self.probabilities, (0, 1)).all()
+
 
 def read_predicted(path: Path, truth: Mapping[str, str], meaning: Callable[[str], str]) -> Predicted:
     """Read one model's predictions file, which holds predicted labels, or a probability or a logit for each label.
@@ -84,7 +89,7 @@ def _predictions_in(table: IdTable, truth: Mapping[str, str], meaning: Callable[
             f"{path}: both '{named[0]}' and '{named[1]}' could be the column of predictions. Remove one of them."
         )
     if named:
-        return _from_labels(table, named[0])
+        return _with_probabilities(_from_labels(table, named[0]), table, known, meaning)
     columns = _score_columns(table, known, meaning)
     scores = _from_scores(table, columns) if len(columns) > 1 else None
     if "label" not in table.columns:
@@ -111,13 +116,33 @@ def _predictions_in(table: IdTable, truth: Mapping[str, str], meaning: Callable[
         is_top = scores.probabilities == scores.probabilities.max(1, keepdims=True)  # [pairs, labels]
         agrees = (is_top & (labels[:, None] == np.array([meaning(label) for label in scores.labels]))).any(1)
         if agrees.all() and is_top.sum() == len(labels):  # as in the files of `nlichain predict`
-            return _from_labels(table, "label")
+            return _with_probabilities(_from_labels(table, "label"), table, known, meaning)
         if agrees.all() or is_true.sum() >= agrees.sum():
             return scores
     raise InputError(
         f"{path}: the column `label` could hold the true labels, and it is not clear where the predictions are. "
         f"{_REMEDY}"
     )
+
+
+def _with_probabilities(
+    predicted: Predicted, table: IdTable, known: set[str], meaning: Callable[[str], str]
+) -> Predicted:
+    """Return the table's probabilities if they give exactly the labels of `predicted`, and otherwise those labels.
+
+    On pairs with other labels, probabilities can be merged or dropped, as `nlichain predict` does.
+    """
+
+    def most_probable(each: Predicted) -> list[str]:
+        return [meaning(each.labels[index]) for index in each.probabilities.argmax(1)]
+
+    with suppress(InputError):
+        columns = _score_columns(table, known, meaning)
+        if len(columns) > 1:
+            scores = _from_scores(table, columns)
+            if not scores.warnings and most_probable(scores) == most_probable(predicted):
+                return scores
+    return predicted
 
 
 def _is_known(table: IdTable, name: str, n_labels: int) -> bool:

@@ -13,23 +13,29 @@ from scipy.sparse.csgraph import connected_components
 
 from nlichain.ensembling.evaluation.csv_files import unmarked
 from nlichain.ensembling.evaluation.predicted import read_predicted
-from nlichain.ensembling.evaluation.predictions import Pool, number_groups, read_id_table, seen_ids
+from nlichain.ensembling.evaluation.predictions import Pool, number_groups
 from nlichain.ensembling.evaluation.scores import NONE
-from nlichain.ensembling.evaluation.seen_column import SEEN
+from nlichain.ensembling.evaluation.seen_column import SEEN_COLUMNS, marked_ids
 from nlichain.ensembling.evaluation.significance import Comparison, compare
+from nlichain.ensembling.evaluation.tasks import counted_as, merge_warning, named_labels, task_of
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.data.annotations.votes import Count
 from nlichain.trainables.data.formats.sources import DataSource, single_table
-from nlichain.trainables.data.labels import label_name, meaning_of
-from nlichain.trainables.data.reading.columns import Layout, looks_like_patient
+from nlichain.trainables.data.labels import NEUTRAL, NOT_ENTAILMENT, label_name, match_head, meaning_of
+from nlichain.trainables.data.reading.columns import Layout, looks_like_patient, plain
 from nlichain.trainables.data.reading.id_tables import LabelFile, read_labels
 from nlichain.trainables.data.reading.reader import first_pair, is_pairs_file, read_pairs, with_unique_ids
+from nlichain.trainables.models.merging import merge
 
 COMPARE_ON_ONE_FILE = (
     "Run `nlichain predict` with each model on one labelled file, and then `nlichain compare` on the two results with "
     "--labels. Keep their column `seen`, by which it leaves out the pairs that trained or selected either model. If "
     "one study's file is a later version of the other's, repeat the earlier study's command on it with the same --out "
     "instead. That makes a new revision, whose report compares it with the last."
+)
+COMPARE_TWO_WAY = (
+    "To compare a three-way model's predictions file with a two-way model's, add --label neutral=not_entailment "
+    "--label contradiction=not_entailment."
 )
 
 
@@ -59,9 +65,10 @@ def read_truth(path: DataSource, layout: Layout) -> Pool:
 
     Returns:
         A `Pool` without probabilities. It has the reader's warnings, and one for each column that looks like a
-        patient id but is not the group.
+        patient id but is not the group. Its `seen` holds the ids that the file marks as seen.
     """
-    seen: frozenset[str] = frozenset()
+    in_other_roles = set(map(plain, layout.columns.values()))
+    layout = replace(layout, keep=tuple(name for name in SEEN_COLUMNS if plain(name) not in in_other_roles))
     if is_pairs_file(path, layout):
         pairs = with_unique_ids(read_pairs(path, layout))
         if not pairs.labelled:
@@ -70,13 +77,14 @@ def read_truth(path: DataSource, layout: Layout) -> Pool:
         other_columns: Sequence[str] = [name for name in stream.header if name.strip() != stream.roles.get("group")]
         notes: Sequence[str] = pairs.notes
         rows = {pair.id: (pairs.names[pair.label or ""], pair.group) for pair in pairs.pairs}
+        marks = [(pair.id, pair.extra) for pair in pairs.pairs]
     else:
         file = read_labels(single_table(path), layout)
         other_columns = file.other_columns
         notes = file.notes
         rows = _labels_and_groups(path, file)
-        if SEEN in other_columns and isinstance(path, Path) and "id" not in layout.columns:  # a study's labels.csv
-            seen = seen_ids(read_id_table(path, "`id,label`").pop_seen())
+        id_of = dict(zip(file.ballots, rows, strict=True))
+        marks = [(id_of[cell], extra) for cell, extra in file.extra]
     labels, gold = np.unique([label for label, _ in rows.values()], return_inverse=True)
     warnings = tuple(
         f"{path}: the column '{name}' looks like a patient id. Treating one patient's pairs as independent makes "
@@ -86,7 +94,7 @@ def read_truth(path: DataSource, layout: Layout) -> Pool:
     )
     groups = number_groups(group for _, group in rows.values())
     warnings = (*(f"{path}: {note}" for note in notes), *warnings)
-    return Pool(list(rows), tuple(labels.tolist()), gold, groups, {}, warnings, seen)
+    return Pool(list(rows), tuple(labels.tolist()), gold, groups, {}, warnings, marked_ids(str(path), marks))
 
 
 def _labels_and_groups(path: DataSource, file: LabelFile) -> dict[str, tuple[str, str]]:
@@ -108,7 +116,8 @@ def _labels_and_groups(path: DataSource, file: LabelFile) -> dict[str, tuple[str
 def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
     """Read the predictions file of one of the two compared models. Synonymous labels are treated as one label.
 
-    The pairs that the file or `truth` marks as seen are left out.
+    The pairs that the file or `truth` marks as seen are left out. If one of them has two labels and the other three,
+    labels are merged or dropped as in `nlichain evaluate`.
 
     Args:
         path: The predictions file.
@@ -121,8 +130,6 @@ def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
     """
     user_meanings = {label_name(name): label_name(meaning) for name, meaning in layout.labels.items()}
     meaning = cache(lambda label: meaning_of(label, user_meanings))
-    true_names = {meaning(label): label for label in truth.labels}  # by meaning
-    index_of = {key: index for index, key in enumerate(true_names)}
     true_meanings = {
         pair_id: meaning(truth.labels[index]) for pair_id, index in zip(truth.ids, truth.gold, strict=True)
     }
@@ -131,8 +138,23 @@ def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
     _require_same_ids(str(path), row_of_id, source, truth.ids, truth.seen)
     truth = replace(truth, seen=truth.seen | predicted.seen)
     truth = truth.take(_unseen_rows(truth))
-    gold = np.array([index_of[meaning(label)] for label in truth.labels])[truth.gold]
     file_names = {meaning(label): label for label in predicted.labels}  # by meaning
+    probabilities = predicted.probabilities @ np.array(
+        [[meaning(name) == key for key in file_names] for name in predicted.labels]
+    )
+    true_names = {meaning(label): label for label in truth.labels}  # by meaning
+    named = named_labels(layout) | (set() if predicted.has_probabilities else {NEUTRAL})  # a label cannot be dropped
+    task = task_of(list(file_names), true_names, named)
+    warnings = list(predicted.warnings)
+    if warning := merge_warning(file_names, true_names, task):
+        warnings.append(f"{path}: {warning}")
+    if set(task) != file_names.keys() and (match := match_head(list(file_names), task)):
+        probabilities = merge(probabilities, match)
+        file_names = {key: file_names.get(key, key) for key in task}
+    scored_as = [counted_as(meaning(label), task) for label in truth.labels]
+    true_names = {key: true_names.get(key, key) for key in scored_as}
+    index_of = {key: index for index, key in enumerate(true_names)}
+    gold = np.array([index_of[key] for key in scored_as])[truth.gold]
     missing = [label for key, label in true_names.items() if key not in file_names]
     # A model may have an extra label or lack one. If both are the case, its labels are probably named differently.
     if missing and file_names.keys() - true_names.keys():
@@ -140,13 +162,9 @@ def file_side(path: Path, truth: Pool, source: str, layout: Layout) -> Side:
             f"{path}: the file has the labels {_first_few(file_names.values())}, but {source} has "
             f"{_first_few(true_names.values())}. Use the same names, or map a name with --label NAME=MEANING."
         )
-    merged = predicted.probabilities @ np.array(
-        [[meaning(name) == key for key in file_names] for name in predicted.labels]
-    )
-    columns = merged.argmax(1)[[row_of_id[pair_id] for pair_id in truth.ids]]
+    columns = probabilities.argmax(1)[[row_of_id[pair_id] for pair_id in truth.ids]]
     predictions = np.array([index_of.get(key, NONE) for key in file_names])[columns]
 
-    warnings = list(predicted.warnings)
     unknown = columns[predictions == NONE]
     if len(unknown):
         names = _first_few([list(file_names.values())[column] for column in np.unique(unknown)])
@@ -193,10 +211,13 @@ def paired(first: Side, second: Side) -> Comparison:
     differing = np.flatnonzero(gold != second_gold)
     if len(differing):
         row = differing[0]
+        remedy = COMPARE_ON_ONE_FILE
+        if NOT_ENTAILMENT in (list(names)[gold[row]], list(names)[second_gold[row]]):
+            remedy = f"{COMPARE_TWO_WAY} {remedy}"
         raise InputError(
             f"{first.name} and {second.name} have different labels for {len(differing):,} of their {len(ids):,} pairs. "
             f"For example, id {ids[row]} is '{labels[gold[row]]}' in the first, and '{labels[second_gold[row]]}' in "
-            f"the second. {COMPARE_ON_ONE_FILE}"
+            f"the second. {remedy}"
         )
     pool = Pool(ids, labels, gold, _merge_groups(first.pool.groups, second.pool.groups[second_rows]), {}, (), seen)
     second_predictions = second.predictions[..., second_rows]

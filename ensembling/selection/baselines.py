@@ -43,7 +43,7 @@ def always_majority(pool: Pool) -> Scored:
     return Scored(pool, np.full(len(pool.gold), np.bincount(pool.gold).argmax()))
 
 
-def _random_guesses(pool: Pool) -> Scored:
+def random_guesses(pool: Pool) -> Scored:
     """Return guesses in proportion to the labels' frequencies, which have the best macro F1 of any blind guess."""
     n_repeats = math.ceil(N_GUESSES / len(pool.gold))
     return Scored(pool, np.random.default_rng(0).permuted(np.tile(pool.gold, (n_repeats, 1)), axis=1))
@@ -59,7 +59,7 @@ def baselines_of(candidates: CandidateSet, metric: Metric) -> list[Baseline]:
         return []
     baselines = [Baseline("majority", "majority label", {split: always_majority(truth[split]) for split in truth})]
     if metric == "macro_f1":
-        baselines.append(Baseline("random", "random guess", {split: _random_guesses(truth[split]) for split in truth}))
+        baselines.append(Baseline("random", "random guess", {split: random_guesses(truth[split]) for split in truth}))
     for kind in (*(kind for kind in KINDS.values() if kind.baseline), ZERO_SHOT):
         models = sorted(candidates.of_kind(kind), key=lambda model: model.id)
         title = "zero-shot model" if kind is ZERO_SHOT else kind.title

@@ -85,4 +85,4 @@ def predict_file(
     except Unscorable as error:
         return Predicted(n_pairs, [*messages, str(error)])
     scored = truth.scored(np.concatenate(outputs)[truth.rows], np.zeros(len(truth.rows), int))
-    return Predicted(n_pairs, [*messages, *truth.warnings], scored, truth)
+    return Predicted(n_pairs, [*messages, *truth.warnings, *truth.private_warnings], scored, truth)

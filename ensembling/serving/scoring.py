@@ -2,30 +2,26 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.ensembling.evaluation.scores import Scored
+from nlichain.ensembling.evaluation.tasks import counted_as, merge_warning, named_labels, task_of
 from nlichain.ensembling.serving.export import Bundle, EnsembleConfig
 from nlichain.trainables.common.metrics import Metric
-from nlichain.trainables.data.labels import (
-    CONTRADICTION,
-    ENTAILMENT,
-    NEUTRAL,
-    NOT_ENTAILMENT,
-    label_name,
-    match_head,
-    meaning_of,
-)
+from nlichain.trainables.data.labels import CONTRADICTION, ENTAILMENT, NEUTRAL, NOT_ENTAILMENT, match_head
 from nlichain.trainables.data.reading.columns import Layout
+from nlichain.trainables.models.merging import merge
 
 MOST_LISTED = 5  # unknown labels in a message
+MAX_SHOWN = 20  # characters of each
 UNRECORDED = (
     "this model does not record the pairs that trained or selected it, so any such pairs are scored too, and make the "
-    "score too high. To record them, run `nlichain export` again, while the study's data files are in place"
+    "score too high. To record them, run the study again with the same pairs and output folder (`nlichain run`, or "
+    "`fit` in Python), and then export it again"
 )
 
 
@@ -45,6 +41,7 @@ class Truth:
         seen: The number of pairs that are left out because they trained or selected the model. None means unknown.
         merged: A sentence that says how the model's or the file's labels were merged, or None if they were not.
         warnings: The reasons why other labelled pairs are left out, or why the score may mislead.
+        private_warnings: The warnings that quote the file's cells. They are shown to the user, and never stored.
     """
 
     rows: np.ndarray
@@ -54,11 +51,10 @@ class Truth:
     seen: int | None
     merged: str | None
     warnings: list[str]
+    private_warnings: list[str]
 
     def probabilities(self, outputs: np.ndarray) -> np.ndarray:
         """Convert the model's probabilities [rows, outputs] to those of `labels`, as zero-shot scoring does."""
-        from nlichain.trainables.models.heads import merge  # imports torch
-
         return merge(outputs, self.match)
 
     def scored(self, outputs: np.ndarray, groups: np.ndarray) -> Scored:
@@ -87,25 +83,23 @@ def truth_of(
         Unscorable: The model has seen every pair, or has too few of the file's labels.
     """
     counts = Counter(filter(None, labels))
-    named = {meaning_of(label_name(meaning), {}) for meaning in given.labels.values()}
+    named = named_labels(given)
     name_of = {NOT_ENTAILMENT: NOT_ENTAILMENT} | dict(zip(config.meanings, config.scored_names, strict=True))
     if config.test_score and {name_of.get(label) for label in counts} == set(config.test_score["labels"]):
         named |= set(config.meanings)  # the study's test split lacks the same labels, and was scored without merging
-    task = _task(config, {*counts, *(named & {*config.meanings})})
-    task.sort(key=name_of.__getitem__)
-    index_of = {meaning: index for index, meaning in enumerate(task)}
-    if NOT_ENTAILMENT in index_of:
-        index_of = dict.fromkeys((NEUTRAL, CONTRADICTION), index_of[NOT_ENTAILMENT]) | index_of
+    task = sorted(task_of(config.meanings, counts, named), key=name_of.__getitem__)
+    index_of = {label: task.index(scored) for label in counts if (scored := counted_as(label, task)) in task}
     warnings = []
+    private_warnings = []
     if unknown := sorted(counts.keys() - index_of.keys()):
-        listed = ", ".join(f"'{names[label]}'" for label in unknown[:MOST_LISTED])
-        if len(unknown) > MOST_LISTED:
-            listed += f" or {len(unknown) - MOST_LISTED:,} others"
+        lacking = f"the model has no label {_listed([names[label] for label in unknown])}"
         remedy = f"Map each to one of its labels ({', '.join(config.label_names)}) with --label NAME=MEANING"
-        if len({index_of[label] for label in counts if label in index_of}) < 2:
-            raise Unscorable(f"the pairs cannot be scored, because the model has no label {listed}. {remedy}")
+        if len(set(index_of.values())) < 2:
+            raise Unscorable(f"the pairs cannot be scored, because {lacking}. {remedy}")
         n_unknown = sum(counts[label] for label in unknown)
-        warnings.append(f"{n_unknown:,} pairs are not scored, because the model has no label {listed}. {remedy}")
+        subject = "1 pair is" if n_unknown == 1 else f"{n_unknown:,} pairs are"
+        warnings.append(f"{subject} not scored, because the model does not have such a pair's label")
+        private_warnings.append(f"{lacking}. {remedy}")
     gold = np.array([index_of.get(label or "", -1) for label in labels])
     is_known = gold >= 0
     rows = np.flatnonzero(is_known if seen is None else is_known & ~seen)
@@ -124,36 +118,20 @@ def truth_of(
             f"{shlex.quote(names[NEUTRAL])}=not_entailment"
         )
     match = match_head(config.meanings, task)
-    assert match is not None, "`_task` returns only labels that the model's match"
-    merged = _merge_sentence(config, task, {label: names[label] for label in counts})
-    return Truth(rows, tuple(name_of[meaning] for meaning in task), gold[rows], match, n_seen, merged, warnings)
+    assert match is not None, "`task_of` returns only labels that the model's match"
+    of_model = dict(zip(config.meanings, config.label_names, strict=True))
+    merged = None
+    if warning := merge_warning(of_model, {label: names[label] for label in sorted(counts)}, task):
+        warnings.append(warning)
+        merged = f"{warning[0].upper()}{warning[1:]}."
+    scored_names = tuple(name_of[meaning] for meaning in task)
+    return Truth(rows, scored_names, gold[rows], match, n_seen, merged, warnings, private_warnings)
 
 
-def _task(config: EnsembleConfig, in_file: set[str]) -> list[str]:
-    """Return the standard names of the labels to score: a two-way file's if the model fits them, or else its own."""
-    task = [ENTAILMENT, NOT_ENTAILMENT] if NOT_ENTAILMENT in in_file else sorted(in_file)
-    return task if match_head(config.meanings, task) else list(config.meanings)
-
-
-def _merge_sentence(config: EnsembleConfig, task: Collection[str], in_file: Mapping[str, str]) -> str | None:
-    """Return the sentence that says how the labels of the model or of the file were changed to those of `task`."""
-    of_model = [
-        f"'{name}'" for name, label in zip(config.label_names, config.meanings, strict=True) if label not in task
-    ]
-    of_file = [f"'{in_file[label]}'" for label in (CONTRADICTION, NEUTRAL) if label in in_file and label not in task]
-    if NOT_ENTAILMENT not in task:
-        if not of_model:
-            return None
-        return (
-            f"The pairs have two labels, so the model's {of_model[0]} is dropped, and it chooses between the other "
-            "two. To keep all three, add --label neutral=neutral."
-        )
-    sentences = []
-    if of_model:
-        sentences.append(f"The model's probabilities of {' and '.join(of_model)} are merged into 'not_entailment'.")
-    if of_file:
-        sentences.append(f"The pairs labelled {' or '.join(of_file)} are merged into 'not_entailment'.")
-    return " ".join(sentences) or None
+def _listed(names: Sequence[str]) -> str:
+    """Return the first few label names, shortened, because a cell of a shifted row may hold a pair's text."""
+    listed = [f"'{name[:MAX_SHOWN]}{'…' if len(name) > MAX_SHOWN else ''}'" for name in names[:MOST_LISTED]]
+    return ", ".join(listed) + (f" or {len(names) - MOST_LISTED:,} others" if len(names) > MOST_LISTED else "")
 
 
 def with_test_score(bundle: Bundle, test: Scored | None, metric: Metric) -> Bundle:

@@ -9,6 +9,7 @@ import sysconfig
 import warnings
 from argparse import Namespace
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from nlichain.search.cli.files import data_source, layout_from_flags
@@ -63,7 +64,7 @@ def predict(arguments: Namespace) -> None:
     from nlichain.ensembling.serving.predict_file import predict_file
     from nlichain.ensembling.serving.scoring import seen_sentence
     from nlichain.search.commands.predict import open_bundle
-    from nlichain.search.commands.steps.related import related_pairs
+    from nlichain.search.commands.steps.related import read_study_data, related_pairs
 
     device = checked_device(arguments.device, "--device")
     file = data_source(arguments.file, downloads_for(arguments.model))
@@ -81,8 +82,9 @@ def predict(arguments: Namespace) -> None:
         f"{len(scored.pool.gold):,} labelled pairs; the majority baseline's accuracy is "
         f"{scored.majority('accuracy'):.4f}"
     )
-    related = related_pairs(arguments.model, file, bundle.config.layout(layout), result.truth.rows)
-    notes = [seen_sentence(result.truth.seen), result.truth.merged, related.sentence() if related else None]
+    layout = bundle.config.layout(layout)
+    related = related_pairs(read_study_data(arguments.model, file, layout), file, layout, result.truth.rows)
+    notes = [seen_sentence(result.truth.seen), related.sentence() if related else None]
     for note in filter(None, notes):
         print(printable(note))
 
@@ -99,11 +101,11 @@ def evaluate(arguments: Namespace) -> None:
     layout = replace(layout_from_flags(arguments), keep=tuple(dict.fromkeys(arguments.by)))
     bundle = open_bundle(arguments.model, Display().warn)
     display = Display()
+    private: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
-        result = evaluate(
-            bundle, arguments.model, file, layout, arguments.out, lambda: Predictor(bundle, device, display.warn)
-        )
-    for warning in [*result["warnings"], *(str(warning.message) for warning in caught)]:
+        load = partial(Predictor, bundle, device, display.warn)
+        result = evaluate(bundle, arguments.model, file, layout, arguments.out, load, private.append)
+    for warning in [*result["warnings"], *private, *(str(warning.message) for warning in caught)]:
         display.warn(f"{file}: {warning}")
     print(json.dumps(result, indent=1) if arguments.json else printable(evaluation_text(result)))
     if arguments.out is not None and not arguments.json:

@@ -9,13 +9,15 @@ import numpy as np
 from nlichain.ensembling.evaluation.predictions import number_groups
 from nlichain.ensembling.evaluation.reliability import calibration
 from nlichain.ensembling.evaluation.scores import Scored
-from nlichain.ensembling.evaluation.significance import compare
+from nlichain.ensembling.evaluation.significance import Comparison
+from nlichain.ensembling.selection.baselines import always_majority, random_guesses
 from nlichain.ensembling.serving.export import Bundle
 from nlichain.ensembling.serving.predictor import Predictor
 from nlichain.ensembling.serving.scoring import Truth, Unscorable, truth_of
-from nlichain.search.commands.steps.related import Related, related_pairs
+from nlichain.search.commands.steps.related import Related, read_study_data, related_pairs
 from nlichain.search.report.evaluation import render_evaluation
 from nlichain.search.report.models import rows_by_value
+from nlichain.search.study.bundle import with_current_test_score
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.outputs import EVALUATION, REPORT, SUMMARY, as_json, require_replaceable, write_outputs
 from nlichain.trainables.common.errors import InputError
@@ -37,6 +39,7 @@ def evaluate(
     given: Layout,
     out: str | None,
     load: Callable[[], Predictor],
+    warn: Callable[[str], None],
 ) -> dict[str, Any]:
     """Score a model on the labelled pairs that it has not seen, and return the content of evaluation.json.
 
@@ -47,12 +50,17 @@ def evaluate(
         given: The columns, labels and rows that the user named. Its `keep` holds the columns to give scores by.
         out: The folder to write the page to, or None.
         load: Returns the loaded model. It is called only after the input has been checked.
+        warn: Receives the warnings that quote the file's cells, which the result leaves out.
     """
-    config = bundle.config
     folder = None if out is None else _page_folder(out)
-    layout = config.layout(given)
+    layout = bundle.config.layout(given)
+    study = read_study_data(location, source, layout)
+    if study:
+        bundle = with_current_test_score(bundle, study.directory, study.inputs)
     pairs, truth, messages = _pairs_to_score(bundle, source, given)
-    related = related_pairs(location, source, layout, truth.rows)
+    for warning in truth.private_warnings:
+        warn(warning)
+    related = related_pairs(study, source, layout, truth.rows)
     keep_downloads(source)
     outputs = load().probabilities([(pair.premise, pair.hypothesis) for pair in pairs])
     scored = truth.scored(outputs, number_groups(pair.group for pair in pairs))
@@ -65,16 +73,21 @@ def evaluate(
                 "separately. Choose some with --where, or use a column with fewer values"
             )
     stream = first_pair(source, layout)
-    metric: Metric = config.test_score["metric"] if config.test_score else "accuracy"
+    test_score = bundle.config.test_score
+    metric: Metric = test_score["metric"] if test_score else "accuracy"
+    majority = always_majority(scored.pool)
+    guesses = random_guesses(scored.pool) if metric == "macro_f1" else None
     result = {
         "metric": metric,
         **scored.figures(),
         "seen": truth.seen,
         "groups": len(scored.counts),
         "grouped_by": stream.roles.get("group"),
-        "majority_baseline": {name: scored.majority(name) for name in METRIC_NAMES},
-        "gain_over_majority": _gain_over_majority(scored, metric),
-        "study": config.test_score,
+        "majority_baseline": {name: majority.score(name) for name in METRIC_NAMES},
+        "gain_over_majority": _gain_over(majority, scored, metric),
+        "random_baseline": {name: guesses.score(name) for name in METRIC_NAMES} if guesses else None,
+        "gain_over_random": _gain_over(guesses, scored, metric) if guesses else None,
+        "study": test_score,
         "related": _related_figures(scored, related) if related else None,
         "labels": list(truth.labels),
         "merged": truth.merged,
@@ -154,10 +167,9 @@ def _order(value: str) -> tuple[float, str]:
     return len(value) if value.isdecimal() else np.inf, value
 
 
-def _gain_over_majority(scored: Scored, metric: Metric) -> dict[str, Any]:
-    """Return the model's gain over the most frequent label, with the paired test that a study's report uses."""
-    gold = scored.pool.gold
-    gain = compare(scored.pool, np.full_like(gold, np.bincount(gold).argmax()), scored.predictions).gain(metric)
+def _gain_over(baseline: Scored, scored: Scored, metric: Metric) -> dict[str, Any]:
+    """Return the model's gain over a baseline, with the paired test that a study's report uses."""
+    gain = Comparison(baseline, scored).gain(metric)
     interval = list(gain.interval) if gain.interval else None
     return {"gain": gain.value, "interval": interval, "p": gain.p, "finding": gain.finding}
 

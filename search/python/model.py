@@ -123,7 +123,7 @@ class Model:
         layout = replace(layout_from(columns, labels, where), keep=column_names(by))
         folder = None if out is None else path_from(out, "out")
         source = as_data_source(pairs, "pairs", replace(self._downloads))
-        result = evaluate(self._bundle, self._location, source, layout, folder, lambda: self._predictor)
+        result = evaluate(self._bundle, self._location, source, layout, folder, lambda: self._predictor, warn)
         for warning in result["warnings"]:
             warn(warning)
         return result

@@ -26,6 +26,28 @@ class Verdict(NamedTuple):
     sentence: str
 
 
+class _Baseline(NamedTuple):
+    """A baseline that reads no text, with its score by metric and the model's gain over it."""
+
+    title: str
+    method: str
+    scores: dict[str, float]
+    gain: dict[str, Any]
+
+
+def _baselines(result: Result) -> list[_Baseline]:
+    """Return the baselines that the model must beat. The random guess is one only for macro F1."""
+    names = {
+        "majority": ("majority label", "always predicting the most frequent label"),
+        "random": ("random guess", "guessing at random in proportion to the labels"),
+    }
+    return [
+        _Baseline(title, method, result[f"{key}_baseline"], result[f"gain_over_{key}"])
+        for key, (title, method) in names.items()
+        if result[f"{key}_baseline"]
+    ]
+
+
 def render_evaluation(result: Result, model: str, source: str) -> dict[str, bytes]:
     """Return the page, its tables and its plot by file name. `model` and `source` name the model and the pairs."""
     sections: dict[str, list[Part]] = {
@@ -34,7 +56,7 @@ def render_evaluation(result: Result, model: str, source: str) -> dict[str, byte
         "Calibration": [_calibration_sentence(result), _reliability_plot(result), _reliability_table(result)],
     }
     metric = result["metric"]
-    bars = {"majority label": result["majority_baseline"][metric]}
+    bars = {baseline.title: baseline.scores[metric] for baseline in _baselines(result)}
     if _is_comparable(result):
         bars["its study's test score"] = result["study"][metric]
     page = render_template(
@@ -71,21 +93,26 @@ def _headline(result: Result) -> str:
 
 
 def _verdict(result: Result) -> Verdict:
-    """Compare the score with the majority baseline and with the study's test score."""
+    """Compare the score with the baselines and with the study's test score."""
     metric = result["metric"]
     interval = result[f"{metric}_interval"]
-    majority = result["majority_baseline"][metric]
-    gain = result["gain_over_majority"]
-    baseline = f"always predicting the most frequent label, which scores {majority:.3f}"
-    if result[metric] <= majority:
-        style, heading = "no", "The model is no better than the majority label here"
-        sentence = f"The model does no better than {baseline}."
-    elif gain["finding"] == "gain":
-        style, heading = "yes", "The model beats the majority label here"
-        sentence = f"The model does better than {baseline} ({format_p(gain['p'])})."
+    baselines = _baselines(result)
+    strongest = max(baselines, key=lambda baseline: baseline.scores[metric])
+    unbeaten = [baseline for baseline in baselines if baseline.gain["finding"] != "gain"]
+
+    def described(baseline: _Baseline) -> str:
+        return f"{baseline.method}, which scores {baseline.scores[metric]:.3f}"
+
+    if result[metric] <= strongest.scores[metric]:
+        style, heading = "no", f"The model is no better than the {strongest.title} here"
+        sentence = f"The model does no better than {described(strongest)}."
+    elif unbeaten:
+        style, heading = "unsure", f"The model is not clearly better than the {unbeaten[0].title} here"
+        sentence = f"These pairs do not show that the model does better than {described(unbeaten[0])}."
     else:
-        style, heading = "unsure", "The model is not clearly better than the majority label here"
-        sentence = f"These pairs do not show that the model does better than {baseline}."
+        style, heading = "yes", f"The model beats the {' and the '.join(each.title for each in baselines)} here"
+        beaten = (f"{described(baseline)} ({format_p(baseline.gain['p'])})" for baseline in baselines)
+        sentence = f"The model does better than {', and than '.join(beaten)}."
     if study := result["study"]:
         sentence += f" On the study's own test split, the model scored {study[metric]:.3f}."
         study_interval = study[f"{metric}_interval"]
@@ -106,7 +133,7 @@ def _is_comparable(result: Result) -> bool:
 def _notes(result: Result) -> list[str]:
     """Return the sentences that say which pairs were scored, and how."""
     grouped_by = f"the column '{result['grouped_by']}'" if result["grouped_by"] else "premise"
-    notes = [seen_sentence(result["seen"]), result["merged"]]
+    notes = [seen_sentence(result["seen"])]
     if result["related"]:
         notes.append(result["related"]["sentence"])
     else:
@@ -131,7 +158,7 @@ def _scores(result: Result) -> Table:
     figures = {
         "The model on these pairs": result,
         f"Without shared {shared}": related and related["pairs"] and related["without"],
-        "The majority label on these pairs": result["majority_baseline"] | {"pairs": result["pairs"]},
+        **{f"The {each.title} on these pairs": each.scores | {"pairs": result["pairs"]} for each in _baselines(result)},
         "The model on the study's test split": result["study"],
     }
     rows = [{"scored": name, **_score_cells(row)} for name, row in figures.items() if row]

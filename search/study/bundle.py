@@ -9,10 +9,13 @@ from nlichain.ensembling.candidates.kinds import KINDS
 from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.selection.operators import Ensemble
 from nlichain.ensembling.serving.export import Bundle, EnsembleConfig, Member
+from nlichain.ensembling.serving.scoring import with_test_score
 from nlichain.search.study.candidates import read_candidates, stored_candidates, trial_candidate
+from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.study.inputs import read_seen
+from nlichain.search.study.inputs import Inputs, read_seen
 from nlichain.search.study.records import TRIAL_ID, Manifest
+from nlichain.search.study.selection import stored_selection
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.split_names import TEST
 from nlichain.trainables.common.store import Damaged
@@ -42,15 +45,34 @@ def members_of(directory: StudyDirectory, manifest: Manifest, ensemble: Ensemble
     return members
 
 
-def stored_test_predictions(directory: StudyDirectory, manifest: Manifest, ensemble: Ensemble) -> Scored | None:
-    """Return an ensemble's stored predictions on the test split, or None if they or the test labels cannot be read."""
+def stored_test_predictions(
+    directory: StudyDirectory, manifest: Manifest, ensemble: Ensemble, corpus: Corpus | None = None
+) -> Scored | None:
+    """Return an ensemble's stored predictions on the test split, or None if they or the test labels cannot be read.
+
+    The true labels are those of `corpus` if it is given, and otherwise the stored ones.
+    """
     with suppress(InputError):
-        candidates = read_candidates(directory, manifest, None, directory.trials())
+        candidates = read_candidates(directory, manifest, corpus, directory.trials())
         if TEST in candidates.truth:
             pool = candidates.pool(TEST)
             if ensemble.members.keys() <= pool.probabilities.keys():
                 return Scored(pool, ensemble.predict(pool.probabilities))
     return None
+
+
+def with_current_test_score(bundle: Bundle, directory: StudyDirectory, inputs: Inputs) -> Bundle:
+    """Return a study's bundle with its test score on the labels that its files hold now, which may have been corrected.
+
+    The score is unchanged if the files cannot be read, or if the folder's selection is no longer this bundle.
+    """
+    config = bundle.config
+    selection = stored_selection(directory) if inputs.corpus else None
+    ensemble = Ensemble(config.operator, tuple(config.picks))
+    if selection is None or (selection.ensemble, selection.temperature) != (ensemble, config.temperature):
+        return bundle
+    test = stored_test_predictions(directory, inputs.manifest, ensemble, inputs.corpus)
+    return with_test_score(bundle, test, selection.options.metric)
 
 
 def bundle_of(

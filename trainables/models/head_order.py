@@ -95,7 +95,7 @@ def compare_orders(
     """
     from scipy.optimize import linear_sum_assignment
 
-    from nlichain.trainables.models.heads import merge
+    from nlichain.trainables.models.merging import merge
 
     n_labels = len(set(match) - {None})
     weights = 1 / (n_labels * np.bincount(gold)[gold])  # Each label counts equally, so a constant answer gains nothing.

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from nlichain.trainables.data.labels import OVERRIDABLE_SPELLINGS, is_unnamed, label_name, meaning_of
+from nlichain.trainables.models.merging import Match, outputs_by_label
 
-# For each output of a head, the index of the label that it counts as, or None if it is dropped. See `match_head`.
-Match = Sequence[int | None]
 HEAD_FIT_PAIRS = 512  # the largest number of training pairs that a merged output is fitted on
 RIDGE = 0.001  # the ridge penalty, as a fraction of the features' total variance
 
@@ -50,25 +48,6 @@ def label_settings(labels: Sequence[str]) -> dict[str, Any]:
     return {"id2label": dict(enumerate(labels)), "label2id": {label: index for index, label in enumerate(labels)}}
 
 
-def merge(probabilities: np.ndarray, match: Match) -> np.ndarray:
-    """Convert probabilities of shape [pairs, head outputs] to probabilities of shape [pairs, labels].
-
-    Outputs that `match` assigns to the same label are summed. If it drops an output, the rest are renormalised.
-
-    `match` gives each output's label index, or None to drop that output.
-    """
-    merged = np.stack([probabilities[:, outputs].sum(1) for outputs in _outputs_by_label(match)], 1)
-    if None not in match:
-        return merged
-    merged += np.finfo(merged.dtype).tiny  # The sum would be zero if the dropped output had all the probability.
-    return merged / merged.sum(1, keepdims=True)
-
-
-def _outputs_by_label(match: Match) -> list[list[int]]:
-    labels = range(len(set(match) - {None}))
-    return [[output for output, matched in enumerate(match) if matched == label] for label in labels]
-
-
 @torch.no_grad()
 def relabel(model: Any, match: Match, labels: Sequence[str], sample_logits: Callable[[], Tensor]) -> None:
     """Change the model's output layer in place, so that it has one output for each of `labels`.
@@ -91,7 +70,7 @@ def relabel(model: Any, match: Match, labels: Sequence[str], sample_logits: Call
     new_rows = torch.stack(
         [
             old_rows[outputs[0]] if len(outputs) == 1 else _fit_merged_row(old_rows[outputs], sample_logits(), has_bias)
-            for outputs in _outputs_by_label(match)
+            for outputs in outputs_by_label(match)
         ]
     )
     layer.weight = nn.Parameter(new_rows[:, : layer.in_features].clone())

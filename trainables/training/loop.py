@@ -15,7 +15,7 @@ from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.metrics import confusion, label_counts, score
 from nlichain.trainables.data.labels import project
 from nlichain.trainables.hyperparameters import Recipe
-from nlichain.trainables.models.heads import merge
+from nlichain.trainables.models.merging import merge
 from nlichain.trainables.models.prediction import Heartbeat, predict
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens

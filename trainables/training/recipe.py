@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.hyperparameters import ClassWeights, Hyperparameters
 from nlichain.trainables.models.encoders import Model
-from nlichain.trainables.models.heads import HEAD_FIT_PAIRS, Match, relabel
+from nlichain.trainables.models.heads import HEAD_FIT_PAIRS, relabel
+from nlichain.trainables.models.merging import Match
 from nlichain.trainables.models.prediction import Heartbeat
 from nlichain.trainables.models.stock import Classifier
 from nlichain.trainables.models.tokens import Tokens

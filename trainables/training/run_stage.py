@@ -12,7 +12,7 @@ from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.labels import match_head
 from nlichain.trainables.models.encoders import build_model, stored_labels
-from nlichain.trainables.models.heads import merge
+from nlichain.trainables.models.merging import merge
 from nlichain.trainables.models.prediction import Heartbeat
 from nlichain.trainables.models.step import choose_step
 from nlichain.trainables.models.tokens import Tokens

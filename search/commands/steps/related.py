@@ -11,7 +11,7 @@ import numpy as np
 
 from nlichain.search.config.files import paths_of
 from nlichain.search.study.directory import StudyDirectory
-from nlichain.search.study.inputs import read_inputs, stored_study
+from nlichain.search.study.inputs import Inputs, read_inputs, stored_study
 from nlichain.search.study.records import Manifest
 from nlichain.search.study.seen import stored_seen
 from nlichain.trainables.common.errors import InputError
@@ -60,11 +60,39 @@ class Related:
         )
 
 
-def related_pairs(location: str, source: DataSource, layout: Layout, rows: np.ndarray) -> Related | None:
+@dataclass(frozen=True)
+class StudyData:
+    """A study's data files, read again to be compared with a file.
+
+    Attributes:
+        directory: The study's folder.
+        inputs: Its manifest and its pairs, whose `extra` holds the cells of `columns`.
+        columns: The file's group column, and its other columns that look like a patient id.
+        group_column: The file's group column, or None.
+    """
+
+    directory: StudyDirectory
+    inputs: Inputs
+    columns: tuple[str, ...]
+    group_column: str | None
+
+
+def read_study_data(location: str, source: DataSource, layout: Layout) -> StudyData | None:
+    """Read the data of the study at `location`, with the patient columns of `source`. Return None for an export."""
+    directory = StudyDirectory(location)
+    if not directory.is_study:
+        return None
+    stream = first_pair(source, layout)
+    group_column = stream.roles.get("group")
+    columns = tuple(name for name in map(str.strip, stream.header) if name == group_column or looks_like_patient(name))
+    return StudyData(directory, read_inputs(directory, columns), columns, group_column)
+
+
+def related_pairs(study: StudyData | None, source: DataSource, layout: Layout, rows: np.ndarray) -> Related | None:
     """Compare some pairs of a file with a study's train and dev pairs.
 
     Args:
-        location: The folder of the model.
+        study: The result of `read_study_data` for this file.
         source: The file.
         layout: The options for reading it.
         rows: The positions of the pairs to compare, among the file's labelled pairs.
@@ -72,24 +100,20 @@ def related_pairs(location: str, source: DataSource, layout: Layout, rows: np.nd
     Returns:
         The result, or None if the model is an export, or if its study's pairs cannot be read.
     """
-    directory = StudyDirectory(location)
-    if not directory.is_study:
+    if study is None:
         return None
-    stream = first_pair(source, layout)
-    group_column = stream.roles.get("group")
-    columns = tuple(name for name in map(str.strip, stream.header) if name == group_column or looks_like_patient(name))
-    inputs = read_inputs(directory, columns)
+    inputs, columns = study.inputs, study.columns
     if inputs.corpus:
         trained = inputs.corpus.train.pairs + inputs.corpus.dev.pairs
     else:
-        trained = _still_in_files(directory, inputs.manifest, columns) if inputs.outdated else []
+        trained = _still_in_files(study.directory, inputs.manifest, columns) if inputs.outdated else []
     if not trained:
         return None
     premises = set(map(normalised, {pair.premise for pair in trained}))
     patients = []  # for each of `columns`
     for index, column in enumerate(columns):
         values = {as_key(pair.extra[index]) for pair in trained}
-        if column == group_column and not any(values):  # the study's group column may have another name
+        if column == study.group_column and not any(values):  # the study's group column may have another name
             values = {pair.group for pair in trained if pair.group != pair.premise}
         patients.append({value for value in values if value.lower() not in BLANK_GROUPS})
     premise_of = lru_cache(maxsize=4096)(normalised)

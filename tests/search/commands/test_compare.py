@@ -169,3 +169,51 @@ def test_a_label_named_seen_is_not_a_mark(compare, tmp_path):
     b = written(tmp_path / "b.csv", "id,seen,missed,seen_by_model", ["1,0,false"] * 18 + ["0,1,true"] * 2)
     found = compare(a, b, "--labels", truth)
     assert (found["seen"], found["pairs"], found["a"]["score"]) == (2, 18, 0.5)
+
+
+TWO_WAY = ("--label", "neutral=not_entailment", "--label", "contradiction=not_entailment")
+THREE_WAY = "contradiction,entailment,neutral"
+
+
+@pytest.mark.parametrize("column", ["label", "predicted"])
+def test_probabilities_are_merged_or_dropped_for_two_way_pairs(compare, tmp_path, column):
+    rows = ["neutral,.1,.3,.6", "entailment,.35,.4,.25", "entailment,.1,.8,.1", "contradiction,.8,.1,.1"] * 10
+    scores = written(tmp_path / "a.csv", f"id,{column},{THREE_WAY}", rows)
+    labels = written(tmp_path / "b.csv", "id,predicted", [row.split(",")[0] for row in rows])
+
+    def scored(gold, *flags):
+        found = compare(scores, labels, "--labels", written(tmp_path / "y.csv", "id,label", gold * 10), *flags)
+        return found["a"]["score"], found["b"]["score"], " ".join(found["warnings"])
+
+    gold = ["entailment"] * 3 + ["contradiction"]
+    assert scored(gold)[:2] == (1, 0.75)
+    assert ("a.csv: no pair is labelled 'neutral'" in scored(gold)[2], "b.csv: no" in scored(gold)[2]) == (True, False)
+    assert scored(gold, "--label", "neutral=neutral")[:2] == (0.75, 0.75)
+    gold = ["not_entailment", "not_entailment", "entailment", "not_entailment"]
+    assert scored(gold)[:2] == scored(gold, *TWO_WAY)[:2] == (1, 0.75)
+
+
+def test_a_two_way_models_file_merges_the_true_labels(compare, tmp_path):
+    truth = written(tmp_path / "y.csv", "id,label", THREE_WAY.split(",") * 10)
+    two = written(tmp_path / "a.csv", "id,entailment,not_entailment", [".4,.6"] * 30)
+    three = written(tmp_path / "b.csv", f"id,{THREE_WAY}", [".3,.4,.3"] * 30)
+    assert compare(two, two, "--labels", truth)["a"]["score"] == pytest.approx(2 / 3)
+    assert " ".join(TWO_WAY) in compare(two, three, "--labels", truth)[1]
+    assert compare(two, three, "--labels", truth, *TWO_WAY)["b"]["score"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("header", "texts", "flags"),
+    [("key,label,seen", "", ["--column", "id=key"]), ("id,premise,hypothesis,label,Seen", "p{0},h{0},", [])],
+)
+def test_the_file_of_labels_marks_seen_pairs_in_any_layout(compare, tmp_path, header, texts, flags):
+    side = written(tmp_path / "a.csv", "id,pred", ["yes"] * 20)
+
+    def with_marks(marks):
+        rows = [f"{texts.format(at)}{'yes' if at < 8 else 'no'},{mark}" for at, mark in enumerate(marks)]
+        return compare(side, side, "--labels", written(tmp_path / "y.csv", header, rows), *flags)
+
+    found = with_marks(["true"] * 4 + ["false"] * 16)
+    assert (found["seen"], found["a"]["score"]) == (4, 0.25)
+    assert with_marks(["on Monday"] * 20)["pairs"] == 20
+    assert "y.csv, id 19: the column `seen`" in with_marks(["false"] * 19 + ["ture"])[1]

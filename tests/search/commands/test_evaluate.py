@@ -15,6 +15,7 @@ from nlichain.ensembling.serving.export import EnsembleConfig
 from nlichain.ensembling.serving.scoring import truth_of
 from nlichain.search.commands import evaluate as command
 from nlichain.search.commands.demo import generated_pairs
+from nlichain.search.report.evaluation import evaluation_text
 from nlichain.trainables.data.reading.columns import Layout
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
@@ -113,10 +114,13 @@ def test_a_two_way_file_merges_the_models_probabilities(finished, site, cli, eva
     assert result["confusion"] == metrics.confusion_matrix(~is_entailed, ~predicted).tolist()
     assert (result["labels"], "merged" in result["merged"]) == (["entailment", "not_entailment"], True)
     assert f"accuracy {result['accuracy']:.4f}" in cli("predict", *arguments, "--out", tmp_path / "p.csv")[1]
+    assert "are merged into 'not_entailment'" in result["warnings"][0]
+    compared = cli("compare", *[tmp_path / "p.csv"] * 2, "--labels", *arguments[1:], "--json")[1]
+    assert json.loads(compared)["a"]["score"] == result["accuracy"]
 
 
 def test_a_misspelt_neutral_does_not_make_a_file_two_way(finished, site):
-    with pytest.warns(UserWarning, match="no label 'nuetral'|macro F1"):
+    with pytest.warns(UserWarning, match="no label 'nuetral'|not scored|macro F1"):
         result = nlichain.load(finished / "out").evaluate(site.replace({"label": {"neutral": "nuetral"}}))
     assert (result["pairs"], result["labels"]) == ((site.label != "neutral").sum(), list(LABELS))
 
@@ -162,6 +166,7 @@ def test_an_old_export_is_scored_without_a_study_score_or_a_record_of_its_pairs(
     result = evaluated(shutil.copytree(folder / "export", tmp_path / "export"), folder / "test.jsonl")
     assert result["accuracy"] == summary_of(folder / "out")["ensemble"]["test_accuracy"]
     assert (result["study"], result["seen"], "does not record" in result["warnings"][0]) == (None, None, True)
+    assert "run the study again" in result["warnings"][0]
 
 
 @pytest.mark.plots
@@ -207,3 +212,49 @@ def test_bad_input_is_refused_before_the_model_loads(finished, site, cli, monkey
     before = files_in(finished)
     status, printed, said = cli("evaluate", "out", *arguments)
     assert (status, printed, message in said, files_in(finished)) == (2, "", True, before)
+
+
+def test_a_macro_f1_model_must_beat_the_random_guess_too(finished, site, cli, monkeypatch):
+    assert cli("select", finished / "out", "--metric", "macro_f1")[0] == 0
+    model = nlichain.load(finished / "out")
+    site = pd.concat([site.assign(premise=f"Day {day}. " + site.premise) for day in range(3)]).drop(columns="id")
+    gold = site.label.map(model._bundle.config.meanings.index).to_numpy()
+    for share_right, beats in ((0.29, False), (0.9, True)):
+        said = np.where(np.arange(len(gold)) < share_right * len(gold), gold, (gold + 1) % 3)
+        monkeypatch.setattr(command.Predictor, "probabilities", lambda *_, said=said: 0.1 + 0.7 * np.eye(3)[said])
+        result = model.evaluate(site)
+        assert result["gain_over_majority"]["finding"] == "gain"
+        assert result["random_baseline"]["macro_f1"] == pytest.approx(1 / 3, abs=0.02)
+        text = evaluation_text(result)
+        assert ("The model does better" in text, "does no better than guessing at random" in text) == (beats, not beats)
+
+
+def test_dropping_neutral_is_a_warning_and_a_seen_neutral_pair_prevents_it(finished, site):
+    model = nlichain.load(finished / "out")
+    two_way = site[site.label != "neutral"].drop(columns="id")
+    with pytest.warns(UserWarning, match="is dropped.*labels={'neutral': 'neutral'}"):
+        assert model.evaluate(two_way)["labels"] == ["contradiction", "entailment"]
+    with pytest.warns(UserWarning, match="macro F1"):
+        named = model.evaluate(two_way, labels={"neutral": "neutral"})
+    with pytest.warns(UserWarning, match="macro F1"):
+        beside_seen = model.evaluate(pd.concat([two_way, frame_of(finished / "train.jsonl")[list(two_way)]]))
+    three_way = (model.predict(two_way).label == two_way.label).mean()
+    assert (named["accuracy"], beside_seen["accuracy"]) == pytest.approx((three_way, three_way))
+
+
+@pytest.mark.plots
+def test_a_label_cell_that_holds_text_is_not_stored(finished, site, cli, tmp_path):
+    site.loc[3, "label"] = "zebedee has had a fever since monday"
+    site.to_csv(tmp_path / "site.csv", index=False)
+    _, printed, said = cli("evaluate", finished / "out", tmp_path / "site.csv", "--json", "--out", tmp_path / "page")
+    assert ("zebedee" in said, "monday" in said, "zebedee" in printed) == (True, False, False)
+    assert not any(b"zebedee" in (data or b"") for data in files_in(tmp_path / "page").values())
+    assert "1 pair is not scored" in (tmp_path / "page/report.html").read_text()
+
+
+def test_the_studys_score_uses_corrected_test_labels(finished, evaluated):
+    before = evaluated(finished / "out", finished / "test.jsonl")
+    ids = set(frame_of(finished / "test.jsonl").id[:20])
+    rewrite(finished / "test.jsonl", lambda pair: pair | {"label": "neutral"} if pair["id"] in ids else pair)
+    after = evaluated(finished / "out", finished / "test.jsonl")
+    assert before["accuracy"] != after["accuracy"] == after["study"]["accuracy"]

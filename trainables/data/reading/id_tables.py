@@ -12,7 +12,7 @@ from nlichain.trainables.data.formats.cells import UnusableCell, as_key, cell_ke
 from nlichain.trainables.data.formats.locations import Location, line_in
 from nlichain.trainables.data.formats.row_types import IsHeader, NoHeader, Record
 from nlichain.trainables.data.formats.tables import read_table
-from nlichain.trainables.data.reading.columns import ROLE_NAMES, Layout, found_names, plain
+from nlichain.trainables.data.reading.columns import ROLE_NAMES, Columns, Layout, found_names, plain
 from nlichain.trainables.data.reading.label_names import LabelReader
 from nlichain.trainables.data.reading.pair_stream import unusable_cell_error
 
@@ -69,6 +69,7 @@ class LabelFile:
         other_columns: The names of all columns except the group column.
         naming: The reader of the labels, which knows the name to display for each.
         notes: Warnings for the user.
+        extra: Each row's id, with its cells of the columns named in `Layout.keep`.
     """
 
     ballots: dict[str, list[Ballot]]
@@ -76,6 +77,7 @@ class LabelFile:
     other_columns: Sequence[str]
     naming: LabelReader
     notes: list[str]
+    extra: list[tuple[str, tuple[str, ...]]]
 
 
 def read_labels(path: Location, layout: Layout) -> LabelFile:
@@ -87,6 +89,7 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
     parser = BallotParser(path, is_header, layout, label_reader)
     ballots: dict[str, list[Ballot]] = defaultdict(list)
     groups: dict[str, str] = {}
+    extra = []
     current_header: Sequence[str] = ()
     columns: dict[str, int] = {}
     for line, header, cells in _records(path, is_header, example, layout.expected_columns):
@@ -94,6 +97,7 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
             current_header = header
             columns = layout.locate_others(header, path, line)
             read_ballot = parser.for_header(header, columns)
+            kept = [Columns(header).matching(name) for name in layout.keep]
         try:
             pair_id = cell_key(cells[columns["id"]], "id")
             group = cell_key(cells[columns["group"]], "group") if "group" in columns else ""
@@ -112,6 +116,7 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
             raise _conflicting_id(path, line, pair_id, ", or add a column `annotator` to decide by majority vote")
         if has_annotator or ballot not in ballots[pair_id]:
             ballots[pair_id].append(ballot)
+        extra.append((pair_id, tuple(shown(cells[indices[0]]) if indices else "" for indices in kept)))
     if layout.own_classes is None and label_reader.own_classes:
         return read_labels(path, replace(layout, own_classes=label_reader.own_classes))
     other_columns = [name for index, name in enumerate(current_header) if index != columns.get("group")]
@@ -120,4 +125,4 @@ def read_labels(path: Location, layout: Layout) -> LabelFile:
         f"'{current_header[index]}' may hold labels too. Keep only the right one"
         for index in layout.other_label_columns(current_header, columns)
     ]
-    return LabelFile(dict(ballots), groups, other_columns, label_reader, notes)
+    return LabelFile(dict(ballots), groups, other_columns, label_reader, notes, extra)
