@@ -43,8 +43,8 @@ def fit(
 ) -> dict[str, Any]:
     """Split labelled pairs, fine-tune models on them, and select and score an ensemble, as `nlichain run FILE` does.
 
-    Call it again with the same pairs and the same `out` to resume or extend the study. The text of the pairs is
-    never stored.
+    Call it again with the same `out` to resume or extend the study. With added or corrected pairs, that makes a new
+    revision, in which every earlier pair keeps its split. The text of the pairs is never stored.
 
     Args:
         pairs: The labelled pairs, with a premise, a hypothesis and a label in each row. Give a pandas DataFrame, a

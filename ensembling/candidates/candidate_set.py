@@ -24,11 +24,13 @@ class CandidateSet:
         candidates: The candidates, by id.
         truth: For each labelled split, the ids, true labels and groups of its pairs, without probabilities.
         seen: For each test pair that `without_seen` removed, its id and its row in the whole test split.
+        knows_seen: False if a study has no complete record of the pairs that trained or selected its models.
     """
 
     candidates: Mapping[str, Candidate]
     truth: Mapping[str, Pool]
     seen: Mapping[str, int] = field(default_factory=dict)
+    knows_seen: bool = True
 
     def __getitem__(self, candidate_id: str) -> Candidate:
         return self.candidates[candidate_id]
@@ -75,7 +77,14 @@ class CandidateSet:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """The warning that says how many test pairs are left out, if any are."""
+        """The warnings that say how many test pairs are left out, and that others may have trained a model."""
+        unknown = (
+            "The folder has no complete record of the pairs that trained its models, so test scores may count some of "
+            "them. Run the study again, which records them and trains nothing."
+        )
+        return self._left_out() + (() if self.knows_seen or TEST not in self.truth else (unknown,))
+
+    def _left_out(self) -> tuple[str, ...]:
         if not self.seen:
             return ()
         n_seen = len(self.seen)

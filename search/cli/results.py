@@ -57,10 +57,12 @@ def print_outcome(summary: dict[str, Any], study_folder: str | None) -> None:
         print(f"{name}: {_with_interval(outcome['score'], outcome['interval'])}, on {outcome['pairs']:,} pairs")
     if summary["seen"]:
         print(f"Test pairs left out because they trained or selected the model: {summary['seen']:,}")
+    if outcome.get("basis") == "cv" and outcome["seen"]:
+        print(f"Dev pairs left out because they also trained the model: {outcome['seen']:,}")
     print(outcome["sentence"])
-    if outcome["use"] != "yes":
+    if outcome["use"] != "yes" or not study_folder:
         print(outcome["advice"])
-    elif study_folder:
+    else:
         names = ("model" if number == 1 else f"model-{number}" for number in count(1))
         unused_name = next(name for name in names if not Path(name).exists())
         print(printable(f"Next: nlichain export {shlex.quote(study_folder)} --out {unused_name}"))

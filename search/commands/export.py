@@ -55,7 +55,7 @@ def export(
         baselines = missing_baselines(directory, inputs)
         candidates = read_candidates(directory, manifest, inputs.corpus, directory.trials(), baselines)
         selected = selected_again(directory, candidates, stored)
-        return selected, Outcome.of(candidates, selected, inputs.warnings)
+        return selected, Outcome.of(candidates, selected, inputs.warnings, manifest)
 
     if single:
         selection, outcome = scored_selection()

@@ -1,7 +1,7 @@
 """Collects everything that a report and summary.json are made from."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -17,11 +17,12 @@ from nlichain.search.report.shared_sample import SharedSample
 from nlichain.search.report.table import DisplayName
 from nlichain.search.study.data.check import DataCheck
 from nlichain.search.study.data.corpus import Corpus
-from nlichain.search.study.data.splits import OVER_LIMIT, Splits
-from nlichain.search.study.directory import SPLITS, StudyDirectory
+from nlichain.search.study.data.splits import OVER_LIMIT
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import Inputs, Slice
 from nlichain.search.study.records import Manifest, PrefixRecord, Trial
 from nlichain.search.study.selection import with_scoring
+from nlichain.search.study.stored_splits import read_splits
 from nlichain.search.tuning.samplers.failures import failing_encoders
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 from nlichain.trainables.common.split_names import DEV, TEST, UNUSED
@@ -74,7 +75,10 @@ class Findings:
     @cached_property
     def outcome(self) -> Outcome | None:
         """The selected ensemble's comparison with the baselines, or None if there was no model to select."""
-        return Outcome.of(self.candidates, self.selection, self.data_warnings) if self.selection else None
+        if self.selection is None:
+            return None
+        outcome = Outcome.of(self.candidates, self.selection, self.data_warnings, self.manifest)
+        return replace(outcome, is_exportable=self.is_exportable)
 
     @property
     def n_training_pairs(self) -> int | None:
@@ -217,7 +221,7 @@ def findings_of(
         slices[TEST] = slices[TEST].without(candidates.seen.values())
     folder = directory.store.url
     sibling_names = (f"{folder}-{number}" for number in count(2))
-    splits = inputs.corpus.assignment if inputs.corpus else directory.read_if_intact(Splits, SPLITS)
+    splits = inputs.corpus.assignment if inputs.corpus else read_splits(directory)
     return Findings(
         name=manifest.name,
         metric=manifest.metric,

@@ -11,6 +11,7 @@ from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.ensembling.evaluation.significance import Comparison, Difference, points
 from nlichain.ensembling.selection.baselines import Baseline, baselines_of
 from nlichain.ensembling.selection.selector import CV, Selection
+from nlichain.search.study.records import Manifest
 from nlichain.search.tuning.seen import LOUD
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 from nlichain.trainables.common.split_names import DEV, TEST
@@ -59,6 +60,14 @@ NO_MODEL = Answer(
 )
 
 
+def _without_seen(scored: Scored) -> Scored | None:
+    """Return the predictions on the pairs that did not train the model, or None if there is no such pair."""
+    rows = scored.pool.unseen_rows()
+    if len(rows) == len(scored.pool.ids):
+        return scored
+    return scored.on_rows(rows) if len(rows) else None
+
+
 @dataclass(frozen=True)
 class Outcome:
     """A model's comparison with every baseline, by a paired permutation test by group.
@@ -70,6 +79,8 @@ class Outcome:
         members: The ids of the model's members.
         baselines: The study's baselines.
         is_contaminated: Whether an encoder may have trained on the scored pairs before the study.
+        has_folds: Whether the dev predictions are out of fold, so that dev did not choose any model's epoch.
+        is_exportable: Whether `nlichain export` can write the model.
     """
 
     metric: Metric
@@ -78,15 +89,33 @@ class Outcome:
     members: Collection[str]
     baselines: Sequence[Baseline]
     is_contaminated: bool = False
+    has_folds: bool = False
+    is_exportable: bool = True
 
     @classmethod
-    def of(cls, candidates: CandidateSet, selection: Selection, warnings: Sequence[str] = ()) -> Self:
-        """Return the outcome of a selected ensemble. `warnings` are the study's warnings about its data."""
+    def of(
+        cls, candidates: CandidateSet, selection: Selection, warnings: Sequence[str], manifest: Manifest | None
+    ) -> Self:
+        """Return the outcome of a selected ensemble.
+
+        `warnings` are the study's warnings about its data. `manifest` is None for a predictions folder.
+        """
         metric = selection.options.metric
-        scored = selection.ensemble_by_split[selection.basis] if selection.basis else None
-        members = selection.choice.ensemble.members.keys()
-        is_contaminated = any(warning.startswith(LOUD) for warning in warnings)
-        return cls(metric, selection.basis, scored, members, baselines_of(candidates, metric), is_contaminated)
+        scored = _without_seen(selection.ensemble_by_split[selection.basis]) if selection.basis else None
+        return cls(
+            metric,
+            selection.basis if scored else None,
+            scored,
+            selection.choice.ensemble.members.keys(),
+            baselines_of(candidates, metric),
+            is_contaminated=any(warning.startswith(LOUD) for warning in warnings),
+            has_folds=bool(manifest and manifest.folds),
+        )
+
+    @property
+    def n_seen(self) -> int:
+        """The number of pairs that the model's score leaves out, because they trained or selected it."""
+        return len(self.scored.pool.seen) if self.scored else 0
 
     @property
     def score_name(self) -> str:
@@ -99,7 +128,7 @@ class Outcome:
         split = DEV if self.basis == CV else TEST
         rivals = []
         for baseline in self.baselines:
-            if self.scored and (theirs := baseline.by_split.get(split)):
+            if self.scored and split in baseline.by_split and (theirs := _without_seen(baseline.by_split[split])):
                 gain = Comparison(theirs, self.scored).gain(self.metric)
                 rivals.append(Rival(baseline, theirs.score(self.metric), gain))
         return rivals
@@ -127,7 +156,8 @@ class Outcome:
                 "unclear",
                 "unsure",
                 "Cannot tell: this model has no unbiased score",
-                "The model was not compared with the baselines, because that needs test labels or cross-validation.",
+                "The model was not compared with the baselines, because that needs test labels, or cross-validation "
+                "on pairs that it did not train on.",
                 "Add labelled test pairs, or select again without `--no-cv` and `--members`.",
             )
         answer = self._against_rivals()
@@ -139,6 +169,9 @@ class Outcome:
                 f"{answer.sentence} That is no evidence, because an encoder may have trained on these pairs.",
                 "Score the model on pairs that its encoder has not seen, or use another encoder.",
             )
+        if self.basis == CV and not self.has_folds:
+            caveat = "Its score may be too high, because these dev pairs also guided training."
+            answer = answer._replace(sentence=f"{answer.sentence} {caveat}")
         present = {rival.baseline.name for rival in self.rivals}
         missing = [f"the {kind.title}" for kind in KINDS.values() if kind.baseline and kind.name not in present]
         if not missing:
@@ -158,6 +191,8 @@ class Outcome:
         if evidence := gain.evidence():
             change += f" ({evidence})"
         export = "Export it, and check it with `nlichain evaluate` on pairs from where it will be used."
+        if not self.is_exportable:
+            export = "Check it on pairs from where it will be used."
         if gain.p is None:
             return Answer(
                 "unclear",
@@ -215,6 +250,7 @@ class Outcome:
             "score": estimate.value,
             "interval": list(estimate.interval) if estimate.interval else None,
             "pairs": len(self.scored.pool.ids),
+            "seen": self.n_seen,
             "baseline": self.rival.baseline.name,
             "gain": gain.value,
             "gain_interval": list(gain.interval) if gain.interval else None,

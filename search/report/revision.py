@@ -1,25 +1,25 @@
 """Compares a revision of a study with the one before, on the test pairs that both have."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from nlichain.ensembling.evaluation.scores import NONE
 from nlichain.ensembling.evaluation.significance import Comparison, compare, verdict
 from nlichain.ensembling.selection.selector import Selection
 from nlichain.search.report.table import Table, WithInterval
 from nlichain.search.study.bundle import stored_test_predictions
 from nlichain.search.study.data.known import Change, KnownPairs
-from nlichain.search.study.data.splits import Splits
 from nlichain.search.study.directory import SPLITS, StudyDirectory
 from nlichain.search.study.identity import changed_settings
 from nlichain.search.study.inputs import Inputs
 from nlichain.search.study.outputs import SELECTION
 from nlichain.search.study.records import Manifest
 from nlichain.search.study.revisions import earlier_revisions
+from nlichain.search.study.seen import stored_seen
 from nlichain.search.study.selection import require_selection
+from nlichain.search.study.stored_splits import read_splits
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 from nlichain.trainables.common.split_names import TEST
@@ -36,6 +36,8 @@ class SinceLastRevision:
         change: The differences between their pairs, or None if the earlier record cannot be read.
         settings: The keys of the study file that also differ.
         comparison: The earlier and the current model on the shared test pairs, or None if there is no such pair.
+        obstacle: Why there is no comparison.
+        knows_seen: Whether the earlier revision has a complete record of the pairs that trained it.
     """
 
     number: int
@@ -44,18 +46,23 @@ class SinceLastRevision:
     change: Change | None = None
     settings: tuple[str, ...] = ()
     comparison: Comparison | None = None
+    obstacle: str = "they have predicted no test pair in common"
+    knows_seen: bool = True
 
     @property
     def sentence(self) -> str:
         """Whether this revision's model beats the earlier one."""
         earlier, current = f"revision {self.previous}", f"revision {self.number}"
         if self.comparison is None:
-            cause = "they have predicted no test pair in common" if self.change else f"{earlier} cannot be read"
-            return f"Revision {self.number} is not compared with {earlier}, because {cause}."
+            return f"Revision {self.number} is not compared with {earlier}, because {self.obstacle}."
         where = f"on the {len(self.comparison.first.pool.ids):,} test pairs that both have, under today's labels"
         text = verdict(self.comparison.gain(self.metric), self.metric, where, earlier, current)
         if self.settings:
             text += f" Their settings differ too ({', '.join(self.settings)}), so the pairs are not the only cause."
+        if not self.knows_seen:
+            text += (
+                f" Revision {self.previous} did not record all its training pairs, so some of these may be among them."
+            )
         return text
 
     def parts(self) -> list[str | Table]:
@@ -68,7 +75,7 @@ class SinceLastRevision:
             column = f"Test {METRIC_NAMES[self.metric]}"
             rows = [(number, WithInterval.of(scored.estimate(self.metric))) for number, scored in models.items()]
             note = (
-                "Neither model trained on these pairs. The score at the top of the page also counts the test pairs "
+                "The score at the top of the page also counts the test pairs "
                 f"that were added since. The earlier report and model are in `revisions/{self.previous}`."
             )
             parts.append(Table("revisions", "Both revisions on the same test pairs", ("Revision", column), rows, note))
@@ -104,17 +111,22 @@ def since_last_revision(directory: StudyDirectory, inputs: Inputs, selection: Se
     try:
         known_then = _known(earlier)
         known = inputs.corpus.known if inputs.corpus else _known(directory)
-        settings = changed_settings(earlier.manifest(), manifest)
+        earlier_manifest = earlier.manifest()
         by_id = _test_predictions(earlier)
     except InputError:
-        return SinceLastRevision(*numbers, metric)
+        return SinceLastRevision(*numbers, metric, obstacle=f"revision {numbers[1]} cannot be read")
+    settings = changed_settings(earlier_manifest, manifest)
+    since = SinceLastRevision(*numbers, metric, known.change_since(known_then), settings)
+    if set(earlier_manifest.meanings) != set(manifest.meanings):
+        return replace(since, obstacle="they have different sets of labels")
+    seen = stored_seen(earlier)
     predicted = [(fingerprint, by_id[pair_id]) for pair_id, fingerprint in known_then.test.items() if pair_id in by_id]
     comparison = _on_shared_pairs(predicted, known, manifest, selection)
-    return SinceLastRevision(*numbers, metric, known.change_since(known_then), settings, comparison)
+    return replace(since, comparison=comparison, knows_seen=bool(seen and seen.is_complete))
 
 
 def _known(directory: StudyDirectory) -> KnownPairs:
-    splits = directory.read(Splits, SPLITS)
+    splits = read_splits(directory)
     if splits is None or splits.known is None:
         raise directory.damaged(SPLITS)
     return splits.known
@@ -149,5 +161,5 @@ def _on_shared_pairs(
     if not len(rows):
         return None
     numbers = dict(zip(manifest.meanings, map(pool.labels.index, manifest.labels), strict=True))
-    predictions = np.array([numbers.get(labels[row] or "", NONE) for row in rows])
+    predictions = np.array([numbers[label] for label in labels if label])
     return compare(pool.take(rows), predictions, current.predictions[..., rows])

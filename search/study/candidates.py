@@ -131,8 +131,11 @@ def read_candidates(
             f"{', '.join(missing)}: skipped, because the file in predictions/dev is missing. {directory.run_again}"
         )
         truth[DEV] = replace(truth[DEV], warnings=(*truth[DEV].warnings, warning.removesuffix(".")))
-    everything = CandidateSet({candidate.id: candidate for candidate in (*candidates, *stored)}, truth)
     seen = corpus.seen if corpus else stored_seen(directory)  # a labels.csv that the user supplied marks no pair
+    if seen and DEV in truth:
+        truth[DEV] = replace(truth[DEV], seen=frozenset(seen.dev_ids))
+    by_id = {candidate.id: candidate for candidate in (*candidates, *stored)}
+    everything = CandidateSet(by_id, truth, knows_seen=bool(seen and seen.is_complete))
     return everything.without_seen(seen.test_ids if seen else ())
 
 

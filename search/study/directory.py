@@ -27,6 +27,7 @@ STUDY_FILE = "study.yaml"  # only in a study that was made from a file of pairs
 DATA_CHECK = "data-check.json"
 SLICES = "slices.json"
 SPLITS = "splits.json"
+SPLITS_COPY = ".nlichain-splits.json"  # after a revision, the sides cannot be found again from the files alone
 SEEN = "seen.json"
 SPARE_SEEN = ".nlichain-seen.json"  # in its place, if the user already had a file of that name
 REVISIONS = "revisions"
@@ -34,7 +35,7 @@ SUSPECTS = "tables/suspect-labels.csv"
 SHARED_MARK = "cache.json"  # in a store that some study has named as its --cache
 # The names that a study writes at the top of its folder.
 _OWN_NAME = re.compile(
-    r"(study|data-check|slices|splits|seen|cache|summary|selection|\.nlichain-(files|seen))\.json"
+    r"(study|data-check|slices|splits|seen|cache|summary|selection|\.nlichain-(files|seen|splits))\.json"
     r"|report\.html|tables|figures|trials|curve|prefixes|candidates|predictions|stages|encoders|revisions|replies|mlartifacts"
     r"|(study|rationales)\.yaml|mlflow\.db.*|\.claim\d+-.*"
 )

@@ -20,7 +20,7 @@ from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import DATA_CHECK, REVISIONS, SEEN, SLICES, SPLITS, StudyDirectory
 from nlichain.search.study.records import Manifest, Trial
 from nlichain.search.study.revisions import is_earlier_revision, moved_revision, next_revision
-from nlichain.search.study.stored_splits import same_splitting, stored_splits
+from nlichain.search.study.stored_splits import read_splits, same_splitting
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.split_names import DEV, TEST, TRAIN
 from nlichain.trainables.models.hub import encoder_key
@@ -154,14 +154,15 @@ def describe_change(corpus: Corpus, revision: int) -> str:
 def changed_settings(old: Manifest, new: Manifest) -> tuple[str, ...]:
     """Return the keys of the study file in which two revisions differ, apart from the target's pairs."""
     keys = [key for key, value in new.identity.items() if old.identity.get(key, value) != value]
-    keys += [key for key in ("encoders", "chains", "search") if old.settings.get(key) != new.settings.get(key)]
+    if new.space != old.space | {key: value for key, value in new.space.items() if key not in old.space}:
+        keys.append("the encoders, chains or searched values")
     return tuple(key for key in keys if key not in DATA_KEYS)
 
 
 def _why_no_revision(directory: StudyDirectory, old: Manifest, study: Study) -> str:
     if not same_splitting(old, study):
         return " The fractions, folds, limit, stratification, group column and seed of its splits may not change."
-    stored = stored_splits(directory, old)
+    stored = read_splits(directory)
     if stored and stored.known:
         return (
             " The file shares almost no pairs with this study, so it is not a new revision of it. To add pairs, put "

@@ -15,20 +15,21 @@ from nlichain.search.config.schema import Study
 from nlichain.search.study.data.check import DataCheck, check_target_again
 from nlichain.search.study.data.corpus import Corpus, overlaps, read_corpus, read_intermediates, read_target
 from nlichain.search.study.data.seen_pairs import SeenPairs
-from nlichain.search.study.directory import DATA_CHECK, MANIFEST, SLICES, SPLITS, DamagedFile, StudyDirectory
+from nlichain.search.study.directory import DATA_CHECK, MANIFEST, SLICES, DamagedFile, StudyDirectory
 from nlichain.search.study.outputs import stored_summary
 from nlichain.search.study.predictions import label_rows, labels_csv, predictions_file, stored_label_rows
 from nlichain.search.study.records import Correction, Manifest, Stored
 from nlichain.search.study.remembered import missing_cache_warning
 from nlichain.search.study.revisions import is_earlier_revision
 from nlichain.search.study.seen import save_seen, stored_seen, with_seen
-from nlichain.search.study.stored_splits import split_as_stored
+from nlichain.search.study.stored_splits import save_splits, split_as_stored
 from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.network import Unreachable
 from nlichain.trainables.common.split_names import TEST, TRAIN
 from nlichain.trainables.data.pair_kinds import features
+from nlichain.trainables.data.pairs import PairSet
 
 
 class Slice(Stored):
@@ -85,7 +86,7 @@ class Inputs:
         """Write the manifest and the data check. If the pairs were read, also write their splits, labels and kinds."""
         directory.save(self.manifest)
         if self.corpus is not None:
-            directory.write(SPLITS, self.corpus.assignment.replace(known=self.corpus.known), indent=None)
+            save_splits(directory, self.corpus.assignment.replace(known=self.corpus.known))
             if self.corpus.seen is not None:
                 save_seen(directory, self.corpus.seen)
             for split, data in labels_csv(self.corpus).items():
@@ -155,13 +156,17 @@ def stored_study(directory: StudyDirectory, manifest: Manifest, *further_keys: s
 
 
 def _seen_in_files(directory: StudyDirectory, manifest: Manifest, target: Corpus) -> SeenPairs | None:
-    """Return the record that a folder lacks, or None if an intermediate set cannot be read or has changed."""
+    """Return the record that a folder lacks. It is incomplete if an intermediate set is unreadable or has changed.
+
+    Version 0.1.0 did not store where the intermediate sets are.
+    """
+    sets: dict[str, PairSet] = {}
     with suppress(InputError):
-        study = stored_study(directory, manifest, "intermediates", "chains")
-        sets = read_intermediates(study, manifest.own_classes)
-        if all(pairs.digest == manifest.identity.get(f"intermediates.{name}") for name, pairs in sets.items()):
-            return with_seen(directory, replace(target, intermediates=sets)).seen
-    return None
+        sets = read_intermediates(stored_study(directory, manifest, "intermediates", "chains"), manifest.own_classes)
+    stored = {key: value for key, value in manifest.identity.items() if key.startswith("intermediates.")}
+    unchanged = {name: pairs for name, pairs in sets.items() if pairs.digest == stored.get(f"intermediates.{name}")}
+    seen = with_seen(directory, replace(target, intermediates=unchanged)).seen
+    return seen and seen.replace(is_complete=len(unchanged) == len(stored))
 
 
 def read_seen(directory: StudyDirectory) -> SeenPairs | None:
@@ -212,10 +217,13 @@ def with_corrections(
             changes.append(f"{n_labels:,} of {len(new):,} test labels")
         if [row.group for row in old] != [row.group for row in new]:
             changes.append("the test split's groups")
+    summary = stored_summary(directory)
+    if summary and not other_pairs and (n_before := summary.get("seen") or 0) < len(corpus.seen_ids):
+        changes.append(f"the scored test pairs ({len(new) - n_before:,} then, {len(new) - len(corpus.seen_ids):,} now)")
     key = digest([manifest.test, new])
     noted = manifest.test_corrections
     if not changes or (noted and noted[-1].key == key):  # noted by a command that stopped before it stored the labels
         return manifest
-    ensemble = (stored_summary(directory) or {}).get("ensemble") or {}
+    ensemble = (summary or {}).get("ensemble") or {}
     correction = Correction(key=key, what=" and ".join(changes), accuracy_before=ensemble.get("test_accuracy"))
     return manifest.replace(test_corrections=(*noted, correction))

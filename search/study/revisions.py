@@ -18,6 +18,8 @@ from nlichain.search.study.directory import (
 )
 from nlichain.search.study.outputs import SELECTION, output_names
 from nlichain.search.study.records import Manifest
+from nlichain.search.study.seen import save_seen, stored_seen
+from nlichain.search.study.stored_splits import read_splits, save_splits
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.stage import encoder_entry
 
@@ -73,6 +75,15 @@ def require_not_moved(directory: StudyDirectory) -> None:
         )
 
 
+def discard_unfinished_copy(directory: StudyDirectory, manifest: Manifest) -> None:
+    """Remove an incomplete copy of the current revision, which a killed command left."""
+    folder = f"{REVISIONS}/{manifest.revision}"
+    if directory.store.read(f"{folder}/{_UNFINISHED}") is not None and not moved_revision(directory, manifest):
+        for name in sorted(directory.store.names(folder), key=lambda name: name == _UNFINISHED):
+            directory.store.remove(f"{folder}/{name}")
+        directory.store.remove(folder)
+
+
 def keep_revision(directory: StudyDirectory, manifest: Manifest, splits: Splits) -> StudyDirectory:
     """Move a revision's results and models to a folder of their own, and return it. The caller holds the lease.
 
@@ -88,13 +99,14 @@ def keep_revision(directory: StudyDirectory, manifest: Manifest, splits: Splits)
     folder = f"{REVISIONS}/{manifest.revision}"
     copy = moved_revision(directory, manifest)
     if copy is None:
-        if store.names(folder) and store.read(f"{folder}/{_UNFINISHED}") is None:
+        if store.names(folder):
             raise InputError(f"{store.url}/{folder} exists, but this study needs that name. Move it away.")
-        stored = directory.read_if_intact(Splits, SPLITS) or Splits(fractions=splits.fractions)
-        directory.write(SPLITS, stored.replace(known=stored.known or splits.known), indent=None)
+        stored = read_splits(directory) or Splits(fractions=splits.fractions)
+        known = stored.known or splits.known
+        save_splits(directory, stored.replace(known=known))
+        if known and stored_seen(directory) is None:
+            save_seen(directory, known.as_seen())
         store.touch(f"{folder}/{_UNFINISHED}", create=True)
-        for name in set(store.names(folder)) - {_UNFINISHED}:
-            store.remove(f"{folder}/{name}")
         tokenizers = (encoder_entry(encoder.key, "tokenizer") for encoder in manifest.encoders.values())
         records = ("prefixes", DATA_CHECK, SEEN, SPARE_SEEN, SLICES, SPLITS, STUDY_FILE)
         for name in (*_results(directory, manifest), *tokenizers, *records, MANIFEST):

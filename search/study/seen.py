@@ -1,13 +1,18 @@
 """Reads, extends and writes a study folder's record of the pairs that trained or selected its models."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from nlichain.ensembling.candidates.kinds import PROMPTED
+from nlichain.ensembling.serving.export import CONFIG_FILE, SEEN_FILE
 from nlichain.search.study.data.corpus import Corpus
-from nlichain.search.study.data.seen_pairs import SeenPairs
+from nlichain.search.study.data.seen_pairs import SeenPairs, ids_among
 from nlichain.search.study.directory import REVISIONS, SEEN, SPARE_SEEN, StudyDirectory
+from nlichain.trainables.common.errors import InputError
+from nlichain.trainables.common.hashing import digest
+from nlichain.trainables.data.fingerprints import Fingerprints, fingerprints_of
 from nlichain.trainables.data.pairs import PairSet
 
 _START = re.compile(rb'\{"format":\d+,"sets":\[')  # of the record, even if the rest of it is damaged
@@ -30,20 +35,36 @@ def _file_name(directory: StudyDirectory) -> str:
     return SPARE_SEEN if data and not _START.match(data) else SEEN
 
 
-def with_seen(directory: StudyDirectory, corpus: Corpus) -> Corpus:
+def with_seen(directory: StudyDirectory, corpus: Corpus, encoders: Iterable[str] = ()) -> Corpus:
     """Return a study's pairs with the folder's record, extended by their train, dev and intermediate sets.
 
+    `encoders` are the locations of the study's encoders. One that nlichain exported adds the pairs that it has seen.
     Nothing is written.
     """
-    sets = _training_sets(corpus)
+    inherited = {digest(seen.encoded()): seen for seen in map(_seen_by_export, encoders) if seen}
+    own = {pairs.text_digest: pairs for pairs in (corpus.train, corpus.dev, *corpus.intermediates.values())}
+    sets: dict[str, PairSet | Fingerprints] = {**own, **inherited}
     stored = stored_seen(directory)
     if stored is None or (not sets.keys() >= set(stored.sets) and _may_start_afresh(directory)):
         stored = SeenPairs.empty()
-    return replace(corpus, seen=stored.including(sets, corpus.test))
+    dev_ids: list[str] = []
+    for part in corpus.by_fold or [corpus]:
+        trained = Fingerprints(fingerprints_of(part.train.texts), *(seen.values for seen in inherited.values()))
+        dev_ids += ids_among(trained, part.dev)
+    return replace(corpus, seen=stored.including(sets, corpus.test).replace(dev_ids=tuple(dev_ids), is_complete=True))
 
 
-def _training_sets(corpus: Corpus) -> Mapping[str, PairSet]:
-    return {pairs.text_digest: pairs for pairs in (corpus.train, corpus.dev, *corpus.intermediates.values())}
+def _seen_by_export(location: str) -> Fingerprints | None:
+    """Return the record of the export whose checkpoint is at `location`, or None if it is another kind of encoder."""
+    checkpoint = Path(location)
+    if checkpoint.is_dir():
+        for folder in (checkpoint, *checkpoint.parents[:3]):  # the deepest is members/<id>/fold-<n>
+            if (folder / CONFIG_FILE).is_file() and (folder / SEEN_FILE).is_file():
+                try:
+                    return Fingerprints.decoded((folder / SEEN_FILE).read_text())
+                except ValueError:
+                    raise InputError(f"{folder / SEEN_FILE} is damaged. Export that model again.") from None
+    return None
 
 
 def _may_start_afresh(directory: StudyDirectory) -> bool:

@@ -7,29 +7,31 @@ from nlichain.search.config.schema import Study
 from nlichain.search.study.data.corpus import Corpus, split_key
 from nlichain.search.study.data.known import KnownPairs, labelled, split_settings
 from nlichain.search.study.data.splits import SPLIT_VERSION, Splits
-from nlichain.search.study.directory import SPLITS, StudyDirectory
+from nlichain.search.study.directory import SPLITS, SPLITS_COPY, StudyDirectory
 from nlichain.search.study.predictions import stored_label_rows
 from nlichain.search.study.records import Manifest
-from nlichain.search.study.revisions import earlier_revisions
 from nlichain.trainables.common.split_names import DEV, SCORED, TEST, TRAIN, UNUSED
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.migrations.splits import split_by_row_order
 
 
-def stored_splits(directory: StudyDirectory, manifest: Manifest | None) -> Splits | None:
-    """Return the folder's splits.json. If that is lost, return the record from which the same splits follow."""
-    stored = directory.read_if_intact(Splits, SPLITS)
-    if stored or manifest is None:
-        return stored
-    earlier = (revision.read_if_intact(Splits, SPLITS) for revision in earlier_revisions(directory, manifest.revision))
-    return next(filter(None, earlier), Splits(fractions=manifest.fractions, version=manifest.split_version))
+def read_splits(directory: StudyDirectory) -> Splits | None:
+    """Return the folder's splits.json or its copy, or None if both are missing or damaged."""
+    return directory.read_if_intact(Splits, SPLITS) or directory.read_if_intact(Splits, SPLITS_COPY)
+
+
+def save_splits(directory: StudyDirectory, splits: Splits) -> None:
+    for name in (SPLITS_COPY, SPLITS):
+        directory.write(name, splits, indent=None)
 
 
 def split_as_stored(
     read: Callable[[Splits | None], Corpus], study: Study, directory: StudyDirectory, manifest: Manifest | None
 ) -> Corpus:
     """Return the study's pairs, each on the side that the folder has for it. `read` reads them with given splits."""
-    stored = stored_splits(directory, manifest)
+    stored = read_splits(directory)
+    if manifest and not stored:
+        stored = Splits(fractions=manifest.fractions, version=manifest.split_version)
     corpus = read(stored)
     if stored is None or manifest is None:
         return corpus
@@ -78,7 +80,7 @@ def _known_by_ids(
 ) -> KnownPairs | None:
     """Find the earlier dev and test pairs by their ids, in a folder that has no fingerprints of them.
 
-    The stored hashes prove that the ids still name the same text. Every other pair may have trained.
+    The stored hashes prove that the ids still name the same text. Any pair of another group may have trained.
 
     Returns:
         The sides, or None if the held-out pairs cannot be found, or if nothing shows that this is the same study.
@@ -102,14 +104,15 @@ def _known_by_ids(
         for name, pair in zip(names, labelled(found[DEV]), strict=True):
             sides.setdefault(name, []).append(pair)
     else:
-        taken = {pair.id for split in held_out for pair in found[split].pairs}
-        sides[TRAIN] = labelled(replace(file, pairs=[pair for pair in file.pairs if pair.id not in taken]))
+        held_ids = {pair.id for split in held_out for pair in found[split].pairs}
+        held_groups = {pair.group for pair in file.pairs if pair.id in held_ids}  # no group was divided
+        sides[TRAIN] = labelled(replace(file, pairs=[pair for pair in file.pairs if pair.group not in held_groups]))
     return KnownPairs(
         settings=split_settings(study.target.model_dump(), study.seed),
         sides=sides,
         files={split: labelled(pairs) for split, pairs in found.items() if split not in in_file},
         test_ids=[pair.id for pair in found[TEST].pairs] if TEST in found else [],
-        is_guessed=not (folds and DEV in found),
+        is_guessed=not (folds and DEV in found) or study.target.limit is not None,
     )
 
 

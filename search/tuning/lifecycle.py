@@ -54,6 +54,7 @@ class Trials:
         self._finished_stage_keys: set[str] = set()
         self._abandoned_stage_keys: list[str] = []
         self._cut_earlier = {trial.id for trial in recorded if trial.is_cut}
+        self._being_replaced: dict[str, Trial] = {}
         for trial in self.open:
             if not plan.matches(trial):  # no worker would ever report a result under its recorded stage keys
                 remove_predictions(directory, [trial.id])
@@ -82,15 +83,18 @@ class Trials:
         self._save(self._plan.with_stages(trial))
 
     def lengthen(self, trial: Trial) -> None:
-        """Replace a trial that a time limit shortened by the same trial with all its epochs."""
-        directory = self._directory
-        selection = directory.read_if_intact(SelectionRecord, SELECTION)
-        if selection and trial.id in selection.pool:
-            directory.delete(SELECTION)
-        remove_predictions(directory, [trial.id])
-        directory.remove(trial)
+        """Train a trial that a time limit shortened again, with all its epochs.
+
+        The folder keeps the shortened trial until the full one has ended, so an interruption or a failure loses no model.
+        """
         self._cut_earlier.remove(trial.id)
+        self._being_replaced[trial.id] = trial
         self.add(trial.in_full())
+
+    def restore_unreplaced(self) -> None:
+        """Put back the shortened trials whose full runs failed or did not end. The next run resumes those."""
+        self.by_id |= self._being_replaced
+        self._being_replaced = {}
 
     def prune_untrained(self) -> None:
         """Prune the shortened trials that predict one label for every pair, provided that another model is left."""
@@ -140,8 +144,20 @@ class Trials:
                     self._directory.store.remove(f"stages/{key}")
 
     def _save(self, trial: Trial) -> None:
-        self._directory.save(trial)
+        if trial.id not in self._being_replaced:
+            self._directory.save(trial)
+        elif trial.status in ("finished", "pruned"):
+            self._replace(self._being_replaced.pop(trial.id), trial)
         self.by_id[trial.id] = trial
         self._id_by_stage_key |= dict.fromkeys(trial.keys, trial.id)
         self.source.tell(trial)
         self._on_change(trial)
+
+    def _replace(self, shortened: Trial, full: Trial) -> None:
+        directory = self._directory
+        selection = directory.read_if_intact(SelectionRecord, SELECTION)
+        if selection and shortened.id in selection.pool:
+            directory.delete(SELECTION)
+        remove_predictions(directory, [shortened.id])
+        directory.remove(shortened)
+        directory.save(full)

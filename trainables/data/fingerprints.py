@@ -14,7 +14,6 @@ from typing import Self
 import numpy as np
 
 from nlichain.trainables.data.preprocessing import clean_text, strip_marks
-from nlichain.trainables.data.words import has_unspaced_script
 
 _IGNORED = "".join(mark for mark in string.punctuation + string.whitespace if mark not in "<>=+%^~").encode()
 _MEANINGFUL_PUNCTUATION = re.compile(
@@ -30,9 +29,13 @@ _MEANINGFUL_PUNCTUATION = re.compile(
 )
 # Meaningful punctuation is replaced with control bytes, which survive when `_IGNORED` is deleted.
 _PLACEHOLDERS = {mark.encode(): bytes([number]) for number, mark in enumerate("-.,/:", 1)}
-# Full-width forms become ASCII, and ideographic punctuation and invisible word separators become spaces.
-_TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | dict.fromkeys(
-    map(ord, "\u3000\u200b、。｡､・「」『』《》〈〉【】“”‘’…។။་།"), ord(" ")
+# Full-width forms and dashes become ASCII. Other spaces, typographic quotes and ideographic punctuation become spaces.
+_TO_ASCII = (
+    {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+    | dict.fromkeys((*range(0x2010, 0x2016), 0x2212), ord("-"))
+    | dict.fromkeys((*range(0x2000, 0x200C), *map(ord, "\xa0\u202f\u205f\u3000")), ord(" "))
+    | dict.fromkeys(map(ord, "、。｡､・「」『』《》〈〉【】“”„‘’‚«»´…។။་།"), ord(" "))
+    | dict.fromkeys(map(ord, "\xad\u2060\ufeff"))  # a soft hyphen and two other invisible characters are deleted
 )
 _DTYPE = np.dtype(">u8")
 
@@ -42,7 +45,7 @@ def normalised(text: str) -> bytes:
 
     Signs and punctuation inside numbers are kept, because they change the meaning of a dose or a test result.
     """
-    if has_unspaced_script(text):
+    if not text.isascii():
         text = text.translate(_TO_ASCII)
     protected = _MEANINGFUL_PUNCTUATION.sub(
         lambda mark: _PLACEHOLDERS.get(mark[0], mark[0] + b"\0"),

@@ -17,7 +17,7 @@ from nlichain.search.study.outputs import SELECTION
 from nlichain.search.study.predictions import predicted, remove_predictions, stored_label_rows
 from nlichain.search.study.records import Manifest, Trial
 from nlichain.search.study.remembered import defaults_for, downloads_for
-from nlichain.search.study.revisions import keep_revision
+from nlichain.search.study.revisions import discard_unfinished_copy, keep_revision
 from nlichain.search.study.seen import with_seen
 from nlichain.search.study.selection import SelectionRecord
 from nlichain.search.tracking.runs import Mirror, mirrored
@@ -62,6 +62,7 @@ class Session:
         """Write the manifest and labels, remove outdated trials and predictions, and show the data's warnings."""
         directory = self.directory
         self.check = check
+        discard_unfinished_copy(directory, self.superseded or self.manifest)
         if self.superseded:
             self.progress.say(describe_change(self.corpus, self.manifest.revision))
             kept = keep_revision(directory, self.superseded, self.corpus.assignment)
@@ -127,7 +128,7 @@ def opened(
         with locked(directory):
             require_free(directory)
             reconciled = reconcile(directory, file, corpus)
-            corpus = with_seen(directory, corpus)
+            corpus = with_seen(directory, corpus, (file.locate(encoder.name) for encoder in file.study.encoders))
             # Reading these reports a damaged record now, and not after training.
             directory.prefixes()
             stored_candidates(directory, reconciled.manifest)

@@ -116,6 +116,7 @@ class StageRunner:
         schedule.graph.untrained(*(trial.config for trial in trials))  # rewrites any missing record of a cached prefix
         if schedule.trials_to_run:
             self._train(schedule, sizes)
+        schedule.trials.restore_unreplaced()
         schedule.trials.prune_untrained()
         schedule.trials.remove_abandoned_stages()
         return sorted(schedule.trials.by_id.values(), key=lambda trial: trial.order)

@@ -56,14 +56,14 @@ def first_screen(findings: Findings, outcome: Outcome) -> FirstScreen:
 
 def _scored_pairs(findings: Findings, outcome: Outcome) -> str:
     n_pairs = len(outcome.scored.pool.ids) if outcome.scored else 0
+    n_seen = outcome.n_seen
+    if not findings.candidates.knows_seen:
+        return f"On {n_pairs:,} {'test ' if outcome.basis == TEST else ''}pairs. Some may have trained the model."
+    left_out = f" A further {n_seen:,} did, and {'is' if n_seen == 1 else 'are'} left out." if n_seen else ""
     if outcome.basis == TEST:
         use = "did not train or select" if findings.manifest else "did not select"
-        n_seen = len(findings.candidates.seen)
-        left_out = f" A further {n_seen:,} did, and {'is' if n_seen == 1 else 'are'} left out." if n_seen else ""
         return f"On {n_pairs:,} test pairs, which {use} the model.{left_out}"
-    if findings.folds:
-        return f"On {n_pairs:,} pairs, each scored by models that it neither trained nor selected."
-    return f"On {n_pairs:,} dev pairs. It may be too high, because they also guided training."
+    return f"On {n_pairs:,} pairs, which did not train the models that predict them.{left_out}"
 
 
 def _weakest(outcome: Outcome) -> tuple[str, str] | None:
@@ -86,7 +86,10 @@ def _division(findings: Findings) -> str:
         return ""
     else:
         uses = {"to train": findings.n_training_pairs or 0, "to select (dev)": sizes[DEV]}
-    uses |= {"to test": sizes.get(TEST, 0), "left out of test as duplicates of training pairs": len(findings.candidates.seen)}
+    uses |= {
+        "to test": sizes.get(TEST, 0),
+        "left out of test as duplicates of training pairs": len(findings.candidates.seen),
+    }
     uses |= {"left out": findings.n_unused_pairs}
     listed = "; ".join(f"{n_pairs:,} {use}" for use, n_pairs in uses.items() if n_pairs)
     return f"{sum(uses.values()):,} labelled pairs were given: {listed}."

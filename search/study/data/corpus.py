@@ -7,7 +7,7 @@ from functools import cached_property
 
 from nlichain.search.config.files import Split, paths_of, where_of
 from nlichain.search.config.schema import Study
-from nlichain.search.study.data.known import KnownPairs, Labelled, labelled, split_settings
+from nlichain.search.study.data.known import KnownPairs, Labelled, has_group_column, labelled, split_settings
 from nlichain.search.study.data.seen_pairs import SeenPairs
 from nlichain.search.study.data.splits import Splits, assign_splits, require_two_labels
 from nlichain.trainables.common.errors import InputError
@@ -100,6 +100,7 @@ class Corpus:
         files = {name: labelled(pairs) for name, pairs in self.distinct_splits.items() if name not in (TRAIN, *sides)}
         test_ids = [pair.id for pair in self.test.pairs] if self.test else []
         known = KnownPairs(settings=self.settings, sides=sides, files=files, test_ids=test_ids)
+        known = known.replace(has_group_column=has_group_column(self.training_file))
         return known.after(self.assignment.known) if self.assignment.known else known
 
     @cached_property

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from nlichain.search.study.data.seen_pairs import SeenPairs
 from nlichain.search.study.records import Stored
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.split_names import DEV, OVER_LIMIT, TEST, UNUSED
-from nlichain.trainables.data.fingerprints import fingerprints_of
+from nlichain.trainables.data.fingerprints import Fingerprints, fingerprints_of
 from nlichain.trainables.data.pairs import PairSet
 
 LEAST_SHARED = 0.1  # of the smaller of two versions of a file. With less in common, they are different data
@@ -29,6 +30,11 @@ def labelled(pairs: PairSet) -> Labelled:
     return [(f"{value:016x}", pair.label) for value, pair in zip(values, pairs.pairs, strict=True)]
 
 
+def has_group_column(pairs: PairSet) -> bool:
+    """Return whether a column, such as a patient id, gave the pairs their groups."""
+    return any(pair.group != pair.premise for pair in pairs.pairs)
+
+
 class Change(NamedTuple):
     """How many labelled pairs differ between two versions of a study's files. The first three may be unknown."""
 
@@ -40,7 +46,7 @@ class Change(NamedTuple):
     def describe(self) -> str:
         """Return the change as one or two sentences."""
         if self.added is None:
-            text = "The earlier pairs were not recorded, so the changes cannot be counted, and all new pairs train."
+            text = "The earlier pairs were not recorded, so the changes cannot be counted, and all new groups train."
         elif self.added or self.removed or self.relabelled:
             pairs = "pair" if self.added == 1 else "pairs"
             text = f"{self.added:,} {pairs} added, {self.removed:,} removed, {self.relabelled:,} relabelled."
@@ -48,7 +54,9 @@ class Change(NamedTuple):
             text = "No pair was added, removed or relabelled, but their order, ids, groups or spelling changed."
         if self.moved_out_of_test:
             pairs = "pair" if self.moved_out_of_test == 1 else "pairs"
-            text += f" {self.moved_out_of_test:,} {pairs} left the test split, having joined a group outside it."
+            text += (
+                f" {self.moved_out_of_test:,} {pairs} left the test split, for sharing a group or a pair with training."
+            )
         return text
 
 
@@ -62,6 +70,7 @@ class KnownPairs(Stored):
         test_ids: The id of each test pair.
         removed: By fingerprint, the side of each pair that was once in the training file.
         is_guessed: Whether train is a guess, which holds every pair that is not known to be on another side.
+        has_group_column: Whether a column grouped the pairs, and not their premises.
     """
 
     settings: str
@@ -70,6 +79,7 @@ class KnownPairs(Stored):
     test_ids: list[str] = []
     removed: dict[str, str] = {}
     is_guessed: bool = False
+    has_group_column: bool = False
 
     @property
     def test(self) -> dict[str, str]:
@@ -80,7 +90,7 @@ class KnownPairs(Stored):
     def _sides_by_fingerprint(self) -> dict[str, set[str]]:
         """Return the sides of each pair, including removed ones. A pair that is in several groups may have several."""
         sides = defaultdict(set, {fingerprint: {side} for fingerprint, side in self.removed.items()})
-        for side, pairs in self.sides.items():
+        for side, pairs in (*self.sides.items(), (DEV, self.files.get(DEV, []))):
             for fingerprint, _ in pairs:
                 sides[fingerprint].add(side)
         return dict(sides)
@@ -125,6 +135,14 @@ class KnownPairs(Stored):
         """Return whether each of `pairs` was in train or in a fold."""
         trained = {pair for side, of_side in self.sides.items() if side not in _RANKS for pair, _ in of_side}
         return [fingerprint in trained for fingerprint, _ in labelled(pairs)]
+
+    def as_seen(self) -> SeenPairs:
+        """Return the pairs outside test, as the record that a folder of version 0.1.0 lacks."""
+        outside = [pairs for side, pairs in self.sides.items() if side not in (TEST, UNUSED)]
+        used = {fingerprint for pairs in (*outside, self.files.get(DEV, [])) for fingerprint, _ in pairs}
+        fingerprints = Fingerprints(np.array([int(fingerprint, 16) for fingerprint in used], np.uint64))
+        test_ids = tuple(pair_id for pair_id, fingerprint in self.test.items() if fingerprint in used)
+        return SeenPairs(sets=(), test_ids=test_ids, is_complete=False, fingerprints=fingerprints)
 
     def after(self, earlier: "KnownPairs") -> Self:
         """Return these pairs, remembering the side of each pair that `earlier` knows and that is now gone."""

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from nlichain.search.config.schema import Target
-from nlichain.search.study.data.known import KnownPairs, split_settings
+from nlichain.search.study.data.known import KnownPairs, has_group_column, split_settings
 from nlichain.search.study.records import Stored
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
@@ -91,6 +91,12 @@ def assign_splits(pairs: PairSet, target: Target, seed: int, stored: Splits | No
 
     splits = Splits(fractions=fractions, version=SPLIT_VERSION, key=key, groups=groups)
     if known and known.resembles(pairs):
+        if known.has_group_column and not has_group_column(pairs):
+            raise InputError(
+                f"{pairs.source}: the study's pairs were grouped by a column such as a patient id, and this file has "
+                "none, so new pairs of a training patient could be tested. Restore that column under its earlier "
+                "name, or choose a new --out."
+            )
         return splits.replace(names=_deal(pairs, target, fractions, seed, known), known=known)
     if stored.known:  # another study's, whose test fraction need not stay unused
         splits = splits.replace(fractions=target.fractions)

@@ -99,7 +99,7 @@ def test_the_printed_command_serves_a_model_with_the_labels_that_predict_gives(d
     test = demo[0] / "generated/notes-test.jsonl"
     bare = {"env": os.environ | {"PATH": os.defpath}, "cwd": tmp_path}  # as where the venv is not activated
     printed = subprocess.run([*NLICHAIN, "export", out, "--out", "model"], capture_output=True, text=True, **bare)
-    assert unusual(printed.stderr.splitlines()) == []
+    assert [line for line in unusual(printed.stderr.splitlines()) if "scores leave out" not in line] == []
     cli("predict", tmp_path / "model", test, "--out", tmp_path / "p.csv")
     shutil.rmtree(tmp_path / "model")
     pairs = [

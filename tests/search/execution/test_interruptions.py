@@ -91,4 +91,5 @@ def test_a_signal_while_ray_starts_gives_one_message_and_leaves_no_process(study
         eventually(lambda: (has_started(), driver.poll())[1] is not None)
         eventually(lambda: not any(map(alive, family)), 20)  # left alone, an agent takes a minute or stays
         errors = unusual(driver.stderr.read().splitlines())  # the warnings about the data come before Ray starts
+        errors = [line for line in errors if not line.startswith("Fitting the")]  # and so do the baselines
     assert (driver.returncode, errors) == ((-9, []) if signal.SIGKILL in signals else (1, [MESSAGE]))

@@ -125,6 +125,16 @@ def test_a_study_on_s3_keeps_its_earlier_revision(grown, bucket, cli):
     assert Store(f"{bucket}/out").read_json("summary.json")["since_last_revision"]["pairs"] > 0
 
 
+def test_a_revision_with_merged_labels_is_not_compared_and_survives_a_damaged_record(grown, cli):
+    merged = [pair if pair["label"] == "entailment" else pair | {"label": "not_entailment"} for pair in SECOND]
+    write_pairs(grown / "pairs.jsonl", merged)
+    earlier_sides = sides(grown / "out", FIRST)
+    (grown / "out/splits.json").write_text("{")
+    assert "because they have different sets of labels" in run(cli, grown)[1]
+    now = sides(grown / "out", merged)
+    assert all(now[pair] == side for pair, side in earlier_sides.items() if pair in now)
+
+
 def test_a_file_that_shares_almost_nothing_is_refused(grown, cli):
     write_pairs(grown / "pairs.jsonl", PAIRS[117:])
     before = files_in(grown / "out")

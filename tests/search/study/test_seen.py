@@ -56,7 +56,7 @@ def test_a_folder_without_the_record_gets_it_from_unchanged_files(finished, cli,
     assert (open_bundle(str(out), print).seen.encoded(), files_in(out)) == (expected, before)
     intermediate = (finished / "first.jsonl").read_bytes()
     shutil.copy(finished / "second.jsonl", finished / "first.jsonl")
-    assert open_bundle(str(out), print).seen is None
+    assert open_bundle(str(out), print).seen.encoded() == fingerprints_in(finished, "train", "dev")
     (finished / "first.jsonl").write_bytes(intermediate)
     assert cli("report", out)[0] == 0
     (finished / "first.jsonl").unlink()

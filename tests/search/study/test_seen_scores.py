@@ -9,7 +9,8 @@ from kit import rows_of, small_study, summary_of, without_ray
 from llm_server import asking, number, server  # noqa: F401 (fixtures)
 
 from nlichain import run_study, select_ensemble
-from nlichain.search.commands.demo import write_pairs
+from nlichain.search.commands.demo import generated_pairs, write_pairs
+from nlichain.trainables.data.preprocessing import strip_marks
 
 LEFT_OUT = "Test scores leave out 6 of the 46 test pairs"
 LEAKED_ROWS = range(0, 12, 2)
@@ -21,7 +22,7 @@ def pairs_in(path):
 
 def scores_in(summary):
     keys = ("best_single", "ensemble", "verdict", "majority_baseline", "per_class", "transfer", "baselines", "outcome")
-    return {key: summary[key] for key in keys}
+    return {key: summary[key] for key in keys} | {"outcome": summary["outcome"] | {"seen": None}}
 
 
 def error_tables(out):
@@ -49,6 +50,28 @@ def leaked(leaked_once, here):
     folder, copy = leaked_once
     shutil.rmtree(folder)
     return shutil.copytree(copy, folder)
+
+
+def test_without_a_test_split_the_score_to_quote_leaves_out_pairs_that_are_in_two_folds(study, here, cli, tmp_path):
+    distinct = {(strip_marks(pair["premise"]), pair["hypothesis"]): pair for pair in generated_pairs(60, 0)}
+    pairs = [*distinct.values(), *list(distinct.values())[:20]]
+    write_pairs(tmp_path / "all.jsonl", [pair | {"id": row, "patient_id": row} for row, pair in enumerate(pairs)])
+    target = {"train": "all.jsonl", "dev": None, "test": None, "folds": 2}
+    printed = cli("run", study(target=target, chains=[[]], search={"trials": 1}), "--out", tmp_path / "out")[1]
+    folds = json.loads((tmp_path / "out/splits.json").read_text())["names"]
+    n_seen = 2 * sum(folds[row] != folds[row - 20] for row in range(20))
+    outcome = summary_of(tmp_path / "out")["outcome"]
+    assert (outcome["seen"], outcome["pairs"]) == (n_seen, len(pairs) - n_seen)
+    assert n_seen and f"also trained the model: {n_seen}" in printed
+
+
+def test_a_study_that_starts_from_an_export_knows_what_that_has_seen(finished, cli):
+    assert cli("export", finished / "out", "--out", finished / "model", "--single", "--no-log")[0] == 0
+    write_pairs(finished / "mixed.jsonl", pairs_in(finished / "train.jsonl")[:7] + generated_pairs(9, 50))
+    target = {"train": "second.jsonl", "dev": 0.3, "test": "mixed.jsonl"}
+    file = small_study(finished, finished / "model", target=target, chains=[[]], search={"trials": 1})
+    assert cli("run", file, "--out", finished / "next")[0] == 0
+    assert summary_of(finished / "next")["seen"] == 7
 
 
 def test_a_run_predicts_seen_pairs_and_scores_as_if_they_were_not_there(leaked, finished):

@@ -90,6 +90,13 @@ def test_in_a_new_folder_order_changes_nothing_and_one_row_or_label_changes_litt
         assert sum(now[premise] != side for premise, side in sides.items()) <= 20
 
 
+def test_a_file_that_has_lost_its_patient_column_is_refused():
+    pairs = rows(100, np.random.default_rng(0))
+    _, stored = split(pairs, TARGETS[0])
+    with pytest.raises(InputError, match="Restore that column"):
+        split([(*pair[:3], pair[0]) for pair in pairs], TARGETS[0], stored)
+
+
 @settings(max_examples=15, derandomize=True, deadline=None)
 @given(st.integers(0, 10**6), st.sampled_from([*TARGETS, {"dev": 0.15, "test": 0.2, "limit": 100}]))
 def test_over_revisions_no_group_is_divided_and_no_pair_that_trained_reaches_test(seed, target):

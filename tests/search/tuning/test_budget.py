@@ -6,8 +6,9 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
-from kit import new_schedule, simulate, summary_of, warnings_of
+from kit import new_schedule, scored, simulate, summary_of, warnings_of
 
+from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning import budget
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.cost import TRAINING_COST, CostModel, Rate
@@ -105,6 +106,16 @@ def test_a_shortened_trial_that_learned_nothing_is_not_selected_and_is_trained_w
     assert cli("run", file, "--out", out)[0] == 0
     (trial,) = summary_of(out)["trials"]
     assert (trial["id"], trial["status"], trial["epochs"], "cut_to" in trial) == ("t000", "finished", 3, False)
+
+
+def test_a_shortened_trial_stays_in_the_folder_until_the_full_one_has_ended(timed, tmp_path):
+    (shortened,), _ = timed(200, chains=[[]])
+    schedule = new_schedule(tmp_path / "study.yaml", tmp_path / "out", Knowing)
+    key = schedule.next_job(ResourceAllocation(1, 0, 1, 1, 1)).stage.key
+    schedule.on_result(key, scored(0.5, done=False))
+    assert (schedule.record_of(key).id, StudyDirectory(tmp_path / "out").trials()[0]) == (shortened.id, shortened)
+    schedule.on_result(key, scored(0.5, 0.6))
+    assert StudyDirectory(tmp_path / "out").trials()[0].keys == (key,)
 
 
 @pytest.mark.parametrize(("slots", "epochs"), [(1, 1), (2, 2), (5, None)])

@@ -18,6 +18,12 @@ def test_a_set_recognises_a_retyped_pair_and_no_other():
     assert stored.contains([]).tolist() == []
 
 
+def test_a_word_processors_quotes_dashes_and_spaces_make_no_difference():
+    plain = ('The patient\'s "BP" fell. It was 80-90...', "Base excess is -5 in haematology")
+    typographic = ("The patient’s “BP” fell.\xa0It was\u200980–90…", "Base excess is \u22125 in haema\xadtology")
+    assert Fingerprints(fingerprints_of([plain])).contains([typographic]).tolist() == [True]
+
+
 def test_damaged_fingerprints_are_refused():
     with pytest.raises(ValueError):
         Fingerprints.decoded("AAAA")

@@ -101,6 +101,7 @@ def records():
     return {path: read_json(path) for pattern in patterns for path in OUT.glob(pattern)}
 
 
+@pytest.mark.usefixtures("whole_test_split")
 @pytest.mark.parametrize("name", FINISHED)
 def test_report_upgrades_a_study_once_and_gives_the_same_figures(enter_copy, cli, name):
     enter_copy(name)
@@ -275,13 +276,36 @@ def test_an_old_study_grows_without_moving_a_pair_and_keeps_its_first_revision(e
 
     enter_copy(name)
     before, dev = summary_of(OUT), dev_ids()
+    of_dev = next(pair for pair in map(json.loads, Path("train.jsonl").read_text().splitlines()) if pair["id"] in dev)
+    added = [*generated_pairs(20, 99), of_dev | {"id": "sibling", "hypothesis": "The patient works."}]
     with Path("train.jsonl").open("a") as file:
-        file.writelines(json.dumps(pair) + "\n" for pair in generated_pairs(20, 99))
+        file.writelines(json.dumps(pair) + "\n" for pair in added)
     edit_study({"search": {"trials": 1}})
-    assert train(cli)["since_last_revision"]["pairs"] > 0
-    assert {pair_id for pair_id in dev_ids() if not pair_id.startswith("generated-99-")} == dev
+    since = train(cli)["since_last_revision"]
+    assert (since["pairs"] > 0, since["changed_settings"]) == (True, [])
+    assert "sibling" in dev_ids()
+    assert {pair_id for pair_id in dev_ids() - {"sibling"} if not pair_id.startswith("generated-99-")} == dev
     assert summary_of(OUT / "revisions/1") == before
     assert cli("export", OUT / "revisions/1", "--out", "model", "--no-log")[0] == 0
+    assert Path("model/seen.txt").exists()
+
+
+def test_an_old_score_that_counted_a_seen_pair_is_corrected_and_stays_on_record(enter_copy, cli):
+    enter_copy("format-1")
+    summary = report(cli)
+    assert (summary["seen"], summary["ensemble"]["test_accuracy"]) == (1, pytest.approx(32 / 39))
+    assert report(cli)["warnings"] == summary["warnings"]
+    assert "(40 then, 39 now)" in str(summary["warnings"]) and "accuracy was 0.825" in str(summary["warnings"])
+
+
+def test_an_old_study_learns_its_seen_pairs_from_its_files_or_says_that_it_cannot(enter_copy, cli):
+    enter_copy("format-3")
+    assert cli("predict", OUT, "train.jsonl", "--out", "predicted.csv")[0] == 0
+    assert {row["seen"] for row in rows_of(Path("predicted.csv"))} == {"true"}
+    Path("train.jsonl").unlink()
+    summary = report(cli)
+    assert (summary["seen"], "no complete record" in str(summary["warnings"])) == (None, True)
+    assert "Some may have trained the model" in (OUT / "report.html").read_text()
 
 
 def test_an_upgrade_does_not_replace_a_file_of_the_users(enter_copy, cli):
