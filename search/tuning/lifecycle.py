@@ -85,7 +85,7 @@ class Trials:
     def lengthen(self, trial: Trial) -> None:
         """Train a trial that a time limit shortened again, with all its epochs.
 
-        The folder keeps the shortened trial until the full one has ended, so an interruption or a failure loses no model.
+        The folder keeps the shortened trial until the full one has ended, so an interruption loses no model.
         """
         self._cut_earlier.remove(trial.id)
         self._being_replaced[trial.id] = trial

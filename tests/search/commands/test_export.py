@@ -83,6 +83,7 @@ def test_clean_keeps_the_selection_and_run_brings_cleaned_members_back(study, cl
 
 @pytest.mark.plots
 @pytest.mark.may_warn("Test scores leave out 1 of the 40")
+@pytest.mark.may_warn("the scored test pairs")
 def test_a_study_and_an_export_in_format_1_open_whole(cli, here, tmp_path):
     folder = shutil.copytree(FORMAT_1, tmp_path / "old")
     stored = summary_of(folder / "out")
