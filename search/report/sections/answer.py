@@ -88,7 +88,7 @@ def _division(findings: Findings) -> str:
         uses = {"to train": findings.n_training_pairs or 0, "to select (dev)": sizes[DEV]}
     uses |= {
         "to test": sizes.get(TEST, 0),
-        "left out of test as duplicates of training pairs": len(findings.candidates.seen),
+        "left out of test for being in the training data": len(findings.candidates.seen),
     }
     uses |= {"left out": findings.n_unused_pairs}
     listed = "; ".join(f"{n_pairs:,} {use}" for use, n_pairs in uses.items() if n_pairs)
