@@ -17,8 +17,9 @@ $(VENV)/installed: pyproject.toml constraints.txt
 demo: install
 	$(BIN)/nlichain demo --out out/demo
 
+# The tests that start Ray often wait, so three workers are faster than two even on two cores.
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 test-quick: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'

@@ -36,7 +36,7 @@ def starts_ray(item):
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    # Files that start Ray take minutes. If one of them began last, the other worker would be idle.
+    # Files that start Ray take minutes. If one of them began last, the other workers would be idle.
     items.sort(key=lambda item: not starts_ray(item))
     for item in items:
         if starts_ray(item) or TRAINING_FIXTURES & set(item.fixturenames) or item.path.parent.name in TRAINING_FOLDERS:
