@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -133,7 +132,7 @@ def bucket(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def finished_once(tmp_path_factory, encoder):
-    from kit import small_study, without_ray
+    from kit import small_study, with_copy, without_ray
 
     from nlichain import run_study
 
@@ -142,15 +141,15 @@ def finished_once(tmp_path_factory, encoder):
     with pytest.MonkeyPatch.context() as patch:
         without_ray(patch)
         run_study(small_study(folder, encoder), folder / "out")
-    return folder, shutil.copytree(folder, folder.with_name("as it ended"))
+    return with_copy(folder)
 
 
 @pytest.fixture
 def finished(finished_once, here):
     """The folder of the small study's files, with `out` as a run left it. It is put back for each test."""
-    folder, copy = finished_once
-    shutil.rmtree(folder)
-    return shutil.copytree(copy, folder)
+    from kit import restored
+
+    return restored(*finished_once)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -222,6 +223,16 @@ def first_job(store, model, **settings):
     return Job(
         Stage("e", None, "train", "validation", LABELS, LABELS, hyperparameters(**settings)), store.url, store.url
     )
+
+
+def with_copy(folder):
+    """Return a folder and a copy of it, from which `restored` puts it back. A study's records hold absolute paths."""
+    return folder, shutil.copytree(folder, folder.with_name("as it ended"))
+
+
+def restored(folder, copy):
+    shutil.rmtree(folder)
+    return shutil.copytree(copy, folder)
 
 
 def files_in(folder):

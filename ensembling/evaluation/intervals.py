@@ -27,6 +27,11 @@ class Estimate:
     value: float
     interval: tuple[float, float] | None
 
+    @property
+    def listed_interval(self) -> list[float] | None:
+        """The interval as a list, for the results that are written as JSON."""
+        return list(self.interval) if self.interval else None
+
 
 @dataclass(frozen=True)
 class Jackknife:

@@ -75,7 +75,7 @@ class Scored:
         for metric in METRIC_NAMES:
             estimate = self.estimate(metric)
             figures[metric] = estimate.value
-            figures[f"{metric}_interval"] = list(estimate.interval) if estimate.interval else None
+            figures[f"{metric}_interval"] = estimate.listed_interval
         return figures
 
     def withheld(self, metric: Metric) -> str | None:

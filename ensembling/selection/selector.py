@@ -166,7 +166,7 @@ class Selection:
         for metric, split in product(self.options.metrics, (DEV, CV, TEST)):
             estimate = by_split[split].estimate(metric) if split in by_split else None
             summary[f"{split}_{metric}"] = estimate.value if estimate else None
-            summary[f"{split}_{metric}_interval"] = list(estimate.interval) if estimate and estimate.interval else None
+            summary[f"{split}_{metric}_interval"] = estimate.listed_interval if estimate else None
         return summary
 
     def _verdict_summary(self) -> dict[str, Any]:
@@ -179,7 +179,7 @@ class Selection:
         only_single_right, only_ensemble_right = comparison.discordant
         return summary | {
             "gain": gain.value,
-            "gain_interval": list(gain.interval) if gain.interval else None,
+            "gain_interval": gain.listed_interval,
             "p": gain.p,
             "only_ensemble_right": only_ensemble_right,
             "only_single_right": only_single_right,

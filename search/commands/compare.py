@@ -197,7 +197,7 @@ def _summary(a: tuple[Side, str], b: tuple[Side, str], metric: Metric, basis: st
     figures = {}
     for key, (side, model), scored in (("a", a, comparison.first), ("b", b, comparison.second)):
         estimate = scored.estimate(metric)
-        interval = list(estimate.interval) if estimate.interval else None
+        interval = estimate.listed_interval
         figures[key] = {"name": side.name, "model": model, "score": estimate.value, "interval": interval}
     return {
         "metric": metric,
@@ -208,7 +208,7 @@ def _summary(a: tuple[Side, str], b: tuple[Side, str], metric: Metric, basis: st
         **figures,
         "majority_baseline": comparison.first.majority(metric),
         "difference": gain.value,
-        "interval": list(gain.interval) if gain.interval else None,
+        "interval": gain.listed_interval,
         "p": gain.p,
         "mcnemar_p": comparison.mcnemar_p,
         "finding": gain.finding,

@@ -170,8 +170,7 @@ def _order(value: str) -> tuple[float, str]:
 def _gain_over(baseline: Scored, scored: Scored, metric: Metric) -> dict[str, Any]:
     """Return the model's gain over a baseline, with the paired test that a study's report uses."""
     gain = Comparison(baseline, scored).gain(metric)
-    interval = list(gain.interval) if gain.interval else None
-    return {"gain": gain.value, "interval": interval, "p": gain.p, "finding": gain.finding}
+    return {"gain": gain.value, "interval": gain.listed_interval, "p": gain.p, "finding": gain.finding}
 
 
 def _related_figures(scored: Scored, related: Related) -> dict[str, Any]:

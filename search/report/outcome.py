@@ -248,12 +248,12 @@ class Outcome:
         gain = self.rival.gain
         return summary | {
             "score": estimate.value,
-            "interval": list(estimate.interval) if estimate.interval else None,
+            "interval": estimate.listed_interval,
             "pairs": len(self.scored.pool.ids),
             "seen": self.n_seen,
             "baseline": self.rival.baseline.name,
             "gain": gain.value,
-            "gain_interval": list(gain.interval) if gain.interval else None,
+            "gain_interval": gain.listed_interval,
             "p": gain.p,
             "weakest_label": self.weakest_label[0] if self.weakest_label else None,
         }

@@ -87,7 +87,7 @@ class SinceLastRevision:
         if self.comparison:
             gain = self.comparison.gain(self.metric)
             scores = (scored.score(self.metric) for scored in (self.comparison.first, self.comparison.second))
-            figures = dict(zip(figures, (*scores, gain.value, gain.interval and [*gain.interval], gain.p), strict=True))
+            figures = dict(zip(figures, (*scores, gain.value, gain.listed_interval, gain.p), strict=True))
         return {
             "previous": self.previous,
             **(self.change._asdict() if self.change else dict.fromkeys(Change._fields)),
@@ -112,7 +112,7 @@ def since_last_revision(directory: StudyDirectory, inputs: Inputs, selection: Se
         known_then = _known(earlier)
         known = inputs.corpus.known if inputs.corpus else _known(directory)
         earlier_manifest = earlier.manifest()
-        by_id = _test_predictions(earlier)
+        by_id = _test_predictions(earlier, earlier_manifest)
     except InputError:
         return SinceLastRevision(*numbers, metric, obstacle=f"revision {numbers[1]} cannot be read")
     settings = changed_settings(earlier_manifest, manifest)
@@ -132,9 +132,8 @@ def _known(directory: StudyDirectory) -> KnownPairs:
     return splits.known
 
 
-def _test_predictions(directory: StudyDirectory) -> dict[str, str]:
+def _test_predictions(directory: StudyDirectory, manifest: Manifest) -> dict[str, str]:
     """Return the standard name of the label that the selected ensemble predicts for each scored test pair, by id."""
-    manifest = directory.manifest()
     scored = stored_test_predictions(directory, manifest, require_selection(directory).ensemble)
     if scored is None:
         return {}

@@ -1,9 +1,11 @@
 """Reads, extends and writes a study folder's record of the pairs that trained or selected its models."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from nlichain.ensembling.candidates.kinds import PROMPTED
 from nlichain.ensembling.serving.export import CONFIG_FILE, SEEN_FILE
@@ -47,11 +49,18 @@ def with_seen(directory: StudyDirectory, corpus: Corpus, encoders: Iterable[str]
     stored = stored_seen(directory)
     if stored is None or (not sets.keys() >= set(stored.sets) and _may_start_afresh(directory)):
         stored = SeenPairs.empty()
-    dev_ids: list[str] = []
-    for part in corpus.by_fold or [corpus]:
-        trained = Fingerprints(fingerprints_of(part.train.texts), *(seen.values for seen in inherited.values()))
-        dev_ids += ids_among(trained, part.dev)
-    return replace(corpus, seen=stored.including(sets, corpus.test).replace(dev_ids=tuple(dev_ids), is_complete=True))
+    dev_ids = _dev_ids_in_training(corpus, [seen.values for seen in inherited.values()])
+    return replace(corpus, seen=stored.including(sets, corpus.test).replace(dev_ids=dev_ids, is_complete=True))
+
+
+def _dev_ids_in_training(corpus: Corpus, inherited: Sequence[np.ndarray]) -> tuple[str, ...]:
+    """Return the ids of the dev pairs that are also in train or in another fold, or among the `inherited` ones."""
+    train = fingerprints_of(corpus.train.texts)
+    if not corpus.folds:
+        return ids_among(Fingerprints(train, *inherited), corpus.dev)
+    trained = (train[np.array(corpus.folds) != fold] for fold in range(len(corpus.by_fold)))
+    parts = zip(trained, corpus.by_fold, strict=True)
+    return tuple(pair_id for values, part in parts for pair_id in ids_among(Fingerprints(values, *inherited), part.dev))
 
 
 def _seen_by_export(location: str) -> Fingerprints | None:

@@ -1,7 +1,9 @@
 """Writes selection.json, summary.json and the report. All are rendered first, so an error changes no file."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.candidates.candidate_set import CandidateSet
 from nlichain.ensembling.selection.selector import Options, Selection, select
 from nlichain.search.commands.steps.fitting import missing_baselines, store_fitted
@@ -71,15 +73,21 @@ class Conclusions:
 
 
 def study_findings(
-    directory: StudyDirectory, inputs: Inputs, trials: list[Trial], progress: Progress, flags: Flags | None = None
+    directory: StudyDirectory,
+    inputs: Inputs,
+    trials: list[Trial],
+    progress: Progress,
+    flags: Flags | None = None,
+    baselines: Sequence[Candidate] | None = None,
 ) -> Findings:
     """Read a study's models, select an ensemble among them, and return the results that the report needs.
 
     `flags` holds the options of `nlichain select`. With None, the options of the last selection are used.
+    `baselines` is the result of `missing_baselines`, if the caller has it already.
     """
-    candidates = read_candidates(
-        directory, inputs.manifest, inputs.corpus, trials, missing_baselines(directory, inputs)
-    )
+    if baselines is None:
+        baselines = missing_baselines(directory, inputs)
+    candidates = read_candidates(directory, inputs.manifest, inputs.corpus, trials, baselines)
     if flags is None:
         selection = _select_as_before(directory, candidates, inputs.manifest.metric, trials, progress)
     elif candidates.selectable:
@@ -137,9 +145,11 @@ def rebuild(
         inputs = inputs_again(directory, report_options, progress)
         trials = directory.trials()
         with mirrored(directory, inputs.manifest, progress.warn) as mirror:
-            conclusions = Conclusions(study_findings(directory, inputs, trials, progress, flags), report_options)
+            baselines = missing_baselines(directory, inputs)
+            findings = study_findings(directory, inputs, trials, progress, flags, baselines)
+            conclusions = Conclusions(findings, report_options)
             inputs.save(directory)
-            store_fitted(directory, inputs.manifest, missing_baselines(directory, inputs))
+            store_fitted(directory, inputs.manifest, baselines)
             mirror.begin()
             conclusions.write(directory, progress)
             conclusions.send(mirror)

@@ -127,7 +127,7 @@ def transfer_rows(findings: Findings) -> list[dict[str, Any]]:
             "direct_trials": [model.id for model in result.direct],
             "prefix_seeds": result.n_prefix_seeds,
             "difference": result.gain.value if result.gain else None,
-            "interval": list(result.gain.interval) if result.gain and result.gain.interval else None,
+            "interval": result.gain.listed_interval if result.gain else None,
             "p": result.gain.p if result.gain else None,
             "holm_p": result.holm_p,
             "finding": result.finding,

@@ -1,11 +1,10 @@
 """The same command and folder on a changed file."""
 
 import json
-import shutil
 
 import pytest
 import s3fs
-from kit import LABELS, files_in, rows_of, small_study, summary_of, without_ray
+from kit import LABELS, files_in, restored, rows_of, small_study, summary_of, with_copy, without_ray
 
 from nlichain import load
 from nlichain.search.cli import main
@@ -41,15 +40,13 @@ def first_once(tmp_path_factory, nli_encoder):
         without_ray(patch, plots=False)
         file = small_study(folder, None, encoders=[{"name": str(nli_encoder), "keep_head": False}], **SETTINGS)
         assert main(["run", str(file), "--out", str(folder / "out")]) == 0
-    return folder, shutil.copytree(folder, folder.with_name("as it ended"))
+    return with_copy(folder)
 
 
 @pytest.fixture
 def grown(first_once, here):
     """The folder of a finished study, whose file has since been grown, shortened, reversed and partly relabelled."""
-    folder, copy = first_once
-    shutil.rmtree(folder)
-    shutil.copytree(copy, folder)
+    folder = restored(*first_once)
     write_pairs(folder / "pairs.jsonl", SECOND)
     return folder
 

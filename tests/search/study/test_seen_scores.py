@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from kit import rows_of, small_study, summary_of, without_ray
+from kit import restored, rows_of, small_study, summary_of, with_copy, without_ray
 from llm_server import asking, number, server  # noqa: F401 (fixtures)
 
 from nlichain import run_study, select_ensemble
@@ -42,14 +42,12 @@ def leaked_once(finished_once, encoder, tmp_path_factory):
         without_ray(patch, plots=False)
         run_study(small_study(folder, encoder), folder / "out")
     assert sum(LEFT_OUT in str(warning.message) for warning in caught) == 1
-    return folder, shutil.copytree(folder, folder.with_name("as it ended"))
+    return with_copy(folder)
 
 
 @pytest.fixture
 def leaked(leaked_once, here):
-    folder, copy = leaked_once
-    shutil.rmtree(folder)
-    return shutil.copytree(copy, folder)
+    return restored(*leaked_once)
 
 
 def test_without_a_test_split_the_score_to_quote_leaves_out_pairs_that_are_in_two_folds(study, here, cli, tmp_path):
