@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST_VENV ?= $(VENV)/oldest
 
-.PHONY: install demo test test-quick test-oldest test-slurm lint gpu-check bench wheelhouse
+.PHONY: install demo test test-quick test-oldest test-slurm lint gpu-check scoreboard bench wheelhouse
 
 install: $(VENV)/installed
 
@@ -60,8 +60,18 @@ lint: install
 gpu-check: install
 	$(BIN)/python benchmarks/gpu_check.py $(if $(CPU),--cpu) $(if $(MINUTES),--minutes $(MINUTES))
 
+# AutoGluon needs other versions of several libraries.
+$(VENV)/autogluon/installed:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet uv
+	$(@D)/bin/uv pip install --quiet --python $(@D)/bin/python autogluon.multimodal==1.6.3
+	touch $@
+
+# Adds each missing result to benchmarks/scoreboard.jsonl, and prints the tables of docs/performance.md.
+scoreboard: install $(VENV)/autogluon/installed
+	$(BIN)/python benchmarks/scoreboard.py --autogluon-python $(VENV)/autogluon/bin/python $(ARGS)
+
 bench: install
-	$(BIN)/python benchmarks/presets.py
 	$(BIN)/python benchmarks/recipe.py small confirm
 	$(BIN)/python benchmarks/recipe.py head --sets SICK
 	$(BIN)/python benchmarks/recipe.py rate --seeds 1

@@ -381,12 +381,12 @@ def main(given: Sequence[str] | None = None) -> None:
     import transformers
 
     from nlichain.trainables.models import gpus
-    from nlichain.trainables.training import devices
+    from nlichain.trainables.models.precision import choose_precision
 
     if not arguments.cpu and ((fault := gpus.gpu_fault()) or not torch.cuda.is_available()):
         sys.exit(fault or "There is no GPU. To try the script without one, add --cpu --models toy.")
     device = "cpu" if arguments.cpu else "cuda"
-    precision = "bf16" if arguments.cpu else devices.choose_precision("auto", True, 0)
+    precision = "bf16" if arguments.cpu else choose_precision("auto", True, 0)
     sizes = arguments.batch, arguments.batches, arguments.tokens
     cases = [Case(model, device, precision, *sizes) for model in arguments.models]
     print("No GPU" if arguments.cpu else torch.cuda.get_device_name(), hardware(), sep="; ")

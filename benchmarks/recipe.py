@@ -82,6 +82,7 @@ def starting_model(model: str, labels: tuple[str, ...], settings: Any, keep_head
 
     from nlichain.trainables.data.labels import match_head
     from nlichain.trainables.models.encoders import build_model, stored_labels
+    from nlichain.trainables.models.stock import Classifier
     from nlichain.trainables.stage import Stage
     from nlichain.trainables.training.recipe import adapt_head
 
@@ -89,7 +90,7 @@ def starting_model(model: str, labels: tuple[str, ...], settings: Any, keep_head
     if keep_head:
         network = copy.deepcopy(pretrained_model(model, device))
         stage = Stage("", None, "", "", labels, labels, settings)
-        adapt_head(network, match_head(stored_labels(files), labels), stage, train.tokens, lambda _: None)
+        adapt_head(Classifier(network), match_head(stored_labels(files), labels), stage, train.tokens, lambda _: None)
         return network
     torch.manual_seed(settings.seed)
     with device:  # Initialising weights that are then overwritten is slow on a CPU.
@@ -108,6 +109,7 @@ def fit(model: str, gpu: bool, name: str, seed: int, candidate: dict[str, Any]) 
     import torch
 
     from nlichain.trainables.hyperparameters import Hyperparameters
+    from nlichain.trainables.models.precision import choose_precision
     from nlichain.trainables.models.step import choose_step
     from nlichain.trainables.training import devices, loop
     from nlichain.trainables.training.batches import epoch_batches
@@ -121,7 +123,7 @@ def fit(model: str, gpu: bool, name: str, seed: int, candidate: dict[str, Any]) 
     settings = Hyperparameters(**options)
     labels, (scored, dev, train) = examples(model, name, pairs, seed)
     width = json.loads(checkpoint(model)[0]["config.json"])["hidden_size"]
-    accelerator = devices.new_accelerator(devices.choose_precision("auto", gpu, width), gpu)
+    accelerator = devices.new_accelerator(choose_precision("auto", gpu, width), gpu)
     network = starting_model(model, labels, settings, keep_head, train, accelerator.device)
     set_dropout(network, settings.dropout)
     classifier, _ = choose_step(network, "tuned", train.tokens, train.tokens)

@@ -203,13 +203,14 @@ def _store_encoder(store: str) -> int:
 
 def _train_alone() -> None:
     """Train and validate as a stage does, but without a store and without copying any weights."""
+    from nlichain.trainables.models.precision import choose_precision
     from nlichain.trainables.models.step import choose_step
     from nlichain.trainables.training import batches, devices, loop, stepper
 
     devices.prepare_process(1)
     model = _model()
     examples = _examples()
-    accelerator = devices.new_accelerator(devices.choose_precision("auto", False, model.config.hidden_size), False)
+    accelerator = devices.new_accelerator(choose_precision("auto", False, model.config.hidden_size), False)
     classifier, _ = choose_step(model, SETTINGS.step, examples.tokens, examples.tokens)
     steps = stepper.Stepper(classifier, examples, accelerator, SETTINGS)
     for epoch in range(SETTINGS.max_epochs):
@@ -221,11 +222,11 @@ def _train_alone() -> None:
 
 def _run_epochs(store: str, expected: list[int]) -> None:
     """Run or resume a stage as a worker does, and stop after the last of the epoch numbers in `expected`."""
-    from nlichain.trainables.training import batches, checkpoints, devices, run_stage
+    from nlichain.trainables.training import batches, devices, run_stage
 
     devices.prepare_process(1)
     job = Job(Stage("random", None, "", "", LABELS, LABELS, SETTINGS), store, store)
-    epochs = run_stage.run_stage(job, batches.StageData(_examples(), _examples()), starts=checkpoints.KeptWeights())
+    epochs = run_stage.run_stage(job, batches.StageData(_examples(), _examples()))
     measured = [(len(outcome.epochs), outcome.best_index) for outcome in islice(epochs, len(expected))]
     epochs.close()
     assert measured == [(epoch, 0) for epoch in expected], measured

@@ -1,4 +1,4 @@
-"""SICK, HealthVer and COVID-Fact at one size, in whole groups. Needs no more than NumPy and the readers."""
+"""Draws labelled pairs from the benchmarks' data sets. Needs no more than NumPy and the readers."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from harness import DATA
 
 from nlichain.trainables.data.pairs import PairSet
+from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.reader import read_pairs
 from nlichain.trainables.data.splitting import sample, split_off
 
@@ -15,6 +16,24 @@ FILES = {
     "HealthVer": ("healthver/healthver_dev.csv", "healthver/healthver_test.csv"),
     "COVID-Fact": ("covidfact/train.tsv", "covidfact/test1.tsv"),
 }
+# These sets decided no setting of the presets, so the scoreboard's figures on them confirm the others.
+CONFIRMING_FILES = {
+    "SciTail": ("scitail/dev.jsonl", "scitail/test.jsonl"),
+    "CliniFact": ("clinifact/train_set.csv.gz", "clinifact/test_set.csv.gz"),
+}
+LAYOUTS = {
+    "SciTail": Layout(labels={"E": "entailment", "N": "not_entailment"}),
+    "CliniFact": Layout(
+        {"premise": "article_abstract", "hypothesis": "claim"},
+        {"1": "entailment", "0": "contradiction", "2": "neutral"},
+    ),
+}
+
+
+def read_set(name: str) -> tuple[PairSet, PairSet]:
+    """The training file and the test split."""
+    train, test = (read_pairs(DATA / file, LAYOUTS.get(name, Layout())) for file in (FILES | CONFIRMING_FILES)[name])
+    return train, test
 
 
 def drawn(name: str, sizes: list[int], seed: int) -> list[PairSet]:
@@ -27,7 +46,7 @@ def drawn(name: str, sizes: list[int], seed: int) -> list[PairSet]:
 
 
 def test_split(name: str, most: int | None = None) -> PairSet:
-    return sample(read_pairs(DATA / FILES[name][1]), most, 0)
+    return sample(read_set(name)[1], most, 0)
 
 
 def write_pairs(path: Path, parts: dict[str, PairSet]) -> None:

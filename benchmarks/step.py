@@ -264,7 +264,7 @@ def main() -> None:
         return
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     os.environ["OMP_NUM_THREADS"] = "1"
-    from nlichain.trainables.training.devices import cpu_has_bf16
+    from nlichain.trainables.models.precision import cpu_has_bf16
 
     precision = arguments.precision or ("bf16" if cpu_has_bf16() else "fp32")
     lines = []

@@ -4,7 +4,7 @@ They report warnings through Python's `warnings` module.
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -37,6 +37,7 @@ def fit(
     metric: Literal["accuracy", "macro_f1"] | None = None,
     folds: int | None = None,
     preset: Literal["fast", "balanced", "best"] | None = None,
+    encoders: _Location | Sequence[_Location] = (),
     time_limit: str | timedelta | None = None,
     cache: _Location | None = None,
     address: str | None = None,
@@ -61,9 +62,12 @@ def fit(
         metric: The metric that the search and the selection maximise. The default is "accuracy". Use "macro_f1"
             if the labels are imbalanced.
         folds: The number of cross-validation folds, from 2 to 20, or 0 to hold out one dev split instead. By default,
-            up to 1,000 pairs outside the test split get five folds, if the time limit allows.
-        preset: The encoders and search settings to use. The default is "fast" on a CPU and "balanced" on a GPU.
-        time_limit: The time for the whole call, such as "20m". The number of trials is chosen to fit it. The call
+            up to 1,000 pairs outside the test split get five or three folds, as the time allows.
+        preset: The time to plan for without `time_limit`: 5 minutes for "fast", 15 for "balanced", which is the
+            default, and 2 hours for "best".
+        encoders: One checkpoint or a list of checkpoints to start from, each a folder or a name on the Hugging Face
+            Hub. By default, the most accurate NLI checkpoint that fits the time and the memory is used.
+        time_limit: The time for the whole call, such as "20m". The encoder and the trials are chosen to fit. The call
             exceeds the limit if it would otherwise have no model. Waiting for another thread's study does not count.
         cache: A folder in which several studies share trained stages, or one that `nlichain fetch` has filled.
             The default is `out`.
@@ -83,7 +87,7 @@ def fit(
     with study_call(in_logs=True) as progress:
         from nlichain.search.commands.run import run
         from nlichain.search.config.options import PairsOptions, time_limit_seconds
-        from nlichain.search.python.arguments import intermediates_from, layout_from
+        from nlichain.search.python.arguments import encoders_from, intermediates_from, layout_from
         from nlichain.search.study.remembered import downloads_for
         from nlichain.trainables.data.formats.sources import as_data_source
 
@@ -95,6 +99,7 @@ def fit(
             metric=metric,
             preset=preset,
             folds=folds,
+            encoders=encoders_from(encoders),
             interface="python",
         )
         source = as_data_source(pairs, "pairs", downloads)

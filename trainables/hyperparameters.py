@@ -48,6 +48,16 @@ class Hyperparameters:
     frozen_layers: Annotated[int, Searchable("frozen layers", {"ge": 0, "le": 1000}, "linear")] = 0
     recipe: Recipe = "classic"
     dropout: float | None = None  # None keeps the checkpoint's own dropout rates.
+    tuned_layers: int = 0  # Only this many top layers and the head are trained. 0 sets no limit.
+
+    def n_frozen(self, n_layers: int) -> int:
+        """Return how many of an encoder's `n_layers` layers are frozen. If any is, so are the embeddings."""
+        return min(n_layers, max(self.frozen_layers, n_layers - (self.tuned_layers or n_layers)))
+
+    @property
+    def caches_frozen_output(self) -> bool:
+        """Whether the frozen layers need to run only once for each pair, as dropout does not change their output."""
+        return self.tuned_layers > 0 and self.dropout == 0
 
 
 SEARCHABLE: dict[str, Searchable] = {

@@ -18,9 +18,13 @@ from nlichain.trainables.common.metrics import Metric, from_counts
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
+from nlichain.trainables.shape import Shape
 
 # Increase this when a change to the training code gives different results from the same settings.
 TRAINING_VERSION = 1
+# A test split is predicted in fp32, as an exported model predicts, because mixed precision decides some near ties the
+# other way. With more pairs than this, those few change the score too little to be worth the time.
+MOST_PAIRS_IN_FP32 = 1000
 # These fields are in every stage's key. Any other field is in it only when it differs from its default, so that adding
 # a field changes no existing key. For the same reason, never change this set.
 _ALWAYS_HASHED = {
@@ -62,6 +66,7 @@ class Encoder:
     retokenized: tuple[str, ...] = ()  # the added tokens, such as `[E1]`, whose reading in a text was corrected
     head_doubt: str = ""  # why its head is not trusted. `head` is then empty.
     marks_boundary: bool = True  # whether its input shows where the premise ends
+    shape: Shape | None = None  # None if its config does not give it, or an earlier release recorded the encoder
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,13 @@ class Stage:
     retokenized: bool = False  # Whether the pairs contain any of the encoder's `retokenized` tokens.
     # The key of the same stage in an earlier revision of the study, whose dev split was smaller or had other labels.
     inherited_key: str | None = None
+    # Each training pair's fold, if the stage trains every fold itself and keeps the mean of their weights.
+    folds: tuple[int, ...] = ()
+
+    @property
+    def n_folds(self) -> int:
+        """Return the number of folds that this stage trains and averages, or 0 for an ordinary stage."""
+        return len(set(self.folds))
 
     @property
     def is_zero_shot(self) -> bool:
@@ -183,6 +195,15 @@ class Outcome:
     seconds_per_pair: float = 0.0  # the inference time on one worker
     warnings: tuple[str, ...] = ()
     tally: Tally | None = None  # the last epoch's counts if the stage has `keep_last`, and otherwise None
+    # A zero-shot model's log-loss once a logistic regression has adapted its probabilities to the labels.
+    refitted_loss: float | None = None
+    # The finished folds of a stage that averages them. Such a stage has `epochs` of its own only once it is done.
+    folds: tuple["Outcome", ...] = ()
+
+    @property
+    def epochs_trained(self) -> int:
+        """Return the number of epochs so far, over all the folds that this stage has trained."""
+        return sum(len(outcome.epochs) for outcome in self.folds or (self,))
 
     @property
     def best_index(self) -> int:
@@ -204,7 +225,8 @@ class Outcome:
         """Build an outcome from the content of its stored outcome.json."""
         epochs = tuple(Epoch(**epoch) for epoch in value["epochs"])
         tally = Tally.of(value["tally"]["metric"], np.array(value["tally"]["counts"])) if value.get("tally") else None
-        return replace(cls(**value), epochs=epochs, warnings=tuple(value["warnings"]), tally=tally)
+        folds = tuple(map(cls.from_json, value.get("folds", ())))
+        return replace(cls(**value), epochs=epochs, warnings=tuple(value["warnings"]), tally=tally, folds=folds)
 
 
 def mean_outcome(outcomes: Sequence[Outcome]) -> Outcome:

@@ -90,4 +90,4 @@ def load(files: Files, labels: Sequence[str], preprocessing: Preprocessing) -> B
     return predict
 
 
-KIND = Kind("bag_of_words", "b", "bag of words", selectable=False, load=load, fit=fit, baseline=True)
+KIND = Kind("bag_of_words", "b", "bag of words", load=load, fit=fit, baseline=True)

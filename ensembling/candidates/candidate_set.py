@@ -16,6 +16,12 @@ from nlichain.ensembling.evaluation.scores import Scored
 from nlichain.trainables.common.split_names import DEV, TEST
 
 
+def is_selectable(model: Candidate) -> bool:
+    """Return whether an ensemble may have this model as a member. A baseline may only if its study kept its files."""
+    kind = KINDS[model.kind]
+    return kind.selectable and (bool(model.files) or not kind.baseline)
+
+
 @dataclass(frozen=True)
 class CandidateSet:
     """A study's models with their predictions, and the true labels of the splits on which they are scored.
@@ -42,9 +48,13 @@ class CandidateSet:
 
     @property
     def selectable(self) -> list[Candidate]:
-        """The candidates that an ensemble may have as members, in the order of their ids."""
+        """The candidates that an ensemble may have as members, in the order of their ids.
+
+        A baseline is among them only beside another model, so that a study whose trials all failed has no result.
+        """
         candidates = (self.candidates[candidate_id] for candidate_id in sorted(self.candidates))
-        return [model for model in candidates if KINDS[model.kind].selectable and DEV in model.predictions]
+        models = [model for model in candidates if is_selectable(model) and DEV in model.predictions]
+        return [] if all(KINDS[model.kind].baseline for model in models) else models
 
     def of_kind(self, kind: Kind, split: str = DEV) -> list[Candidate]:
         """Return the candidates of this kind that have predictions on this split."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder
+from nlichain.ensembling.candidates.candidate_set import CandidateSet, is_selectable, read_predictions_folder
 from nlichain.ensembling.candidates.kinds import KINDS
 from nlichain.ensembling.evaluation.predictions import Pool
 from nlichain.ensembling.evaluation.scores import Scored
@@ -195,8 +195,9 @@ def score_of(ensemble: Ensemble, pool: Pool, metric: Metric) -> float:
 def select(candidates: CandidateSet, options: Options) -> Selection:
     """Select an ensemble by its dev score, and then score it on test if that split is labelled."""
     for name in sorted(candidates.candidates.keys() & options.members):
-        if not (kind := KINDS[candidates[name].kind]).selectable:
-            raise InputError(f"--members: {name} ({kind.title}) cannot be a member of an ensemble. Leave it out.")
+        if not is_selectable(candidates[name]):
+            title = KINDS[candidates[name].kind].title
+            raise InputError(f"--members: {name} ({title}) cannot be a member of an ensemble. Leave it out.")
     selection = select_on(candidates.pool(DEV), options)
     selection = replace(selection, warnings=(*candidates.warnings, *selection.warnings), seen=len(candidates.seen))
     return scored_on(selection, candidates.pool(TEST)) if TEST in candidates.truth else selection

@@ -70,7 +70,7 @@ def _add_study_commands(commands: _SubParsersAction) -> None:
         required=True,
         help="The folder to download into. Copy it to the other machine, and pass it to `run` as --cache.",
     )
-    _add_dataset_flags(fetch.add_argument_group("without a study file"), "balanced, which includes the encoder of fast")
+    _add_dataset_flags(fetch.add_argument_group("without a study file"))
 
     prompt = _add_command(
         commands, "studies.prompt", "Score prompted language models on the study's target data.", study=_STUDY_FILE
@@ -269,10 +269,10 @@ def _add_planning_flags(command: ArgumentParser) -> None:
     command.add_argument(
         "--time-limit",
         metavar="TIME",
-        help="The time for the whole run, such as 20m. The number of trials is chosen to fit it.",
+        help="The time for the whole run, such as 20m. The encoder and the number of trials are chosen to fit it.",
     )
     group = command.add_argument_group("with a file of pairs")
-    _add_dataset_flags(group, "fast on a CPU, balanced on a GPU")
+    _add_dataset_flags(group)
     _add_layout_flags(group)
     group.add_argument("--metric", metavar="{accuracy,macro_f1}", help="The metric to maximise (default: accuracy).")
     group.add_argument(
@@ -280,18 +280,19 @@ def _add_planning_flags(command: ArgumentParser) -> None:
         metavar="N",
         type=int,
         help="The number of cross-validation folds, or 0 to hold out one dev split "
-        "(default: 5 for a small file, if the time limit allows, and otherwise 0).",
+        "(default: 5 or 3 for a small file, as the time allows, and otherwise 0).",
     )
 
 
-def _add_dataset_flags(group: _ActionsContainer, default_preset: str) -> None:
+def _add_dataset_flags(group: _ActionsContainer) -> None:
     group.add_argument("--test", metavar="FILE", help="The test pairs (default: a fifth of the pairs is held out).")
     _add_repeatable(group, "--intermediate", "FILE", "Also try fine-tuning on this dataset before the labelled pairs.")
     group.add_argument(
         "--preset",
         metavar="{fast,balanced,best}",
-        help=f"The encoders and search settings to use (default: {default_preset}).",
+        help="The time to plan for without --time-limit: 5 minutes, 15 minutes or 2 hours (default: balanced).",
     )
+    _add_repeatable(group, "--encoder", "NAME", "Start from this checkpoint, a folder or a name on the hub.")
 
 
 def _add_layout_flags(group: _ActionsContainer, with_where: bool = True) -> None:

@@ -70,7 +70,8 @@ def fetch(arguments: Namespace) -> None:
     from nlichain.search.commands.fetch import downloads_in, fetch
 
     downloads = downloads_in(arguments.cache)
-    options = PairsOptions(*_test_and_intermediates(arguments, downloads), preset=arguments.preset)
+    datasets = _test_and_intermediates(arguments, downloads)
+    options = PairsOptions(*datasets, preset=arguments.preset, encoders=tuple(arguments.encoder))
     n_bytes = fetch(arguments.study, options, downloads, Display())
     cache = printable(shlex.quote(arguments.cache))
     print(
@@ -126,7 +127,8 @@ def _table_title(result: dict[str, Any]) -> str:
 def _pairs_options(arguments: Namespace) -> PairsOptions:
     test, intermediates = _test_and_intermediates(arguments, downloads_for(arguments.out, arguments.cache))
     layout = layout_from_flags(arguments)
-    return PairsOptions(test, intermediates, layout, arguments.metric, arguments.preset, arguments.folds)
+    encoders = tuple(arguments.encoder)
+    return PairsOptions(test, intermediates, layout, arguments.metric, arguments.preset, arguments.folds, encoders)
 
 
 def _test_and_intermediates(

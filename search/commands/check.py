@@ -9,10 +9,10 @@ from nlichain.search.commands.steps.downloads import download_and_read_corpus
 from nlichain.search.commands.steps.preparation import prepare
 from nlichain.search.commands.steps.questions import describe_prompting
 from nlichain.search.commands.steps.source import study_from
-from nlichain.search.commands.steps.timing import estimate_time
+from nlichain.search.commands.steps.timing import cost_model, estimate_time
 from nlichain.search.config.loader import Given, StudyFile
 from nlichain.search.config.options import PairsOptions
-from nlichain.search.config.presets import preset
+from nlichain.search.config.presets import DEFAULT_PRESET, preset
 from nlichain.search.config.schema import Study, chain_name
 from nlichain.search.config.space import SearchSpace
 from nlichain.search.execution.ray import cluster
@@ -30,7 +30,8 @@ from nlichain.trainables.common.downloads import Downloads
 from nlichain.trainables.common.errors import InputError, RunError, first_line
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.labels import CONTRADICTION, ENTAILMENT, NEUTRAL, match_head
-from nlichain.trainables.models.hub import download_size
+from nlichain.trainables.models.hub import download_size, find_folder, stated_licence
+from nlichain.trainables.models.provenance import describe_terms, training_sets
 
 # A checkpoint holds the latest weights, the best weights and two optimizer moments. Two exist while one is replaced.
 WEIGHT_COPIES_PER_RUNNING_STAGE = 8
@@ -51,6 +52,7 @@ class Checked(NamedTuple):
             "warnings": [line.removeprefix(WARNING) for line in self.lines if line.startswith(WARNING)],
             "estimated_seconds": round(estimate.seconds, 1) if estimate else None,
             "estimated_seconds_interval": [round(bound, 1) for bound in estimate.interval] if estimate else None,
+            "estimated_memory_bytes": round(estimate.memory) if estimate and estimate.memory else None,
         }
 
 
@@ -115,10 +117,14 @@ def check(
         artifacts, corpus, directory, manifest, stored_trials, lambda: check_data(corpus), postponed=postponed
     )
     study = file.study.without(artifacts.skipped)
+    if plan.encoders:
+        if directory:
+            artifacts.load_tokenizers(plan.encoders.values(), directory)
+        allocation = cost_model(plan, allocation, study.search.trials, artifacts, ()).allocation
     lines = [f"Study {study.name}: ready to run", *messages.lines, ""]
     lines += [table.text() for table in data_tables(data)]
     lines += [WARNING + warning for warning in (*warnings, *data.warnings())]
-    lines += _describe_encoders(plan, download_sizes, postponed, allocation.gpus > 0)
+    lines += _describe_encoders(file, plan, download_sizes, postponed, allocation.gpus > 0)
     lines += _describe_search(study, plan, allocation)
     if not postponed:
         lines += _describe_size(plan, allocation, stores.get("--out"))
@@ -128,6 +134,9 @@ def check(
     estimate = None
     if address is not None:
         lines.append("The time is not estimated, because `check` cannot time the cluster's workers")
+    elif postponed and file.planned_seconds and not (any(study.all_chains) or study.time_limit or allocation.gpus):
+        estimate = Estimate.around(file.planned_seconds, file.planned_bytes)
+        lines.append(_describe_time(estimate, is_resumed=False))
     elif postponed:
         lines.append("The time is not estimated, because an encoder has not been downloaded yet")
     else:
@@ -164,19 +173,22 @@ def _download_sizes(file: StudyFile, stored: Collection[str]) -> tuple[dict[str,
 
 
 def _describe_encoders(
-    plan: Plan, download_sizes: Mapping[str, int | None], postponed: Collection[str], on_gpu: bool
+    file: StudyFile, plan: Plan, download_sizes: Mapping[str, int | None], postponed: Collection[str], on_gpu: bool
 ) -> Iterator[str]:
     yield f"\nEncoders, for the preset {plan.study.preset}" if plan.study.preset else "\nEncoders"
     yield from (f"  {line}" for line in plan.describe_encoders(on_gpu))
     for name, size in download_sizes.items():
         amount = "size unknown" if size is None else f"{size / 1e6:,.0f} MB"
         yield f"  {name}: {'will be downloaded' if name in postponed else 'was downloaded'}, {amount}"
+        if name in postponed:
+            folder, _ = find_folder(file.locate(name), weights=False, downloads=file.downloads)
+            yield f"    {describe_terms(stated_licence(folder), training_sets(name, folder))}"
     if not download_sizes:
         yield "  Nothing is left to download"
     if plan.zero_shot_encoders:
         yield f"  These are also scored zero-shot: {', '.join(plan.zero_shot_encoders)}"
     if not plan.study.preset and _lacks_nli_encoder(plan):
-        suggested = preset("fast")["encoders"][0]["name"]
+        suggested = preset(DEFAULT_PRESET)["encoders"][0]["name"]
         yield f"  No encoder has an NLI head. NLI encoders usually score higher, so add {suggested} to `encoders`"
 
 
@@ -230,7 +242,7 @@ def _max_disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
     """Return the disk space that the study needs if every trial uses the largest encoder and finishes."""
     weight_bytes = {name: 4 * encoder.parameters for name, encoder in plan.encoders.items()}
     largest = max(weight_bytes.values())
-    n_stages = plan.study.search.trials * (plan.study.target.folds or 1)
+    n_stages = plan.study.search.trials * plan.stages_per_trial
     n_scored_pairs = sum(len(pairs) for pairs in plan.corpus.scored.values())
     prediction_bytes = n_scored_pairs * (20 + 16 * len(plan.corpus.labels))  # an id, and a probability for each label
     encoders = sum(weight_bytes.values())
@@ -243,4 +255,5 @@ def _max_disk_bytes(plan: Plan, allocation: ResourceAllocation) -> int:
 def _describe_time(estimate: Estimate, is_resumed: bool) -> str:
     shortest, longest = map(duration, estimate.interval)
     scope = "for what is left" if is_resumed else "on this machine"
-    return f"The run will take about {duration(estimate.seconds)} {scope} ({shortest} to {longest}), including start-up"
+    text = f"The run will take about {duration(estimate.seconds)} {scope} ({shortest} to {longest}), including start-up"
+    return f"{text}, and about {estimate.memory / 1e9:.1f} GB of memory" if estimate.memory else text

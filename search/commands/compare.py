@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from nlichain.ensembling.candidates.candidate_set import CandidateSet, read_predictions_folder
-from nlichain.ensembling.candidates.kinds import KINDS, TRIAL
+from nlichain.ensembling.candidates.candidate_set import CandidateSet, is_selectable, read_predictions_folder
+from nlichain.ensembling.candidates.kinds import TRIAL
 from nlichain.ensembling.evaluation.sides import (
     COMPARE_ON_ONE_FILE,
     Side,
@@ -76,7 +76,7 @@ class _Choice:
     @property
     def is_sample(self) -> bool:
         """Whether this model may have predicted only some pairs of a split, as a prompted model does."""
-        return bool(self.models) and not KINDS[self.candidates[self.models[0]].kind].selectable
+        return bool(self.models) and not is_selectable(self.candidates[self.models[0]])
 
     def side(self, basis: str) -> tuple[Side, str]:
         """Return this model's predictions and its description. `basis` is `test` or `cv` (cross-validation)."""

@@ -6,10 +6,11 @@ It never reads the user's local data files.
 from dataclasses import replace
 from pathlib import Path
 
+from nlichain.search.config.durations import parse_duration
 from nlichain.search.config.files import paths_of, where_of
 from nlichain.search.config.loader import Given, StudyFile, is_study_file, read_study
 from nlichain.search.config.options import PairsOptions
-from nlichain.search.config.presets import preset
+from nlichain.search.config.presets import DEFAULT_PRESET, encoders_of_plans, preset
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.downloads import FOLDER, Downloads
@@ -22,8 +23,6 @@ from nlichain.trainables.data.reading.columns import Layout
 from nlichain.trainables.data.reading.reader import read_label_file, read_pairs
 from nlichain.trainables.models.hub import fetch_model, is_hub_name
 
-# The other machine's default is `fast` or `balanced`, depending on its GPUs. `balanced` has the encoders of both.
-DEFAULT_PRESET = "balanced"
 # Each dataset with its layout if that is known, and each model's name with whether it is optional.
 _Needs = tuple[dict[DataSource, Layout | None], dict[str, bool]]
 
@@ -107,7 +106,10 @@ def _needs_of_study(file: StudyFile, progress: Progress) -> _Needs:
         datasets |= dict.fromkeys(paths_of(split), replace(target.layout, where=where_of(split)))
     datasets |= {path: source.layout for source in study.intermediates.values() for path in source.train_paths}
     models = dict.fromkeys(study.prompting.local_models if study.prompting else (), False)
-    models |= {encoder.name: encoder.optional for encoder in study.encoders}
+    encoders = {encoder.name: encoder.optional for encoder in study.encoders}
+    if study.preset and encoders == {encoder["name"]: True for encoder in preset(study.preset)["encoders"]}:
+        encoders = _encoders_of_preset(study.preset, study.time_limit)
+    models |= encoders
     for name in list(models):
         if not is_hub_name(file.locate(name)):
             progress.say(f"The model {name} is a local folder, so it is not fetched. Copy it to the other machine.")
@@ -126,5 +128,11 @@ def _needs_of_pairs(source: str | None, options: PairsOptions, downloads: Downlo
                 f"{pairs}: there is no such study file. Check the path, or omit it to fetch only a preset's encoders."
             )
     datasets = dict.fromkeys(dataset for dataset in (pairs, options.test, *options.intermediates) if dataset)
-    encoders = preset(options.preset or DEFAULT_PRESET)["encoders"]
-    return datasets, {encoder["name"]: encoder["optional"] for encoder in encoders}
+    if options.encoders:
+        return datasets, dict.fromkeys(filter(is_hub_name, options.located_encoders), False)
+    return datasets, _encoders_of_preset(options.preset or DEFAULT_PRESET)
+
+
+def _encoders_of_preset(name: str, time_limit: float | None = None) -> dict[str, bool]:
+    """Return every encoder that a preset may plan with, as optional. The choice depends on the other machine."""
+    return dict.fromkeys(encoders_of_plans(time_limit or parse_duration(preset(name)["budget"])), True)

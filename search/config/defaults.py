@@ -34,7 +34,7 @@ class Defaults(BaseModel, frozen=True):
     @classmethod
     def current(cls) -> Self:
         """Return the defaults of this release, for a new study."""
-        study = {name: Study.model_fields[name].default for name in ("seed", "metric", "zero_shot")}
+        study = {name: Study.model_fields[name].default for name in ("seed", "metric", "zero_shot", "bag_of_words")}
         study["target"] = {name: Target.model_fields[name].default for name in ("stratify", "strip_deid")}
         for name, section in (("search", Search), ("training", Training), ("curve", Curve)):
             study[name] = section().model_dump(mode="json")
@@ -46,10 +46,16 @@ class Defaults(BaseModel, frozen=True):
             presets={name: presets.preset(name) for name in get_args(presets.PresetName)},
         )
 
+    def with_plan(self, keys: Keys) -> Self:
+        """Return these defaults with the keys that the planner chose in every preset."""
+        planned = {name: _merged(preset, keys) for name, preset in self.presets.items()}
+        return self.model_copy(update={"presets": planned})
+
     def with_preset(self, keys: Keys) -> Keys:
         """Return a study's keys together with those of its preset. A time limit replaces the preset's trial count."""
         preset = dict(self.presets.get(_word(keys.get("preset")), {}))
         preset.pop(_KEEP_HEAD, None)
+        preset.pop("budget", None)
         trials_each = preset.pop("trials_each", None)
         if trials_each and "time_limit" not in keys:
             n_chains = _count(keys["chains"]) if "chains" in keys else 1 + _count(keys.get("intermediates", {}))

@@ -58,6 +58,8 @@ def draft_study(pairs: DataSource, options: PairsOptions, preset: str, given: Gi
     if intermediates:
         settings["intermediates"] = intermediates
         settings["chains"] = [[], *([name] for name in intermediates)]
+    if options.encoders:
+        settings["encoders"] = options.located_encoders
     study = settings | given.defaults.with_preset(settings)
     # These defaults are written out too, because they are the ones that a user is most likely to change.
     for section, keys in {"target": ["stratify"], "training": ["recipe", "max_length"]}.items():

@@ -42,6 +42,9 @@ class StudyFile:
         draft: The YAML text, if it was generated from a file of pairs and still has to be written to the study folder.
         downloads: The folder in which remote data and models are stored.
         drafted_from: The arguments for `nlichain fetch`, if the study was generated from a file of pairs.
+        defaults: The defaults that completed it, with its preset's plan.
+        planned_seconds: The planner's estimate of its time, if this command planned it.
+        planned_bytes: The same for its memory.
     """
 
     path: Path
@@ -50,6 +53,9 @@ class StudyFile:
     draft: str | None = None
     downloads: Downloads = field(default_factory=Downloads.of)
     drafted_from: tuple[str, ...] = ()
+    defaults: Defaults = field(default_factory=Defaults.current)
+    planned_seconds: float | None = None
+    planned_bytes: float | None = None
 
     @property
     def to_fetch(self) -> tuple[str, ...]:
@@ -103,7 +109,7 @@ def read_study(location: StudySource, given: Given | None = None) -> StudyFile:
         lines = dict.fromkeys(key_paths, 0)  # a dict has no line numbers
         given = replace(given, frames=frames)
         study = _validated({"name": "study"} | settings, lines, "The study", given)
-        return StudyFile(Path("study").absolute(), study, None, downloads=given.downloads)
+        return StudyFile(Path("study").absolute(), study, None, downloads=given.downloads, defaults=given.defaults)
     if not isinstance(location, str | os.PathLike):
         raise InputError(f"`study` is of the type {type(location).__name__}. Give a study file's path, or a dict.")
     url = os.fspath(location)
@@ -112,11 +118,12 @@ def read_study(location: StudySource, given: Given | None = None) -> StudyFile:
         if (data := Store(prefix).read(name)) is None:
             raise InputError(f"{url}: there is no such file. Check the path.")
         study = parse_study(data.decode(errors="replace"), url, given)
-        return StudyFile(Path(name).absolute(), study, url, downloads=given.downloads)
+        return StudyFile(Path(name).absolute(), study, url, downloads=given.downloads, defaults=given.defaults)
     path = Path(path_from(location, "study")).absolute()
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path}: this file is larger than 1 MB, the limit for a study file. Check the path.")
-    return StudyFile(path, parse_study(read_text(path), path, given), str(path), downloads=given.downloads)
+    study = parse_study(read_text(path), path, given)
+    return StudyFile(path, study, str(path), downloads=given.downloads, defaults=given.defaults)
 
 
 def parse_study(text: str, path: Path | str, given: Given | None = None) -> Study:

@@ -4,6 +4,7 @@ Each interface converts its own syntax and leaves the checks to this module. An 
 the form that the user wrote: as a flag, or as a keyword argument.
 """
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -16,6 +17,7 @@ from nlichain.trainables.common.metrics import Metric
 from nlichain.trainables.data.folds import MAX_FOLDS
 from nlichain.trainables.data.formats.sources import DataSource
 from nlichain.trainables.data.reading.columns import ROLES, Layout
+from nlichain.trainables.models.hub import is_hub_name
 
 Interface = Literal["cli", "python"]
 # Each argument of `fit`, with its flag and the study file's key for the same setting.
@@ -27,6 +29,7 @@ _FLAG_AND_KEY = {
     "where": ("--where", "target.where"),
     "metric": ("--metric", "metric"),
     "preset": ("--preset", "preset"),
+    "encoders": ("--encoder", "encoders"),
     "folds": ("--folds", "target.folds"),
     "time_limit": ("--time-limit", "time_limit"),
 }
@@ -45,6 +48,7 @@ class PairsOptions:
     metric: Metric | None = None
     preset: PresetName | None = None
     folds: int | None = None  # 0 asks for a hold-out dev split
+    encoders: tuple[str, ...] = ()  # names on the hub, or folders
     interface: Interface = "cli"
 
     def __post_init__(self) -> None:
@@ -55,6 +59,16 @@ class PairsOptions:
         if self.folds not in (None, 0, *range(2, MAX_FOLDS + 1)):
             problem = f"the number of folds should be from 2 to {MAX_FOLDS}, or 0 for a hold-out dev split"
             raise _invalid("folds", self.folds, self.interface, problem)
+        for name in self.encoders:
+            if not isinstance(name, str) or not name.strip():
+                raise _invalid("encoders", name, self.interface, "give a checkpoint's folder, or its name on the hub")
+
+    @property
+    def located_encoders(self) -> list[str]:
+        """The distinct encoders, with each folder as an absolute path, because the study file is in another folder."""
+        names = (name.strip() for name in self.encoders)
+        expanded = (os.path.expanduser(name) for name in names)  # noqa: PTH111 (Path.expanduser can raise)
+        return list(dict.fromkeys(name if is_hub_name(name) else os.path.abspath(name) for name in expanded))  # noqa: PTH100
 
     @property
     def study_keys(self) -> dict[str, str]:
@@ -67,6 +81,7 @@ class PairsOptions:
             "where": self.layout.where,
             "metric": self.metric,
             "preset": self.preset,
+            "encoders": self.encoders,
             "folds": self.folds is not None,
         }
         return {_name(option, self.interface): _FLAG_AND_KEY[option][1] for option, value in values.items() if value}

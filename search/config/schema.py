@@ -200,7 +200,7 @@ class IntermediateTraining(Section):
 class Training(_Fixed):
     """The `training` section. It inherits one key for each searchable hyperparameter that has a default.
 
-    Each key sets the field of `Hyperparameters` that has the same name.
+    A key sets the field of `Hyperparameters` that has the same name, if there is one.
     """
 
     recipe: Annotated[Recipe, Lower] = "anneal"  # defaults.py has the other recipe's values of the next three keys
@@ -210,6 +210,9 @@ class Training(_Fixed):
     max_length: Annotated[int, Field(ge=8)] = 256
     precision: Annotated[Precision, Lower] = "auto"
     step: Annotated[Step, Lower] = "tuned"
+    tuned_layers: Annotated[int, Field(ge=0, le=1000)] = 0
+    min_steps: Annotated[int, Field(ge=0, le=100_000)] = 0
+    average_folds: bool = False
     intermediate: IntermediateTraining = IntermediateTraining()
 
 
@@ -246,6 +249,7 @@ class Study(Section):
     preset: Annotated[PresetName | None, Lower] = None
     time_limit: Duration | None = None
     zero_shot: bool = False
+    bag_of_words: bool = False
     seed: Annotated[int, Field(ge=0)] = 0
     target: Target
     intermediates: dict[str, Annotated[Source, BeforeValidator(_as_dataset_section)]] = {}

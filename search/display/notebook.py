@@ -42,7 +42,7 @@ class NotebookDisplay(Display):
 
 def _html(state: ProgressState) -> str:
     rows = (
-        f'<div><progress value="{fraction_done:.2f}"></progress> {escape(title)}, epoch {epoch}</div>'
-        for title, epoch, fraction_done in state.running[:MAX_STAGES_SHOWN]
+        f'<div><progress value="{fraction_done:.2f}"></progress> {escape(title)}, {part}</div>'
+        for title, part, fraction_done in state.running[:MAX_STAGES_SHOWN]
     )
     return f"<b>{escape(status_line(state))}</b>{''.join(rows)}"

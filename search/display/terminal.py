@@ -64,6 +64,6 @@ def status_line(state: ProgressState) -> str:
 
 def _panel(state: ProgressState) -> Group:
     running = Table.grid(padding=(0, 2))
-    for title, epoch, fraction_done in state.running[:MAX_STAGES_SHOWN]:
-        running.add_row(Text(printable(title), no_wrap=True), f"epoch {epoch}", ProgressBar(1, fraction_done, width=20))
+    for title, part, fraction_done in state.running[:MAX_STAGES_SHOWN]:
+        running.add_row(Text(printable(title), no_wrap=True), part, ProgressBar(1, fraction_done, width=20))
     return Group(Text(), running, Text(status_line(state), style="bold"))

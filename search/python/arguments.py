@@ -1,5 +1,6 @@
 """Converts the Python values that `fit` and a `Model` accept into the records that commands use."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -43,6 +44,12 @@ def intermediates_from(intermediates: Any, downloads: Downloads) -> tuple[DataSo
         if dataset is not None
     ]
     return tuple(dict.fromkeys(sources))
+
+
+def encoders_from(encoders: Any) -> tuple[Any, ...]:
+    """Convert the `encoders` argument of `fit`, which is one name or path or a list of them, into names."""
+    listed = encoders if isinstance(encoders, list | tuple) else [] if encoders is None else [encoders]
+    return tuple(os.path.abspath(name) if isinstance(name, os.PathLike) else name for name in listed)  # noqa: PTH100
 
 
 def _text(value: object) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from nlichain.ensembling.candidates import bag_of_words
 from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.evaluation.significance import Comparison, points
 from nlichain.ensembling.selection.selector import CV, Selection
@@ -15,6 +16,7 @@ from nlichain.search.report.table import Row, WithInterval, format_cell, format_
 from nlichain.search.study.records import Manifest
 from nlichain.trainables.common.metrics import METRIC_NAMES, Metric
 from nlichain.trainables.common.split_names import DEV, TEST
+from nlichain.trainables.models.provenance import describe_terms
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,11 @@ def model_card(
             f"`{SEEN_FILE}` holds a 64-bit hash of each of the {len(bundle.seen):,} pairs that trained or selected "
             "this model, so that nlichain can leave them out of its scores. It holds no text, id or label. But "
             "whoever has or can guess a pair's text can confirm that the pair was used."
+        )
+    if any(model.kind == bag_of_words.KIND.name for model in members):
+        paragraphs.append(
+            "The bag of words holds a weight for an 18-bit hash of each word of the training pairs. It holds no text, "
+            "but whoever guesses a word, such as a name, can find out that it probably occurred."
         )
     if scored:
         conclusion = " ".join(single.sentences()) if single else scored.verdict[1]
@@ -241,8 +248,8 @@ def _licences(manifest: Manifest, members: Sequence[Candidate]) -> str:
     for name, encoder in manifest.encoders.items():
         if any(model.source == name for model in members):
             revision = f" at {encoder.commit}" if encoder.commit else ""
-            licence = f"its card states {encoder.licence}" if encoder.licence else "no licence is stated"
-            lines.append(f"- The encoder {_code(encoder.name)}{revision}: {licence}.")
+            terms = describe_terms(encoder.licence, encoder.trained_on)
+            lines.append(f"- The encoder {_code(encoder.name)}{revision}. {terms}")
     sets = dict.fromkeys(name for model in members if model.fine_tuning for name in model.fine_tuning.chain)
     lines += [f"- The intermediate set {_code(name)}." for name in sets]
     return "\n".join([*lines, "- The target set, and any data use agreement that came with it."])

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nlichain.ensembling.candidates.kinds import PROMPTED
-from nlichain.search.config.defaults import Defaults
 from nlichain.search.config.loader import StudyFile
 from nlichain.search.config.schema import Study
 from nlichain.search.config.space import Configuration, SearchSpace
@@ -222,7 +221,7 @@ def _manifest(file: StudyFile, corpus: Corpus, space: SearchSpace) -> Manifest:
         meanings=list(corpus.labels),
         label_values=[corpus.train.values.get(label, corpus.train.names[label]) for label in corpus.labels],
         preprocessing=study.preprocessing,
-        defaults=Defaults.current(),
+        defaults=file.defaults,
         settings=study.model_dump(mode="json", exclude={"prompting"}),  # a request's fields may be confidential
         identity=identity,
         space=space.to_json(),

@@ -134,15 +134,19 @@ class TrainingRecord(Stored):
     @property
     def outcome(self) -> Outcome:
         """The run's epochs and scores, averaged over its folds. A pruned trial counts only its completed folds."""
-        outcomes = [stage.outcome for stage in self.stages]
-        completed_folds = [outcome for outcome in outcomes if outcome.tally and outcome.done]
-        if self.status == "pruned" and completed_folds:
-            return replace(mean_outcome(completed_folds), done=False)
-        return mean_outcome(outcomes)
+        if self.status == "pruned" and self.finished_folds:
+            return replace(mean_outcome(list(self.finished_folds.values())), done=False)
+        return mean_outcome([stage.outcome for stage in self.stages])
+
+    @property
+    def finished_folds(self) -> dict[int, Outcome]:
+        """The outcome of each fold that has finished, by its number, whether in one stage or in a stage of its own."""
+        outcomes = [fold for stage in self.stages for fold in stage.outcome.folds or (stage.outcome,)]
+        return {fold: outcome for fold, outcome in enumerate(outcomes) if outcome.tally and outcome.done}
 
     @property
     def folds_done(self) -> int:
-        return sum(stage.outcome.tally is not None and stage.outcome.done for stage in self.stages)
+        return len(self.finished_folds)
 
     def outcome_of(self, key: str) -> Outcome:
         return self.stages[self.keys.index(key)].outcome

@@ -1,10 +1,12 @@
 """The workers and CPU threads that each stage gets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from nlichain.search.tuning.plan import Plan, PlannedStage
 
 MIN_PARAMETERS_FOR_THREADS = 10_000_000  # a smaller encoder gains less than 10% from a second thread
+MAX_THREADS_FOR_TOP_LAYERS = 16  # a judgement: more than two threads have not been measured
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,18 @@ class ResourceAllocation:
     def concurrent_trial_stages(self) -> int:
         return self.slots // self.trial_workers
 
+    def with_at_most(self, slots: int) -> Self:
+        """Return the allocation with at most this many workers, but enough for any stage. They get the freed cores."""
+        slots = max(slots, self.trial_workers, self.prefix_workers)
+        if slots >= self.slots:
+            return self
+        # Ray starts a process wherever CPUs are unreserved, and each process keeps its memory.
+        return replace(self, slots=slots, cpus=max(self.cpus, self.slots * self.cpus // slots))
+
+    def sharing_frozen_output(self) -> Self:
+        """Return the allocation with few workers and many threads, so that stages find the cached frozen output."""
+        return self.with_at_most(self.shared_cores // MAX_THREADS_FOR_TOP_LAYERS) if self.shared_cores else self
+
     def workers(self, planned: PlannedStage) -> int:
         return self.prefix_workers if planned.is_prefix else self.trial_workers
 
@@ -48,7 +62,7 @@ class ResourceAllocation:
         if planned.is_prefix and plan.is_needed_by_every_trial(planned):
             workers = self.prefix_workers
         else:
-            workers_per_trial = self.trial_workers * (plan.study.target.folds or 1)
+            workers_per_trial = self.trial_workers * plan.stages_per_trial
             if any(plan.study.all_chains):
                 workers_per_trial = max(workers_per_trial, self.prefix_workers)
             workers = max(n_trials, 1) * workers_per_trial

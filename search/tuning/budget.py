@@ -7,8 +7,9 @@ from statistics import fmean
 
 from nlichain.search.config.space import Configuration, Params
 from nlichain.search.study.records import Trial
-from nlichain.search.tuning.cost import CostModel, Rate
+from nlichain.search.tuning.cost import CostModel
 from nlichain.search.tuning.plan import PlannedStage
+from nlichain.search.tuning.workload import Rate
 
 CLOSING_RESERVE_SECONDS = 20  # to stop Ray, select an ensemble, and write the report
 STAGE_RESERVE_SECONDS = 8  # for each stage, in case Ray has to start a new worker process for it
@@ -57,12 +58,12 @@ class TimeBudget:
             for config in plan.configs
         }
         zero_shot = [trial for trial in trials if trial.is_zero_shot and trial.status == "finished"]
-        scores = {trial.encoder: trial.outcome.best.score for trial in zero_shot}
+        losses = {trial.encoder: trial.outcome.refitted_loss or math.inf for trial in zero_shot}
 
         def priority(config: Configuration) -> tuple[object, ...]:
             needs_new_head = not plan.head_fits(config.encoder)
             would_be_shortened = affordable[config] < expected
-            return needs_new_head, would_be_shortened, len(config.chain), -scores.get(config.encoder, 0)
+            return needs_new_head, would_be_shortened, len(config.chain), losses.get(config.encoder, math.inf)
 
         if fitting := [config for config in plan.configs if affordable[config] >= required]:
             return sorted(fitting, key=priority)
@@ -103,6 +104,6 @@ class TimeBudget:
         epoch_seconds = fmean(seconds(planned, 1) for planned in stages) - fixed_seconds
         # A trial's folds run in parallel, on the workers that running trials leave free.
         slots = self._costs.allocation.concurrent_trial_stages
-        running = sum(len(trial.stages) - trial.folds_done for trial in trials if trial.status == "running")
+        running = sum(not stage.outcome.done for trial in trials if trial.status == "running" for stage in trial.stages)
         rounds = math.ceil((len(stages) + min(running, slots - 1)) / slots)
         return (available / rounds - fixed_seconds) / epoch_seconds

@@ -1,56 +1,41 @@
-"""The cost model: a rate in seconds per token for each encoder, and one formula for the duration of a stage.
+"""The cost model: a rate in seconds per token for each encoder, applied to the workload of each stage.
 
-The choice between folds and a hold-out, the time limit, the estimate of `check` and the progress display all use it.
+The planner, the time limit, the estimate of `check` and the progress display all use it.
 """
 
 import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, Self
+from functools import cache
 
 from nlichain.search.study.records import Trial
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.plan import Plan, PlannedStage
+from nlichain.search.tuning.workload import DRIVER_BYTES, Rate, SetSize, Workload
 from nlichain.trainables.data.pairs import PairSet
+from nlichain.trainables.hyperparameters import Precision
+from nlichain.trainables.shape import Shape
 
-TRAINING_COST = 3.5  # training on a token takes about this many times as long as scoring it
-STAGE_OVERHEAD_SECONDS = 0.3  # to start a stage on a worker, and to pass its results through Tune
-STORED_PARAMETERS_PER_SECOND = 1e8  # to copy, hash and write fp32 weights
-
-
-class Rate(NamedTuple):
-    """An encoder's seconds per token, on one worker with one thread."""
-
-    training: float
-    scoring: float
-
-    @classmethod
-    def from_scoring(cls, seconds_per_token: float) -> Self:
-        return cls(TRAINING_COST * seconds_per_token, seconds_per_token)
+# A layer's attention, activations and norms take as long, for each hidden unit, as this many weights do in fp32.
+WEIGHTS_PER_UNIT = 4000
 
 
-class StageSize(NamedTuple):
-    """The amount of work in a stage."""
+def assumed_rate(shape: Shape, threads: int, precision: Precision) -> Rate:
+    """Return an encoder's rate on this many of this machine's threads, from their speed at multiplying matrices."""
+    in_fp32 = _seconds_per_weight(threads, "fp32")
+    elementwise = WEIGHTS_PER_UNIT * shape.width * in_fp32
+    layer = shape.layer_parameters * _seconds_per_weight(threads, precision) + elementwise
+    return Rate.from_scoring(shape.layers * layer, (shape.layer_parameters * in_fp32 + elementwise) / layer)
 
-    train_tokens: float  # in each epoch
-    validation_tokens: float  # scored after each epoch
-    test_tokens: float  # scored once, after the last epoch
-    parameters: int = 0
 
+@cache
+def _seconds_per_weight(threads: int, precision: Precision) -> float:
+    from nlichain.trainables.training.speed import seconds_per_weight  # imports torch
 
-def stage_seconds(size: StageSize, rate: Rate, epochs: float, speed_up: float = 1) -> float:
-    """Return how long a stage takes to load its weights, train `epochs` epochs, predict the test set and save.
-
-    `speed_up` is how many times faster the stage's workers compute than the one for which `rate` holds.
-    """
-    epoch = rate.training * size.train_tokens + rate.scoring * size.validation_tokens
-    computing = epochs * epoch + rate.scoring * size.test_tokens
-    # The weights are read once and written once. Each epoch's checkpoint holds them and the optimizer's two moments.
-    storing = (2 + 3 * epochs) * size.parameters / STORED_PARAMETERS_PER_SECOND
-    return STAGE_OVERHEAD_SECONDS + computing / speed_up + storing
+    return seconds_per_weight(threads, precision)
 
 
 class CostModel:
-    """Applies `stage_seconds` to the stages of one study, with each encoder's most recent rate.
+    """Estimates the stages of one study, with each encoder's most recent rate.
 
     Args:
         plan: The study's plan.
@@ -65,6 +50,7 @@ class CostModel:
         self.plan = plan
         self.allocation = allocation
         self.probed_rates: dict[str, Rate] = {}  # by encoder, measured before any training
+        self.scored_zero_shot: set[str] = set()  # the encoders whose zero-shot stages are part of this run
         self.n_trials = n_trials
         self._count_tokens = count_tokens
 
@@ -76,36 +62,60 @@ class CostModel:
         # Two threads were measured to be 1.39 times as fast as one (docs/performance.md), which is close to √2.
         return (workers or self.allocation.workers(planned)) * math.sqrt(self.threads(planned))
 
-    def size(self, planned: PlannedStage) -> StageSize:
-        encoder = planned.config.encoder
-        settings = planned.stage.settings
-        # An epoch repeats a small training set until it has `min_steps` batches.
-        batches = math.ceil(len(planned.train) / settings.batch_size)
-        passes = 0 if planned.stage.is_zero_shot else math.ceil(max(settings.min_steps, 1) / batches)
-        return StageSize(
-            passes * self._count_tokens(encoder, planned.train),
-            self._count_tokens(encoder, planned.validation),
-            sum(self._count_tokens(encoder, pairs) for pairs in planned.predict.values()),
-            self.plan.encoders[encoder].parameters,
+    def workload(self, planned: PlannedStage) -> Workload:
+        name = planned.config.encoder
+        encoder = self.plan.encoders[name]
+
+        def size(pairs: PairSet | None) -> SetSize:
+            return SetSize(len(pairs), self._count_tokens(name, pairs)) if pairs else SetSize()
+
+        stage = planned.stage
+        is_direct_trial = not (stage.is_zero_shot or planned.config.chain or planned.fold is not None)
+        return Workload(
+            stage.settings,
+            size(planned.train),
+            size(planned.validation),
+            size(planned.predict.get("test")),
+            encoder.parameters,
+            encoder.shape,
+            stage.n_folds,
+            can_cache=not self.allocation.gpus and self.plan.step(name, on_gpu=False) == "tuned",
+            follows_zero_shot=is_direct_trial and self.allocation.slots == 1 and name in self.scored_zero_shot,
         )
 
     def seconds(self, planned: PlannedStage, rate: Rate, epochs: float) -> float:
-        return stage_seconds(self.size(planned), rate, epochs, self.speed_up(planned))
+        return self.workload(planned).seconds(rate, epochs, self.speed_up(planned))
 
     def rates(self, trials: Iterable[Trial]) -> dict[str, Rate]:
-        """Return each encoder's seconds per token: from the last of `trials` that trained an epoch, or `probed_rates`.
+        """Return each encoder's seconds per token: from the last of `trials` that ran an epoch, or `probed_rates`.
 
-        An encoder that has neither is left out.
+        A zero-shot model counts only if it ran in the precision of training. An encoder with no rate is left out.
         """
-        trained = [trial for trial in trials if not trial.is_zero_shot and trial.stages[0].outcome.epochs]
-        latest = {trial.encoder: trial for trial in trained}
+        ran = [trial for trial in trials if trial.stages[0].outcome.epochs]
+        latest = {trial.encoder: trial for trial in ran if not trial.is_zero_shot or self.plan.caches_frozen_output}
         return self.probed_rates | {encoder: self._rate_in(trial) for encoder, trial in latest.items()}
 
     def _rate_in(self, trial: Trial) -> Rate:
         planned = self.plan.stages_of(trial)[0]
         outcome = trial.stages[0].outcome
-        size = self.size(planned)
-        training_seconds = outcome.epochs[-1].seconds * self.speed_up(planned, outcome.workers)
+        workload = self.workload(planned)
+        fp32_cost = self.probed_rates.get(trial.encoder, Rate(0, 0)).fp32_cost
         # `seconds_per_pair` is already the time that a single worker would take.
         scoring_seconds = outcome.seconds_per_pair * len(planned.validation) * self.speed_up(planned, workers=1)
-        return Rate(training_seconds / size.train_tokens, scoring_seconds / size.validation_tokens)
+        rate = Rate.from_scoring(scoring_seconds / workload.validation.tokens, fp32_cost)
+        if trial.is_zero_shot or not workload.epoch_tokens:
+            return rate
+        training_seconds = outcome.epochs[-1].seconds * self.speed_up(planned, outcome.workers)
+        return rate._replace(training=training_seconds / workload.epoch_tokens)
+
+    def within_memory(self, memory: float) -> ResourceAllocation:
+        """Return the allocation with no more workers than `memory` bytes hold, each on the study's largest stage."""
+        affordable = int((memory - DRIVER_BYTES) // self.largest_workload().worker_bytes)
+        return self.allocation.with_at_most(affordable)
+
+    def largest_workload(self) -> Workload:
+        """Return the workload of the stage that takes the most memory, with typical hyperparameters."""
+        plan = self.plan
+        stages = [plan.target_stages(config, plan.space.typical, seed=0)[0] for config in plan.configs]
+        workloads = map(self.workload, [*stages, *plan.all_prefixes().values()])
+        return max(workloads, key=lambda workload: workload.worker_bytes)

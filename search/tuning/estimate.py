@@ -7,11 +7,12 @@ from statistics import fmean
 from typing import NamedTuple
 
 from nlichain.search.study.records import PrefixRecord, Trial
-from nlichain.search.tuning.cost import TRAINING_COST, CostModel, Rate
+from nlichain.search.tuning.cost import CostModel
 from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.search.tuning.progress import ProgressState
 from nlichain.search.tuning.pruning import STARTUP_TRIALS, WARMUP_EPOCHS
 from nlichain.search.tuning.schedule import Schedule
+from nlichain.search.tuning.workload import Rate, peak_bytes
 from nlichain.trainables.stage import Outcome
 
 STARTING_SECONDS = 10  # to start Ray, its workers and MLflow
@@ -37,6 +38,12 @@ class Estimate(NamedTuple):
 
     seconds: float
     interval: tuple[float, float]
+    memory: float | None = None  # the most bytes that it takes at a time, if it trains on this machine's CPU
+
+    @classmethod
+    def around(cls, seconds: float, memory: float | None) -> "Estimate":
+        """Return the estimate for a run in which every epoch is trained, so that only the timing is uncertain."""
+        return cls(seconds, (SHORTEST.timing_error * seconds, LONGEST.timing_error * seconds), memory)
 
 
 class RemainingWork(NamedTuple):
@@ -81,7 +88,10 @@ def estimate_run(costs: CostModel, work: RemainingWork, preparation_seconds: flo
         seconds *= scenario.timing_error
         return min(seconds, scenario.limit_share * limit) if limit else seconds
 
-    return Estimate(total(LIKELY), (total(SHORTEST), total(LONGEST)))
+    allocation = costs.allocation
+    is_on_cpu = not allocation.gpus and bool(work.stages or work.n_future_trials)
+    memory = peak_bytes(costs.largest_workload(), allocation.slots) if is_on_cpu else None
+    return Estimate(total(LIKELY), (total(SHORTEST), total(LONGEST)), memory)
 
 
 def training_seconds(
@@ -107,7 +117,8 @@ def training_seconds(
         expected = max(scenario.best_epoch + settings.patience, len(outcome.epochs) + 1)
         epochs = min(expected, max(settings.max_epochs, 1))  # a zero-shot stage scores the validation set once
         epochs -= pruned_share * max(epochs - WARMUP_EPOCHS, 0)
-        epochs -= len(outcome.epochs) + epoch_fractions.get(planned.stage.key, 0)
+        fraction = epoch_fractions.get(planned.stage.key, 0)
+        epochs -= _epochs_done(planned, outcome, fraction)
         return costs.seconds(planned, rates[planned.config.encoder], 0 if outcome.done else max(epochs, 0))
 
     jobs = [(planned, duration(planned), 1.0) for planned in work.stages]  # a stage, its seconds, and how often it runs
@@ -125,6 +136,14 @@ def training_seconds(
         shared_seconds[planned.stage.parent] += seconds * count * costs.allocation.workers(planned) / slots
     after_waiting = [chain_seconds.get(parent, 0) + seconds for parent, seconds in shared_seconds.items()]
     return max([sum(shared_seconds.values()), *chain_seconds.values(), *after_waiting])
+
+
+def _epochs_done(planned: PlannedStage, outcome: Outcome, fraction: float) -> float:
+    """Return a running stage's progress in epochs. `fraction` is that of its current epoch or fold."""
+    stage = planned.stage
+    if stage.folds:
+        return (len(outcome.folds) + fraction) / stage.n_folds * stage.settings.max_epochs
+    return len(outcome.epochs) + fraction
 
 
 class ProgressTracker:
@@ -148,10 +167,11 @@ class ProgressTracker:
         for planned in work.stages:
             key = planned.stage.key
             if key in epoch_fractions and key in schedule.in_flight and (record := schedule.record_of(key)):
-                n_epochs = len(record.outcome_of(key).epochs)
-                running.append((record.title_of(key), n_epochs + 1, epoch_fractions[key]))
+                outcome = record.outcome_of(key)
+                part = f"fold {len(outcome.folds) + 1}" if planned.stage.folds else f"epoch {len(outcome.epochs) + 1}"
+                running.append((record.title_of(key), part, epoch_fractions[key]))
                 if 0 < epoch_fractions[key] < 1:
-                    self._measure_rate(planned, n_epochs + epoch_fractions[key])
+                    self._measure_rate(planned, _epochs_done(planned, outcome, epoch_fractions[key]))
         searched = [trial for trial in trials if not trial.is_zero_shot]
         n_trained = sum(prefix.status == "finished" for prefix in schedule.graph.prefixes.values())
         finished = [trial for trial in trials if trial.status == "finished"]
@@ -169,16 +189,16 @@ class ProgressTracker:
         now = time.monotonic()
         since, epochs_then = self._first_seen.setdefault(planned.stage.key, (now, epochs_done))
         if epochs_done > epochs_then:
-            size = self._costs.size(planned)
-            scored_tokens = (epochs_done - epochs_then) * (TRAINING_COST * size.train_tokens + size.validation_tokens)
-            seconds = (now - since) * self._costs.speed_up(planned)
-            self._heartbeat_rates[planned.config.encoder] = Rate.from_scoring(seconds / scored_tokens)
+            unit = Rate.from_scoring(1)
+            epoch = self._costs.seconds(planned, unit, 1) - self._costs.seconds(planned, unit, 0)
+            seconds_per_token = (now - since) / ((epochs_done - epochs_then) * epoch)
+            self._heartbeat_rates[planned.config.encoder] = Rate.from_scoring(seconds_per_token)
 
     def _seconds_left(
         self, work: RemainingWork, epoch_fractions: Mapping[str, float], searched: Sequence[Trial]
     ) -> float | None:
         encoders = self._costs.plan.encoders
-        rates = self._heartbeat_rates | self._costs.rates(searched)
+        rates = self._heartbeat_rates | self._costs.rates(self._schedule.trials.by_id.values())
         if not rates:
             return None
         # An encoder that has not run yet is assumed to take the same time per parameter as the others.

@@ -18,6 +18,7 @@ from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.preprocessing import Preprocessing
 from nlichain.trainables.data.splitting import nested_order, split_off
 from nlichain.trainables.hyperparameters import Hyperparameters, Step
+from nlichain.trainables.models.provenance import describe_terms
 from nlichain.trainables.stage import CORRECTIONS, Encoder, Stage
 
 # An intermediate stage that cannot validate on the target's dev split holds out part of its own set.
@@ -46,9 +47,21 @@ def curve_order(train: PairSet, study_seed: int) -> list[int]:
     return nested_order([pair.label for pair in train.pairs], derive_seed(study_seed, "curve"))
 
 
-def _scoring_settings(settings: Hyperparameters) -> Hyperparameters:
-    """Reset the settings that only affect training, so that changing them does not score a zero-shot model again."""
+def hyperparameters(study: Study, seed: int, overrides: Mapping[str, Any]) -> Hyperparameters:
+    """Return the study's `training:` settings, with `overrides` applied."""
+    values = study.training.model_dump(include=_HYPERPARAMETER_NAMES) | {"metric": study.metric, **overrides}
+    values["patience"] = values["patience"] or values["max_epochs"]
+    return Hyperparameters(**values, seed=seed)
+
+
+def scoring_settings(settings: Hyperparameters) -> Hyperparameters:
+    """Reset the settings that only affect training, so that changing them does not score a zero-shot model again.
+
+    Those that decide which layers' output is cached are kept, so that the trials can use that output too.
+    """
+    shared = {"tuned_layers": settings.tuned_layers, "dropout": 0.0} if settings.caches_frozen_output else {}
     return Hyperparameters(
+        **dict[str, Any](shared),
         learning_rate=0,
         batch_size=1,
         max_epochs=0,
@@ -138,6 +151,16 @@ class Plan:
         """
         return None if self.corpus.folds else self.study.training.patience
 
+    @property
+    def stages_per_trial(self) -> int:
+        """The number of a trial's own stages: one for each fold, unless one stage trains and averages them all."""
+        return 1 if self.study.training.average_folds else self.study.target.folds or 1
+
+    @property
+    def caches_frozen_output(self) -> bool:
+        """Whether the study's settings let a worker run the frozen layers only once for each pair."""
+        return hyperparameters(self.study, 0, self.space.first).caches_frozen_output
+
     def preprocessing(self, config: Configuration) -> Preprocessing:
         """Return the study's preprocessing, with a configuration's choice on marks and its encoder's length limit."""
         return replace(
@@ -159,13 +182,8 @@ class Plan:
 
     def _settings(self, encoder: str, seed: int, overrides: Mapping[str, Any]) -> Hyperparameters:
         """Return the study's `training:` settings, adapted to the encoder and with `overrides` applied."""
-        values = self.study.training.model_dump(include=_HYPERPARAMETER_NAMES)
-        values.update(
-            metric=self.study.metric, max_length=self.max_length(encoder), step=self._step_in_stage_key(encoder)
-        )
-        values.update(overrides)
-        values["patience"] = values["patience"] or values["max_epochs"]
-        return Hyperparameters(**values, seed=seed)
+        adapted = {"max_length": self.max_length(encoder), "step": self._step_in_stage_key(encoder)}
+        return hyperparameters(self.study, seed, adapted | dict(overrides))
 
     def _is_retokenized(self, encoder: str, *sets: PairSet) -> bool:
         """Return whether any pair contains one of the added tokens whose reading was corrected for this encoder."""
@@ -270,6 +288,9 @@ class Plan:
             return (self._target_stage(config, params, seed, corpus),)
         # All folds get the same seed, so a new head starts from the same weights and the folds can be averaged.
         params["patience"] = self.patience
+        if self.study.training.average_folds:
+            planned = self._target_stage(config, params, seed, corpus)
+            return (replace(planned, stage=replace(planned.stage, folds=corpus.folds, keep_last=True)),)
         return tuple(self._target_stage(config, params, seed, part, fold) for fold, part in enumerate(corpus.by_fold))
 
     def _target_stage(
@@ -294,7 +315,7 @@ class Plan:
     def _build_zero_shot_stage(self, config: Configuration) -> PlannedStage:
         """Return the stage that scores an encoder zero-shot. It needs no folds, because it trains on no pair."""
         planned = self._target_stage(config, self.space.lowest, 0, self.cleaned(config.strip_deid))
-        stage = replace(planned.stage, settings=_scoring_settings(planned.stage.settings), keep_head=True)
+        stage = replace(planned.stage, settings=scoring_settings(planned.stage.settings), keep_head=True)
         return replace(planned, stage=stage)
 
     def stages_of(self, trial: Trial) -> tuple[PlannedStage, ...]:
@@ -349,7 +370,7 @@ class Plan:
         return list(dict.fromkeys(causes))
 
     def describe_encoders(self, on_gpu: bool) -> list[str]:
-        """Return a line for each encoder, with its size and how it is trained, and one for each of its corrections."""
+        """Return lines that give each encoder's size, how it is trained, its terms of use, and its corrections."""
         lines = []
         for name, encoder in self.encoders.items():
             facts = [
@@ -362,5 +383,6 @@ class Plan:
             if self.keeps_head(name):
                 facts.append("keeps its head")
             lines.append(f"{name}: {', '.join(facts)}")
+            lines.append(f"  {describe_terms(encoder.licence, encoder.trained_on)}")
             lines += [f"  {CORRECTIONS[correction]}" for correction in encoder.corrections]
         return lines

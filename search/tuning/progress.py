@@ -26,7 +26,7 @@ class ProgressState:
         trials: The number of fine-tuning trials that have ended, and their total number.
         endings: The number of ended trials, by status.
         best: The finished trial with the highest dev score.
-        running: For each running stage, its title, its current epoch from 1, and the completed fraction of that epoch.
+        running: For each running stage, its title, its current part such as `epoch 2`, and how much of that is done.
         seconds_left: The estimated time until the command ends, or None until a speed has been measured.
     """
 
@@ -34,7 +34,7 @@ class ProgressState:
     trials: tuple[int, int]
     endings: Counter[str]
     best: Trial | None
-    running: list[tuple[str, int, float]]
+    running: list[tuple[str, str, float]]
     seconds_left: float | None
 
 

@@ -16,18 +16,18 @@ MIN_FOLDS = 2  # that a trial must finish before it can be pruned
 Z_THRESHOLD = 1.645  # standard errors, for a one-sided test at the 5% level
 
 
-def is_significantly_worse(trial: Trial, others: Iterable[Trial]) -> bool:
+def is_significantly_worse(trial: Trial, others: Iterable[Trial], n_folds: int) -> bool:
     """Return whether some finished trial scores significantly higher on the folds that `trial` has finished.
 
     A median rule would prune half of all trials by their luck on those folds. The scores of the remaining trials would
     then be optimistically biased, in a way that cross-validating the selection cannot detect.
     """
-    folds = [fold for fold, stage in enumerate(trial.stages) if stage.outcome.done]
-    if len(folds) < min(MIN_FOLDS, len(trial.stages) - 1):
+    folds = list(trial.finished_folds)
+    if len(folds) < min(MIN_FOLDS, n_folds - 1):
         return False
 
     def counts_on_folds(scored: Trial) -> Tally:
-        return Tally.total([tally for fold in folds if (tally := scored.stages[fold].outcome.tally)])
+        return Tally.total([tally for fold in folds if (tally := scored.finished_folds[fold].tally)])
 
     counts = counts_on_folds(trial)
     score = counts.score()

@@ -140,8 +140,8 @@ class Schedule:
             self._on_failure(key, record, result)
             return False
         # An epoch is reported before it is saved, so a stage that dies while saving reports the same epoch every time.
-        if len(result.epochs) > self._highest_epoch[key]:
-            self._highest_epoch[key] = len(result.epochs)
+        if result.epochs_trained > self._highest_epoch[key]:
+            self._highest_epoch[key] = result.epochs_trained
             self._failures.pop(key, None)
         tracker = self.trials if isinstance(record, Trial) else self.graph
         should_continue = tracker.on_epoch(key, result)

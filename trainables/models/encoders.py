@@ -22,7 +22,9 @@ from nlichain.trainables.models.heads import head_meanings, head_prefixes, label
 from nlichain.trainables.models.hub import encoder_key, stated_licence
 from nlichain.trainables.models.packed.families import is_packable
 from nlichain.trainables.models.provenance import training_sets
+from nlichain.trainables.models.tensor_files import serialized
 from nlichain.trainables.models.tokenizer_files import CheckpointTokenizer
+from nlichain.trainables.shape import Shape
 from nlichain.trainables.stage import Encoder
 
 Files = dict[str, bytes]  # the content of each file, by its name
@@ -107,6 +109,7 @@ def import_encoder(
         retokenized=tuple(reader.retokenized),
         head_doubt=doubt,
         marks_boundary=has_segments or reader.marks_boundary,
+        shape=Shape.of(config.to_dict()),
     )
     return encoder, model_files(config, weights, head if version > 1 else ()), tokenizer_files
 
@@ -148,6 +151,18 @@ def _read_config(folder: Path) -> Any:
     return transformers.BertConfig.from_dict(settings)  # BioBERT, SciBERT and ClinicalBERT have no model_type.
 
 
+def described_config(folder: Path) -> tuple[Shape | None, tuple[str, ...], bool]:
+    """Return a checkpoint's shape, its head's labels, and whether the padding-free step supports it on a CPU.
+
+    Only its config is read. If that fails, nothing is known about it, and `import_encoder` reports the cause.
+    """
+    try:
+        config = _read_config(folder)
+    except Exception:  # Transformers raises exceptions of nearly every type for a broken config.
+        return None, (), False
+    return Shape.of(config.to_dict()), head_meanings(config), is_packable(config)
+
+
 def load_tokenizer(files: Mapping[str, bytes]) -> Any:
     """Build a Transformers tokenizer from the contents of its files."""
     with scratch_folder() as scratch:
@@ -165,10 +180,9 @@ def model_files(config: Any, weights: Mapping[str, torch.Tensor], labels: Sequen
     settings |= {"dtype": "float32", "nlichain_labels": list(labels)}
     if labels:
         settings |= label_settings(labels)
-    tensors = {key: value.detach().to("cpu", copy=True).contiguous() for key, value in weights.items()}
     return {
         "config.json": json.dumps(settings, indent=1).encode(),
-        "model.safetensors": safetensors.torch.save(tensors, {"format": "pt"}),
+        "model.safetensors": b"".join(serialized(weights, {"format": "pt"})),
     }
 
 
@@ -195,7 +209,12 @@ def uses_segments(config: Any) -> bool:
     return getattr(config, "type_vocab_size", 0) > 1 or uses_xlnet_inputs(config)
 
 
-def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None, fresh_head: bool = False) -> Model:
+def build_model(
+    files: Mapping[str, bytes],
+    labels: Sequence[str] | None = None,
+    fresh_head: bool = False,
+    weights: Mapping[str, torch.Tensor] | None = None,
+) -> Model:
     """Build an fp32 Transformers classifier on the CPU from stored files.
 
     Args:
@@ -203,6 +222,7 @@ def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None,
         labels: The labels that the model must have, or None for the stored ones. If they differ from the stored ones,
             the head is initialised from torch's global random state.
         fresh_head: Whether to initialise a new head even if the stored head has these labels.
+        weights: The tensors, in place of those in `files`. They are read one at a time, which saves memory.
     """
     settings = json.loads(files["config.json"])
     labels_in_files = settings.pop("nlichain_labels")
@@ -215,11 +235,17 @@ def build_model(files: Mapping[str, bytes], labels: Sequence[str] | None = None,
             config, dtype=torch.float32, trust_remote_code=False
         )
     model.tie_weights()
-    weights = safetensors.torch.load(files["model.safetensors"])
-    if not keeps_head and _encoder_version(config) == 1:
-        weights = {key: value for key, value in weights.items() if key.startswith(f"{model.base_model_prefix}.")}
-    elif not keeps_head:
+    weights = safetensors.torch.load(files["model.safetensors"]) if weights is None else weights
+    state = model.state_dict()
+    if keeps_head:
+        if differing := sorted(state.keys() ^ set(weights)):
+            raise RuntimeError(f"The stored weights do not match the model in {', '.join(differing[:3])}.")
+    elif _encoder_version(config) == 1:
+        state = {key: value for key, value in state.items() if key.startswith(f"{model.base_model_prefix}.")}
+    else:
         prefixes_of_head = head_prefixes(model)
-        weights = {key: value for key, value in weights.items() if not key.startswith(prefixes_of_head)}
-    model.load_state_dict(weights, strict=keeps_head)
+        state = {key: value for key, value in state.items() if not key.startswith(prefixes_of_head)}
+    for key in weights:
+        if key in state:
+            state[key].copy_(weights[key])
     return model

@@ -14,7 +14,7 @@ import numpy as np
 from nlichain.trainables.data.labels import is_number, is_unnamed, label_name, meaning_of
 from nlichain.trainables.data.pairs import Pair
 from nlichain.trainables.data.preprocessing import Preprocessing
-from nlichain.trainables.models.tokens import tokenize
+from nlichain.trainables.models.tokens import Tokens, tokenize
 
 # The head is scored on this many pairs in turn. It is trusted at the first size at which no order gains half of
 # `MIN_GAIN`, so a correct head usually costs only the first.
@@ -64,7 +64,8 @@ def better_order(
     max_length = target.preprocessing.for_encoder(positions).max_length
     rows: list[np.ndarray] = []
     for size in SAMPLE_SIZES:
-        rows += [_probabilities(model, tokenizer, text, max_length) for text in texts[len(rows) : size]]
+        if more := texts[len(rows) : size]:
+            rows += list(_probabilities(model, tokenize(tokenizer, more, max_length)))
         gold = np.array([target.labels.index(pair.label or "") for pair in pairs[:size]])
         order, stated, best, is_clear = compare_orders(np.array(rows), gold, match)
         if is_clear:
@@ -126,11 +127,14 @@ def _balanced_sample(pairs: Sequence[Pair]) -> list[Pair]:
     return [pair for turn in zip_longest(*by_label.values()) for pair in turn if pair][: SAMPLE_SIZES[-1]]
 
 
-def _probabilities(model: Any, tokenizer: Any, text: tuple[str, str], max_length: int) -> np.ndarray:
+def _probabilities(model: Any, tokens: Tokens) -> np.ndarray:
     import torch
 
-    tokens = tokenize(tokenizer, [text], max_length)
-    arrays = {"input_ids": tokens.ids, "token_type_ids": tokens.types}
-    inputs = {name: torch.tensor(array[None]).long() for name, array in arrays.items() if array is not None}
-    with torch.no_grad():
-        return np.asarray(model(**inputs).logits[0].softmax(-1))
+    from nlichain.trainables.models.precision import choose_precision
+    from nlichain.trainables.models.prediction import predict
+    from nlichain.trainables.models.step import choose_step
+
+    classifier, _ = choose_step(model, "tuned", tokens, None)
+    in_bf16 = choose_precision("auto", False, getattr(model.config, "hidden_size", 0)) == "bf16"
+    with torch.autocast("cpu", torch.bfloat16, enabled=in_bf16):
+        return predict(classifier, tokens).numpy()

@@ -27,6 +27,8 @@ SPELLINGS = {
     "SciTail": "sci ?tail",
     "SciFact": "sci ?fact",
     "MedNLI": "med ?nli|mli",
+    "ContractNLI": "contract ?nli",
+    "NLI4CT": "nli ?ct",
     "HealthVer": "health ?ver",
     "COVID-Fact": "covid ?fact",
 }
@@ -49,8 +51,27 @@ KNOWN = {
     "moritzlaurer/deberta-v3-base-mnli-fever-anli": ("MultiNLI", "ANLI", "FEVER"),
     "moritzlaurer/deberta-v3-large-mnli-fever-anli-ling-wanli": ("MultiNLI", "ANLI", "WANLI", "LingNLI", "FEVER"),
     "pritamdeka/pubmedbert-mnli-mednli": ("MultiNLI", "MedNLI"),
+    "tasksource/*": ("SNLI", "MultiNLI", "ANLI", "SICK", "SciTail", "ContractNLI", "NLI4CT"),
+    "sileod/*-tasksource-*": ("SNLI", "MultiNLI", "ANLI", "SICK", "SciTail", "ContractNLI", "NLI4CT"),
     "ynie/*-snli_mnli_fever_anli_r1_r2_r3-nli": ("SNLI", "MultiNLI", "ANLI", "FEVER"),
 }
+# The terms of those datasets of `SPELLINGS` that are known to forbid commercial use.
+NON_COMMERCIAL = {
+    "ANLI": "CC BY-NC 4.0",
+    "XNLI": "CC BY-NC 4.0",
+    "SICK": "CC BY-NC-SA 3.0",
+    "MedNLI": "PhysioNet's licence for research",
+}
+
+
+def describe_terms(licence: str | None, trained_on: Sequence[str]) -> str:
+    """Return sentences that give a checkpoint's licence and training sets, and which of those forbid commercial use."""
+    sentences = [f"Its card states the licence {licence}." if licence else "No licence is stated."]
+    if trained_on:
+        sentences.append(f"It was trained on {', '.join(trained_on)}.")
+    for dataset in filter(NON_COMMERCIAL.__contains__, trained_on):
+        sentences.append(f"The terms of {dataset} ({NON_COMMERCIAL[dataset]}) forbid commercial use of that set.")
+    return " ".join(sentences)
 
 
 def listed_sets(name: str) -> tuple[str, ...]:

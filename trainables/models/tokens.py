@@ -1,9 +1,9 @@
 """Tokenize and truncate pairs, and batch them by length, without importing torch."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,6 +13,15 @@ _CHUNK = 2**17
 MATCHES_ADDED_TOKENS = "nlichain_matches_added_tokens"
 HIGH_UNKNOWN_SHARE = 0.05
 MIN_UNKNOWN_TOKENS = 10  # Fewer unknown tokens are not reported, whatever their share.
+MAX_CACHED_TOKENS = 400_000  # whose `FrozenOutput` a worker keeps. At a hidden size of 1,024 they take 1.6 GB.
+
+
+class FrozenOutput(NamedTuple):
+    """The output of a model's frozen lower layers for a set of pairs."""
+
+    n_layers: int
+    states: np.ndarray  # [tokens, hidden], in the order of `Tokens.ids`
+    seconds_per_pair: float  # that it took to compute
 
 
 @dataclass(frozen=True)
@@ -27,9 +36,14 @@ class Tokens:
     lengths: np.ndarray  # [pairs]: each pair's number of tokens
     starts: np.ndarray  # [pairs]: the index in `ids` of each pair's first token
     cut: int  # the number of pairs that were truncated
+    frozen: FrozenOutput | None = None  # if it is given, the padding-free step runs only the layers above
 
     def __len__(self) -> int:
         return len(self.lengths)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return the pairs at these indices. They share `ids` with all pairs, so nothing large is copied."""
+        return replace(self, lengths=self.lengths[rows], starts=self.starts[rows])
 
     def gather(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For all tokens of the pairs `rows`, return their indices in `ids` and their positions within their pairs."""

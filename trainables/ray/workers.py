@@ -43,14 +43,14 @@ class Worker:
     def __init__(self, cpus: float) -> None:
         keep_private()
         gc.set_threshold(100_000, 20, 100)  # the imports create a million objects, none of which is garbage
-        from nlichain.trainables.training import checkpoints, devices, run_stage
+        from nlichain.trainables.training import devices, run_stage
 
         self._run_stage = run_stage.run_stage  # imported here, because `prepare_process` freezes what is loaded
         self._epochs: Generator[Outcome, None, None] | None = None
         self._stage_key = ""
         self._last_heartbeat = 0.0
         self._gpus = 0.0
-        self._starting_weights = checkpoints.KeptWeights()
+        self._cache = run_stage.WorkerCache()
         devices.prepare_process(cpus)
 
     def location(self) -> tuple[str, list[str], int]:
@@ -117,7 +117,7 @@ class Worker:
             examples(stage.validation, stage.validation_labels),
             {name: tokens(text) for name, text in job.predict.items()},
         )
-        self._epochs = self._run_stage(job, data, self._heartbeat, self._starting_weights)
+        self._epochs = self._run_stage(job, data, self._heartbeat, self._cache)
 
     def step(self) -> Outcome | Failure:
         """Train one epoch, and return the stage's outcome so far. An exception is returned as a `Failure`."""

@@ -16,6 +16,10 @@ class Examples(NamedTuple):
     tokens: Tokens
     gold: np.ndarray  # [pairs]: the index of each pair's label
 
+    def take(self, rows: np.ndarray) -> "Examples":
+        """Return the pairs at these indices."""
+        return Examples(self.tokens.take(rows), self.gold[rows])
+
 
 class StageData(NamedTuple):
     """The tokenized pairs that one fine-tuning run trains on, validates on and predicts."""

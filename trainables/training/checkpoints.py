@@ -2,8 +2,8 @@
 
 import json
 import weakref
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from typing import IO
 
@@ -12,9 +12,9 @@ import torch
 
 from nlichain.trainables.common.store import MARKER, Content, Damaged, Store
 from nlichain.trainables.models.encoders import Model, model_files
+from nlichain.trainables.models.tensor_files import StoredTensors, serialized
 from nlichain.trainables.stage import Outcome, array_bytes, stage_entry
 from nlichain.trainables.training.loop import Snapshot
-from nlichain.trainables.training.tensor_files import StoredTensors, serialized
 
 
 class KeptWeights:
@@ -29,10 +29,13 @@ class KeptWeights:
         self._open_files = ExitStack()
         weakref.finalize(self, self._open_files.close)
 
-    def load(self, store: Store, entry: str) -> dict[str, bytes]:
-        """Return the stored set of files `entry`. From a remote store, it is downloaded only if it is not cached."""
+    @contextmanager
+    def opened(self, store: Store, entry: str) -> Iterator[Mapping[str, IO[bytes]]]:
+        """Open the stored set of files `entry`. From a remote store, it is downloaded only if it is not cached."""
         if store.local:
-            return store.load(entry)
+            with store.opened(entry) as files:
+                yield files
+            return
         marker = store.read(f"{entry}/{MARKER}")  # The marker holds the files' checksums.
         if marker is None or marker != self._marker:
             self._marker = None
@@ -41,7 +44,7 @@ class KeptWeights:
             self._marker = marker
         for file in self._files.values():
             file.seek(0)
-        return {name: file.read() for name, file in self._files.items()}
+        yield self._files
 
 
 def prepare_snapshot(store: Store, key: str, snapshot: Snapshot) -> Callable[[], None]:
@@ -54,7 +57,7 @@ def prepare_snapshot(store: Store, key: str, snapshot: Snapshot) -> Callable[[],
         parts["best"] = snapshot.best
     parts["scores"] = {"probabilities": torch.from_numpy(snapshot.probabilities)}
     files: dict[str, Content] = {f"{name}.safetensors": serialized(tensors) for name, tensors in parts.items()}
-    name = f"{len(snapshot.outcome.epochs):05d}"
+    name = f"{snapshot.outcome.epochs_trained:05d}"
     commit = store.prepare(stage_entry(key, f"snapshots/{name}"), files | _outcome_file(snapshot.outcome))
 
     def finish() -> None:

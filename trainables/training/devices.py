@@ -1,4 +1,4 @@
-"""Set up a process for training on its hardware: precision, Accelerate, threads and the memory allocator."""
+"""Set up a process for training on its hardware: Accelerate, threads and the memory allocator."""
 
 import ctypes
 import gc
@@ -9,28 +9,10 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
 
 from nlichain.trainables.common.errors import RunError
-from nlichain.trainables.hyperparameters import Precision
 from nlichain.trainables.models.gpus import why_no_gpu
 
-# On a CPU, a model with a smaller hidden size loses more time converting to bf16 than its matrix products gain.
-BF16_MIN_HIDDEN_SIZE = 256
 # The values for glibc's options M_TRIM_THRESHOLD (-1), M_TOP_PAD (-2) and M_MMAP_THRESHOLD (-3).
 _MALLOPT_BYTES = {-1: 2**30, -2: 2**26, -3: 2**25}
-
-
-def cpu_has_bf16() -> bool:
-    """Return whether the CPU has native bf16 instructions."""
-    features = torch.cpu.get_capabilities()
-    return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
-
-
-def choose_precision(asked: Precision, gpu: bool, width: int) -> str:
-    """Return the precision to train in: `asked`, or for `auto` the fastest for this device and hidden size `width`."""
-    if asked != "auto":
-        return asked
-    if gpu:
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if cpu_has_bf16() and width >= BF16_MIN_HIDDEN_SIZE else "fp32"
 
 
 def require_gpu() -> None:

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from accelerate import Accelerator
 from torch import Tensor
 
@@ -100,7 +101,7 @@ def train(
         epoch = Epoch(
             loss, score(settings.metric, gold, prediction), score("accuracy", gold, prediction), trained - began, pairs
         )
-        cost = (time.perf_counter() - trained) * accelerator.num_processes / len(gold)
+        cost = _seconds_per_pair(data.validation.tokens, trained, accelerator.num_processes)
         outcome = replace(outcome, epochs=(*outcome.epochs, epoch))
         if stage.keep_last:
             counts = label_counts(confusion(gold, prediction, len(stage.validation_labels)))
@@ -122,6 +123,12 @@ def train(
     classifier.restore(best)
     classifier.finalize()
     yield Snapshot(outcome, {}, {}, {}, best_probabilities)
+
+
+def _seconds_per_pair(tokens: Tokens, began: float, workers: int) -> float:
+    """Return one worker's time to predict a pair with the whole model, if it began on these pairs at `began`."""
+    in_frozen_layers = tokens.frozen.seconds_per_pair if tokens.frozen else 0
+    return (time.perf_counter() - began) * workers / len(tokens) + in_frozen_layers
 
 
 def _mean_loss(losses: np.ndarray, sizes: np.ndarray, skips_overflows: bool) -> float:
@@ -147,13 +154,34 @@ def score_zero_shot(
     began = time.perf_counter()
     gold = validation.gold
     probabilities = _to_validation_labels(stage, predict(validation.tokens))
-    seconds_per_pair = (time.perf_counter() - began) * workers / len(gold)
+    seconds_per_pair = _seconds_per_pair(validation.tokens, began, workers)
     prediction = probabilities.argmax(1)
     loss = float(-np.log(probabilities[np.arange(len(gold)), gold].clip(1e-30)).mean())
     epoch = Epoch(loss, score(stage.settings.metric, gold, prediction), score("accuracy", gold, prediction), 0.0, 0)
     one_label = len(set(prediction.tolist())) == 1
     outcome = Outcome((epoch,), done=True, one_label=one_label, seconds_per_pair=seconds_per_pair)
-    return Snapshot(outcome, {}, {}, {}, probabilities)
+    return Snapshot(replace(outcome, refitted_loss=_refitted_loss(probabilities, gold)), {}, {}, {}, probabilities)
+
+
+def _refitted_loss(probabilities: np.ndarray, gold: np.ndarray) -> float | None:
+    """Return the log-loss of a logistic regression on a model's log-probabilities, or None if they are not finite.
+
+    It ranks starting checkpoints by what they know, and not by their bias towards a label, which training removes.
+    """
+    logs = torch.from_numpy(probabilities).double().clamp(min=1e-12).log()
+    weights = torch.zeros(logs.shape[1] + 1, logs.shape[1], dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.LBFGS([weights], max_iter=50, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        value = F.cross_entropy(logs @ weights[:-1] + weights[-1], torch.tensor(gold))
+        value.backward()
+        return value.detach()
+
+    if not logs.isfinite().all():
+        return None
+    optimizer.step(loss)
+    return float(loss())
 
 
 def schedule(step: int, per_epoch: int, epochs: int, recipe: Recipe) -> float:

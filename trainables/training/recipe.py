@@ -23,7 +23,7 @@ from nlichain.trainables.stage import Stage
 _BELOW_THE_LAYERS = ("embed", "relative_attention_bias", "deberta.encoder.")
 
 
-def adapt_head(model: Model, match: Match, stage: Stage, train: Tokens, heartbeat: Heartbeat) -> None:
+def adapt_head(classifier: Classifier, match: Match, stage: Stage, train: Tokens, heartbeat: Heartbeat) -> None:
     """Change the model's existing head in place to output the stage's labels, with the same result on every worker.
 
     `match` gives each existing output's label index, or None to drop it. If several outputs share a label, the
@@ -31,7 +31,7 @@ def adapt_head(model: Model, match: Match, stage: Stage, train: Tokens, heartbea
     """
     rows = np.random.default_rng(derive_seed(stage.settings.seed, "fit")).permutation(len(train))[:HEAD_FIT_PAIRS]
     rows = rows[np.argsort(-train.lengths[rows], kind="stable")]
-    classifier = Classifier(model.eval())
+    model = classifier.model.eval()
     size = min(stage.settings.batch_size, 16)
 
     def sample_logits() -> Tensor:

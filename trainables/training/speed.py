@@ -1,21 +1,24 @@
 """Measures how fast this machine runs an encoder."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 
+from nlichain.trainables.hyperparameters import Precision
 from nlichain.trainables.models.encoders import build_model
+from nlichain.trainables.models.packed.kernels import linear
+from nlichain.trainables.models.precision import choose_precision
 from nlichain.trainables.models.step import choose_step, without_cudnn_attention
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.stage import Job
-from nlichain.trainables.training.devices import choose_precision
 
 MAX_SAMPLE_TOKENS = {"cpu": 600, "cuda": 8000}
 MIN_REPEATS = 2  # the first pass is slower, because it also allocates memory
 MIN_SECONDS = 0.3
+PROBE_WIDTH = 1024
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -35,19 +38,36 @@ def seconds_per_token(job: Job, weights: Mapping[str, bytes], tokens: Tokens) ->
     classifier, _ = choose_step(model, job.step or settings.step, tokens, None)
     rows = np.random.default_rng(0).permutation(len(tokens))[: settings.batch_size]
     rows = rows[: np.searchsorted(tokens.lengths[rows].cumsum(), MAX_SAMPLE_TOKENS[device]) + 1]
-    timings: list[float] = []
+    with _computing(job.threads, device, precision):
+        seconds = _fastest(lambda: classifier.logits(tokens, rows).sum().item())  # item() waits for the GPU
+    return seconds / int(tokens.lengths[rows].sum())
+
+
+@torch.no_grad()
+def seconds_per_weight(threads: int, precision: Precision) -> float:
+    """Time a large linear layer on this machine's CPU, and return its seconds for one weight and one token."""
+    with torch.random.fork_rng(devices=[]):
+        layer = torch.nn.Linear(PROBE_WIDTH, 2 * PROBE_WIDTH)
+        rows = torch.randn(PROBE_WIDTH, PROBE_WIDTH)
+    with _computing(threads, "cpu", choose_precision(precision, False, PROBE_WIDTH)):
+        return _fastest(lambda: linear(rows, layer)) / (len(rows) * layer.weight.numel())
+
+
+@contextmanager
+def _computing(threads: int, device: str, precision: str) -> Iterator[None]:
     threads_before = torch.get_num_threads()
-    torch.set_num_threads(job.threads)
+    torch.set_num_threads(threads)
     try:
-        with (
-            threadpool_limits(job.threads, "blas"),  # NumPy's BLAS would otherwise use every core
-            torch.autocast(device, DTYPES.get(precision), enabled=precision in DTYPES),
-            without_cudnn_attention(),
-        ):
-            while len(timings) < MIN_REPEATS or sum(timings) < MIN_SECONDS:
-                start = time.perf_counter()
-                classifier.logits(tokens, rows).sum().item()  # item() waits for the GPU
-                timings.append(time.perf_counter() - start)
+        with torch.autocast(device, DTYPES.get(precision), enabled=precision in DTYPES), without_cudnn_attention():
+            yield
     finally:
         torch.set_num_threads(threads_before)
-    return min(timings) / int(tokens.lengths[rows].sum())
+
+
+def _fastest(compute: Callable[[], object]) -> float:
+    timings: list[float] = []
+    while len(timings) < MIN_REPEATS or sum(timings) < MIN_SECONDS:
+        start = time.perf_counter()
+        compute()
+        timings.append(time.perf_counter() - start)
+    return min(timings)

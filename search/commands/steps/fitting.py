@@ -58,14 +58,20 @@ def _current_kinds(directory: StudyDirectory, manifest: Manifest, corpus: Corpus
         for candidate in stored_candidates(directory, manifest)
         if candidate.predictions.keys() == corpus.scored.keys()
         and candidate.preprocessing == manifest.preprocessing
+        and bool(candidate.files) == _may_be_member(KINDS[candidate.kind], manifest)
         and all(directory.store.intact(entry) for fold in candidate.files for entry in fold)
     }
+
+
+def _may_be_member(kind: Kind, manifest: Manifest) -> bool:
+    """Return whether the study lets a model of this kind be selected. A baseline needs the study key of its name."""
+    return kind.selectable and (not kind.baseline or bool(manifest.settings.get(kind.name)))
 
 
 def _fitted(kind: Kind, directory: StudyDirectory, manifest: Manifest, corpus: Corpus) -> Candidate:
     """Fit a model of this kind on train, or one for each fold, and return it with its dev and test predictions.
 
-    Its files are stored only if its kind is selectable. Otherwise nothing needs them, and words of the pairs could be
+    Its files are stored only if it may be selected. Otherwise nothing needs them, and words of the pairs could be
     guessed from them.
     """
     assert kind.fit and kind.load, "a kind that is fitted must also load"
@@ -82,7 +88,7 @@ def _fitted(kind: Kind, directory: StudyDirectory, manifest: Manifest, corpus: C
         started = time.perf_counter()
         files = kind.fit(part.train.texts, [pair.label or "" for pair in part.train.pairs], manifest.metric)
         training_seconds += time.perf_counter() - started
-        if kind.selectable:
+        if _may_be_member(kind, manifest):
             entries.append(f"models/{model_id}/fold-{fold + 1}")
             directory.store.replace(entries[-1], files)
         predict = kind.load(files, labels, preprocessing)

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 
+import yaml
+
 from nlichain.search.commands.steps.downloads import download
+from nlichain.search.commands.steps.planning import planned
 from nlichain.search.config.draft import draft_study, is_unedited
 from nlichain.search.config.loader import (
     ACCEPTED_FILES,
@@ -20,13 +22,11 @@ from nlichain.search.config.loader import (
     read_study,
 )
 from nlichain.search.config.options import PairsOptions
+from nlichain.search.config.presets import DEFAULT_PRESET
 from nlichain.search.config.schema import Study
-from nlichain.search.execution.resources import Machines
-from nlichain.search.study.data.corpus import read_target
 from nlichain.search.study.data.grouping import grouped_by
 from nlichain.search.study.directory import STUDY_FILE, Location, StudyDirectory
 from nlichain.search.study.remembered import defaults_for
-from nlichain.search.tuning.default_folds import FOLDS, suits_folds
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.paths import path_from
@@ -35,8 +35,7 @@ from nlichain.trainables.data.formats.locations import Frame
 from nlichain.trainables.data.formats.remote import Remote
 from nlichain.trainables.data.formats.sources import DataSource, as_data_source, described
 from nlichain.trainables.data.reading.reader import first_pair
-
-CORES_PER_GPU = 20  # how many CPU cores one GPU is assumed to be worth; a cautious guess, not a measurement
+from nlichain.trainables.models.hub import is_hub_name
 
 
 def study_from(
@@ -54,18 +53,17 @@ def study_from(
     Args:
         source: A study file's path, a dict of study keys, or labelled pairs.
         out: The study folder, if one was given. For pairs, an edited `study.yaml` in it overrides `options`.
-        address: The address of a Ray cluster, or None for this machine. Its GPUs and cores decide the defaults.
+        address: The address of a Ray cluster, or None for this machine. Its GPUs and cores decide the plan.
         options: The options that go with labelled pairs. They must be empty for a study file.
         given: The time limit and the folder of downloads.
         progress: The receiver of progress messages and warnings.
     """
     given = replace(given, defaults=defaults_for(out))
-    if isinstance(source, Mapping):
-        return read_study(source, given)
-    if isinstance(source, str | os.PathLike) and is_study_file(Path(path_from(source, "study"))):
-        file = read_study(source, given)
-        options.require_none(file.location)
-        return file
+    if isinstance(source, Mapping) or (
+        isinstance(source, str | os.PathLike) and is_study_file(Path(path_from(source, "study")))
+    ):
+        options.require_none(read_study(source, given).location)
+        return planned(lambda given, _: read_study(source, given), given, out, address, progress)
     pairs = source if isinstance(source, Frame | Remote) else as_data_source(source, "pairs", given.downloads)
 
     def in_given_cache(dataset: DataSource) -> DataSource:  # only the object that stages a download finds it
@@ -97,6 +95,8 @@ def _fetch_arguments(pairs: DataSource, options: PairsOptions, preset: str | Non
                 words += [flag, dataset.redacted_address]
     if preset:
         words += ["--preset", preset]
+    for name in filter(is_hub_name, options.located_encoders):
+        words += ["--encoder", name]
     return tuple(words)
 
 
@@ -110,28 +110,28 @@ def _from_pairs(
     location = f"{out.url if out else 'DIR'}/{STUDY_FILE}"
     path = Path(location) if out and out.local else Path(STUDY_FILE).absolute()
 
-    def drafted(preset: str, folds: int | None) -> StudyFile:
-        """Generate the study with this preset, and with `folds` unless the options set the number of folds."""
+    def drafted(options: PairsOptions, given: Given, folds: int | None) -> StudyFile:
+        """Generate the study, with `folds` unless the options set the number of folds."""
+        preset = options.preset or DEFAULT_PRESET
         chosen = options if options.folds is not None else replace(options, folds=folds)
         text = draft_study(pairs, chosen, preset, given, out.url if out else "DIR")
         flags = _fetch_arguments(pairs, options, preset)
-        return StudyFile(path, parse_study(text, path, given), location, text, given.downloads, flags)
+        return StudyFile(path, parse_study(text, path, given), location, text, given.downloads, flags, given.defaults)
 
     stored = None if out is None or (out.local and not path.is_file()) else out.read(STUDY_FILE)
     if stored is None:
-        # Looking for a GPU loads torch, which is slow, so errors in the data are reported first.
-        read_target(drafted("fast", None).study)
-        machines = cache(lambda: _machines(address))
-        preset = options.preset or ("balanced" if any(kind.gpus for kind in machines()) else "fast")
-        if out and (manifest := StudyDirectory(out.url).manifest_if_intact()):  # its study.yaml was deleted
-            with suppress(InputError):
-                return drafted(preset, manifest.folds)
-        with_folds = drafted(preset, FOLDS)
-        return with_folds if suits_folds(with_folds.study, lambda: _workers(machines())) else drafted(preset, None)
+        return planned(partial(drafted, options), given, out.url if out else None, address, progress)
     text = stored.decode(errors="replace")
-    if is_unedited(text):  # keep the preset and the folds, so that another time limit resumes the same study
+    if is_unedited(text):  # keep the preset, the encoders and the folds, so that another time limit resumes the study
         previous = parse_study(text, path, Given(defaults=given.defaults))
-        return drafted(options.preset or previous.preset or "fast", previous.target.folds)
+        named = options.encoders or tuple(encoder.name for encoder in previous.encoders if not encoder.optional)
+        if out and not StudyDirectory(out.url).is_study:  # Only this file still has the plan.
+            plan = {
+                key: value for key, value in yaml.safe_load(text).items() if key in ("encoders", "search", "training")
+            }
+            given = replace(given, defaults=given.defaults.with_plan(plan))
+        kept = replace(options, preset=options.preset or previous.preset, encoders=named)
+        return drafted(kept, given, previous.target.folds)
     edited = read_study(location, given)
     study = edited.study
     if list(map(_canonical_location, study.target.train_paths)) != [_canonical_location(pairs)]:
@@ -140,7 +140,7 @@ def _from_pairs(
             f"{described(study.target.train_paths)}, not on {pairs}. Run that study file, or choose another --out."
         )
     progress.say(f"Using your edited study file, {location}")
-    requested = drafted(options.preset or "fast", None).study
+    requested = drafted(options, given, None).study
     for option, key in options.study_keys.items():
         if attrgetter(key)(requested) != attrgetter(key)(study):
             progress.warn(f"{option} is ignored, because {location} sets `{key}` differently. Edit that file.")
@@ -149,21 +149,6 @@ def _from_pairs(
 
 def _canonical_location(dataset: DataSource) -> Path | str:
     return dataset.resolve() if isinstance(dataset, Path) else dataset.address
-
-
-def _machines(address: str | None) -> list[Machines]:
-    """Return the machine types of the Ray cluster at `address`, or this machine if there is no cluster."""
-    from nlichain.search.execution.ray import cluster
-
-    with cluster.joined(address) as on_cluster:
-        return [kind for kind in (cluster.cluster_machines() if on_cluster else cluster.this_machine()) if kind.count]
-
-
-def _workers(machines: list[Machines]) -> tuple[int, float]:
-    """Return the number of workers that the machines provide, and one worker's speed as a multiple of one core's."""
-    gpus = int(sum(kind.count * kind.gpus for kind in machines))
-    cores = int(sum(kind.count * kind.cpus for kind in machines))
-    return (gpus, CORES_PER_GPU) if gpus else (max(1, cores), 1)
 
 
 def _describe_split(study: Study, progress: Progress) -> None:

@@ -1,18 +1,40 @@
 """Times encoders on this machine, and estimates the duration of a run for `check`. Nothing is written."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cache, partial
 
+from nlichain.search.execution.memory import usable_memory
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.identity import Reconciled
+from nlichain.search.study.records import Trial
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.artifacts import ArtifactCache
-from nlichain.search.tuning.cost import CostModel, Rate
+from nlichain.search.tuning.cost import CostModel, assumed_rate
 from nlichain.search.tuning.estimate import Estimate, estimate_run, remaining_work
 from nlichain.search.tuning.plan import Plan
+from nlichain.search.tuning.workload import Rate
 from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.stage import Job, is_trained
+
+# The time of an encoder this wide follows that of a matrix product, and loading it only to time it would take long.
+MIN_WIDTH_TO_ASSUME_RATE = 768
+
+
+def cost_model(
+    plan: Plan, allocation: ResourceAllocation, n_trials: int, artifacts: ArtifactCache, to_run: Iterable[Trial]
+) -> CostModel:
+    """Return the study's cost model. On one machine's CPU, its allocation is narrowed to suit the encoders.
+
+    `to_run` are the existing trials that still have to run.
+    """
+    costs = CostModel(plan, allocation, n_trials, partial(artifacts.count_tokens, plan))
+    costs.scored_zero_shot = {trial.encoder for trial in to_run if trial.is_zero_shot}
+    if not (allocation.gpus or allocation.on_cluster):
+        if plan.caches_frozen_output:
+            costs.allocation = allocation.sharing_frozen_output()
+        costs.allocation = costs.within_memory(usable_memory())
+    return costs
 
 
 def probe_rates(costs: CostModel, artifacts: ArtifactCache, encoders: Collection[str], store: Store | None) -> None:
@@ -34,6 +56,11 @@ def probe_rates(costs: CostModel, artifacts: ArtifactCache, encoders: Collection
         if gpus:
             require_gpu()
         planned = plan.target_stages(config, plan.space.typical, seed=0)[0]
+        shape = plan.encoders[name].shape
+        if shape and shape.width >= MIN_WIDTH_TO_ASSUME_RATE and not gpus:
+            rate = assumed_rate(shape, costs.threads(planned), plan.study.training.precision)
+            costs.probed_rates[name] = Rate.from_scoring(rate.scoring * costs.speed_up(planned, 1), rate.fp32_cost)
+            continue
         job = Job(planned.stage, "", "", gpus=gpus, threads=costs.threads(planned), step=plan.step(name, gpus > 0))
         tokens = artifacts.tokens(plan, name, planned.train)
         seconds = if_it_fits(partial(seconds_per_token, job, artifacts.weights(plan.encoders[name], store), tokens))
@@ -77,6 +104,6 @@ def estimate_time(
     work = remaining_work(plan, prefixes, directory.prefixes() if directory else [], to_run, n_trials - n_existing)
     if directory and configs:
         artifacts.load_tokenizers(plan.encoders.values(), directory)
-    costs = CostModel(plan, allocation, n_trials, partial(artifacts.count_tokens, plan))
+    costs = cost_model(plan, allocation, n_trials, artifacts, to_run)
     probe_rates(costs, artifacts, {config.encoder for config in configs}, store)
     return estimate_run(costs, work, preparation_seconds)

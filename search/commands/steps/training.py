@@ -4,19 +4,17 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 from nlichain.search.commands.steps.preparation import prepare
 from nlichain.search.commands.steps.session import Session
-from nlichain.search.commands.steps.timing import probe_rates
+from nlichain.search.commands.steps.timing import cost_model, probe_rates
 from nlichain.search.study.directory import SHARED_MARK, Location, StudyDirectory
 from nlichain.search.study.records import PrefixRecord, Trial
 from nlichain.search.study.remembered import stage_cache
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.artifacts import ArtifactCache
 from nlichain.search.tuning.budget import TimeBudget
-from nlichain.search.tuning.cost import CostModel
 from nlichain.search.tuning.estimate import ProgressTracker
 from nlichain.search.tuning.lifecycle import TrialSource
 from nlichain.search.tuning.plan import Plan
@@ -123,18 +121,17 @@ class StageRunner:
 
     def _train(self, schedule: Schedule, sizes: Sequence[int | None]) -> None:
         progress = self._session.progress
-        allocation = self._allocate()
         with self._ray() as run_stages:  # Ray starts its worker processes while the driver prepares their inputs
             arrays = self._prepare_inputs(schedule, sizes)
+            costs = cost_model(self.plan, self._allocate(), schedule.n_trials, self.artifacts, schedule.trials.open)
+            allocation = costs.allocation
             for line in self.plan.describe_encoders(allocation.gpus > 0):
                 progress.say(line)
-            costs = CostModel(self.plan, allocation, schedule.n_trials, partial(self.artifacts.count_tokens, self.plan))
             if self._deadline < math.inf:
                 schedule.budget = TimeBudget(costs, self._deadline)
                 if not allocation.gpus:  # the driver must not occupy a GPU, so a GPU's rate comes from its first trial
-                    unmeasured = self.plan.encoders.keys() - costs.rates(schedule.trials.by_id.values()).keys()
-                    probe_rates(costs, self.artifacts, unmeasured, self._cache)
-            progress.say(self._describe_trials(schedule, is_curve=None not in sizes))
+                    probe_rates(costs, self.artifacts, self.plan.encoders.keys(), self._cache)
+            progress.say(self._describe_trials(schedule, allocation, is_curve=None not in sizes))
             tracker = ProgressTracker(schedule, costs)
             progress.start()
             try:
@@ -164,14 +161,14 @@ class StageRunner:
         stages += [plan.stages_of(trial)[0] for trial in schedule.trials.open if trial.is_zero_shot]
         return self.artifacts.worker_arrays(plan, stages)
 
-    def _describe_trials(self, schedule: Schedule, is_curve: bool) -> str:
+    def _describe_trials(self, schedule: Schedule, allocation: ResourceAllocation, is_curve: bool) -> str:
         n_trials = schedule.trials_to_run - sum(trial.is_zero_shot for trial in schedule.trials.open)
         trials = f"{n_trials} trials"
         if self.plan.study.target.folds and not is_curve:
             trials += f" of {self.plan.study.target.folds} folds each"
         if schedule.budget:
             trials = f"as many of {trials} as fit in the time limit"
-        return f"Running {trials}, {self._allocate().describe()}"
+        return f"Running {trials}, {allocation.describe()}"
 
     def _allocate(self) -> ResourceAllocation:
         if self._allocation is None:

@@ -1,16 +1,51 @@
-"""The presets `fast`, `balanced` and `best`, as YAML files.
+"""The presets `fast`, `balanced` and `best`, and the plans that they choose from. Both are data, in presets.yaml.
 
 A study folder stores the values that it began with, so a release may change them.
 """
 
 from importlib.resources import files
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import yaml
 
+from nlichain.search.config.durations import parse_duration
+
 PresetName = Literal["fast", "balanced", "best"]
+DEFAULT_PRESET: PresetName = "balanced"
+
+
+class Option(NamedTuple):
+    """One of the plans that a preset chooses from."""
+
+    keys: dict[str, Any]  # the study keys that override the preset's
+    folds: int  # for a file of pairs that suits folds. 0 is a hold-out
+    least_budget: float  # in seconds
+
+
+def _content() -> dict[str, Any]:
+    return yaml.safe_load(files(__package__).joinpath("presets.yaml").read_text("utf-8"))
 
 
 def preset(name: str) -> dict[str, Any]:
-    """Return a preset's study keys. `trials_each` is the number of trials for each encoder and chain."""
-    return yaml.safe_load(files(__package__).joinpath(f"{name}.yaml").read_text("utf-8"))
+    """Return a preset's study keys, its `budget`, and `trials_each`, the trials for each encoder and chain."""
+    content = _content()
+    return content["keys"] | content["budgets"][name]
+
+
+def options() -> list[Option]:
+    """Return the plans, the most accurate first."""
+    content = _content()
+    found = []
+    for plan in content["plans"]:
+        keys = dict(content["top_layer_keys"]) if "tuned_layers" in plan else {}
+        keys["encoders"] = [{"name": name, "optional": True} for name in plan["encoders"]]
+        training = {key: plan[key] for key in ("tuned_layers", "max_epochs") if key in plan}
+        keys["training"] = keys.get("training", {}) | training
+        found.append(Option(keys, plan["folds"], parse_duration(plan.get("least_budget", "0s"))))
+    return found
+
+
+def encoders_of_plans(budget: float) -> list[str]:
+    """Return the name of every encoder that a plan for this many seconds may start from, the most accurate first."""
+    allowed = (option for option in options() if option.least_budget <= budget)
+    return list(dict.fromkeys(encoder["name"] for option in allowed for encoder in option.keys["encoders"]))

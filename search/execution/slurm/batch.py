@@ -55,10 +55,10 @@ def _training_progress(study_folder: str) -> set[tuple[str, int, bool]]:
     with suppress(InputError, RunError):
         directory = StudyDirectory(study_folder)
         return {
-            (stage.key, len(stage.outcome.epochs), stage.outcome.done)
+            (stage.key, stage.outcome.epochs_trained, stage.outcome.done)
             for record in (*directory.prefixes(), *directory.trials())
             for stage in record.stages
-            if stage.outcome.epochs
+            if stage.outcome.epochs_trained
         }
     return set()
 

@@ -9,6 +9,7 @@ from nlichain.search.study.records import TrainingRecord
 def history_tables(findings: Findings) -> list[Table]:
     """Return the table of intermediate stages and the table of trials."""
     param_names = {name for record in (*findings.prefixes, *findings.trials) for name in record.params}
+    n_folds = findings.manifest.folds if findings.manifest else None
 
     def cells(record: TrainingRecord, score_name: str) -> Row:
         return {
@@ -17,7 +18,7 @@ def history_tables(findings: Findings) -> list[Table]:
             **param_cells(record.params, param_names),
             "epochs": len(record.outcome.epochs),
             DisplayName("best dev", score_name): record.outcome.best.score if record.outcome.epochs else None,
-            "status": Message(_status(record)),
+            "status": Message(_status(record, n_folds)),
         }
 
     stages = [{**cells(prefix, "Best score"), "times trained": prefix.times_trained} for prefix in findings.prefixes]
@@ -35,10 +36,10 @@ def history_tables(findings: Findings) -> list[Table]:
     ]
 
 
-def _status(record: TrainingRecord) -> str:
+def _status(record: TrainingRecord, n_folds: int | None) -> str:
     """Return the status of a stage or trial, followed by the reason for a failure and any warnings."""
     status: str = "unfinished" if record.status == "running" else record.status
     if record.status != "finished" and record.folds_done:
-        status += f" after {record.folds_done} of {len(record.stages)} folds"
+        status += f" after {record.folds_done} of {n_folds} folds"
     notes = "; ".join(filter(None, [record.reason, *record.flags]))
     return f"{status}: {notes}" if notes else status

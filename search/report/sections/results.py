@@ -151,6 +151,8 @@ def members(findings: Findings, selection: Selection) -> Table:
             }
         rows.append({**row, score_column: findings.scored(model, DEV).score(metric)})
     note = f"A trial's prediction is the mean of its {findings.folds} fold models." if findings.folds else ""
+    if note and findings.manifest and findings.manifest.identity.get("training.average_folds"):
+        note = f"A trial is one model, whose weights are the mean of those of its {findings.folds} folds."
     return Table.of("members", "Members", rows, note).with_best_in_bold(score_column)
 
 

@@ -111,4 +111,4 @@ class SearchSampler:
             return False
         if self._median_pruner:
             return self._median_pruner.should_prune(trial)
-        return is_significantly_worse(trial, self._trials.values())
+        return is_significantly_worse(trial, self._trials.values(), len(self._plan.corpus.by_fold))

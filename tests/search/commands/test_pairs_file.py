@@ -11,7 +11,7 @@ from kit import files_in, rows_of, summary_of
 
 from nlichain.search.commands.demo import generated_pairs
 from nlichain.search.config.loader import Given, is_study_file, parse_study
-from nlichain.search.tuning.default_folds import MOST_PAIRS
+from nlichain.search.tuning.planner import MOST_PAIRS_FOR_FOLDS
 
 
 def write(path, pairs):
@@ -59,7 +59,7 @@ def test_a_file_gets_folds_where_its_size_and_the_time_allow_and_keeps_what_it_g
     def plan(file, *flags):
         return cli("check", file, "--preset", "fast", *flags)[1].splitlines()[1]
 
-    large = write(tmp_path / "large.csv", generated_pairs(2 * MOST_PAIRS, 0))
+    large = write(tmp_path / "large.csv", generated_pairs(2 * MOST_PAIRS_FOR_FOLDS, 0))
     wards = write(tmp_path / "wards.csv", [p | {"patient": at % 5} for at, p in enumerate(generated_pairs(90, 0))])
     assert ["5 folds" in plan(pairs, *flags) for flags in ([], ["--time-limit=1h"], ["--time-limit=1m"])] == [1, 1, 0]
     assert ["15% for dev" in plan(file) for file in (large, wards)] == [True, True]

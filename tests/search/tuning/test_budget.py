@@ -11,8 +11,9 @@ from kit import new_schedule, scored, simulate, summary_of, warnings_of
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning import budget
 from nlichain.search.tuning.allocation import ResourceAllocation
-from nlichain.search.tuning.cost import TRAINING_COST, CostModel, Rate
+from nlichain.search.tuning.cost import CostModel
 from nlichain.search.tuning.plan import Plan
+from nlichain.search.tuning.workload import TRAINING_COST, Rate
 from nlichain.trainables.stage import Epoch, Outcome
 
 TOKENS = 10  # in a pair

@@ -10,8 +10,9 @@ from kit import new_schedule, scored
 
 from nlichain.search.tuning import cost, estimate
 from nlichain.search.tuning.allocation import ResourceAllocation
-from nlichain.search.tuning.cost import CostModel, Rate
+from nlichain.search.tuning.cost import CostModel
 from nlichain.search.tuning.estimate import ProgressTracker, estimate_run, remaining_work
+from nlichain.search.tuning.workload import Rate
 from nlichain.trainables.stage import Epoch, Outcome
 
 TWO_SLOTS = ResourceAllocation(1, 0, 1, 1, 2)

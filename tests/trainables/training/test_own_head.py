@@ -114,8 +114,8 @@ def test_the_zero_shot_model_scores_and_exports_as_plain_transformers(tmp_path, 
 
 
 def test_the_zero_shot_model_is_scored_in_fp32_unless_the_study_says_otherwise(nli, monkeypatch):
-    monkeypatch.setattr("nlichain.trainables.training.devices.cpu_has_bf16", lambda: True)
-    monkeypatch.setattr("nlichain.trainables.training.devices.BF16_MIN_HIDDEN_SIZE", 1)
+    monkeypatch.setattr("nlichain.trainables.models.precision.cpu_has_bf16", lambda: True)
+    monkeypatch.setattr("nlichain.trainables.models.precision.BF16_MIN_HIDDEN_SIZE", 1)
     keys = [nli.run(LABELS, max_epochs=0, precision=asked)[0] for asked in ("auto", "bf16")]
     assert [load_outcome(nli.store, key).precision for key in keys] == ["fp32", "bf16"]
 

@@ -128,5 +128,20 @@ class Packed(Classifier):
             words = F.embedding(self._row_of_id.index_select(0, batch.ids), self.used_words, self._padding_row)
         else:
             words = self.embeddings(batch.ids)
-        run = ForwardPass(batch, self.heads, self.dropout if self.model.training else None, self.fused_attention)
-        return self.adapter.logits(words, run).index_select(0, batch.unsort)
+        return self.adapter.logits(words, self._pass(batch)).index_select(0, batch.unsort)
+
+    def logits(self, tokens: Tokens, rows: np.ndarray) -> Tensor:
+        if tokens.frozen is None:
+            return super().logits(tokens, rows)
+        batch = self.batch(tokens, rows)
+        index, _ = tokens.gather(rows[np.argsort(-tokens.lengths[rows], kind="stable")])
+        hidden = torch.from_numpy(tokens.frozen.states[index])
+        return self.adapter.above(hidden, self._pass(batch), tokens.frozen.n_layers).index_select(0, batch.unsort)
+
+    def below(self, tokens: Tokens, rows: np.ndarray, n_layers: int) -> Tensor:
+        """Return the [tokens, hidden] output of the lowest `n_layers` layers. `rows` has the longest pair first."""
+        run = self._pass(self.batch(tokens, rows))
+        return self.adapter.below(self.adapter.embed(self.embeddings(run.batch.ids), run), run, n_layers)
+
+    def _pass(self, batch: PackedBatch) -> ForwardPass:
+        return ForwardPass(batch, self.heads, self.dropout if self.model.training else None, self.fused_attention)

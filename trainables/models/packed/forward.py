@@ -88,9 +88,21 @@ class Adapter(ABC):
         """Return whether `logits` ignores filler tokens and never waits for the GPU, as a CUDA graph requires."""
         return True
 
-    @abstractmethod
     def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
         """Compute the [pairs, labels] logits from `words`, the [tokens, size] word embeddings of the batch.
 
         `run` holds the batch's token positions, and applies dropout and attention.
         """
+        return self.above(self.embed(words, run), run, 0)
+
+    @abstractmethod
+    def embed(self, words: Tensor, run: ForwardPass) -> Tensor:
+        """Compute the first layer's [tokens, hidden] input from the word embeddings."""
+
+    @abstractmethod
+    def below(self, hidden: Tensor, run: ForwardPass, layer: int) -> Tensor:
+        """Compute the [tokens, hidden] input of the layer with the index `layer` from the first layer's input."""
+
+    @abstractmethod
+    def above(self, hidden: Tensor, run: ForwardPass, layer: int) -> Tensor:
+        """Compute the [pairs, labels] logits from the input of the layer with the index `layer`."""

@@ -1,7 +1,6 @@
 """Dropout and linear layers that are faster on a CPU than torch's own."""
 
 import math
-import os
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -10,6 +9,8 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+MIN_ELEMENTS_FOR_ONEDNN = 2**17  # oneDNN compiles a kernel for each new shape, which a small matrix does not repay.
 
 
 class Dropout:
@@ -34,23 +35,19 @@ class Dropout:
 
 @cache
 def _mkl_on_amd() -> bool:
-    """Return whether torch uses MKL on an AMD CPU, where NumPy's OpenBLAS multiplies matrices about 20% faster."""
+    """Return whether torch uses MKL on an AMD CPU, where oneDNN multiplies fp32 matrices up to three times as fast."""
     amd = "AMD" in str(torch.cpu.get_capabilities().get("cpu_name", ""))
-    return amd and torch.backends.mkl.is_available() and "OPENBLAS_CORETYPE" not in os.environ
+    return amd and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
 
 
 def _matmul(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Return `left @ right + bias`, computed by torch or by NumPy, whichever is faster on this kind of CPU.
+    """Return `left @ right + bias`, computed by the library that is faster on this kind of CPU.
 
     The choice never depends on a timing, so the same hardware always gives bit-identical results.
     """
-    # With several threads, the thread pools of the two libraries would compete for the cores.
-    if left.dtype != torch.float32 or not _mkl_on_amd() or torch.get_num_threads() > 1:
-        return left @ right if bias is None else torch.addmm(bias, left, right)
-    product = torch.empty(len(left), right.shape[1])
-    with np.errstate(all="ignore"):  # The training loop reports divergence itself.
-        np.matmul(left.detach().numpy(), right.detach().numpy(), out=product.numpy())
-    return product if bias is None else product.add_(bias)
+    if left.dtype == torch.float32 and right.numel() >= MIN_ELEMENTS_FOR_ONEDNN and _mkl_on_amd():
+        return torch.ops.mkldnn._linear_pointwise(left, right.T, bias, "none", [], "")
+    return left @ right if bias is None else torch.addmm(bias, left, right)
 
 
 def _concatenate_as(parts: Sequence[Tensor], dtype: torch.dtype) -> Tensor:

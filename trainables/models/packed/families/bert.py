@@ -58,12 +58,12 @@ class Bert(Adapter):
 
     on_gpu = True
 
-    def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
-        hidden = self.embed(words, run)
-        *lower, last = self.layers
-        for layer in lower:
-            attended = run.attend(linear(hidden, layer.query, layer.key, layer.value), layer.attention_dropout)
-            hidden = layer.after_attention(hidden, attended, run)
+    def below(self, hidden: Tensor, run: ForwardPass, layer: int) -> Tensor:
+        return _through(self.layers[:layer], hidden, run)
+
+    def above(self, hidden: Tensor, run: ForwardPass, layer: int) -> Tensor:
+        *lower, last = self.layers[layer:]
+        hidden = _through(lower, hidden, run)
         first = hidden.index_select(0, run.batch.first)
         return self.classify(last.after_attention(first, _attend_from_first(last, first, hidden, run), run))
 
@@ -148,6 +148,13 @@ class DistilBert(Bert):
 
     def classify(self, first: Tensor) -> Tensor:
         return self.model.classifier(self.model.dropout(self.model.pre_classifier(first).relu()))
+
+
+def _through(layers: list[Layer], hidden: Tensor, run: ForwardPass) -> Tensor:
+    for layer in layers:
+        attended = run.attend(linear(hidden, layer.query, layer.key, layer.value), layer.attention_dropout)
+        hidden = layer.after_attention(hidden, attended, run)
+    return hidden
 
 
 def _attend_from_first(layer: Layer, first: Tensor, hidden: Tensor, run: ForwardPass) -> Tensor:

@@ -29,27 +29,34 @@ class Deberta(Adapter):
     def fits_cuda_graphs(self) -> bool:
         return self.body.encoder.conv is None  # The convolution would read the filler.
 
-    def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
+    def below(self, hidden: Tensor, run: ForwardPass, layer: int) -> Tensor:
+        return self._through(range(layer), hidden, run)
+
+    def above(self, hidden: Tensor, run: ForwardPass, layer: int) -> Tensor:
+        first = self._through(range(layer, len(self.body.encoder.layer)), hidden, run)
+        return self.model.classifier(self.model.dropout(self.model.pooler(first[:, None])))
+
+    def _through(self, indices: range, hidden: Tensor, run: ForwardPass) -> Tensor:
+        """Apply the layers with these indices. After the model's last layer, only each pair's first token is left."""
         encoder = self.body.encoder
         first = run.batch.first
-        hidden = embedded = self._embed(words, run)
         table, rows = self._relative_embeddings(run.batch.into_groups.groups[0].width)
-        for index, stock_layer in enumerate(encoder.layer):
+        for index in indices:
+            stock_layer = encoder.layer[index]
+            is_last = stock_layer is encoder.layer[-1]
             attention = stock_layer.attention.self
             layer = Layer.of(stock_layer, attention.query_proj, attention.key_proj, attention.value_proj)
             attended = _attend(attention, hidden, table, rows, run)
-            convolves = index == 0 and encoder.conv is not None
-            if stock_layer is encoder.layer[-1] and not convolves:
-                hidden = hidden.index_select(0, first)
-                attended = attended.index_select(0, first)
-            hidden = layer.after_attention(hidden, attended, run)
-            if convolves:
-                hidden = _convolve(encoder.conv, embedded, hidden, run)
-        if convolves:  # The model has only one layer, and its convolution needed every token.
-            hidden = hidden.index_select(0, first)
-        return self.model.classifier(self.model.dropout(self.model.pooler(hidden[:, None])))
+            if index == 0 and encoder.conv is not None:  # The convolution needs every token.
+                hidden = _convolve(encoder.conv, hidden, layer.after_attention(hidden, attended, run), run)
+                hidden = hidden.index_select(0, first) if is_last else hidden
+            elif is_last:
+                hidden = layer.after_attention(hidden.index_select(0, first), attended.index_select(0, first), run)
+            else:
+                hidden = layer.after_attention(hidden, attended, run)
+        return hidden
 
-    def _embed(self, words: Tensor, run: ForwardPass) -> Tensor:
+    def embed(self, words: Tensor, run: ForwardPass) -> Tensor:
         tables = self.body.embeddings
         if tables.position_embeddings is not None:
             words = words + tables.position_embeddings(run.batch.positions)

@@ -19,14 +19,28 @@ class ModernBert(Adapter):
         # Other kinds of rotary embedding can read the batch's largest position back from the GPU.
         return set(self.body.rotary_emb.rope_type.values()) == {"default"}
 
-    def logits(self, words: Tensor, run: ForwardPass) -> Tensor:
+    def embed(self, words: Tensor, run: ForwardPass) -> Tensor:
+        return run.drop(self.body.embeddings.norm(words), self.body.embeddings.drop.p)
+
+    def below(self, hidden: Tensor, run: ForwardPass, layer: int) -> Tensor:
+        return self._through(self.body.layers[:layer], hidden, run)
+
+    def above(self, hidden: Tensor, run: ForwardPass, layer: int) -> Tensor:
+        batch = run.batch
+        hidden = self.body.final_norm(self._through(self.body.layers[layer:], hidden, run))
+        if self.model.config.classifier_pooling != "cls":
+            is_token = (batch.into_pairs.groups[0].mask == 0).view(len(batch.first), -1, 1)
+            hidden = (batch.into_pairs.pad(hidden).view(*is_token.shape[:2], -1) * is_token).sum(1) / is_token.sum(1)
+        return self.model.classifier(self.model.drop(self.model.head(hidden)))
+
+    def _through(self, layers: Any, hidden: Tensor, run: ForwardPass) -> Tensor:
+        """Apply these layers. If the head reads only each pair's first token, the last layer returns only that."""
         config = self.model.config
         batch = run.batch
-        hidden = run.drop(self.body.embeddings.norm(words), self.body.embeddings.drop.p)
         rotations = {kind: self._rotation(hidden, batch.positions, kind) for kind in set(config.layer_types)}
         window_bias = partial(_mask_outside_window, config.sliding_window)
         pools_first = config.classifier_pooling == "cls"
-        for layer in self.body.layers:
+        for layer in layers:
             qkv = _Rotate.apply(linear(layer.attn_norm(hidden), layer.attn.Wqkv), *rotations[layer.attention_type])
             attended = run.attend(qkv, layer.attn.attention_dropout, window_bias if layer.attn.sliding_window else None)
             if pools_first and layer is self.body.layers[-1]:
@@ -36,11 +50,7 @@ class ModernBert(Adapter):
             inputs, gate = linear(layer.mlp_norm(hidden), layer.mlp.Wi).chunk(2, -1)
             gated = layer.mlp.act(inputs.contiguous()) * gate
             hidden = hidden + linear(run.drop(gated, layer.mlp.drop.p), layer.mlp.Wo)
-        hidden = self.body.final_norm(hidden)
-        if not pools_first:
-            is_token = (batch.into_pairs.groups[0].mask == 0).view(len(batch.first), -1, 1)
-            hidden = (batch.into_pairs.pad(hidden).view(*is_token.shape[:2], -1) * is_token).sum(1) / is_token.sum(1)
-        return self.model.classifier(self.model.drop(self.model.head(hidden)))
+        return hidden
 
     def _rotation(self, hidden: Tensor, positions: Tensor, layer_type: str) -> tuple[Tensor, Tensor]:
         """Return the cosines and sines of each token's rotary position embedding, both [tokens, 1, head size].

@@ -3,7 +3,7 @@ import tempfile
 import safetensors.torch
 import torch
 
-from nlichain.trainables.training.tensor_files import _CODES, StoredTensors, serialized
+from nlichain.trainables.models.tensor_files import _CODES, StoredTensors, serialized
 
 TENSORS = {str(dtype): (9 * torch.rand(3, 5)).to(dtype) for dtype in _CODES} | {
     "10.step": torch.tensor(2.0),
