@@ -24,6 +24,7 @@ from harness import NLICHAIN, ROOT, hardware, require_data, table
 from sets import CONFIRMING_FILES, FILES, read_set, write_pairs
 
 from nlichain.trainables.common.environment import keep_private
+from nlichain.trainables.data.fingerprints import fingerprints_of
 from nlichain.trainables.data.pairs import PairSet
 from nlichain.trainables.data.splitting import sample
 
@@ -59,13 +60,10 @@ def stored_results(path: Path) -> dict[Key, Result]:
 
 def drawn_pairs(key: Key) -> tuple[PairSet, PairSet]:
     """Return a random sample of the training file, and a fixed sample of the test split without those pairs."""
-    from nlichain.trainables.data.fingerprints import fingerprint
-
     train, test = read_set(key.set)
     train = sample(train, key.labels, key.seed)
     test = sample(test, TEST_PAIRS, 0)
-    seen = {fingerprint(*texts) for texts in train.texts}
-    return train, test.take(row for row, texts in enumerate(test.texts) if fingerprint(*texts) not in seen)
+    return train, test.take(np.flatnonzero(~np.isin(fingerprints_of(test.texts), fingerprints_of(train.texts))))
 
 
 def watched(command: Sequence[object]) -> tuple[str, Result]:
