@@ -4,6 +4,7 @@ import json
 import math
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -71,7 +72,9 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -
 
 
 def hardware() -> str:
-    names = [
-        line.split(":")[1].strip() for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line
-    ]
-    return f"{len(names)} × {names[0]}" if names else platform.machine()
+    """Return the number and the name of the processors. A virtual machine hides the model's name but not its number."""
+    text = Path("/proc/cpuinfo").read_text()
+    names, families, models = (
+        re.findall(rf"^{key}\s*: (.*)", text, re.M) for key in ("model name", "cpu family", "model")
+    )
+    return f"{len(names)} × {names[0]} (family {families[0]}, model {models[0]})" if families else platform.machine()

@@ -180,14 +180,15 @@ def nli_encoder(tmp_path_factory, encoder):
 
 @pytest.fixture
 def named(monkeypatch, nli_encoder):
-    """The encoders that every preset now has."""
+    """The encoders that every preset now has. All their layers are tuned."""
     from nlichain.search.config import presets
 
-    real, names = presets.preset, [str(nli_encoder)]
+    real, names = presets._content, [str(nli_encoder)]
 
-    def preset(name):
-        found = real(name)
-        return found | {"encoders": [found["encoders"][0] | {"name": each} for each in names]}
+    def content():
+        found = real()
+        found["keys"]["encoders"] = [{"name": name, "optional": True} for name in names]
+        return found | {"plans": [{"encoders": names, "folds": folds} for folds in (5, 0)]}
 
-    monkeypatch.setattr(presets, "preset", preset)
+    monkeypatch.setattr(presets, "_content", content)
     return names

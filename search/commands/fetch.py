@@ -6,11 +6,10 @@ It never reads the user's local data files.
 from dataclasses import replace
 from pathlib import Path
 
-from nlichain.search.config.durations import parse_duration
 from nlichain.search.config.files import paths_of, where_of
 from nlichain.search.config.loader import Given, StudyFile, is_study_file, read_study
 from nlichain.search.config.options import PairsOptions
-from nlichain.search.config.presets import DEFAULT_PRESET, encoders_of_plans, preset
+from nlichain.search.config.presets import encoders_of_plans, preset
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.downloads import FOLDER, Downloads
@@ -108,7 +107,7 @@ def _needs_of_study(file: StudyFile, progress: Progress) -> _Needs:
     models = dict.fromkeys(study.prompting.local_models if study.prompting else (), False)
     encoders = {encoder.name: encoder.optional for encoder in study.encoders}
     if study.preset and encoders == {encoder["name"]: True for encoder in preset(study.preset)["encoders"]}:
-        encoders = _encoders_of_preset(study.preset, study.time_limit)
+        encoders = _encoders_of_presets()
     models |= encoders
     for name in list(models):
         if not is_hub_name(file.locate(name)):
@@ -130,9 +129,9 @@ def _needs_of_pairs(source: str | None, options: PairsOptions, downloads: Downlo
     datasets = dict.fromkeys(dataset for dataset in (pairs, options.test, *options.intermediates) if dataset)
     if options.encoders:
         return datasets, dict.fromkeys(filter(is_hub_name, options.located_encoders), False)
-    return datasets, _encoders_of_preset(options.preset or DEFAULT_PRESET)
+    return datasets, _encoders_of_presets()
 
 
-def _encoders_of_preset(name: str, time_limit: float | None = None) -> dict[str, bool]:
+def _encoders_of_presets() -> dict[str, bool]:
     """Return every encoder that a preset may plan with, as optional. The choice depends on the other machine."""
-    return dict.fromkeys(encoders_of_plans(time_limit or parse_duration(preset(name)["budget"])), True)
+    return dict.fromkeys(encoders_of_plans(), True)

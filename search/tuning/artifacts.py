@@ -15,6 +15,7 @@ from nlichain.search.study.data.corpus import Corpus
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.identity import different_study
 from nlichain.search.tuning.plan import Plan, PlannedStage
+from nlichain.trainables.common.allocator import return_freed_blocks
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.common.network import OutOfTime, downloads_until
@@ -157,6 +158,7 @@ class ArtifactCache:
 
     def release_weights(self) -> None:
         self._weights.clear()
+        return_freed_blocks()
 
     def tokens(self, plan: Plan, encoder: str, pairs: PairSet) -> Tokens:
         """Return the pairs tokenised for the named encoder. Encoders with the same tokenizer share the tokens."""

@@ -82,6 +82,7 @@ class Planner:
     ) -> None:
         self._study_with = study_with
         self._plain = study_with({}, 0)
+        self._has_own_encoders = study_with({"encoders": ["another"]}, 0).study.encoders == self._plain.study.encoders
         self._hold_out = read_target(self._plain.study)
         self._hardware = hardware()
         self._corpus = cache(self._read_corpus)
@@ -95,7 +96,7 @@ class Planner:
         """
         too_slow: list[Proposal] = []
         too_large: list[Proposal] = []
-        for proposal in self._proposals(budget):
+        for proposal in self._proposals():
             if proposal.memory > self._hardware.memory:
                 too_large.append(proposal)
             elif proposal.seconds > BUDGET_SHARE * budget:
@@ -107,11 +108,13 @@ class Planner:
         quickest = min(too_slow, key=lambda proposal: proposal.seconds)
         return quickest, None if quickest is too_slow[0] else too_slow[0]
 
-    def _proposals(self, budget: float) -> Iterator[Proposal]:
-        for option in presets.options():
-            if option.least_budget > budget:
+    def _proposals(self) -> Iterator[Proposal]:
+        for listed in presets.options():
+            if listed.least_pairs > len(self._hold_out.train):
                 continue
-            corpus = self._corpus(option.folds)
+            corpus = self._corpus(listed.folds)
+            # A rate for tuning all layers suits only the encoder that it is listed with.
+            option = listed._replace(keys={}) if self._has_own_encoders and "training" not in listed.keys else listed
             file = self._study_with(option.keys, len(corpus.by_fold))
             checkpoints = [self._checkpoint(encoder.name) for encoder in file.study.encoders]
             found = [checkpoint for checkpoint in checkpoints if checkpoint]
@@ -143,18 +146,23 @@ class Planner:
         return _Checkpoint(shape, head, is_packable, 4 * shape.parameters if n_bytes is None else n_bytes)
 
     def _applies(self, option: presets.Option, study: Study, checkpoints: list[_Checkpoint]) -> bool:
-        """Return whether a plan suits the study. Tuning only the top layers needs heads that know the labels.
+        """Return whether a plan suits the study.
 
-        It also needs its own learning rates, so it does not apply to a study that sets others.
+        A plan with learning rates of its own does not suit a study that sets others. Tuning only the top layers needs
+        heads that know the labels.
         """
-        if "tuned_layers" not in option.keys["training"]:
+        if "search" in option.keys and study.search.learning_rate != option.keys["search"]["learning_rate"]:
+            return False
+        if "training" not in option.keys:
             return True
-        has_own_rates = study.search.learning_rate != option.keys["search"]["learning_rate"]
         heads_fit = all(match_head(checkpoint.head, self._hold_out.labels) for checkpoint in checkpoints)
-        return heads_fit and all(study.keep_heads.values()) and study.training.recipe == "anneal" and not has_own_rates
+        return heads_fit and all(study.keep_heads.values()) and study.training.recipe == "anneal"
 
     def _estimate(self, study: Study, corpus: Corpus, checkpoints: list[_Checkpoint]) -> tuple[float, float]:
-        """Return the seconds and the bytes of memory of a run with one direct trial of each encoder."""
+        """Return the seconds and the bytes of memory of a run, without its chains.
+
+        Under a time limit one trial of each encoder counts, because further trials only use the time that is left.
+        """
 
         def size(pairs: PairSet | None) -> SetSize:
             characters = [len(premise) + len(hypothesis) for premise, hypothesis in (pairs.texts if pairs else ())]
@@ -165,6 +173,9 @@ class Planner:
         settings = hyperparameters(study, 0, SearchSpace.of(study).first)
         n_folds = len(corpus.by_fold) if study.training.average_folds else 0
         parts = [corpus] if n_folds else corpus.by_fold or [corpus]
+        n_configs = len(study.encoders) * len(study.all_chains)
+        trials_each = 1 if study.time_limit else max(1, study.search.trials // n_configs)
+        stages_at_once = min(trials_each * len(parts), hardware.gpus or 1)
         seconds = float(OVERHEAD_SECONDS)
         memory = 0.0
         for shape, head, is_packable, download_bytes in checkpoints:
@@ -180,7 +191,7 @@ class Planner:
             for part in parts:
                 stage = replace(whole, train=size(part.train), validation=size(part.dev), n_folds=n_folds)
                 stage = replace(stage, follows_zero_shot=has_zero_shot and len(parts) == 1)
-                seconds += stage.seconds(rate, settings.max_epochs) / min(len(parts), hardware.gpus or 1)
+                seconds += trials_each * stage.seconds(rate, settings.max_epochs) / stages_at_once
             seconds += shape.parameters / LOADED_PARAMETERS_PER_SECOND + download_bytes / DOWNLOADED_BYTES_PER_SECOND
             memory = max(memory, peak_bytes(stage, n_workers=1))
         return seconds, memory

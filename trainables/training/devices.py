@@ -1,6 +1,5 @@
 """Set up a process for training on its hardware: Accelerate, threads and the memory allocator."""
 
-import ctypes
 import gc
 import platform
 
@@ -8,11 +7,9 @@ import torch
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState, GradientState
 
+from nlichain.trainables.common.allocator import keep_freed_blocks
 from nlichain.trainables.common.errors import RunError
 from nlichain.trainables.models.gpus import why_no_gpu
-
-# The values for glibc's options M_TRIM_THRESHOLD (-1), M_TOP_PAD (-2) and M_MMAP_THRESHOLD (-3).
-_MALLOPT_BYTES = {-1: 2**30, -2: 2**26, -3: 2**25}
 
 
 def require_gpu() -> None:
@@ -44,7 +41,4 @@ def prepare_process(cpus: float) -> None:
     """Set torch's thread count, the memory allocator and the garbage collector for a process that only trains."""
     torch.set_num_threads(max(1, int(cpus)))
     gc.freeze()  # Otherwise every full collection would scan the million objects that the libraries created.
-    # By default glibc returns large freed blocks to the kernel, and every step then pays for page faults on them.
-    if platform.libc_ver()[0] == "glibc":
-        for option, value in _MALLOPT_BYTES.items():
-            ctypes.CDLL(None).mallopt(option, value)
+    keep_freed_blocks()

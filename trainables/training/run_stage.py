@@ -9,6 +9,7 @@ from typing import IO
 import numpy as np
 import torch
 
+from nlichain.trainables.common.allocator import return_freed_blocks
 from nlichain.trainables.common.hashing import derive_seed
 from nlichain.trainables.common.store import Store
 from nlichain.trainables.data.labels import match_head
@@ -77,6 +78,7 @@ def run_stage(
         yield load_outcome(store, key)
         return
     cache = cache or WorkerCache()
+    return_freed_blocks()  # The previous stage's blocks seldom have the sizes that this one needs.
     settings = stage.settings
     if trained:
         source = (job.store, stage_entry(key, "weights"))
@@ -154,6 +156,7 @@ def run_stage(
                 writing = writer.submit(checkpoints.prepare_snapshot(store, key, snapshot))
             yield snapshot.outcome
         del snapshots  # This frees the copy of the best weights.
+        return_freed_blocks()
         # Another study that shares the cache may have finished this stage first.
         is_writer = is_writer and not is_trained(store, key)
         if is_writer:

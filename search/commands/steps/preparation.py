@@ -54,8 +54,8 @@ def prepare(
     encoders = artifacts.load_encoders(manifest.encoders if manifest else {}, corpus, deadline, postponed)
     if not encoders and not postponed:
         raise InputError(
-            f"No encoder could be loaded: {next(iter(artifacts.skipped.values()))} To use your own encoder, write a "
-            "study file with `preset: fast`, `encoders: [FOLDER]` and `target: {train: FILE, dev: 0.15, test: 0.2}`."
+            f"No encoder could be loaded: {next(iter(artifacts.skipped.values()))} "
+            "To use an encoder in a folder, give `--encoder FOLDER`, or `encoders: [FOLDER]` in a study file."
         )
     study = artifacts.file.study.without(artifacts.skipped)
     plan = Plan(study.without(postponed), corpus, encoders, manifest.inherited if manifest else ())

@@ -8,8 +8,6 @@ from typing import Any, Literal, NamedTuple
 
 import yaml
 
-from nlichain.search.config.durations import parse_duration
-
 PresetName = Literal["fast", "balanced", "best"]
 DEFAULT_PRESET: PresetName = "balanced"
 
@@ -19,7 +17,7 @@ class Option(NamedTuple):
 
     keys: dict[str, Any]  # the study keys that override the preset's
     folds: int  # for a file of pairs that suits folds. 0 is a hold-out
-    least_budget: float  # in seconds
+    least_pairs: int  # of a training set for which it is tried
 
 
 def _content() -> dict[str, Any]:
@@ -39,13 +37,14 @@ def options() -> list[Option]:
     for plan in content["plans"]:
         keys = dict(content["top_layer_keys"]) if "tuned_layers" in plan else {}
         keys["encoders"] = [{"name": name, "optional": True} for name in plan["encoders"]]
-        training = {key: plan[key] for key in ("tuned_layers", "max_epochs") if key in plan}
-        keys["training"] = keys.get("training", {}) | training
-        found.append(Option(keys, plan["folds"], parse_duration(plan.get("least_budget", "0s"))))
+        if "tuned_layers" in plan:
+            keys["training"] = keys["training"] | {"tuned_layers": plan["tuned_layers"]}
+        if "learning_rate" in plan:
+            keys["search"] = {"learning_rate": plan["learning_rate"]}
+        found.append(Option(keys, plan["folds"], plan.get("least_pairs", 0)))
     return found
 
 
-def encoders_of_plans(budget: float) -> list[str]:
-    """Return the name of every encoder that a plan for this many seconds may start from, the most accurate first."""
-    allowed = (option for option in options() if option.least_budget <= budget)
-    return list(dict.fromkeys(encoder["name"] for option in allowed for encoder in option.keys["encoders"]))
+def encoders_of_plans() -> list[str]:
+    """Return the name of every encoder that a plan may start from, the most accurate first."""
+    return list(dict.fromkeys(encoder["name"] for option in options() for encoder in option.keys["encoders"]))

@@ -24,10 +24,17 @@ top_layer_keys:
 
 # The plans, from the most accurate down (docs/performance.md). The first that fits the time and the memory is used.
 plans:
-  - {encoders: [&large MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli], tuned_layers: 4, folds: 5}
+  - encoders: [&large MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli]
+    learning_rate: [1.0e-5, 5.0e-6]
+    least_pairs: 2000
+    folds: 0
+  - {encoders: [*large], tuned_layers: 4, folds: 5}
+  - {encoders: [*large], tuned_layers: 4, folds: 3}
   - {encoders: [*large], tuned_layers: 2, folds: 5}
   - {encoders: [*large], tuned_layers: 2, folds: 3}
-  - {encoders: [&base MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli], tuned_layers: 2, folds: 3}
+  - {encoders: [&base MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli], tuned_layers: 4, folds: 5}
+  - {encoders: [*base], tuned_layers: 4, folds: 3}
+  - {encoders: [*base], tuned_layers: 2, folds: 3}
   - {encoders: [*small], tuned_layers: 2, folds: 3}
   - {encoders: [*base], folds: 5}
   - {encoders: [*small], folds: 5}
