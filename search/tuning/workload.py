@@ -119,9 +119,8 @@ class Workload:
     @property
     def worker_bytes(self) -> float:
         """The most memory that a worker on a CPU takes for this stage."""
-        values: float = (
-            self.parameters + 4 * self._trained_parameters
-        )  # two moments, the gradients, and the best weights
+        # Each trained weight has two moments, a gradient, and a copy from the best epoch.
+        values: float = self.parameters + 4 * self._trained_parameters
         if self.shape:
             if not self._n_frozen:  # Of the word embeddings, only the few used rows are trained.
                 values -= 4 * self.shape.vocabulary * self.shape.width

@@ -163,9 +163,9 @@ class StageRunner:
 
     def _describe_trials(self, schedule: Schedule, allocation: ResourceAllocation, is_curve: bool) -> str:
         n_trials = schedule.trials_to_run - sum(trial.is_zero_shot for trial in schedule.trials.open)
-        trials = f"{n_trials} trials"
+        trials = "1 trial" if n_trials == 1 else f"{n_trials} trials"
         if self.plan.study.target.folds and not is_curve:
-            trials += f" of {self.plan.study.target.folds} folds each"
+            trials += f" of {self.plan.study.target.folds} folds{'' if n_trials == 1 else ' each'}"
         if schedule.budget:
             trials = f"as many of {trials} as fit in the time limit"
         return f"Running {trials}, {allocation.describe()}"

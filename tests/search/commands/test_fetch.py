@@ -122,7 +122,7 @@ def test_check_takes_an_offline_study_that_run_would_resume(remote, study, host,
 
 
 def test_a_file_of_pairs_needs_only_its_preset_fetched(remote, host, encoder, here, cli):
-    names = [each["name"] for each in presets.preset("balanced")["encoders"]]
+    names = presets.encoders_of_plans()[::-1]
     assert cli("fetch", "--cache", "cache")[0] == 2  # none of them is there
     host.publish(names[0], encoder)
     status, _, said = cli("fetch", "not-here.csv", "--cache", "cache")

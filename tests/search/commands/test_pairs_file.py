@@ -41,7 +41,7 @@ def test_one_file_gives_a_plan_a_score_and_an_answer(pairs, here, cli, tmp_path,
     assert summary["outcome"]["sentence"] in printed
     assert "nlichain export" not in printed  # a bag of words does as well on generated pairs
     assert not any(row["hypothesis"] in plan for row in rows_of(pairs))
-    assert [job.stage.keep_head for job in here] == [True] * 3
+    assert [job.stage.keep_head for job in here] == [True] * 2
     assert (len(summary["zero_shot"]), {trial["epochs"] for trial in summary["trials"]}) == (1, {3})
     patients = {row["id"]: row["patient_id"] for row in rows_of(pairs)}
     dev, test = ([patients[row["id"]] for row in rows_of(out / f"predictions/{s}/labels.csv")] for s in ("dev", "test"))
@@ -61,12 +61,12 @@ def test_a_file_gets_folds_where_its_size_and_the_time_allow_and_keeps_what_it_g
 
     large = write(tmp_path / "large.csv", generated_pairs(2 * MOST_PAIRS_FOR_FOLDS, 0))
     wards = write(tmp_path / "wards.csv", [p | {"patient": at % 5} for at, p in enumerate(generated_pairs(90, 0))])
-    assert ["5 folds" in plan(pairs, *flags) for flags in ([], ["--time-limit=1h"], ["--time-limit=1m"])] == [1, 1, 0]
+    assert ["5 folds" in plan(pairs, *flags) for flags in ([], ["--time-limit=1h"], ["--time-limit=9s"])] == [1, 1, 0]
     assert ["15% for dev" in plan(file) for file in (large, wards)] == [True, True]
     assert "3 folds" in plan(wards, "--folds", 3)
     assert cli("check", pairs, "--folds", 1)[0] == 2
     assert cli("run", pairs, "--out", tmp_path / "out")[0] == 0
-    assert (summary_of(tmp_path / "out")["folds"], len(here)) == (5, 1 + 2 * 5)
+    assert (summary_of(tmp_path / "out")["folds"], len(here)) == (5, 1 + 5)
     (tmp_path / "out/study.yaml").unlink()
     for _ in ("without its plan", "with it"):
         assert "5 folds" in cli("run", pairs, "--out", tmp_path / "out", "--time-limit=1m")[2]
@@ -76,7 +76,7 @@ def test_a_file_gets_folds_where_its_size_and_the_time_allow_and_keeps_what_it_g
 def test_edits_to_the_plan_are_kept_and_win(pairs, here, cli, tmp_path):
     out = tmp_path / "out"
     cli("run", pairs, "--out", out, "--folds", 2)
-    edited = (out / "study.yaml").read_text().replace("trials: 2", "trials: 3")
+    edited = (out / "study.yaml").read_text().replace("trials: 1", "trials: 3")
     (out / "study.yaml").write_text(edited)
     status, _, said = cli("run", pairs, "--out", out, "--metric", "macro_f1")
     assert (status, len(summary_of(out)["trials"]), (out / "study.yaml").read_text()) == (0, 3, edited)
@@ -105,7 +105,7 @@ def test_flags_reach_the_plan(named, here, cli, tmp_path):
     status, printed, said = cli("run", files[0], "--out", tmp_path / "out", *flags)
     summary = summary_of(tmp_path / "out")
     assert (status, "Test macro F1: " in printed, "5 folds, grouped by premise" in said) == (0, True, True)
-    assert [trial["chain"] for trial in summary["trials"]] == [[], ["snli-train"]] * 2
+    assert [trial["chain"] for trial in summary["trials"]] == [[], ["snli-train"]]
     assert len(rows_of(tmp_path / "out/predictions/test/labels.csv")) == 21
     assert "already trained on SNLI" in summary["warnings"][0]
 
@@ -148,7 +148,7 @@ def test_an_encoder_that_cannot_be_loaded_is_skipped_until_it_can(pairs, named, 
 
 def test_check_names_a_download_and_does_not_make_it(pairs, named, cli, host):
     named[:] = ["cross-encoder/nli-not-here"]
-    host.repositories[named[0]] = {"model.safetensors": bytes(3_000_000)}
+    host.repositories[named[0]] = {"model.safetensors": bytes(3_000_000), "config.json": b"{}"}
     status, printed, _ = cli("check", pairs.rename(pairs.with_name("snli_dev.csv")), "--time-limit", "20m")
     assert (status, f"{named[0]}: will be downloaded, 3 MB" in printed) == (0, True)
     assert not list(host.caches.rglob("*.safetensors"))

@@ -54,6 +54,25 @@ def test_kills_are_counted_in_the_nearest_control_group(tmp_path, monkeypatch, g
     assert memory.kernel_kills() == 2
 
 
+@pytest.mark.parametrize(
+    ("groups", "limits", "job", "usable"),
+    [
+        ("0::/pod/box", {"pod/box/memory.max": "max", "pod/memory.max": "3000000"}, "0", 3_000_000),
+        ("4:memory:/box\n0::/", {"memory/box/memory.limit_in_bytes": "2000000"}, "0", 2_000_000),
+        ("0::/", {"memory.max": "3000000"}, "1", 2**20),
+        ("0::/", {"memory.max": "max"}, "0", psutil.virtual_memory().total),
+    ],
+)
+def test_the_lowest_limit_of_machine_container_and_job_is_usable(tmp_path, monkeypatch, groups, limits, job, usable):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()} | {"proc/self/cgroup": groups}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "ROOT", tmp_path)
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", job)
+    assert memory.usable_memory() == usable
+
+
 def test_only_a_death_that_the_kernel_counted_is_blamed_on_it(study, tmp_path, monkeypatch):
     (tmp_path / "proc").mkdir()
     (tmp_path / "proc/vmstat").write_text("oom_kill 5")

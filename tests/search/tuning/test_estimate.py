@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 from kit import new_schedule, scored
 
-from nlichain.search.tuning import cost, estimate
+from nlichain.search.tuning import estimate, workload
 from nlichain.search.tuning.allocation import ResourceAllocation
 from nlichain.search.tuning.cost import CostModel
 from nlichain.search.tuning.estimate import ProgressTracker, estimate_run, remaining_work
@@ -32,7 +32,7 @@ def costs_of(schedule, allocation):
 def simple_overheads(monkeypatch):
     monkeypatch.setattr(estimate, "STARTING_SECONDS", 0)
     monkeypatch.setattr(estimate, "CLOSING_SECONDS", 0)
-    monkeypatch.setattr(cost, "STAGE_OVERHEAD_SECONDS", 2)
+    monkeypatch.setattr(workload, "STAGE_OVERHEAD_SECONDS", 2)
 
 
 def estimated(file, out, allocation=TWO_SLOTS, cached=False):
@@ -94,7 +94,7 @@ def test_a_real_epoch_replaces_the_probed_rate_of_its_encoder(study, tmp_path):
     costs.probed_rates = {"a": RATE, "b": RATE}
     job = schedule.next_job(ONE_SLOT)
     schedule.on_result(job.stage.key, Outcome((Epoch(1, 0.5, 0.5, seconds=96, pairs=48),), seconds_per_pair=0.5))
-    assert costs.rates(schedule.trials.by_id.values()) == {"a": pytest.approx((0.2, 0.05)), "b": RATE}
+    assert costs.rates(schedule.trials.by_id.values()) == {"a": pytest.approx((0.2, 0.05, 1)), "b": RATE}
 
 
 @pytest.mark.parametrize("chains", [[[]], [[], ["first"]]])
@@ -127,7 +127,7 @@ def test_the_display_counts_stages_and_trials(study, tmp_path):
     schedule.on_result(prefix, scored(0.5, done=False))
     state = ProgressTracker(schedule, costs_of(schedule, TWO_SLOTS)).state({prefix: 0.25})
     assert (state.stages, state.trials, state.best.id) == ((0, 1), (1, 4), "t000")
-    assert state.running == [(schedule.record_of(prefix).title, 2, 0.25)]
+    assert state.running == [(schedule.record_of(prefix).title, "epoch 2", 0.25)]
 
 
 def test_check_estimates_what_is_left_and_nothing_for_a_cluster(finished, cli, monkeypatch):
@@ -160,3 +160,10 @@ def test_check_estimates_what_is_left_and_nothing_for_a_cluster(finished, cli, m
 def test_check_suggests_an_nli_encoder_only_to_a_study_without_one(study, nli_encoder, cli):
     assert "No encoder has an NLI head" in cli("check", study())[1]
     assert "NLI head" not in cli("check", study(encoders=[str(nli_encoder)]))[1]
+
+
+@pytest.mark.parametrize(("workers_that_fit", "slots", "cpus"), [(9, 8, 1), (2.5, 2, 4), (0.1, 1, 8)])
+def test_no_more_workers_run_than_the_memory_holds(study, tmp_path, workers_that_fit, slots, cpus):
+    costs = costs_of(new_schedule(study(), tmp_path / "out"), replace(TWO_SLOTS, slots=8))
+    allocation = costs.within_memory(workload.DRIVER_BYTES + workers_that_fit * costs.largest_workload().worker_bytes)
+    assert (allocation.slots, allocation.cpus) == (slots, cpus)

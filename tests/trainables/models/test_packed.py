@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kit import hyperparameters, random_examples, tiny_model, without_dropout
 
+from nlichain.trainables.models import precision
 from nlichain.trainables.models.packed import classifier as packed
 from nlichain.trainables.models.packed import kernels
 from nlichain.trainables.models.packed.classifier import Packed
@@ -34,10 +35,11 @@ def assert_same_as_stock(stock, tokens, rows, fused=False):
 
 
 @pytest.mark.parametrize("family", ADAPTERS)
-@pytest.mark.parametrize("kernel", ["numpy", "torch", "fused attention"])
+@pytest.mark.parametrize("kernel", ["oneDNN", "torch", "fused attention"])
 def test_logits_and_gradients_equal_the_stock_models(family, kernel, monkeypatch):
     monkeypatch.setitem(packed.GROUP_COST, "cpu", 2000)  # several groups
-    monkeypatch.setattr(kernels, "_mkl_on_amd", lambda: kernel == "numpy")
+    monkeypatch.setattr(kernels, "_mkl_on_amd", lambda: kernel == "oneDNN")
+    monkeypatch.setattr(kernels, "MIN_ELEMENTS_FOR_ONEDNN", 0)
     assert_same_as_stock(tiny_model(family), random_examples(40).tokens, np.arange(39, 15, -1), "fused" in kernel)
 
 
@@ -154,8 +156,8 @@ def test_a_family_that_has_not_run_on_a_gpu_takes_the_stock_step_there():
     ("hardware", "width", "chosen"), [(True, 768, "bf16"), (True, 128, "fp32"), (False, 768, "fp32")]
 )
 def test_a_cpu_uses_bf16_only_where_it_is_faster(hardware, width, chosen, monkeypatch):
-    monkeypatch.setattr(devices, "cpu_has_bf16", lambda: hardware)
-    assert devices.choose_precision("auto", False, width) == chosen
+    monkeypatch.setattr(precision, "cpu_has_bf16", lambda: hardware)
+    assert precision.choose_precision("auto", False, width) == chosen
 
 
 @pytest.mark.parametrize("kind", [Classifier, Packed])

@@ -260,15 +260,16 @@ def test_a_tiny_set_is_repeated_until_an_epoch_has_enough_steps():
 
 
 def test_a_worker_fetches_the_weights_that_it_starts_from_once_and_again_if_they_are_replaced(bucket, monkeypatch):
-    store, kept, fetched, download = Store(bucket), checkpoints.KeptWeights(), [], transfers.download
+    store, kept, fetched, download = Store(bucket), running.WorkerCache(), [], transfers.download
     job = first_job(store, tiny_model("bert"), max_epochs=1)
     monkeypatch.setattr(transfers, "download", lambda fs, path: fetched.append(path) or download(fs, path))
     for seed in (1, 2):
         stage = replace(job.stage, settings=replace(job.stage.settings, seed=seed))
-        assert list(run_stage(replace(job, stage=stage), DATA, starts=kept))[-1].done
+        assert list(run_stage(replace(job, stage=stage), DATA, cache=kept))[-1].done
     assert sum("encoders/e/weights" in path and path.endswith(".safetensors") for path in fetched) == 1
     store.replace("encoders/e/weights", {"other": b"weights"})
-    assert kept.load(store, "encoders/e/weights") == {"other": b"weights"}
+    with kept.weights.opened(store, "encoders/e/weights") as files:
+        assert {name: file.read() for name, file in files.items()} == {"other": b"weights"}
 
 
 def test_a_snapshot_that_is_ended_late_holds_its_own_epoch_and_resumes_from_s3_to_the_bit(
