@@ -37,7 +37,7 @@ def test_a_soup_and_the_bag_of_words_are_exported_and_predict_what_the_study_sco
     assert nlichain.load("out").predict("test.jsonl")["label"].tolist() == likeliest
 
     assert cli("select", "out", "--members", "t000", "b000", "b000", "--operator", "sum")[0] == 0
-    assert cli("export", "out", "--out", "model")[0] == 0
+    assert cli("export", "out", "--out", "model", "--no-log")[0] == 0
     suffixes = {path.suffix for path in (tmp_path / "model/members/b000").rglob("*") if path.is_file()}
     assert suffixes == {".npz"}
     for path in (tmp_path / "model").rglob("*.npz"):
@@ -47,7 +47,7 @@ def test_a_soup_and_the_bag_of_words_are_exported_and_predict_what_the_study_sco
     assert terms in (tmp_path / "model/README.md").read_text()
     score = json.loads(cli("evaluate", "model", "test.jsonl", "--json")[1])["accuracy"]
     assert score == pytest.approx(summary_of(tmp_path / "out")["ensemble"]["test_accuracy"])
-    assert cli("export", "out", "--single", "--out", "single")[0] == 0
+    assert cli("export", "out", "--single", "--out", "single", "--no-log")[0] == 0
 
 
 def test_fit_trains_each_encoder_that_it_is_given(files, here, nli_encoder, tmp_path):

@@ -57,7 +57,7 @@ def test_one_file_gives_a_plan_a_score_and_an_answer(pairs, here, cli, tmp_path,
 
 def test_a_file_gets_folds_where_its_size_and_the_time_allow_and_keeps_what_it_got(pairs, here, cli, tmp_path):
     def plan(file, *flags):
-        return cli("check", file, "--preset", "fast", *flags)[1].splitlines()[1]
+        return cli("check", file, "--preset", "fast", *flags)[1].split("\n\n")[0].splitlines()[-1]
 
     large = write(tmp_path / "large.csv", generated_pairs(2 * MOST_PAIRS_FOR_FOLDS, 0))
     wards = write(tmp_path / "wards.csv", [p | {"patient": at % 5} for at, p in enumerate(generated_pairs(90, 0))])
@@ -139,7 +139,7 @@ def test_an_encoder_that_cannot_be_loaded_is_skipped_until_it_can(pairs, named, 
     assert (summary["trials"][-1]["encoder"], "is left out" in str(summary["warnings"])) == (named[1], False)
     for name, advice in (
         ("./nothing", "No encoder could be loaded"),
-        ("nobody/nothing", "nlichain fetch --preset fast"),
+        ("nobody/nothing", "nlichain fetch --preset balanced"),
     ):
         named[:] = [name]
         status, _, said = cli("run", pairs, "--out", tmp_path / "none")

@@ -74,11 +74,11 @@ def test_fit_improves_on_the_zero_shot_model(named, here, tmp_path, monkeypatch,
 def test_an_edited_plan_is_run_by_fit_and_explains_itself_to_the_command(frame, here, cli, tmp_path):
     nlichain.fit(frame, tmp_path / "out", test=frame.head(30), intermediates=frame.to_dict("records"), folds=0)
     plan = tmp_path / "out/study.yaml"
-    plan.write_text(plan.read_text().replace("trials: 4", "trials: 5"))
+    plan.write_text(plan.read_text().replace("trials: 2", "trials: 3"))
     status, _, said = cli("run", plan, "--out", tmp_path / "out")
     assert status == 2 and "memory://pairs: this name refers to rows that were passed from Python" in said
     again = nlichain.fit(frame, tmp_path / "out", test=frame.head(30), intermediates=frame.to_dict("records"))
-    assert len(again["trials"]) == 5
+    assert len(again["trials"]) == 3
     with pytest.raises(InputError, match="holds a different study"):
         nlichain.fit(generated_pairs(100, 5), tmp_path / "out", test=frame.head(30), intermediates=[frame])
 

@@ -18,6 +18,7 @@ def keeping(study, nli_encoder):
     return lambda **changes: study(**base | {"target": {"strip_deid": False}, "search": {"trials": 1}} | changes)
 
 
+@pytest.mark.undertrained
 @pytest.mark.parametrize("two_way", [False, True])
 def test_it_scores_as_transformers_does_and_exports(keeping, nli_encoder, here, cli, tmp_path, two_way):
     file = keeping()

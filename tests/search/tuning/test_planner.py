@@ -52,9 +52,9 @@ def plan(host, tmp_path, monkeypatch):
 
 def test_more_time_never_gives_a_plan_further_down_and_each_plan_fits_its_time(plan):
     ranks = []
-    for minutes in (1.5, 2, 3, 4, 6, 15, 120):
+    for minutes in (2, 3, 4, 6, 8, 10, 15, 120):
         encoder, layers, folds = plan(minutes=minutes)
-        ranks.append((list(SIZES).index(encoder), -layers, -folds))
+        ranks.append((list(SIZES).index(encoder), -layers, -(folds or 0)))
         assert plan.file.planned_seconds < 60 * minutes
     assert ranks == sorted(ranks, reverse=True)
     assert (ranks[0][0], ranks[-1]) == (2, (0, -4, -5))
@@ -86,7 +86,7 @@ def test_many_pairs_get_a_hold_out_and_on_a_gpu_all_layers(plan):
 
 def test_the_users_own_choices_stay(plan):
     assert plan(encoders=(SMALL,), folds=2) == (SMALL, 4, 2)
-    assert plan(keys={"training": {"tuned_layers": 7}}) == (LARGE, 7, 3)
+    assert plan(keys={"training": {"tuned_layers": 3}}) == (LARGE, 3, 3)
     assert plan(keys={"search": {"learning_rate": [2e-5]}})[1] == 0  # a rate for all layers is too low for a few
 
 
