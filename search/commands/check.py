@@ -214,8 +214,9 @@ def _describe_search(study: Study, plan: Plan, allocation: ResourceAllocation) -
         validation = "the target's dev split" if stops_on_target else "a held-out part of its own set"
         epochs = prefix.stage.settings.max_epochs
         yield f"  {prefix.config}: {len(prefix.train):,} pairs, up to {epochs} epochs, validated on {validation}"
-    folds = f", in {study.target.folds} folds each" if study.target.folds else ""
-    yield f"{study.search.trials} trials of up to {space.most_epochs} epochs{folds}, {allocation.describe()}"
+    trials, each = ("1 trial", "") if study.search.trials == 1 else (f"{study.search.trials} trials", " each")
+    folds = f", in {study.target.folds} folds{each}" if study.target.folds else ""
+    yield f"{trials} of up to {space.most_epochs} epochs{folds}, {allocation.describe()}"
     yield f"  {space.describe()}"
     if study.time_limit:
         yield f"  Only as many trials run as fit in {study.time_limit / 60:.3g} minutes, including the time to score"

@@ -16,7 +16,7 @@ from nlichain.trainables.hyperparameters import Precision
 from nlichain.trainables.shape import Shape
 
 # A layer's attention, activations and norms take as long, for each hidden unit, as this many weights do in fp32.
-WEIGHTS_PER_UNIT = 4000
+WEIGHTS_PER_UNIT = 5000
 
 
 def assumed_rate(shape: Shape, threads: int, precision: Precision) -> Rate:

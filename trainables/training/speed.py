@@ -18,6 +18,8 @@ from nlichain.trainables.stage import Job
 MAX_SAMPLE_TOKENS = {"cpu": 600, "cuda": 8000}
 MIN_REPEATS = 2  # the first pass is slower, because it also allocates memory
 MIN_SECONDS = 0.3
+# New threads may share one core for over a second, until the kernel moves them apart.
+MIN_SECONDS_ON_THREADS = 2.5
 PROBE_WIDTH = 1024
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -50,7 +52,8 @@ def seconds_per_weight(threads: int, precision: Precision) -> float:
         layer = torch.nn.Linear(PROBE_WIDTH, 2 * PROBE_WIDTH)
         rows = torch.randn(PROBE_WIDTH, PROBE_WIDTH)
     with _computing(threads, "cpu", choose_precision(precision, False, PROBE_WIDTH)):
-        return _fastest(lambda: linear(rows, layer)) / (len(rows) * layer.weight.numel())
+        seconds = _fastest(lambda: linear(rows, layer), MIN_SECONDS_ON_THREADS if threads > 1 else MIN_SECONDS)
+    return seconds / (len(rows) * layer.weight.numel())
 
 
 @contextmanager
@@ -64,9 +67,9 @@ def _computing(threads: int, device: str, precision: str) -> Iterator[None]:
         torch.set_num_threads(threads_before)
 
 
-def _fastest(compute: Callable[[], object]) -> float:
+def _fastest(compute: Callable[[], object], min_seconds: float = MIN_SECONDS) -> float:
     timings: list[float] = []
-    while len(timings) < MIN_REPEATS or sum(timings) < MIN_SECONDS:
+    while len(timings) < MIN_REPEATS or sum(timings) < min_seconds:
         start = time.perf_counter()
         compute()
         timings.append(time.perf_counter() - start)
