@@ -223,6 +223,11 @@ def main() -> None:
         pacer = key._replace(entrant=TIME_FROM[entrant]) if entrant in TIME_FROM else None
         if pacer and pacer not in results:
             sys.exit(f"{entrant} gets the time of {pacer.entrant}, which has not run on {name}. Add it to --entrants.")
+        if pacer and results[pacer]["hardware"] != hardware():
+            sys.exit(
+                f"{entrant} gets the time of {pacer.entrant}, which ran on {name} with {results[pacer]['hardware']}. "
+                f"Run it there, or delete that line of {arguments.results}."
+            )
         with tempfile.TemporaryDirectory() as scratch:
             folder = arguments.keep / "-".join(map(str, key)) if arguments.keep else Path(scratch)
             folder.mkdir(parents=True, exist_ok=True)
