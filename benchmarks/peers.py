@@ -75,9 +75,11 @@ def trainer(train: Rows, test: Rows, checkpoint: str, learning_rate: float, seed
 
 def autogluon(train: Rows, test: Rows, checkpoint: str, seconds: float, seed: int, folder: Path) -> list[str]:
     """Fit AutoGluon MultiModal from a checkpoint. Its limit covers only the fit, so predicting takes further time."""
+    import nltk
     import pandas as pd
     from autogluon.multimodal import MultiModalPredictor
 
+    nltk.download = lambda *_, **__: False  # AutoGluon would fetch word lists from GitHub, and uses none by default.
     texts = ["premise", "hypothesis"]
     predictor = MultiModalPredictor(label="label", path=str(folder / "autogluon"), verbosity=0)
     predictor.fit(
