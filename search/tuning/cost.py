@@ -5,10 +5,10 @@ The planner, the time limit, the estimate of `check` and the progress display al
 
 import math
 from collections.abc import Callable, Iterable
-from functools import cache
 
 from nlichain.search.study.records import Trial
 from nlichain.search.tuning.allocation import ResourceAllocation
+from nlichain.search.tuning.machine_speed import seconds_per_weight
 from nlichain.search.tuning.plan import Plan, PlannedStage
 from nlichain.search.tuning.workload import DRIVER_BYTES, Rate, SetSize, Workload
 from nlichain.trainables.data.pairs import PairSet
@@ -21,17 +21,10 @@ WEIGHTS_PER_UNIT = 5000
 
 def assumed_rate(shape: Shape, threads: int, precision: Precision) -> Rate:
     """Return an encoder's rate on this many of this machine's threads, from their speed at multiplying matrices."""
-    in_fp32 = _seconds_per_weight(threads, "fp32")
+    in_fp32 = seconds_per_weight(threads, "fp32")
     elementwise = WEIGHTS_PER_UNIT * shape.width * in_fp32
-    layer = shape.layer_parameters * _seconds_per_weight(threads, precision) + elementwise
+    layer = shape.layer_parameters * seconds_per_weight(threads, precision) + elementwise
     return Rate.from_scoring(shape.layers * layer, (shape.layer_parameters * in_fp32 + elementwise) / layer)
-
-
-@cache
-def _seconds_per_weight(threads: int, precision: Precision) -> float:
-    from nlichain.trainables.training.speed import seconds_per_weight  # imports torch
-
-    return seconds_per_weight(threads, precision)
 
 
 class CostModel:

@@ -87,6 +87,7 @@ class Planner:
         self._hardware = hardware()
         self._corpus = cache(self._read_corpus)
         self._checkpoint = cache(self._read_checkpoint)
+        self._assumed_rate = cache(assumed_rate)
         self.unavailable: dict[str, str] = {}  # the reason why each checkpoint could not be found, by its name
 
     def choose(self, budget: float) -> tuple[Proposal | None, Proposal | None]:
@@ -182,7 +183,7 @@ class Planner:
             if hardware.gpus:
                 rate = Rate.from_scoring(GPU_SECONDS_PER_WEIGHT * shape.layers * shape.layer_parameters)
             else:
-                rate = assumed_rate(shape, hardware.cores, study.training.precision)
+                rate = self._assumed_rate(shape, hardware.cores, study.training.precision)
             can_cache = is_packable and not hardware.gpus and study.training.step == "tuned"
             whole = Workload(settings, size(corpus.train), size(corpus.dev), size(corpus.test), shape.parameters, shape)
             whole = replace(whole, can_cache=can_cache)

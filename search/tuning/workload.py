@@ -16,6 +16,8 @@ STORED_PARAMETERS_PER_SECOND = 1e8  # to copy, hash and write fp32 weights
 WORKER_BYTES = 0.7e9  # of a worker that has imported its libraries
 DRIVER_BYTES = 1.5e9  # of the command's own process, Ray's services and MLflow
 ACTIVATIONS_PER_UNIT = 30  # the fp32 values that a layer keeps for its backward pass, by token and hidden unit
+FREED_PER_ACTIVATION = 4  # the freed memory that a worker keeps for reuse, as a multiple of those values
+MAX_FREED_BYTES = 1e9
 
 
 class Rate(NamedTuple):
@@ -125,7 +127,8 @@ class Workload:
             if not self._n_frozen:  # Of the word embeddings, only the few used rows are trained.
                 values -= 4 * self.shape.vocabulary * self.shape.width
             batch = min(self.settings.batch_size, self.train.pairs) * self.train.tokens / self.train.pairs
-            values += (self.shape.layers - self._n_frozen) * ACTIVATIONS_PER_UNIT * batch * self.shape.width
+            activations = (self.shape.layers - self._n_frozen) * ACTIVATIONS_PER_UNIT * batch * self.shape.width
+            values += activations + min(FREED_PER_ACTIVATION * activations, MAX_FREED_BYTES / 4)
             if self._cached_share(self.validation):
                 tokens = self.validation.tokens + self.test.tokens + (0 if self.n_folds else self.train.tokens)
                 values += min(tokens, MAX_CACHED_TOKENS) * self.shape.width

@@ -12,12 +12,15 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
+from nlichain.trainables.common.allocator import return_freed_blocks
 from nlichain.trainables.common.environment import keep_private
 from nlichain.trainables.models.tokens import Tokens
 from nlichain.trainables.ray import patches
 from nlichain.trainables.stage import Failure, Job, Outcome
 from nlichain.trainables.training.batches import Examples, StageData, gold_key, tokens_key
 
+# oneDNN keeps a small block for each shape of batch. Those fragment the freed memory, which would grow by gigabytes.
+SECONDS_TO_KEEP_FREED_BLOCKS = 10
 ObjectRefs = dict[tuple[object, ...], Any]  # references into Ray's object store, by `tokens_key` or `gold_key`
 
 
@@ -49,6 +52,7 @@ class Worker:
         self._epochs: Generator[Outcome, None, None] | None = None
         self._stage_key = ""
         self._last_heartbeat = 0.0
+        self._last_returned = time.monotonic()
         self._gpus = 0.0
         self._cache = run_stage.WorkerCache()
         devices.prepare_process(cpus)
@@ -94,6 +98,9 @@ class Worker:
         if time.time() > self._last_heartbeat + 1:
             self._last_heartbeat = time.time()
             patches.put_value(_heartbeat_key(self._stage_key), f"{self._last_heartbeat} {epoch_fraction}")
+        if time.monotonic() > self._last_returned + SECONDS_TO_KEEP_FREED_BLOCKS:
+            return_freed_blocks()
+            self._last_returned = time.monotonic()
 
     def begin(self, job: Job, object_refs: ObjectRefs) -> None:
         """Fetch the job's tokens and labels, and set up its stage so that `step` can train it."""

@@ -1,4 +1,4 @@
-"""Times encoders on this machine, and estimates the duration of a run for `check`. Nothing is written."""
+"""Times encoders on this machine, and estimates the duration of a run for `check`. No study is changed."""
 
 from collections.abc import Collection, Iterable
 from functools import cache, partial

@@ -32,7 +32,7 @@ def plan(host, tmp_path, monkeypatch):
         config = {"model_type": family, "num_hidden_layers": layers, "hidden_size": width, "num_attention_heads": 4}
         config |= {"intermediate_size": 4 * width, "label2id": HEAD, "id2label": dict(enumerate(HEAD))}
         host.repositories[name] = {"config.json": json.dumps(config).encode(), "model.safetensors": b"0"}
-    monkeypatch.setattr(cost, "_seconds_per_weight", lambda *_: 2e-11)
+    monkeypatch.setattr(cost, "seconds_per_weight", lambda *_: 2e-11)
 
     def planned(pairs=None, minutes=None, gigabytes=24, gpus=0, keys=None, **options):
         write_pairs(tmp_path / "pairs.jsonl", pairs or generated_pairs(400, 0))
@@ -69,7 +69,7 @@ def test_the_time_that_a_short_plan_suggests_buys_the_best_plan(plan, host):
 
 
 def test_a_plan_fits_the_memory(plan):
-    assert [plan(gigabytes=gigabytes)[0] for gigabytes in (8, 3.5, 1)] == [LARGE, BASE, SMALL]
+    assert [plan(gigabytes=gigabytes)[0] for gigabytes in (8, 4, 1)] == [LARGE, BASE, SMALL]
 
 
 def test_labels_that_no_head_knows_tune_all_layers(plan):
