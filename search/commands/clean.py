@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from nlichain.ensembling.candidates import bag_of_words
 from nlichain.search.study.directory import SHARED_MARK, Location, StudyDirectory
 from nlichain.search.study.lock import locked
 from nlichain.search.study.revisions import earlier_revisions, next_revision, require_not_moved
-from nlichain.search.study.selection import stored_selection
+from nlichain.search.study.selection import best_checkpoint, stored_selection
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.stage import encoder_entry, stage_entry
 
@@ -35,6 +36,8 @@ def _clean_revision(directory: StudyDirectory, dry_run: bool, say: Callable[[str
             )
         trials = [*searched, *directory.trials("curve")]
         selected = {selection.single, *selection.ensemble.picks} if selection else set()
+        if selected & {bag_of_words.KIND.id(0)} and (for_single_export := best_checkpoint(searched)):
+            selected.add(for_single_export)
         pending = {trial.id for trial in trials if trial.status == "running" or trial.retry}
         if selection:  # a trial that finished after the selection was made may join the next one
             pending |= {trial.id for trial in searched if trial.status == "finished"} - set(selection.pool)

@@ -31,7 +31,8 @@ def curve(
 ) -> dict[str, Any]:
     """Train the learning curve's missing trials, store their predictions, and return the contents of summary.json."""
     cache = cache_for(out, cache, progress.warn)
-    with opened(read_study_for(study, out, cache), out, progress) as session, ExitStack() as stack:
+    file = read_study_for(study, out, cache, progress, address)
+    with opened(file, out, progress) as session, ExitStack() as stack:
         directory = session.directory
         runner = StageRunner(session, cache, address, stack)
         runner.begin(will_train=not directory.store.names("curve") or session.new_test)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from nlichain.ensembling.candidates import bag_of_words
 from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.candidates.kinds import TRIAL, ZERO_SHOT
 from nlichain.ensembling.evaluation.predictions import Pool
@@ -26,8 +27,7 @@ from nlichain.search.study.bundle import bundle_of, members_of
 from nlichain.search.study.candidates import read_candidates
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import Inputs
-from nlichain.search.study.records import TRIAL_ID
-from nlichain.search.study.selection import require_selection, selected_again, with_scoring
+from nlichain.search.study.selection import best_checkpoint, require_selection, selected_again, with_scoring
 from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker, require_room, silenced
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
@@ -103,8 +103,8 @@ def _single_bundle(
     manifest, corpus = inputs.manifest, inputs.corpus
     members = selection.choice.ensemble.members
     name = next(iter(members)) if len(members) == 1 else selection.choice.single
-    if not TRIAL_ID.fullmatch(name):  # The greedy rule picked the members in the order of their gains.
-        name = next(filter(TRIAL_ID.fullmatch, members), name)
+    if name == bag_of_words.KIND.id(0):
+        name = best_checkpoint(directory.trials()) or name
     alone = Ensemble("sum", (name,))
     (model,) = members_of(directory, manifest, alone)
     if model.kind not in (TRIAL.name, ZERO_SHOT.name):

@@ -40,7 +40,7 @@ def prompt(
     without an endpoint run on `device`.
     """
     cache = cache_for(out, cache, progress.warn)
-    with opened(read_study_for(study, out, cache), out, progress, prompts=True) as session:
+    with opened(read_study_for(study, out, cache, progress), out, progress, prompts=True) as session:
         questions = Questions(session.file, session.corpus)
         prompting = _Prompting(session, questions, device)
         generators = [prompting.generator(model) for model in questions.settings.models]

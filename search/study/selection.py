@@ -1,6 +1,7 @@
 """A study's selected ensemble as stored in selection.json, and the record of the ensembles scored on test."""
 
 import shlex
+from collections.abc import Iterable
 from typing import Self
 
 from nlichain.ensembling.candidates.candidate_set import CandidateSet
@@ -9,7 +10,7 @@ from nlichain.ensembling.selection.operators import Ensemble
 from nlichain.ensembling.selection.selector import Options, Selection, select
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.outputs import SELECTION
-from nlichain.search.study.records import TRIAL_ID, Manifest, Scoring, Stored
+from nlichain.search.study.records import TRIAL_ID, Manifest, Scoring, Stored, Trial
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.common.hashing import digest
 
@@ -84,3 +85,9 @@ def with_scoring(manifest: Manifest, selection: Selection | None) -> tuple[Manif
         "scores guided what you tried or chose, the test score is optimistically biased"
     )
     return manifest, [warning]
+
+
+def best_checkpoint(trials: Iterable[Trial]) -> str | None:
+    """Return the id of the best trial or zero-shot model on dev. A single export has it in place of a bag of words."""
+    scores = {trial.id: trial.outcome.best.score for trial in trials if trial.status == "finished"}
+    return max(sorted(scores), key=scores.__getitem__, default=None)

@@ -37,6 +37,8 @@ SERVING_NEEDS = (
     "accelerate",
     "safetensors",
     "numpy",
+    "scipy",
+    "scikit-learn",
     "fsspec",
     "charset-normalizer",
     "platformdirs",

@@ -21,6 +21,7 @@ class ResourceAllocation:
         slots: How many workers the machines can run at the same time.
         shared_cores: The cores of this machine, if stages may use more than Ray reserves for them. Otherwise 0.
         on_cluster: Whether the machines belong to a Ray that was already running.
+        padded_cpus: The part of `cpus` that is reserved only so that Ray starts no further workers.
     """
 
     cpus: float
@@ -30,18 +31,20 @@ class ResourceAllocation:
     slots: int
     shared_cores: int = 0
     on_cluster: bool = False
+    padded_cpus: float = 0
 
     @property
     def concurrent_trial_stages(self) -> int:
         return self.slots // self.trial_workers
 
     def with_at_most(self, slots: int) -> Self:
-        """Return the allocation with at most this many workers, but enough for any stage. They get the freed cores."""
+        """Return the allocation with at most this many workers, but enough for any stage."""
         slots = max(slots, self.trial_workers, self.prefix_workers)
         if slots >= self.slots:
             return self
         # Ray starts a process wherever CPUs are unreserved, and each process keeps its memory.
-        return replace(self, slots=slots, cpus=max(self.cpus, self.slots * self.cpus // slots))
+        cpus = max(self.cpus, self.slots * self.cpus // slots)
+        return replace(self, slots=slots, cpus=cpus, padded_cpus=self.padded_cpus + cpus - self.cpus)
 
     def sharing_frozen_output(self) -> Self:
         """Return the allocation with few workers and many threads, so that stages find the cached frozen output."""
@@ -56,7 +59,7 @@ class ResourceAllocation:
         The shared cores are divided by the most workers that the study can ever run at the same time. The number of
         threads changes floating-point rounding, so it must not depend on what happens to be running.
         """
-        reserved = max(1, int(self.cpus))
+        reserved = max(1, int(self.cpus - self.padded_cpus))
         if plan.encoders[planned.config.encoder].parameters < MIN_PARAMETERS_FOR_THREADS:
             return reserved
         if planned.is_prefix and plan.is_needed_by_every_trial(planned):

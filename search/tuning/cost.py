@@ -85,7 +85,8 @@ class CostModel:
         A zero-shot model counts only if it ran in the precision of training. An encoder with no rate is left out.
         """
         ran = [trial for trial in trials if trial.stages[0].outcome.epochs]
-        latest = {trial.encoder: trial for trial in ran if not trial.is_zero_shot or self.plan.caches_frozen_output}
+        same_precision = self.plan.caches_frozen_output and not self.allocation.gpus
+        latest = {trial.encoder: trial for trial in ran if same_precision or not trial.is_zero_shot}
         return self.probed_rates | {encoder: self._rate_in(trial) for encoder, trial in latest.items()}
 
     def _rate_in(self, trial: Trial) -> Rate:

@@ -40,7 +40,7 @@ BASE_SHAPE = Shape(layers=12, width=768, inner_width=3072, vocabulary=50_000)  #
 class Hardware(NamedTuple):
     """What a study can use."""
 
-    cores: int
+    cores: int  # of one worker
     gpus: int
     memory: float  # in bytes. It is infinite if the workers are on other machines.
 
@@ -156,6 +156,8 @@ class Planner:
             return False
         if "training" not in option.keys:
             return True
+        if not study.training.tuned_layers:  # The study asks for all layers, for which this plan's rates are too high.
+            return False
         heads_fit = all(match_head(checkpoint.head, self._hold_out.labels) for checkpoint in checkpoints)
         return heads_fit and all(study.keep_heads.values()) and study.training.recipe == "anneal"
 

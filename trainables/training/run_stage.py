@@ -88,7 +88,8 @@ def run_stage(
     with cache.weights.opened(Store(source[0]), source[1]) as files:
         model, match = _starting_model(stage, files, trained)
     # A zero-shot stage that shares the output of its frozen layers with a trial needs that trial's precision.
-    in_fp32 = stage.is_zero_shot and settings.precision == "auto" and not settings.caches_frozen_output
+    shares_output = settings.caches_frozen_output and not job.gpus
+    in_fp32 = stage.is_zero_shot and settings.precision == "auto" and not shares_output
     width = vars(model.config).get("hidden_size", vars(model.config).get("dim", 0))
     precision = choose_precision("fp32" if in_fp32 else settings.precision, job.gpus > 0, width)
     accelerator = new_accelerator(precision, job.gpus > 0)
@@ -110,8 +111,7 @@ def run_stage(
     is_writer = accelerator.is_main_process
 
     def with_frozen_output(tokens: Tokens, in_fp32: bool = False) -> Tokens:
-        can_cache = settings.caches_frozen_output and 0 < n_frozen < n_layers and not job.gpus
-        if not (can_cache and isinstance(classifier, Packed)):
+        if not (shares_output and 0 < n_frozen < n_layers and isinstance(classifier, Packed)):
             return tokens
         with nullcontext() if in_fp32 else accelerator.autocast():
             return cache.frozen_outputs.attached(tokens, classifier, n_frozen, source, heartbeat)

@@ -34,8 +34,9 @@ def fit_candidates(session: Session) -> None:
 
 
 def missing_baselines(directory: StudyDirectory, inputs: Inputs) -> list[Candidate]:
-    """Fit and return the baselines that a study's folder lacks, as one from an earlier release does. Write nothing.
+    """Fit and return the baselines that a study's folder lacks, as one from an earlier release does.
 
+    Only the files of one that may be a member are written.
     There are none if the study's pairs cannot be read, or if it has no model to compare with them.
     """
     if inputs.corpus is None or not models_with_files(directory, DEV):
@@ -49,6 +50,8 @@ def store_fitted(directory: StudyDirectory, manifest: Manifest, candidates: Iter
     """Store each of these candidates as the only one of its kind."""
     for candidate in candidates:
         store_candidates(directory, manifest, KINDS[candidate.kind], [candidate])
+        if not candidate.files:  # An earlier run may have allowed it as a member.
+            directory.store.remove(f"models/{candidate.id}")
 
 
 def _current_kinds(directory: StudyDirectory, manifest: Manifest, corpus: Corpus) -> set[str]:

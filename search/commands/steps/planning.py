@@ -8,6 +8,7 @@ from typing import Any
 from nlichain.search.commands.steps.downloads import download
 from nlichain.search.config.durations import parse_duration
 from nlichain.search.config.loader import Given, StudyFile
+from nlichain.search.config.schema import Resources
 from nlichain.search.execution.memory import usable_memory
 from nlichain.search.study.directory import Location, StudyDirectory
 from nlichain.search.tuning.planner import Hardware, Planner, describe_choice
@@ -42,7 +43,7 @@ def planned(
 
     download(plain.study.target.paths, plain.downloads, plain.to_fetch, progress)
     budget = plain.study.time_limit or parse_duration(given.defaults.presets[preset]["budget"])
-    planner = Planner(study_with, lambda: _hardware(address, plain.study.resources.gpus_per_trial != 0))
+    planner = Planner(study_with, lambda: _hardware(address, plain.study.resources))
     chosen, better = planner.choose(budget)
     if chosen is None:  # Loading the encoders reports why they cannot be found.
         return plain
@@ -53,12 +54,14 @@ def planned(
     return replace(chosen.file, planned_seconds=chosen.seconds, planned_bytes=chosen.memory)
 
 
-def _hardware(address: str | None, uses_gpus: bool) -> Hardware:
-    """Return the GPUs of this machine or of the Ray cluster at `address`, and this machine's cores and memory."""
+def _hardware(address: str | None, resources: Resources) -> Hardware:
+    """Return one worker's cores, and the GPUs and memory of this machine or of the Ray cluster at `address`."""
     from nlichain.search.execution.ray import cluster
 
     (machine,) = cluster.this_machine()
     with cluster.joined(address) as on_cluster:
         machines = cluster.cluster_machines() if on_cluster else [machine]
-    gpus = int(sum(kind.count * kind.gpus for kind in machines)) if uses_gpus else 0
-    return Hardware(int(machine.cpus), gpus, math.inf if on_cluster else usable_memory())
+    gpus = 0 if resources.gpus_per_trial == 0 else int(sum(kind.count * kind.gpus for kind in machines))
+    gets_spare_cores = not on_cluster and "cpus_per_trial" not in resources.model_fields_set
+    cores = machine.cpus if gets_spare_cores else min(resources.cpus_per_trial, machine.cpus)
+    return Hardware(max(1, int(cores)), gpus, math.inf if on_cluster else usable_memory())

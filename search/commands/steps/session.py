@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from nlichain.search.commands.steps.downloads import download_and_read_corpus
+from nlichain.search.commands.steps.planning import planned
 from nlichain.search.config.loader import Given, StudyFile, StudySource, read_study
 from nlichain.search.study.candidates import stored_candidates
 from nlichain.search.study.data.check import DataCheck, check_data
@@ -103,9 +104,12 @@ class Session:
             )
 
 
-def read_study_for(study: StudySource, out: Location, cache: Location | None) -> StudyFile:
-    """Read a study file or dict with the defaults and the downloads that apply to the folder `out`."""
-    return read_study(study, Given(downloads=downloads_for(out, cache), defaults=defaults_for(out)))
+def read_study_for(
+    study: StudySource, out: Location, cache: Location | None, progress: Progress, address: str | None = None
+) -> StudyFile:
+    """Read a study file or dict with the defaults, the preset's plan and the downloads that apply to `out`."""
+    given = Given(downloads=downloads_for(out, cache), defaults=defaults_for(out))
+    return planned(lambda given, _: read_study(study, given), given, out, address, progress)
 
 
 @contextmanager

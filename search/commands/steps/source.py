@@ -120,6 +120,8 @@ def _from_pairs(
 
     stored = None if out is None or (out.local and not path.is_file()) else out.read(STUDY_FILE)
     if stored is None:
+        if out and (manifest := StudyDirectory(out.url).manifest_if_intact()):  # Its study.yaml was deleted.
+            options = replace(options, preset=options.preset or manifest.settings.get("preset"))
         return planned(partial(drafted, options), given, out.url if out else None, address, progress)
     text = stored.decode(errors="replace")
     if is_unedited(text):  # keep the preset, the encoders and the folds, so that another time limit resumes the study

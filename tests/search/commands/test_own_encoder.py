@@ -47,7 +47,10 @@ def test_a_soup_and_the_bag_of_words_are_exported_and_predict_what_the_study_sco
     assert terms in (tmp_path / "model/README.md").read_text()
     score = json.loads(cli("evaluate", "model", "test.jsonl", "--json")[1])["accuracy"]
     assert score == pytest.approx(summary_of(tmp_path / "out")["ensemble"]["test_accuracy"])
+
+    assert [cli(*command)[0] for command in (["select", "out", "--members", "b000"], ["clean", "out"])] == [0, 0]
     assert cli("export", "out", "--single", "--out", "single", "--no-log")[0] == 0
+    assert (tmp_path / "single/model.safetensors").exists()
 
 
 def test_fit_trains_each_encoder_that_it_is_given(files, here, nli_encoder, tmp_path):

@@ -25,7 +25,7 @@ def fingerprints_in(folder, *names):
 
 def begun(file, out):
     """Open a study as `run` does, write its records without training, and return its fingerprints."""
-    with opened(read_study_for(file, out, None), out, Progress()) as session:
+    with opened(read_study_for(file, out, None, Progress()), out, Progress()) as session:
         session.begin(session.check_data())
         return session.corpus.seen.fingerprints.encoded()
 

@@ -167,3 +167,5 @@ def test_no_more_workers_run_than_the_memory_holds(study, tmp_path, workers_that
     costs = costs_of(new_schedule(study(), tmp_path / "out"), replace(TWO_SLOTS, slots=8))
     allocation = costs.within_memory(workload.DRIVER_BYTES + workers_that_fit * costs.largest_workload().worker_bytes)
     assert (allocation.slots, allocation.cpus) == (slots, cpus)
+    planned = costs.plan.target_stages(costs.plan.configs[0], costs.plan.space.first, seed=0)[0]
+    assert allocation.threads(costs.plan, planned, 4) == 1  # as the study asked, whatever the memory

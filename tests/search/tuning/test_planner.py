@@ -6,6 +6,7 @@ import pytest
 
 from nlichain.search.commands.demo import generated_pairs, write_pairs
 from nlichain.search.commands.steps import planning
+from nlichain.search.commands.steps.session import read_study_for
 from nlichain.search.commands.steps.source import study_from
 from nlichain.search.config.loader import Given
 from nlichain.search.config.options import PairsOptions
@@ -87,6 +88,8 @@ def test_many_pairs_get_a_hold_out_and_on_a_gpu_all_layers(plan):
 def test_the_users_own_choices_stay(plan):
     assert plan(encoders=(SMALL,), folds=2) == (SMALL, 4, 2)
     assert plan(keys={"training": {"tuned_layers": 3}}) == (LARGE, 3, 3)
+    plan(keys={"training": {"tuned_layers": 0}}, minutes=600)
+    assert max(plan.file.study.search.learning_rate) < 5e-5
     assert plan(keys={"search": {"learning_rate": [2e-5]}})[1] == 0  # a rate for all layers is too low for a few
 
 
@@ -94,3 +97,9 @@ def test_a_checkpoint_that_the_hub_lacks_is_passed_over(plan, host):
     del host.repositories[LARGE]
     assert plan() == (BASE, 4, 5)
     assert f"{LARGE} is left out of the plan" in plan.said
+
+
+def test_a_curve_or_a_prompt_on_a_new_folder_gets_the_plan_too(plan, tmp_path):
+    plan()
+    study = {"preset": "balanced", "target": {"train": str(tmp_path / "pairs.jsonl"), "folds": 3}}
+    assert read_study_for(study, tmp_path / "out", None, Progress()).study.encoders[0].name == LARGE
