@@ -36,7 +36,7 @@ def _clean_revision(directory: StudyDirectory, dry_run: bool, say: Callable[[str
             )
         trials = [*searched, *directory.trials("curve")]
         selected = {selection.single, *selection.ensemble.picks} if selection else set()
-        if selected & {bag_of_words.KIND.id(0)} and (for_single_export := best_checkpoint(searched)):
+        if bag_of_words.KIND.id(0) in selected and (for_single_export := best_checkpoint(searched)):
             selected.add(for_single_export)
         pending = {trial.id for trial in trials if trial.status == "running" or trial.retry}
         if selection:  # a trial that finished after the selection was made may join the next one

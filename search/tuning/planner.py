@@ -56,7 +56,6 @@ class _Checkpoint(NamedTuple):
 class Proposal:
     """One of the presets' plans as it applies to a study, with the estimated time and memory of its direct training."""
 
-    option: presets.Option
     file: StudyFile
     seconds: float
     memory: float
@@ -73,15 +72,16 @@ class Planner:
     """Tries the presets' plans on a study, from the most accurate down.
 
     Args:
+        plain: The study without a plan, and with a hold-out unless the user has asked for folds.
         study_with: Returns the study with these keys in its preset and, unless the user has decided that, these folds.
         hardware: Returns what the study can use. It loads torch, so it is called only after the data has been read.
     """
 
     def __init__(
-        self, study_with: Callable[[dict[str, Any], int], StudyFile], hardware: Callable[[], Hardware]
+        self, plain: StudyFile, study_with: Callable[[dict[str, Any], int], StudyFile], hardware: Callable[[], Hardware]
     ) -> None:
         self._study_with = study_with
-        self._plain = study_with({}, 0)
+        self._plain = plain
         self._has_own_encoders = study_with({"encoders": ["another"]}, 0).study.encoders == self._plain.study.encoders
         self._hold_out = read_target(self._plain.study)
         self._hardware = hardware()
@@ -120,7 +120,7 @@ class Planner:
             checkpoints = [self._checkpoint(encoder.name) for encoder in file.study.encoders]
             found = [checkpoint for checkpoint in checkpoints if checkpoint]
             if len(found) == len(checkpoints) and self._applies(option, file.study, found):
-                yield Proposal(option, file, *self._estimate(file.study, corpus, found))
+                yield Proposal(file, *self._estimate(file.study, corpus, found))
 
     def _read_corpus(self, folds: int) -> Corpus:
         """Return the pairs in this many folds if they are few and have enough groups, or else with a hold-out."""

@@ -43,7 +43,7 @@ def planned(
 
     download(plain.study.target.paths, plain.downloads, plain.to_fetch, progress)
     budget = plain.study.time_limit or parse_duration(given.defaults.presets[preset]["budget"])
-    planner = Planner(study_with, lambda: _hardware(address, plain.study.resources))
+    planner = Planner(plain, study_with, lambda: _hardware(address, plain.study.resources))
     chosen, better = planner.choose(budget)
     if chosen is None:  # Loading the encoders reports why they cannot be found.
         return plain
