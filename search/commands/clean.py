@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-from nlichain.ensembling.candidates import bag_of_words
 from nlichain.search.study.directory import SHARED_MARK, Location, StudyDirectory
 from nlichain.search.study.lock import locked
 from nlichain.search.study.revisions import earlier_revisions, next_revision, require_not_moved
-from nlichain.search.study.selection import best_checkpoint, stored_selection
+from nlichain.search.study.selection import for_single_export, stored_selection
 from nlichain.trainables.common.errors import InputError
 from nlichain.trainables.stage import encoder_entry, stage_entry
 
@@ -35,11 +34,12 @@ def _clean_revision(directory: StudyDirectory, dry_run: bool, say: Callable[[str
                 f"{store.url} has no selected ensemble yet, so any weights may be needed. Finish the run first."
             )
         trials = [*searched, *directory.trials("curve")]
-        selected = {selection.single, *selection.ensemble.picks} if selection else set()
-        if bag_of_words.KIND.id(0) in selected and (for_single_export := best_checkpoint(searched)):
-            selected.add(for_single_export)
+        selected: set[str] = set()
         pending = {trial.id for trial in trials if trial.status == "running" or trial.retry}
-        if selection:  # a trial that finished after the selection was made may join the next one
+        if selection:
+            ensemble = selection.ensemble
+            selected = {selection.single, *ensemble.picks, for_single_export(ensemble, selection.single, searched)}
+            # A trial that finished after the selection was made may join the next one.
             pending |= {trial.id for trial in searched if trial.status == "finished"} - set(selection.pool)
         unused_keys = [key for trial in trials if trial.id not in selected | pending for key in trial.keys]
         entries = {"trials": [stage_entry(key, part) for key in unused_keys for part in ("weights", "snapshots")]}

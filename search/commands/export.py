@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from nlichain.ensembling.candidates import bag_of_words
 from nlichain.ensembling.candidates.candidate import Candidate
 from nlichain.ensembling.candidates.kinds import TRIAL, ZERO_SHOT
 from nlichain.ensembling.evaluation.predictions import Pool
@@ -27,7 +26,7 @@ from nlichain.search.study.bundle import bundle_of, members_of
 from nlichain.search.study.candidates import read_candidates
 from nlichain.search.study.directory import StudyDirectory
 from nlichain.search.study.inputs import Inputs
-from nlichain.search.study.selection import best_checkpoint, require_selection, selected_again, with_scoring
+from nlichain.search.study.selection import for_single_export, require_selection, selected_again, with_scoring
 from nlichain.search.tracking.process import STUDY_RUN, Run, Tracker, require_room, silenced
 from nlichain.search.tuning.progress import Progress
 from nlichain.trainables.common.errors import InputError
@@ -101,10 +100,7 @@ def _single_bundle(
         The files to export, a list of the one exported model, and that model's comparison with the ensemble.
     """
     manifest, corpus = inputs.manifest, inputs.corpus
-    members = selection.choice.ensemble.members
-    name = next(iter(members)) if len(members) == 1 else selection.choice.single
-    if name == bag_of_words.KIND.id(0):
-        name = best_checkpoint(directory.trials()) or name
+    name = for_single_export(selection.choice.ensemble, selection.choice.single, directory.trials())
     alone = Ensemble("sum", (name,))
     (model,) = members_of(directory, manifest, alone)
     if model.kind not in (TRIAL.name, ZERO_SHOT.name):

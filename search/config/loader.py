@@ -60,7 +60,7 @@ class StudyFile:
     @property
     def to_fetch(self) -> tuple[str, ...]:
         """Return the arguments with which `nlichain fetch` downloads everything that this study needs."""
-        return self.drafted_from or (self.location or "YOUR-DICT-SAVED-AS-A-STUDY-FILE.yaml",)
+        return self.drafted_from if self.draft else (self.location or "YOUR-DICT-SAVED-AS-A-STUDY-FILE.yaml",)
 
     def locate(self, model: str) -> str:
         """Return a local model's folder, resolved relative to the study file. A hub name is returned unchanged."""

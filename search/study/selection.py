@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable
 from typing import Self
 
+from nlichain.ensembling.candidates import bag_of_words
 from nlichain.ensembling.candidates.candidate_set import CandidateSet
 from nlichain.ensembling.selection.greedy import GreedyPath
 from nlichain.ensembling.selection.operators import Ensemble
@@ -87,7 +88,13 @@ def with_scoring(manifest: Manifest, selection: Selection | None) -> tuple[Manif
     return manifest, [warning]
 
 
-def best_checkpoint(trials: Iterable[Trial]) -> str | None:
-    """Return the id of the best trial or zero-shot model on dev. A single export has it in place of a bag of words."""
+def for_single_export(ensemble: Ensemble, best_single: str, trials: Iterable[Trial]) -> str:
+    """Return the id of the model that `export --single` writes: the ensemble's only member, or the best single model.
+
+    A bag of words is not a checkpoint, so the best trial or zero-shot model on dev takes its place.
+    """
+    name = next(iter(ensemble.members)) if len(ensemble.members) == 1 else best_single
+    if name != bag_of_words.KIND.id(0):
+        return name
     scores = {trial.id: trial.outcome.best.score for trial in trials if trial.status == "finished"}
-    return max(sorted(scores), key=scores.__getitem__, default=None)
+    return max(sorted(scores), key=scores.__getitem__, default=name)

@@ -73,7 +73,7 @@ def study_from(
     intermediates = tuple(map(in_given_cache, options.intermediates))
     options = replace(options, test=options.test and in_given_cache(options.test), intermediates=intermediates)
     datasets = [dataset for dataset in (pairs, options.test, *options.intermediates) if dataset]
-    download(datasets, given.downloads, _fetch_arguments(pairs, options, options.preset), progress)
+    download(datasets, given.downloads, _fetch_arguments(pairs, options), progress)
     try:
         first_pair(pairs, options.layout)
     except InputError as error:
@@ -86,15 +86,13 @@ def study_from(
     return file
 
 
-def _fetch_arguments(pairs: DataSource, options: PairsOptions, preset: str | None) -> tuple[str, ...]:
-    """Return the arguments with which `nlichain fetch` downloads the remote datasets and the preset's encoders."""
+def _fetch_arguments(pairs: DataSource, options: PairsOptions) -> tuple[str, ...]:
+    """Return the arguments with which `nlichain fetch` downloads the remote datasets and the encoders."""
     words = [pairs.redacted_address] if isinstance(pairs, Remote) else []
     for flag, datasets in (("--test", [options.test]), ("--intermediate", options.intermediates)):
         for dataset in datasets:
             if isinstance(dataset, Remote):
                 words += [flag, dataset.redacted_address]
-    if preset:
-        words += ["--preset", preset]
     for name in filter(is_hub_name, options.located_encoders):
         words += ["--encoder", name]
     return tuple(words)
@@ -115,7 +113,7 @@ def _from_pairs(
         preset = options.preset or DEFAULT_PRESET
         chosen = options if options.folds is not None else replace(options, folds=folds)
         text = draft_study(pairs, chosen, preset, given, out.url if out else "DIR")
-        flags = _fetch_arguments(pairs, options, preset)
+        flags = _fetch_arguments(pairs, options)
         return StudyFile(path, parse_study(text, path, given), location, text, given.downloads, flags, given.defaults)
 
     stored = None if out is None or (out.local and not path.is_file()) else out.read(STUDY_FILE)

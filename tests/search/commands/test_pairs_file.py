@@ -139,7 +139,7 @@ def test_an_encoder_that_cannot_be_loaded_is_skipped_until_it_can(pairs, named, 
     assert (summary["trials"][-1]["encoder"], "is left out" in str(summary["warnings"])) == (named[1], False)
     for name, advice in (
         ("./nothing", "No encoder could be loaded"),
-        ("nobody/nothing", "nlichain fetch --preset balanced"),
+        ("nobody/nothing", "nlichain fetch --cache cache"),
     ):
         named[:] = [name]
         status, _, said = cli("run", pairs, "--out", tmp_path / "none")
