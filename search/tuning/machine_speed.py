@@ -1,6 +1,7 @@
-"""This machine's speed, remembered for an hour.
+"""This machine's speed, which is remembered for as long as new timings agree with it.
 
-Two timings differ by a fifth or more, so `check` and the `run` after it would otherwise often choose different plans.
+Timings vary, so `check` and the `run` after it would otherwise often choose different plans. A timing that was made
+while the machine was busy can be several times too slow, and must not decide the plans of later studies.
 """
 
 import socket
@@ -13,7 +14,8 @@ from nlichain.trainables.common.drafts import atomically
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.hyperparameters import Precision
 
-REMEMBERED_SECONDS = 3600
+RECENT_SECONDS = 30  # A speed is not timed again so soon, because one command asks for it many times.
+MAX_NOISE = 1.25  # Two timings agree unless one is this many times the other.
 
 
 def seconds_per_weight(threads: int, precision: Precision) -> float:
@@ -23,10 +25,14 @@ def seconds_per_weight(threads: int, precision: Precision) -> float:
 
     chosen = choose_precision(precision, False, speed.PROBE_WIDTH)
     path = user_cache_path("nlichain") / "speeds" / digest(f"{socket.gethostname()} {threads} {chosen}")
+    remembered = 0.0
     with suppress(OSError, ValueError):
-        if time.time() - path.stat().st_mtime < REMEMBERED_SECONDS:
-            return float(path.read_text())
+        remembered = float(path.read_text())
+        if 0 <= time.time() - path.stat().st_mtime < RECENT_SECONDS:
+            return remembered
     seconds = speed.seconds_per_weight(threads, precision)
+    if seconds / MAX_NOISE < remembered < seconds * MAX_NOISE:
+        seconds = remembered
     with suppress(OSError):  # The home folder may be read-only.
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomically(path) as draft:

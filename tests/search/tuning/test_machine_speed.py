@@ -1,17 +1,32 @@
-import itertools
+import pytest
 
 from nlichain.search.tuning import machine_speed
 from nlichain.search.tuning.machine_speed import seconds_per_weight
 from nlichain.trainables.training import speed
 
 
-def test_a_speed_is_remembered_for_its_threads_until_it_is_old_and_needs_no_cache(tmp_path, monkeypatch):
-    timings = itertools.count(1.0)
-    monkeypatch.setattr(speed, "seconds_per_weight", lambda *_: next(timings))
+@pytest.fixture
+def timings(tmp_path, monkeypatch):
+    """The timings that the machine will give, in order."""
+    coming = []
+    monkeypatch.setattr(speed, "seconds_per_weight", lambda *_: coming.pop(0))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    return coming
+
+
+def test_a_recent_speed_is_not_timed_again_for_the_same_threads(timings):
+    timings += [1, 2]
     assert [seconds_per_weight(threads, "fp32") for threads in (2, 2, 1, 2)] == [1, 1, 2, 1]
-    monkeypatch.setattr(machine_speed, "REMEMBERED_SECONDS", -1)
-    assert seconds_per_weight(2, "fp32") == 3
+
+
+def test_a_speed_survives_noise_but_not_a_change_of_load(timings, monkeypatch):
+    monkeypatch.setattr(machine_speed, "RECENT_SECONDS", 0)
+    timings += [25, 10, 11, 9, 25]
+    assert [seconds_per_weight(2, "fp32") for _ in range(5)] == [25, 10, 10, 10, 25]
+
+
+def test_a_speed_needs_no_cache(timings, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    assert seconds_per_weight(2, "fp32") == 4
+    timings += [1, 2]
+    assert [seconds_per_weight(2, "fp32") for _ in range(2)] == [1, 2]
