@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from nlichain.trainables.hyperparameters import Hyperparameters
-from nlichain.trainables.models.tokens import MAX_CACHED_TOKENS
+from nlichain.trainables.models.tokens import MAX_CACHED_TOKENS, pairs_per_cpu_pass
 from nlichain.trainables.shape import Shape
 from nlichain.trainables.stage import MOST_PAIRS_IN_FP32
 
@@ -126,8 +126,9 @@ class Workload:
         if self.shape:
             if not self._n_frozen:  # Of the word embeddings, only the few used rows are trained.
                 values -= 4 * self.shape.vocabulary * self.shape.width
-            batch = min(self.settings.batch_size, self.train.pairs) * self.train.tokens / self.train.pairs
-            activations = (self.shape.layers - self._n_frozen) * ACTIVATIONS_PER_UNIT * batch * self.shape.width
+            length = self.train.tokens / self.train.pairs
+            in_pass = length * pairs_per_cpu_pass(min(self.settings.batch_size, self.train.pairs), length)
+            activations = (self.shape.layers - self._n_frozen) * ACTIVATIONS_PER_UNIT * in_pass * self.shape.width
             values += activations + min(FREED_PER_ACTIVATION * activations, MAX_FREED_BYTES / 4)
             if self._cached_share(self.validation):
                 tokens = self.validation.tokens + self.test.tokens + (0 if self.n_folds else self.train.tokens)

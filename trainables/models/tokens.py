@@ -1,5 +1,6 @@
 """Tokenize and truncate pairs, and batch them by length, without importing torch."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -14,6 +15,7 @@ MATCHES_ADDED_TOKENS = "nlichain_matches_added_tokens"
 HIGH_UNKNOWN_SHARE = 0.05
 MIN_UNKNOWN_TOKENS = 10  # Fewer unknown tokens are not reported, whatever their share.
 MAX_CACHED_TOKENS = 400_000  # whose `FrozenOutput` a worker keeps. At a hidden size of 1,024 they take 1.6 GB.
+CPU_TOKENS_PER_PASS = 768  # A longer pass takes more memory for its activations, and is no faster for each token.
 
 
 class FrozenOutput(NamedTuple):
@@ -126,6 +128,12 @@ def _positions_to_keep(sequence_ids: list[int | None], max_length: int, truncati
         for positions, count in ((shorter, n_shorter), (longer, room - n_shorter))
     ]
     return sorted(np.concatenate([np.flatnonzero(np.isnan(sides)), *kept]).tolist())
+
+
+def pairs_per_cpu_pass(batch_size: int, mean_length: float) -> int:
+    """Return the size of the equal parts, of about `CPU_TOKENS_PER_PASS` tokens, in which a CPU trains on a batch."""
+    n_passes = max(1, round(batch_size * mean_length / CPU_TOKENS_PER_PASS))
+    return math.ceil(batch_size / n_passes)
 
 
 def length_batches(tokens: Tokens, budget: int, rank: int = 0, workers: int = 1) -> Iterator[np.ndarray]:

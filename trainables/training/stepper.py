@@ -1,4 +1,4 @@
-"""Run optimizer steps: compute the loss, apply AdamW, and split a batch that does not fit in memory."""
+"""Run optimizer steps: compute the loss, apply AdamW, and split a batch that would take much memory."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -18,6 +18,7 @@ from nlichain.trainables.models.packed.forward import PackedBatch
 from nlichain.trainables.models.packed.padding import Place, Shape, to_device
 from nlichain.trainables.models.step import without_cudnn_attention
 from nlichain.trainables.models.stock import Classifier
+from nlichain.trainables.models.tokens import pairs_per_cpu_pass
 from nlichain.trainables.training import graphs
 from nlichain.trainables.training.batches import Examples
 from nlichain.trainables.training.recipe import class_weights, parameter_groups
@@ -29,8 +30,9 @@ NO_LABEL = -100  # cross_entropy ignores a pair with this label
 class Stepper:
     """Holds the optimizer of one fine-tuning run, and computes the loss and updates the weights for each batch.
 
-    A batch is shared among the workers, and split further if memory runs out. Neither changes the gradient. On one
-    NVIDIA GPU, the padding-free step is replayed from CUDA graphs if `graphs.ENABLED` is set.
+    A batch is shared among the workers, and split further if memory runs out or, on a CPU, if it has many tokens.
+    Neither changes the gradient. On one NVIDIA GPU, the padding-free step is replayed from CUDA graphs if
+    `graphs.ENABLED` is set.
     """
 
     def __init__(
@@ -46,13 +48,17 @@ class Stepper:
             ClippingAdamW(groups, MAX_GRADIENT_NORM) if self.on_cpu else torch.optim.AdamW(groups, fused=True)
         )
         one_worker = accelerator.num_processes == 1
-        if one_worker and self.on_cpu and classifier.step == "tuned" and accelerator.mixed_precision == "bf16":
-            self._set_gradient_dtype(torch.bfloat16)
+        self._full_batch = min(settings.batch_size, len(examples.gold))
+        self.pairs_per_pass = len(examples.gold)  # lowered when memory runs out
+        if self.on_cpu:
+            part = pairs_per_cpu_pass(self._full_batch, float(examples.tokens.lengths.mean()))
+            if part < self._full_batch:
+                self.pairs_per_pass = part
+            elif one_worker and classifier.step == "tuned" and accelerator.mixed_precision == "bf16":
+                self._set_gradient_dtype(torch.bfloat16)
         self.weight_decay = settings.weight_decay
         weights = class_weights(examples.gold, classifier.model.config.num_labels, settings.class_weights)
         self.class_weights = None if weights is None else to_device(weights, classifier.device)
-        self.pairs_per_pass = len(examples.gold)  # lowered when memory runs out
-        self._full_batch = min(settings.batch_size, len(examples.gold))
         self._scales = torch.tensor([float(group["scale"]) for group in groups], device=classifier.device)
         self._rates = torch.empty_like(self._scales)
         recordable = graphs.ENABLED and isinstance(classifier, Packed) and classifier.adapter.fits_cuda_graphs

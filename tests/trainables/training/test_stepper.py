@@ -112,3 +112,26 @@ def test_a_batch_that_is_split_sums_its_gradients_in_fp32(monkeypatch):
     monkeypatch.setattr(classifier, "logits", tight)
     stepper.step(np.arange(8), 1e-3)
     assert seen == [torch.bfloat16, torch.float32, torch.float32]
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-4), ("bf16", 0.05)])
+def test_a_cpu_trains_on_a_long_batch_in_equal_parts_with_the_same_gradient(monkeypatch, precision, tolerance):
+    def passes_and_gradient(tokens_per_pass):
+        monkeypatch.setattr("nlichain.trainables.models.tokens.CPU_TOKENS_PER_PASS", tokens_per_pass)
+        classifier, passes = Packed(without_dropout(tiny_model("bert")).train(), EXAMPLES.tokens), []
+        stepper = Stepper(classifier, EXAMPLES, new_accelerator(precision, False), hyperparameters(batch_size=16))
+        forward = classifier.logits
+        monkeypatch.setattr(
+            classifier, "logits", lambda tokens, rows: passes.append(len(rows)) or forward(tokens, rows)
+        )
+        monkeypatch.setattr(stepper, "_update", lambda: None)
+        stepper.step(ROWS, 1e-3)
+        gradients = [tensor.grad.flatten() for tensor in stepper.tensors if tensor.grad is not None]
+        return passes, torch.cat(gradients), classifier
+
+    n_tokens = len(EXAMPLES.tokens.ids)
+    whole_passes, whole, _ = passes_and_gradient(n_tokens)
+    passes, summed, classifier = passes_and_gradient(n_tokens // 3)
+    assert (whole_passes, passes) == ([16], [6, 6, 4])
+    assert classifier.model.classifier.weight.grad.dtype == torch.float32
+    assert (summed - whole).norm() < tolerance * whole.norm()
