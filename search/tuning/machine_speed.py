@@ -7,6 +7,7 @@ while the machine was busy can be several times too slow, and must not decide th
 import socket
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from platformdirs import user_cache_path
 
@@ -14,8 +15,9 @@ from nlichain.trainables.common.drafts import atomically
 from nlichain.trainables.common.hashing import digest
 from nlichain.trainables.hyperparameters import Precision
 
-RECENT_SECONDS = 30  # A speed is not timed again so soon, because one command asks for it many times.
+RECENT_SECONDS = 120  # A process does not time a speed again so soon, because one command asks for it many times.
 MAX_NOISE = 1.25  # Two timings agree unless one is this many times the other.
+_recent: dict[Path, tuple[float, float]] = {}  # the moment and the result of this process's latest timing, by its file
 
 
 def seconds_per_weight(threads: int, precision: Precision) -> float:
@@ -25,14 +27,17 @@ def seconds_per_weight(threads: int, precision: Precision) -> float:
 
     chosen = choose_precision(precision, False, speed.PROBE_WIDTH)
     path = user_cache_path("nlichain") / "speeds" / digest(f"{socket.gethostname()} {threads} {chosen}")
-    remembered = 0.0
+    if path not in _recent or time.monotonic() >= _recent[path][0] + RECENT_SECONDS:
+        seconds = _steadied(speed.seconds_per_weight(threads, precision), path)
+        _recent[path] = time.monotonic(), seconds
+    return _recent[path][1]
+
+
+def _steadied(seconds: float, path: Path) -> float:
+    """Return the timing in the file at `path` if the new one agrees with it. Otherwise store and return the new one."""
     with suppress(OSError, ValueError):
-        remembered = float(path.read_text())
-        if 0 <= time.time() - path.stat().st_mtime < RECENT_SECONDS:
+        if 1 / MAX_NOISE < (remembered := float(path.read_text())) / seconds < MAX_NOISE:
             return remembered
-    seconds = speed.seconds_per_weight(threads, precision)
-    if seconds / MAX_NOISE < remembered < seconds * MAX_NOISE:
-        seconds = remembered
     with suppress(OSError):  # The home folder may be read-only.
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomically(path) as draft:
