@@ -15,7 +15,7 @@ MATCHES_ADDED_TOKENS = "nlichain_matches_added_tokens"
 HIGH_UNKNOWN_SHARE = 0.05
 MIN_UNKNOWN_TOKENS = 10  # Fewer unknown tokens are not reported, whatever their share.
 MAX_CACHED_TOKENS = 400_000  # whose `FrozenOutput` a worker keeps. At a hidden size of 1,024 they take 1.6 GB.
-CPU_TOKENS_PER_PASS = 768  # A longer pass takes more memory for its activations, and is no faster for each token.
+CPU_TOKENS_PER_PASS = 768  # A longer pass takes more memory for its activations, and in fp32 is no faster.
 
 
 class FrozenOutput(NamedTuple):
