@@ -226,6 +226,11 @@ class Resources(Section):
     stall_timeout: Duration = 1800
     capacity_timeout: Duration = 1800
 
+    @property
+    def leaves_cpus_open(self) -> bool:
+        """Whether the study does not set `cpus_per_trial`, so that a worker may get more cores than its default."""
+        return "cpus_per_trial" not in self.model_fields_set
+
 
 class Curve(Section):
     """The `curve` section: the training-set sizes and the training settings of `nlichain curve`."""

@@ -54,7 +54,7 @@ def allocate(study: Study, machines: Sequence[Machines]) -> ResourceAllocation:
     gpus = requested.gpus_per_trial
     if gpus is None:
         gpus = 1 if any(group.gpus for group in machines) else 0
-    if 0 < gpus <= 1 and "cpus_per_trial" not in requested.model_fields_set:
+    if 0 < gpus <= 1 and requested.leaves_cpus_open:
         cpus = min((group.cpus_to_use_every_gpu(gpus) for group in machines), default=cpus)
     prefix_workers = requested.workers_per_intermediate or requested.workers_per_trial
     most_workers = max(requested.workers_per_trial, prefix_workers if any(study.all_chains) else 1)

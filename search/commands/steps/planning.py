@@ -7,7 +7,7 @@ from typing import Any
 
 from nlichain.search.commands.steps.downloads import download
 from nlichain.search.config.durations import parse_duration
-from nlichain.search.config.loader import Given, StudyFile
+from nlichain.search.config.loader import Given, StudyFile, StudySource, read_study
 from nlichain.search.config.schema import Resources
 from nlichain.search.execution.memory import usable_memory
 from nlichain.search.study.directory import Location, StudyDirectory
@@ -54,6 +54,13 @@ def planned(
     return replace(chosen.file, planned_seconds=chosen.seconds, planned_bytes=chosen.memory)
 
 
+def read_planned(
+    source: StudySource, given: Given, out: Location | None, address: str | None, progress: Progress
+) -> StudyFile:
+    """Read a study file or dict with its preset's plan. Such a study decides its own folds."""
+    return planned(lambda given, _: read_study(source, given), given, out, address, progress)
+
+
 def _hardware(address: str | None, resources: Resources) -> Hardware:
     """Return one worker's cores, and the GPUs and memory of this machine or of the Ray cluster at `address`."""
     from nlichain.search.execution.ray import cluster
@@ -62,6 +69,6 @@ def _hardware(address: str | None, resources: Resources) -> Hardware:
     with cluster.joined(address) as on_cluster:
         machines = cluster.cluster_machines() if on_cluster else [machine]
     gpus = 0 if resources.gpus_per_trial == 0 else int(sum(kind.count * kind.gpus for kind in machines))
-    gets_spare_cores = not on_cluster and "cpus_per_trial" not in resources.model_fields_set
+    gets_spare_cores = not on_cluster and resources.leaves_cpus_open
     cores = machine.cpus if gets_spare_cores else min(resources.cpus_per_trial, machine.cpus)
     return Hardware(max(1, int(cores)), gpus, math.inf if on_cluster else usable_memory())

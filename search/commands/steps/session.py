@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from nlichain.search.commands.steps.downloads import download_and_read_corpus
-from nlichain.search.commands.steps.planning import planned
-from nlichain.search.config.loader import Given, StudyFile, StudySource, read_study
+from nlichain.search.commands.steps.planning import read_planned
+from nlichain.search.config.loader import Given, StudyFile, StudySource
 from nlichain.search.study.candidates import stored_candidates
 from nlichain.search.study.data.check import DataCheck, check_data
 from nlichain.search.study.data.corpus import Corpus
@@ -109,7 +109,7 @@ def read_study_for(
 ) -> StudyFile:
     """Read a study file or dict with the defaults, the preset's plan and the downloads that apply to `out`."""
     given = Given(downloads=downloads_for(out, cache), defaults=defaults_for(out))
-    return planned(lambda given, _: read_study(study, given), given, out, address, progress)
+    return read_planned(study, given, out, address, progress)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from nlichain.search.commands.steps.downloads import download
-from nlichain.search.commands.steps.planning import planned
+from nlichain.search.commands.steps.planning import planned, read_planned
 from nlichain.search.config.draft import draft_study, is_unedited
 from nlichain.search.config.loader import (
     ACCEPTED_FILES,
@@ -63,7 +63,7 @@ def study_from(
         isinstance(source, str | os.PathLike) and is_study_file(Path(path_from(source, "study")))
     ):
         options.require_none(read_study(source, given).location)
-        return planned(lambda given, _: read_study(source, given), given, out, address, progress)
+        return read_planned(source, given, out, address, progress)
     pairs = source if isinstance(source, Frame | Remote) else as_data_source(source, "pairs", given.downloads)
 
     def in_given_cache(dataset: DataSource) -> DataSource:  # only the object that stages a download finds it

@@ -131,7 +131,7 @@ def allocated(
             _report_unusable_gpu(study.resources.gpus_per_trial, say)
             (machine,) = this_machine()
             allocation = allocate(study, [machine])
-            if not allocation.gpus and "cpus_per_trial" not in study.resources.model_fields_set:
+            if not allocation.gpus and study.resources.leaves_cpus_open:
                 allocation = replace(allocation, shared_cores=int(machine.cpus))
         if allocation.cpus < study.resources.cpus_per_trial:
             say(
